@@ -1,0 +1,3 @@
+//! A firewall between peered Kubernetes clusters.
+
+fn main() {}

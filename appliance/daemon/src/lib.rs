@@ -1,0 +1,1 @@
+//! Pinned workers, reload and metrics.

@@ -1,0 +1,1 @@
+//! Throwaway networks in namespaces, for the demo, tests and benchmarks.

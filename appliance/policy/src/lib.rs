@@ -1,0 +1,1 @@
+//! Judges connections: compiled lookup and the reference evaluator.

@@ -1,0 +1,1 @@
+//! AF_XDP sockets, the redirect program and NIC settings.

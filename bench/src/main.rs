@@ -1,0 +1,3 @@
+//! Benchmarks of picket beside its peers.
+
+fn main() {}

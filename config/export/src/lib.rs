@@ -1,0 +1,1 @@
+//! Lowers Kubernetes objects to the neutral policy.

@@ -1,0 +1,1 @@
+//! The dialect-neutral policy and its TOML form.

@@ -1,0 +1,1 @@
+//! Packet scenarios and live tests.
