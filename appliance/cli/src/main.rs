@@ -1,3 +1,48 @@
-//! A firewall between peered Kubernetes clusters.
+//! The `picket` binary: parses arguments, calls a command, and turns its result into an exit status.
 
-fn main() {}
+mod commands;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A firewall between peered Kubernetes clusters.
+#[derive(Parser)]
+#[command(name = "picket", version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+/// Bad usage or input. It is also what `clap` exits with.
+const FAILURE: u8 = 2;
+
+fn main() -> ExitCode {
+    let filter = env_logger::Env::new().filter_or("PICKET_LOG", "warn,picket=info");
+    env_logger::Builder::from_env(filter)
+        .format(|out, record| {
+            use io::Write;
+            let level = match record.level() {
+                log::Level::Warn => "warning".into(),
+                level => level.as_str().to_lowercase(),
+            };
+            writeln!(out, "{level}: {}", picket_model::text::Plain(record.args()))
+        })
+        .init();
+
+    match Arguments::parse().command.run() {
+        Ok(outcome) => ExitCode::from(outcome as u8),
+        Err(error) if reader_left(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            log::error!("{error:#}");
+            ExitCode::from(FAILURE)
+        }
+    }
+}
+
+/// Whether standard output was closed, as by `| head`.
+fn reader_left(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<io::Error>();
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,29 @@
+//! The subcommands. Each module has its `Arguments` and a `run` that takes them.
+
+/// How a command that did its job ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Done = 0,
+    /// It was asked to look for something, and found it.
+    Found = 1,
+}
+
+macro_rules! commands {
+    ($($variant:ident => $module:ident,)*) => {
+        #[derive(clap::Subcommand)]
+        pub enum Command {
+            $($variant($module::Arguments),)*
+        }
+
+        impl Command {
+            pub fn run(self) -> anyhow::Result<Outcome> {
+                match self {
+                    $(Self::$variant(arguments) => $module::run(arguments),)*
+                }
+            }
+        }
+    };
+}
+
+// In the order of `--help`. Each one's description is the doc comment of its `Arguments`.
+commands! {}

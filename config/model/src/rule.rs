@@ -1,0 +1,128 @@
+//! Rules, and the stages and tiers that order them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::lenient::{self, is_default};
+use crate::{Name, Ports, Selector};
+
+crate::keywords! {
+    pub enum Action {
+        Allow = "allow",
+        Deny = "deny",
+        /// Deny, and tell the sender.
+        Reject = "reject",
+        /// Skip the rest of this tier, its isolation included.
+        Pass = "pass",
+    }
+}
+
+crate::keywords! {
+    #[derive(Default)]
+    pub enum Verdict {
+        Allow = "allow",
+        #[default]
+        Deny = "deny",
+    }
+}
+
+crate::keywords! {
+    /// One end of a connection.
+    #[derive(Default)]
+    pub enum End {
+        Source = "source",
+        #[default]
+        Destination = "destination",
+    }
+}
+
+/// One independent check, such as a cluster's ingress policy. Every stage must allow.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stage {
+    pub name: Name,
+    /// The end that this stage protects, and that its isolation selects.
+    #[serde(default)]
+    pub subject: End,
+    /// The cluster whose view of remapped addresses its ranges are written in.
+    pub view: Option<Name>,
+    /// Tried in this order. Within a tier, rules are tried as written, then isolation.
+    #[serde(default = "Stage::single_tier", deserialize_with = "lenient::list")]
+    pub tiers: Vec<Name>,
+    /// The verdict when no tier decides.
+    #[serde(default)]
+    pub default: Verdict,
+}
+
+impl Stage {
+    fn single_tier() -> Vec<Name> {
+        vec!["rules".into()]
+    }
+}
+
+/// The stage of a policy that declares none.
+impl Default for Stage {
+    fn default() -> Self {
+        Self {
+            name: "filter".into(),
+            subject: End::default(),
+            view: None,
+            tiers: Self::single_tier(),
+            default: Verdict::Deny,
+        }
+    }
+}
+
+/// Matches when some `from`, some `to` and some `ports` entry does. An empty list therefore
+/// matches nothing; a list left out of a file is read as `["any"]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// The object it came from, such as `NetworkPolicy east/shop/web`, or else its file and line.
+    #[serde(default)]
+    pub origin: Name,
+    /// Which of the origin's rules it is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Name,
+    #[serde(default)]
+    pub stage: Name,
+    #[serde(default)]
+    pub tier: Name,
+    pub action: Action,
+    #[serde(default = "anyone", deserialize_with = "lenient::list")]
+    pub from: Vec<Selector>,
+    #[serde(default = "anyone", deserialize_with = "lenient::list")]
+    pub to: Vec<Selector>,
+    #[serde(default = "any_port", deserialize_with = "lenient::list")]
+    pub ports: Vec<Ports>,
+}
+
+fn anyone() -> Vec<Selector> {
+    vec![Selector::default()]
+}
+
+fn any_port() -> Vec<Ports> {
+    vec![Ports::Any]
+}
+
+impl Rule {
+    pub fn selectors(&self, end: End) -> &[Selector] {
+        match end {
+            End::Source => &self.from,
+            End::Destination => &self.to,
+        }
+    }
+}
+
+/// Denies the selected subjects whatever no rule of the tier matched.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Isolation {
+    #[serde(default)]
+    pub origin: Name,
+    #[serde(default)]
+    pub stage: Name,
+    #[serde(default)]
+    pub tier: Name,
+    #[serde(deserialize_with = "lenient::list")]
+    pub subjects: Vec<Selector>,
+}

@@ -1,0 +1,173 @@
+//! Reads an export or a file written by hand.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{INDEX, Index, MAX_FILES, TRAILER, digest, digest_in, revision_of};
+use crate::text::{self, MAX_TOML_BYTES};
+use crate::{Document, Error, Name, Part, Policy};
+
+/// How often to start over when a writer replaces the revision being read. Each attempt keeps
+/// what it has parsed, so the reader gains on the writer.
+const ATTEMPTS: usize = 50;
+
+/// Reads a policy again and again, parsing only the files that are new to it.
+#[derive(Default)]
+pub struct Reader {
+    parts: HashMap<Name, (Stamp, Arc<Part>)>,
+    last: Option<Policy>,
+}
+
+/// Changes whenever a file does, so that damage to a file already parsed is noticed too.
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    inode: u64,
+    length: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Result<Self, Error> {
+        let metadata = fs::metadata(path).map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound => Error::invalid(
+                path,
+                "listed in index.toml but missing, so the folder is incomplete or mixes two \
+                 revisions: export again",
+            ),
+            _ => Error::io(path)(cause),
+        })?;
+        Ok(Self {
+            inode: metadata.ino(),
+            length: metadata.len(),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        })
+    }
+}
+
+impl Reader {
+    /// Reads the folder or file at `path`.
+    pub fn read(&mut self, path: &Path) -> Result<Policy, Error> {
+        if path.is_dir() {
+            return self.read_export(path);
+        }
+        Policy::parse(path, &text::read(path, MAX_TOML_BYTES)?)
+    }
+
+    fn read_export(&mut self, folder: &Path) -> Result<Policy, Error> {
+        let mut index = read_index(folder)?;
+        for _ in 1..ATTEMPTS {
+            let outcome = self.read_revision(folder, &index);
+            if outcome.is_ok() {
+                return outcome;
+            }
+            let latest = read_index(folder)?;
+            if latest.revision == index.revision {
+                break;
+            }
+            index = latest;
+        }
+        self.read_revision(folder, &index)
+    }
+
+    fn read_revision(&mut self, folder: &Path, index: &Index) -> Result<Policy, Error> {
+        let listed: HashSet<&Name> = index.files.iter().collect();
+        self.parts.retain(|name, _| listed.contains(name));
+        // Every file is tried before any failure counts, for the next attempt's sake.
+        let parts: Vec<_> = index
+            .files
+            .iter()
+            .map(|name| self.read_part(folder, name))
+            .collect();
+        let parts = parts.into_iter().collect::<Result<Vec<_>, _>>()?;
+
+        let last = self.last.as_ref().map_or(&[][..], Policy::parts);
+        let same_scope = last
+            .first()
+            .is_some_and(|first| Arc::ptr_eq(first, &parts[0]));
+        let checked: HashSet<*const Part> = last.iter().map(Arc::as_ptr).collect();
+        let policy = Policy::assemble(parts, index.revision.clone(), |part| {
+            same_scope && checked.contains(&Arc::as_ptr(part))
+        })?;
+        self.last = Some(policy.clone());
+        Ok(policy)
+    }
+
+    fn read_part(&mut self, folder: &Path, name: &Name) -> Result<Arc<Part>, Error> {
+        let path = folder.join(name);
+        let stamp = Stamp::of(&path)?;
+        let known = self.parts.get(name);
+        if let Some((_, part)) = known.filter(|(known, _)| *known == stamp) {
+            return Ok(part.clone());
+        }
+        let text = read_whole(&path)?;
+        let intact = digest_in(name) == Some(&digest(&text));
+        let part = match known {
+            Some((_, part)) if intact => part.clone(),
+            _ => Arc::new(Part::new(&path, Document::parse(&path, &text)?)),
+        };
+        if !intact {
+            let message =
+                "changed since it was exported, or taken from another revision: export again";
+            return Err(Error::invalid(&path, message));
+        }
+        self.parts.insert(name.clone(), (stamp, part.clone()));
+        Ok(part)
+    }
+}
+
+/// Reads an exported file, which must reach its last line.
+fn read_whole(path: &Path) -> Result<String, Error> {
+    let text = text::read(path, MAX_TOML_BYTES)?;
+    if !text.replace('\r', "").contains(&format!("\n{TRAILER}")) {
+        let message = format!(
+            "cut short (its last line should be `{}`): export again",
+            TRAILER.trim()
+        );
+        return Err(Error::invalid(path, message));
+    }
+    Ok(text)
+}
+
+fn read_index(folder: &Path) -> Result<Index, Error> {
+    let path = folder.join(INDEX);
+    if !path.exists() {
+        let message = "no index.toml here: give a folder that `picket export` wrote, or the path \
+                       of one policy file";
+        return Err(Error::invalid(folder, message));
+    }
+    exported_files(folder)?;
+    let index: Index = text::parse_toml(&path, &read_whole(&path)?)?;
+    let plausible = (1..=MAX_FILES).contains(&index.files.len())
+        && index.files.iter().all(|name| digest_in(name).is_some());
+    if !plausible || index.revision != revision_of(&index.files) {
+        return Err(Error::invalid(
+            &path,
+            "changed since it was exported: export again",
+        ));
+    }
+    Ok(index)
+}
+
+/// The names of the folder's TOML files. One that no export wrote is an error: whoever put it
+/// there expects its rules to count.
+pub(super) fn exported_files(folder: &Path) -> Result<Vec<Name>, Error> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder).map_err(Error::io(folder))? {
+        let entry = entry.map_err(Error::io(folder))?;
+        let name = Name::from(entry.file_name().to_string_lossy());
+        if !name.ends_with(".toml") || name.starts_with('.') {
+            continue;
+        }
+        if name != INDEX && digest_in(&name).is_none() {
+            let message = "not written by `picket export`, so it would have no effect in a policy \
+                           folder: move it elsewhere";
+            return Err(Error::invalid(&entry.path(), message));
+        }
+        names.push(name);
+    }
+    Ok(names)
+}

@@ -1,0 +1,80 @@
+//! Splits a document into files so that a small change rewrites a small file.
+//!
+//! Cuts follow from the entries' names, not their positions, so an insertion moves no other cut.
+//! Order is kept within each stage, which is all that precedence depends on.
+
+use std::collections::BTreeMap;
+
+use compact_str::format_compact;
+
+use crate::{Document, Name};
+
+/// One name in this many starts a new file.
+const SPACING: u16 = 512;
+const MIN_ENTRIES: usize = 256;
+const MAX_ENTRIES: usize = 4096;
+
+/// The files of `document` with their titles. The first holds the declarations.
+pub fn split(document: Document) -> Vec<(Name, Document)> {
+    let declarations = Document {
+        clusters: document.clusters,
+        stages: document.stages,
+        ..Document::default()
+    };
+    let mut files = vec![("clusters".into(), declarations)];
+
+    /// Files the entries of one table: grouped by `$group`, and cut by `$name`.
+    macro_rules! table {
+        ($table:ident, |$entry:ident| $group:expr, $name:expr) => {
+            let mut groups = BTreeMap::<Name, Vec<_>>::new();
+            for $entry in document.$table {
+                groups.entry($group.clone()).or_default().push($entry);
+            }
+            for (group, entries) in groups {
+                let title = title(&group, stringify!($table));
+                for $table in cut(entries, |$entry| $name) {
+                    let file = Document {
+                        $table,
+                        ..Document::default()
+                    };
+                    files.push((title.clone(), file));
+                }
+            }
+        };
+    }
+    table!(remaps, |e| e.cluster, [&e.seen_by, &e.cluster]);
+    table!(namespaces, |e| e.cluster, [&e.cluster, &e.name]);
+    table!(endpoints, |e| e.cluster, [&e.namespace, &e.name]);
+    table!(services, |e| e.cluster, [&e.namespace, &e.name]);
+    table!(rules, |e| e.stage, [&e.origin, &e.name]);
+    table!(isolations, |e| e.stage, [&e.origin, &e.tier]);
+    table!(notices, |e| e.kind, [&e.origin, &e.kind]);
+    files
+}
+
+/// A file name's first part, safe whatever the group is called and never a hidden file's.
+fn title(group: &str, table: &str) -> Name {
+    let safe = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
+    let group: Name = group.chars().map(safe).take(100).collect();
+    format_compact!("{table}.{group}")
+}
+
+fn cut<T>(entries: Vec<T>, name: impl Fn(&T) -> [&Name; 2]) -> Vec<Vec<T>> {
+    let starts_a_file = |entry: &T| {
+        let [first, second] = name(entry).map(|part| part.as_bytes());
+        let hash = blake3::Hasher::new()
+            .update(first)
+            .update(second)
+            .finalize();
+        u16::from_le_bytes([hash.as_bytes()[0], hash.as_bytes()[1]]).is_multiple_of(SPACING)
+    };
+    let mut files = vec![Vec::new()];
+    for entry in entries {
+        match files.last_mut() {
+            Some(file) if file.len() < MIN_ENTRIES => file.push(entry),
+            Some(file) if file.len() < MAX_ENTRIES && !starts_a_file(&entry) => file.push(entry),
+            _ => files.push(vec![entry]),
+        }
+    }
+    files
+}

@@ -1,0 +1,160 @@
+//! Writes an export.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use compact_str::format_compact;
+
+use super::split::split;
+use super::{INDEX, MAX_FILES, TRAILER, digest, digest_in, read, revision_of};
+use crate::{Document, Error, Name, Part, Policy, Version};
+
+/// Writes revisions into one folder. It remembers the last one, so that the next renders and
+/// writes only the files that differ.
+pub struct Writer {
+    folder: PathBuf,
+    /// The last revision's files, by title.
+    written: HashMap<Name, Vec<(Name, Arc<Part>)>>,
+}
+
+impl Writer {
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self {
+            folder: folder.into(),
+            written: HashMap::new(),
+        }
+    }
+
+    /// Replaces the folder's policy in one step, or leaves it as it was.
+    pub fn write(&mut self, document: Document) -> Result<Policy, Error> {
+        let mut files = Vec::new();
+        for (title, document) in split(document) {
+            let file = self.reuse(&title, &document);
+            let file = file.unwrap_or_else(|| self.render(&title, document));
+            files.push((title, file));
+        }
+        if files.len() > MAX_FILES {
+            let message = format!("the policy needs more than {MAX_FILES} files, the limit");
+            return Err(Error::invalid(&self.folder, message));
+        }
+        let names: Vec<Name> = files.iter().map(|(_, file)| file.name.clone()).collect();
+        let parts = files.iter().map(|(_, file)| file.part.clone()).collect();
+        let policy = Policy::assemble(parts, revision_of(&names), |_| false)?;
+
+        self.commit(files.iter().map(|(_, file)| file), &names)?;
+        self.written.clear();
+        for (title, file) in files {
+            let titled = self.written.entry(title).or_default();
+            titled.push((file.name, file.part));
+        }
+        Ok(policy)
+    }
+
+    fn reuse(&self, title: &Name, document: &Document) -> Option<Planned> {
+        let mut earlier = self.written.get(title)?.iter();
+        let (name, part) = earlier.find(|(_, part)| part.document == *document)?;
+        part.path.exists().then(|| Planned {
+            name: name.clone(),
+            part: part.clone(),
+            text: None,
+        })
+    }
+
+    fn render(&self, title: &str, document: Document) -> Planned {
+        let mut text = header();
+        text += &format!("part = \"{title}\"\n");
+        document.write_tables(&mut text);
+        text += "\n";
+        text += TRAILER;
+        let name = format_compact!("{title}.{}.toml", digest(&text));
+        let part = Part {
+            path: self.folder.join(&name),
+            document,
+            lines: HashMap::new(),
+        };
+        Planned {
+            name,
+            part: Arc::new(part),
+            text: Some(text),
+        }
+    }
+
+    fn commit<'a>(
+        &self,
+        files: impl Iterator<Item = &'a Planned>,
+        names: &[Name],
+    ) -> Result<(), Error> {
+        let folder = &self.folder;
+        fs::create_dir_all(folder).map_err(Error::io(folder))?;
+        // Two exports at once would remove each other's files.
+        let handle = File::open(folder).map_err(Error::io(folder))?;
+        handle.lock().map_err(Error::io(folder))?;
+        let present = read::exported_files(folder)?;
+
+        for file in files {
+            if let Some(text) = &file.text {
+                write_if_different(&file.part.path, text)?;
+            }
+        }
+        // After a power cut the index must not name files that never reached the disk.
+        handle.sync_all().map_err(Error::io(folder))?;
+        write_if_different(&folder.join(INDEX), &index(names))?;
+        handle.sync_all().map_err(Error::io(folder))?;
+
+        let current: HashSet<&Name> = names.iter().collect();
+        for name in present.iter().filter(|name| !current.contains(name)) {
+            if digest_in(name).is_some() {
+                let path = folder.join(name);
+                fs::remove_file(&path).map_err(Error::io(&path))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A file of the revision being written. It has no text if the last revision had it too.
+struct Planned {
+    name: Name,
+    part: Arc<Part>,
+    text: Option<String>,
+}
+
+fn header() -> String {
+    let version = Version::CURRENT;
+    format!(
+        "# Written by `picket export`. Change the manifests, not this file.\nversion = {version}\n"
+    )
+}
+
+fn index(names: &[Name]) -> String {
+    let files: String = names
+        .iter()
+        .map(|name| format!("    \"{name}\",\n"))
+        .collect();
+    let (header, revision) = (header(), revision_of(names));
+    format!("{header}revision = \"{revision}\"\nfiles = [\n{files}]\n\n{TRAILER}")
+}
+
+fn write_if_different(path: &Path, text: &str) -> Result<(), Error> {
+    if fs::read(path).is_ok_and(|present| present == text.as_bytes()) {
+        return Ok(());
+    }
+    replace_file(path, text.as_bytes(), 0o644).map_err(Error::io(path))
+}
+
+/// Gives `path` these contents and permissions in one step.
+pub fn replace_file(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let permissions = Permissions::from_mode(mode);
+    let mut file = tempfile::Builder::new()
+        .permissions(permissions)
+        .tempfile_in(folder)?;
+    file.write_all(contents)?;
+    file.as_file().sync_data()?;
+    file.persist(path)?;
+    Ok(())
+}

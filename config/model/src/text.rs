@@ -1,0 +1,106 @@
+//! Reading users' text files, and showing users' text.
+
+use std::fmt::{self, Write};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use crate::Error;
+
+/// The largest TOML file. Exports are split far below it.
+pub const MAX_TOML_BYTES: u64 = 64 << 20;
+
+/// Reads a text file of at most `limit` bytes.
+pub fn read(path: &Path, limit: u64) -> Result<String, Error> {
+    let too_large = || Error::invalid(path, format!("larger than {} MiB, the limit", limit >> 20));
+    let file = File::open(path).map_err(Error::io(path))?;
+    if file.metadata().map_err(Error::io(path))?.len() > limit {
+        return Err(too_large());
+    }
+    // A pipe has no length, so the read is bounded as well.
+    let mut bytes = Vec::new();
+    let read = file.take(limit + 1).read_to_end(&mut bytes);
+    if read.map_err(Error::io(path))? as u64 > limit {
+        return Err(too_large());
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, _, true) => Err(Error::invalid(path, "not valid text: save it as UTF-8")),
+    }
+}
+
+/// Reads and parses a TOML file. An error names the file, the line and the remedy.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    parse_toml(path, &read(path, MAX_TOML_BYTES)?)
+}
+
+/// Parses the TOML text of the file at `path`.
+pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Error> {
+    toml::from_str(text).map_err(|error: toml::de::Error| Error::Invalid {
+        path: path.into(),
+        line: error.span().map(|span| Lines::of(text).at(span.start)),
+        message: with_remedy(error.message()),
+    })
+}
+
+/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into advice.
+fn with_remedy(message: &str) -> String {
+    let Some(rest) = message.strip_prefix("unknown field ") else {
+        return message.to_owned();
+    };
+    let mut quoted = rest.split('`').skip(1).step_by(2);
+    let key = quoted.next().unwrap_or_default();
+    let known: Vec<&str> = quoted.collect();
+    match nearest(key, known.iter().copied()) {
+        Some(near) => format!("unknown key `{key}`: did you mean `{near}`?"),
+        None => format!(
+            "unknown key `{key}`: remove it, or use one of {}",
+            known.join(", ")
+        ),
+    }
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let likeness = |candidate: &str| strsim::jaro(&word, &candidate.to_lowercase());
+    candidates
+        .into_iter()
+        .map(|candidate| (likeness(candidate), candidate))
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// Maps byte offsets to line numbers.
+pub(crate) struct Lines(Vec<usize>);
+
+impl Lines {
+    pub fn of(text: &str) -> Self {
+        Self(text.match_indices('\n').map(|(at, _)| at).collect())
+    }
+
+    pub fn at(&self, offset: usize) -> usize {
+        self.0.partition_point(|&newline| newline < offset) + 1
+    }
+}
+
+/// Shows text from a cluster or a file so that it cannot steer a terminal or forge a log line.
+pub struct Plain<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Plain<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = String::new();
+        for c in self.0.to_string().chars() {
+            let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if c.is_control() || reorders {
+                write!(shown, "{}", c.escape_default())?;
+            } else {
+                shown.push(c);
+            }
+        }
+        f.pad(&shown)
+    }
+}

@@ -1,0 +1,249 @@
+//! The checks that turn documents into a policy that later code can trust.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+
+use crate::{Cluster, Endpoint, Error, Kind, Name, Part, Remap, Selector, Stage, text};
+
+pub const MAX_CLUSTERS: usize = 128;
+const MAX_STAGES: usize = 1024;
+const MAX_TIERS: usize = 64;
+
+type Check = Result<(), String>;
+
+/// Runs `check` on the entries of one table, and says where the first fault is.
+fn each<'a, T>(
+    part: &Part,
+    table: &str,
+    entries: &'a [T],
+    mut check: impl FnMut(&'a T) -> Check,
+) -> Result<(), Error> {
+    entries.iter().enumerate().try_for_each(|(at, entry)| {
+        check(entry).map_err(|message| Error::Invalid {
+            path: part.path.clone(),
+            line: part.lines.get(table).and_then(|all| all.get(at)).copied(),
+            message: format!("[[{table}]]: {message}"),
+        })
+    })
+}
+
+fn ensure(holds: bool, message: impl FnOnce() -> String) -> Check {
+    if holds { Ok(()) } else { Err(message()) }
+}
+
+/// The fault in naming a `what` that is not among the `declared`.
+fn undeclared<'a>(what: &str, name: &str, declared: impl Iterator<Item = &'a Name>) -> String {
+    let mut declared: Vec<&str> = declared.map(Name::as_str).collect();
+    declared.sort_unstable();
+    match (name, text::nearest(name, declared.iter().copied())) {
+        ("", _) => format!("add `{what}`, one of {}", declared.join(", ")),
+        (_, Some(near)) => format!("no {what} is named `{name}`: did you mean `{near}`?"),
+        (_, None) => format!(
+            "no {what} is named `{name}`: declare it, or use one of {}",
+            declared.join(", ")
+        ),
+    }
+}
+
+/// What the first part declares.
+pub(crate) struct Scope<'a> {
+    clusters: HashSet<&'a Name>,
+    stages: HashMap<&'a Name, &'a Stage>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn of(first: &'a Part) -> Result<Self, Error> {
+        let document = &first.document;
+        if document.clusters.is_empty() {
+            let message = "no [[cluster]] is declared: add one for each side of the border";
+            return Err(Error::invalid(&first.path, message));
+        }
+        let mut scope = Self {
+            clusters: HashSet::new(),
+            stages: HashMap::new(),
+        };
+        each(first, "cluster", &document.clusters, |c| {
+            scope.add_cluster(c)
+        })?;
+        each(first, "stage", &document.stages, |s| scope.add_stage(s))?;
+        Ok(scope)
+    }
+
+    fn add_cluster(&mut self, cluster: &'a Cluster) -> Check {
+        let name = &cluster.name;
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        ensure(
+            (1..=100).contains(&name.len()) && name.chars().all(plain),
+            || format!("`{name}`: a name is 1 to 100 letters, digits, `-`, `_` and `.`"),
+        )?;
+        ensure(self.clusters.insert(name), || {
+            format!("`{name}` is declared twice")
+        })?;
+        ensure(self.clusters.len() <= MAX_CLUSTERS, || {
+            format!("more than {MAX_CLUSTERS} clusters, the limit")
+        })
+    }
+
+    fn add_stage(&mut self, stage: &'a Stage) -> Check {
+        let name = &stage.name;
+        ensure(self.stages.insert(name, stage).is_none(), || {
+            format!("`{name}` is declared twice")
+        })?;
+        ensure(self.stages.len() <= MAX_STAGES, || {
+            format!("more than {MAX_STAGES} stages, the limit")
+        })?;
+        ensure(stage.tiers.len() <= MAX_TIERS, || {
+            format!("more than {MAX_TIERS} tiers, the limit")
+        })?;
+        let distinct: HashSet<&Name> = stage.tiers.iter().collect();
+        ensure(distinct.len() == stage.tiers.len(), || {
+            format!("`{name}` lists a tier twice")
+        })?;
+        stage.view.iter().try_for_each(|view| self.cluster(view))
+    }
+
+    pub fn check(&self, part: &Part) -> Result<(), Error> {
+        let document = &part.document;
+        each(part, "remap", &document.remaps, |remap| self.remap(remap))?;
+        let mut namespaces = HashSet::new();
+        each(part, "namespace", &document.namespaces, |namespace| {
+            self.cluster(&namespace.cluster)?;
+            ensure(
+                namespaces.insert((&namespace.cluster, &namespace.name)),
+                || format!("`{}` is declared twice", namespace.name),
+            )
+        })?;
+        let mut owners = HashMap::new();
+        each(part, "endpoint", &document.endpoints, |endpoint| {
+            self.endpoint(endpoint)?;
+            claim_addresses(endpoint, &mut owners)
+        })?;
+        each(part, "service", &document.services, |service| {
+            self.cluster(&service.cluster)
+        })?;
+        each(part, "rule", &document.rules, |rule| {
+            self.tier(&rule.stage, &rule.tier)?;
+            self.selectors(&rule.from)?;
+            self.selectors(&rule.to)
+        })?;
+        each(part, "isolation", &document.isolations, |isolation| {
+            self.tier(&isolation.stage, &isolation.tier)?;
+            self.selectors(&isolation.subjects)
+        })
+    }
+
+    fn cluster(&self, name: &Name) -> Check {
+        ensure(self.clusters.contains(name), || {
+            undeclared("cluster", name, self.clusters.iter().copied())
+        })
+    }
+
+    fn tier(&self, stage: &Name, tier: &Name) -> Check {
+        let Some(stage) = self.stages.get(stage) else {
+            return Err(undeclared("stage", stage, self.stages.keys().copied()));
+        };
+        ensure(stage.tiers.contains(tier), || {
+            undeclared("tier", tier, stage.tiers.iter())
+        })
+    }
+
+    fn remap(&self, remap: &Remap) -> Check {
+        self.cluster(&remap.cluster)?;
+        self.cluster(&remap.seen_by)?;
+        let (real, seen) = (remap.real, remap.seen);
+        let same_family = real.first().is_ipv4() == seen.first().is_ipv4();
+        ensure(
+            same_family && real.prefix_len() == seen.prefix_len(),
+            || format!("{real} and {seen} must be the same size"),
+        )
+    }
+
+    fn endpoint(&self, endpoint: &Endpoint) -> Check {
+        self.cluster(endpoint.owner())?;
+        self.cluster(&endpoint.cluster)?;
+        let mut listers = endpoint.aliases.iter().map(|alias| &alias.listed_in);
+        listers.try_for_each(|cluster| self.cluster(cluster))?;
+        ensure(!endpoint.addresses.is_empty(), || {
+            format!("`{}` needs an address", endpoint.name)
+        })
+    }
+
+    fn selectors(&self, selectors: &[Selector]) -> Check {
+        selectors.iter().try_for_each(|s| {
+            let named = [&s.cluster, &s.owner, &s.listed_in, &s.namespaces_from];
+            named
+                .into_iter()
+                .flatten()
+                .try_for_each(|name| self.cluster(name))?;
+            ensure(s.kind != Some(Kind::HostPod), || {
+                "a host pod has its node's address: select `kind = \"node\"`".into()
+            })?;
+            s.except
+                .iter()
+                .try_for_each(|except| exception(s, except))?;
+            self.selectors(&s.except)
+        })
+    }
+}
+
+fn exception(from: &Selector, except: &Selector) -> Check {
+    match (from.cidr, except.as_cidr()) {
+        (Some(whole), Some(hole)) => ensure(whole.covers(hole), || {
+            format!("the exception {hole} is not inside {whole}")
+        }),
+        (None, Some(_)) => Ok(()),
+        (_, None) => ensure(!mentions_range(except), || {
+            "an `except` entry is either a range or a selector without one: split it".into()
+        }),
+    }
+}
+
+fn mentions_range(selector: &Selector) -> bool {
+    selector.cidr.is_some() || selector.except.iter().any(mentions_range)
+}
+
+fn claim_addresses<'a>(
+    endpoint: &'a Endpoint,
+    owners: &mut HashMap<(&'a Name, IpAddr), &'a Name>,
+) -> Check {
+    if endpoint.kind == Kind::HostPod {
+        return Ok(());
+    }
+    for &address in &endpoint.addresses {
+        if let Some(other) = owners.insert((&endpoint.cluster, address), &endpoint.name) {
+            return Err(format!(
+                "`{other}` and `{}` both have {address}",
+                endpoint.name
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Clusters and stages belong in the first part.
+pub(crate) fn no_declarations(part: &Part) -> Result<(), Error> {
+    if part.document.clusters.is_empty() && part.document.stages.is_empty() {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        &part.path,
+        "only an export's first file declares clusters and stages",
+    ))
+}
+
+/// To Kubernetes an empty list means everything, and to most other tools nothing.
+pub(crate) fn no_empty_lists(part: &Part) -> Result<(), Error> {
+    let filled = |key: &str, length: usize| {
+        ensure(length > 0, || {
+            format!("`{key} = []` is ambiguous: write \"any\" for everything, or remove the entry")
+        })
+    };
+    each(part, "rule", &part.document.rules, |rule| {
+        filled("from", rule.from.len())?;
+        filled("to", rule.to.len())?;
+        filled("ports", rule.ports.len())
+    })?;
+    each(part, "isolation", &part.document.isolations, |isolation| {
+        filled("subjects", isolation.subjects.len())
+    })
+}
