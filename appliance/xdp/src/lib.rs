@@ -1,1 +1,45 @@
-//! AF_XDP sockets, the redirect program and NIC settings.
+//! AF_XDP and the settings of network interfaces: picket's boundary with the kernel.
+//!
+//! Setting up, on any thread: [`Port::claim`] an interface and [`Port::close`] it, so that an XDP
+//! program drops all it receives. Make one [`Umem`], [`bind`] a [`Socket`] to every queue, and
+//! [`Port::deliver_to`] each of them.
+//!
+//! Moving frames, on a worker: [`Socket::refill`] from the worker's [`Pool`], [`Socket::receive`],
+//! [`Socket::send`], [`Socket::flush`], and [`Sleeper::sleep`] when there is nothing to do. None
+//! of these locks or allocates.
+//!
+//! Everything acts on the calling thread's network namespace, through sockets alone: sysfs shows
+//! the namespace that mounted it, which after `setns` is another.
+
+#![allow(unsafe_code, reason = "this crate is the system boundary")]
+
+mod bind;
+mod doorbell;
+mod error;
+mod ethtool;
+mod frame;
+mod interface;
+mod lock;
+mod mark;
+mod netlink;
+mod peer;
+mod pool;
+mod port;
+mod program;
+mod ring;
+mod socket;
+mod sys;
+mod umem;
+
+pub use bind::{BindOptions, Bound, bind};
+pub use doorbell::{Doorbell, Sleeper};
+pub use error::Error;
+pub use ethtool::Ethtool;
+pub use frame::Frame;
+pub use interface::{Attachment, Interface, Link, Queues, XdpMode};
+pub use netlink::{LinkEvents, Netlink};
+pub use peer::{PeerOffloads, peer_offloads};
+pub use pool::Pool;
+pub use port::{Detached, Port, detach};
+pub use socket::{KernelCounters, Probe, Socket};
+pub use umem::{MAX_MTU, Umem};

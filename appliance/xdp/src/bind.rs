@@ -1,0 +1,209 @@
+//! Binding a socket to every receive queue, in the best mode that all the interfaces allow.
+//!
+//! The first socket registers the UMEM and chooses the mode; the others share both. So each mode is
+//! tried on all the interfaces together.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use libc::{SOL_SOCKET, SOL_XDP};
+
+use crate::error::Context;
+use crate::umem::xdp_socket;
+use crate::{Error, Interface, MAX_MTU, Socket, Umem, sys};
+
+/// The kernel frees a closed socket's queue and its share of the memlock limit in the background.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+const XDP_MAX_TX_SKB_BUDGET: libc::c_int = 9;
+const SO_PREFER_BUSY_POLL: libc::c_int = 69;
+const SO_BUSY_POLL_BUDGET: libc::c_int = 70;
+
+#[derive(Clone, Copy, Debug)]
+pub struct BindOptions {
+    /// The entries in each ring: a power of two.
+    pub ring_size: u32,
+    /// Try zero-copy first. It takes a native XDP program on every interface.
+    pub zero_copy: bool,
+    /// In zero-copy mode, run the driver from the socket's own thread, which must never sleep.
+    pub busy_poll: bool,
+}
+
+impl Default for BindOptions {
+    fn default() -> Self {
+        Self {
+            ring_size: 2048,
+            zero_copy: true,
+            busy_poll: false,
+        }
+    }
+}
+
+pub struct Bound<'u> {
+    /// By interface, then by queue.
+    pub sockets: Vec<Vec<Socket<'u>>>,
+    pub zero_copy: bool,
+    pub busy_poll: bool,
+    /// The largest MTU that these sockets carry whole.
+    pub max_mtu: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Mode {
+    zero_copy: bool,
+    multi_buffer: bool,
+}
+
+pub fn bind<'u>(
+    umem: &'u Umem,
+    interfaces: &[Interface],
+    options: BindOptions,
+) -> Result<Bound<'u>, Error> {
+    let limit = umem.single_buffer_mtu();
+    let jumbo = interfaces.iter().find(|interface| interface.mtu > limit);
+    let attempt = |zero_copy, multi_buffer| {
+        bind_all(
+            umem,
+            interfaces,
+            options,
+            Mode {
+                zero_copy,
+                multi_buffer,
+            },
+        )
+    };
+    if options.zero_copy {
+        match attempt(true, jumbo.is_some()) {
+            Err(Error::System { action, cause }) => log::debug!("no zero-copy: {action}: {cause}"),
+            other => return other,
+        }
+    }
+    // In copy mode long frames cost nothing until one comes, and the MTU may be raised later.
+    match (attempt(false, true), jumbo) {
+        (Err(Error::System { .. }), None) => attempt(false, false),
+        (Err(Error::System { cause, .. }), Some(Interface { name, mtu, .. }))
+            if cause.kind() == io::ErrorKind::InvalidInput =>
+        {
+            let (name, mtu) = (name.clone(), *mtu);
+            Err(Error::NoMultiBuffer { name, mtu, limit })
+        }
+        (other, _) => other,
+    }
+}
+
+fn bind_all<'u>(
+    umem: &'u Umem,
+    interfaces: &[Interface],
+    options: BindOptions,
+    mode: Mode,
+) -> Result<Bound<'u>, Error> {
+    let mut sockets = Vec::new();
+    let mut first = None;
+    let mut busy_poll = options.busy_poll && mode.zero_copy;
+    for interface in interfaces {
+        let mut queues = Vec::new();
+        for queue in 0..interface.queues.receive {
+            let mut socket = open(umem, first.is_none(), queue, options.ring_size)?;
+            bind_one(&socket, interface, mode, first)?;
+            first.get_or_insert(socket.as_fd().as_raw_fd());
+            socket.can_send = queue < interface.queues.transmit;
+            socket.busy_poll = busy_poll && prefer_busy_poll(&socket).is_ok();
+            busy_poll = socket.busy_poll;
+            send_in_bulk(&socket, options.ring_size);
+            queues.push(socket);
+        }
+        sockets.push(queues);
+    }
+    Ok(Bound {
+        sockets,
+        zero_copy: mode.zero_copy,
+        busy_poll,
+        max_mtu: if mode.multi_buffer {
+            MAX_MTU
+        } else {
+            umem.single_buffer_mtu()
+        },
+    })
+}
+
+fn open(umem: &Umem, register: bool, queue: u32, ring_size: u32) -> Result<Socket<'_>, Error> {
+    let fd = xdp_socket()?;
+    if register {
+        let mebibytes = umem.mebibytes();
+        let over_limit = Error::MemoryLock { mebibytes };
+        retry(libc::ENOBUFS, || umem.register(&fd))
+            .ok_or(over_limit)?
+            .doing("register memory for frames")?;
+    }
+    Socket::new(fd, umem, queue, ring_size).doing("make an AF_XDP socket's rings")
+}
+
+fn bind_one(
+    socket: &Socket<'_>,
+    interface: &Interface,
+    mode: Mode,
+    first: Option<libc::c_int>,
+) -> Result<(), Error> {
+    let copying = if mode.zero_copy {
+        libc::XDP_ZEROCOPY
+    } else {
+        libc::XDP_COPY
+    };
+    let chaining = if mode.multi_buffer {
+        libc::XDP_USE_SG
+    } else {
+        0
+    };
+    let (name, queue) = (&interface.name, socket.queue());
+    let address = libc::sockaddr_xdp {
+        sxdp_family: libc::AF_XDP as u16,
+        sxdp_flags: match first {
+            None => libc::XDP_USE_NEED_WAKEUP | copying | chaining,
+            Some(_) => libc::XDP_SHARED_UMEM,
+        },
+        sxdp_ifindex: interface.index,
+        sxdp_queue_id: queue,
+        sxdp_shared_umem_fd: first.unwrap_or(0) as u32,
+    };
+    let (fd, len) = (
+        socket.as_fd().as_raw_fd(),
+        size_of_val(&address) as libc::socklen_t,
+    );
+    // SAFETY: the kernel reads `len` bytes of `address` during the call.
+    let bind = || sys::check(unsafe { libc::bind(fd, (&raw const address).cast(), len) }).map(drop);
+    retry(libc::EBUSY, bind)
+        .ok_or_else(|| Error::QueueInUse {
+            name: name.clone(),
+            queue,
+        })?
+        .doing(format!("bind to queue {queue} of {name}"))
+}
+
+/// Repeats `call` while it fails with `errno`. `None` if it never stops doing so.
+fn retry(errno: i32, call: impl Fn() -> io::Result<()>) -> Option<io::Result<()>> {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        match call() {
+            Err(error) if error.raw_os_error() == Some(errno) => {
+                thread::sleep(Duration::from_millis(2));
+            }
+            other => return Some(other),
+        }
+    }
+    None
+}
+
+fn prefer_busy_poll(socket: &Socket<'_>) -> io::Result<()> {
+    sys::set_option(socket, SOL_SOCKET, SO_PREFER_BUSY_POLL, 1)?;
+    sys::set_option(socket, SOL_SOCKET, SO_BUSY_POLL_BUDGET, 64)?;
+    sys::set_option(socket, SOL_SOCKET, libc::SO_BUSY_POLL, 20)
+}
+
+/// Lets one system call send a whole ring in copy mode, where the kernel would stop after 32
+/// frames or a small socket buffer. A kernel that refuses only takes more calls.
+fn send_in_bulk(socket: &Socket<'_>, ring_size: u32) {
+    let _ = sys::set_option(socket, SOL_XDP, XDP_MAX_TX_SKB_BUDGET, ring_size);
+    let _ = sys::set_option(socket, SOL_SOCKET, libc::SO_SNDBUFFORCE, ring_size * 2048);
+}

@@ -1,0 +1,121 @@
+//! Queue counts and offloads, through the ethtool ioctl.
+//!
+//! Every structure used here is a row of 32-bit words that opens with the command, so each is
+//! written as an array, with its fields from `linux/ethtool.h` named beside it.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use crate::{Queues, sys};
+
+const GSTRINGS: u32 = 0x1b;
+const GSSET_INFO: u32 = 0x37;
+const GFEATURES: u32 = 0x3a;
+const SFEATURES: u32 = 0x3b;
+const GCHANNELS: u32 = 0x3c;
+const SS_FEATURES: u32 = 4;
+const WORDS_PER_NAME: usize = 8;
+
+/// Reaches the interfaces of the network namespace that it was opened in.
+pub struct Ethtool(OwnedFd);
+
+impl Ethtool {
+    pub fn open() -> io::Result<Self> {
+        sys::socket(libc::AF_INET, libc::SOCK_DGRAM).map(Self)
+    }
+
+    /// The queues in use, if the driver tells.
+    pub(crate) fn queues(&self, interface: &str) -> io::Result<Option<Queues>> {
+        let mut channels = [GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
+        // SAFETY: `ethtool_channels` is nine words.
+        match unsafe { self.call(interface, &mut channels) } {
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => return Ok(None),
+            other => other?,
+        }
+        let [.., receive, transmit, _other, combined] = channels;
+        let queues = Queues {
+            receive: receive + combined,
+            transmit: transmit + combined,
+        };
+        Ok((queues.receive > 0 && queues.transmit > 0).then_some(queues))
+    }
+
+    /// The features that are on, by the kernel's names for them, such as `rx-lro`.
+    pub fn active_features(&self, interface: &str) -> io::Result<Vec<String>> {
+        let names = self.feature_names(interface)?;
+        let blocks = names.len().div_ceil(32);
+        // cmd, size, then per block: available, requested, active, never_changed
+        let mut request = vec![0; 2 + 4 * blocks];
+        request[..2].copy_from_slice(&[GFEATURES, blocks as u32]);
+        // SAFETY: the kernel writes no more blocks than `size` says.
+        unsafe { self.call(interface, &mut request) }?;
+        let is_active = |bit: usize| request[2 + 4 * (bit / 32) + 2] & (1 << (bit % 32)) != 0;
+        let active = names
+            .into_iter()
+            .enumerate()
+            .filter(|(bit, _)| is_active(*bit));
+        Ok(active.map(|(_, name)| name).collect())
+    }
+
+    /// Asks for `features` to be on or off. A driver may keep some as they are without an error.
+    pub fn set_features(&self, interface: &str, features: &[&str], on: bool) -> io::Result<()> {
+        let names = self.feature_names(interface)?;
+        let blocks = names.len().div_ceil(32);
+        // cmd, size, then per block: valid, requested
+        let mut request = vec![0; 2 + 2 * blocks];
+        request[..2].copy_from_slice(&[SFEATURES, blocks as u32]);
+        for (bit, name) in names.iter().enumerate() {
+            if features.contains(&name.as_str()) {
+                request[2 + 2 * (bit / 32)] |= 1 << (bit % 32);
+                request[3 + 2 * (bit / 32)] |= u32::from(on) << (bit % 32);
+            }
+        }
+        // SAFETY: the kernel reads as many blocks as `size` says.
+        unsafe { self.call(interface, &mut request) }
+    }
+
+    /// The name of each feature bit, in order.
+    fn feature_names(&self, interface: &str) -> io::Result<Vec<String>> {
+        // cmd, reserved, the 64-bit sset_mask, then a count for each set in the mask
+        let mut info = [GSSET_INFO, 0, 0, 0, 0];
+        info[if cfg!(target_endian = "little") { 2 } else { 3 }] = 1 << SS_FEATURES;
+        // SAFETY: the mask names one set, and there is room for one count.
+        unsafe { self.call(interface, &mut info) }?;
+        let count = info[4];
+
+        // cmd, string_set, len, then the names
+        let mut strings = vec![0; 3 + count as usize * WORDS_PER_NAME];
+        strings[..3].copy_from_slice(&[GSTRINGS, SS_FEATURES, count]);
+        // SAFETY: there is room for `count` names, a number fixed when the kernel was built.
+        unsafe { self.call(interface, &mut strings) }?;
+        let names = strings[3..].chunks(WORDS_PER_NAME).map(|words| {
+            let bytes = words.iter().flat_map(|word| word.to_ne_bytes());
+            bytes
+                .take_while(|&byte| byte != 0)
+                .map(char::from)
+                .collect()
+        });
+        Ok(names.collect())
+    }
+
+    /// # Safety
+    ///
+    /// `words` must be as long as the command in its first word makes the kernel read and write.
+    unsafe fn call(&self, interface: &str, words: &mut [u32]) -> io::Result<()> {
+        if interface.len() >= libc::IFNAMSIZ {
+            return Err(io::Error::from_raw_os_error(libc::ENODEV));
+        }
+        let mut request = libc::ifreq {
+            ifr_name: [0; libc::IFNAMSIZ],
+            ifr_ifru: libc::__c_anonymous_ifr_ifru {
+                ifru_data: words.as_mut_ptr().cast(),
+            },
+        };
+        for (to, from) in request.ifr_name.iter_mut().zip(interface.bytes()) {
+            *to = from as libc::c_char;
+        }
+        let fd = self.0.as_raw_fd();
+        // SAFETY: `request` is a whole `ifreq`, and the caller vouches for what it points to.
+        sys::check(unsafe { libc::ioctl(fd, libc::SIOCETHTOOL as _, &raw mut request) }).map(drop)
+    }
+}

@@ -1,0 +1,143 @@
+//! One Ethernet frame in the UMEM, and the sole right to its bytes.
+//!
+//! A frame is one buffer, or a chain of them if it is long. It cannot leak: sending it or releasing
+//! it to a pool passes its buffers on, and dropping it frees them by a slower way.
+
+use std::{mem, ptr, slice};
+
+use crate::Umem;
+use crate::umem::Piece;
+
+pub struct Frame<'u> {
+    umem: &'u Umem,
+    offset: u32,
+    len: u16,
+    /// The length of all pieces together. No piece after the first is empty, so this also tells
+    /// where the chain ends.
+    wire_len: u16,
+}
+
+impl<'u> Frame<'u> {
+    /// # Safety
+    ///
+    /// `first` must lie within one buffer of `umem`, which the caller owns and gives up.
+    #[inline]
+    pub(crate) unsafe fn new(umem: &'u Umem, first: Piece) -> Self {
+        Self {
+            umem,
+            offset: first.offset,
+            len: first.len,
+            wire_len: first.len,
+        }
+    }
+
+    /// Appends `piece`, or frees it if the frame would pass 65,535 bytes. Such a frame is past any
+    /// MTU, so no port will send what is left of it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Frame::new`].
+    pub(crate) unsafe fn append(&mut self, piece: Piece) {
+        match self.wire_len.checked_add(piece.len) {
+            Some(wire_len) if piece.len > 0 => {
+                let last = self.pieces().last().map_or(self.offset, |last| last.offset);
+                self.umem.link(last, piece);
+                self.wire_len = wire_len;
+            }
+            _ => self.umem.put_stray(piece.offset),
+        }
+    }
+
+    /// The first buffer's bytes: the whole frame, or well over a thousand bytes of a long one.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the range is within a buffer that this frame alone owns.
+        unsafe { slice::from_raw_parts(self.umem.address(self.offset), self.len.into()) }
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `bytes`, and `self` is borrowed exclusively.
+        unsafe { slice::from_raw_parts_mut(self.umem.address(self.offset), self.len.into()) }
+    }
+
+    /// The length of the whole frame.
+    #[inline]
+    pub fn wire_len(&self) -> usize {
+        self.wire_len.into()
+    }
+
+    /// The most that [`Frame::set_len`] can make it.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.umem.room_at(self.offset)
+    }
+
+    /// Makes this a frame of one buffer and `len` bytes, or its capacity if that is less. Bytes
+    /// that it gains are zero, so that no earlier frame shows through.
+    pub fn set_len(&mut self, len: usize) {
+        self.pieces()
+            .skip(1)
+            .for_each(|piece| self.umem.put_stray(piece.offset));
+        let old_len = usize::from(self.len);
+        self.len = len.min(self.capacity()) as u16;
+        self.wire_len = self.len;
+        if let Some(gained) = self.bytes_mut().get_mut(old_len..) {
+            gained.fill(0);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn pieces(&self) -> Pieces<'u> {
+        Pieces {
+            umem: self.umem,
+            next: Some(Piece {
+                offset: self.offset,
+                len: self.len,
+            }),
+            remaining: self.wire_len,
+        }
+    }
+
+    /// Gives the buffers up to the caller, who works with `umem`.
+    #[inline]
+    pub(crate) fn into_pieces(self, umem: &Umem) -> Pieces<'u> {
+        assert!(ptr::eq(self.umem, umem), "a frame stays in its own UMEM");
+        let pieces = self.pieces();
+        mem::forget(self);
+        pieces
+    }
+}
+
+impl Drop for Frame<'_> {
+    fn drop(&mut self) {
+        self.pieces()
+            .for_each(|piece| self.umem.put_stray(piece.offset));
+    }
+}
+
+/// A frame's pieces in order. Each one's link is read before it is yielded, so it may be freed at once.
+pub(crate) struct Pieces<'u> {
+    umem: &'u Umem,
+    next: Option<Piece>,
+    remaining: u16,
+}
+
+impl Pieces<'_> {
+    #[inline]
+    pub fn has_more(&self) -> bool {
+        self.next.is_some()
+    }
+}
+
+impl Iterator for Pieces<'_> {
+    type Item = Piece;
+
+    #[inline]
+    fn next(&mut self) -> Option<Piece> {
+        let piece = self.next?;
+        self.remaining -= piece.len;
+        self.next = (self.remaining > 0).then(|| self.umem.after(piece.offset));
+        Some(piece)
+    }
+}

@@ -1,0 +1,269 @@
+//! What the kernel knows of a network interface, and the requests that change it.
+
+use std::fmt;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::RawFd;
+
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
+use netlink_packet_route::RouteNetlinkMessage as Message;
+use netlink_packet_route::address::{AddressAttribute, AddressMessage, AddressScope};
+use netlink_packet_route::link::{
+    InfoKind, LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo, LinkLayerType, LinkMessage,
+    LinkXdp, Prop,
+};
+
+use crate::error::Context;
+use crate::{Error, Ethtool, Netlink};
+
+const XDP_FLAGS_UPDATE_IF_NOEXIST: u32 = 1;
+
+/// Where an XDP program runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum XdpMode {
+    /// In the driver.
+    Native,
+    /// In the network stack, for drivers without XDP.
+    Generic,
+    /// On the card. picket never attaches there, but others may.
+    Offloaded,
+}
+
+impl XdpMode {
+    fn flag(self) -> u32 {
+        match self {
+            Self::Generic => 1 << 1,
+            Self::Native => 1 << 2,
+            Self::Offloaded => 1 << 3,
+        }
+    }
+
+    /// The mode as `ip link set` spells it.
+    pub(crate) fn keyword(self) -> &'static str {
+        match self {
+            Self::Native => "xdpdrv",
+            Self::Generic => "xdpgeneric",
+            Self::Offloaded => "xdpoffload",
+        }
+    }
+}
+
+impl fmt::Display for XdpMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Native => "native",
+            Self::Generic => "generic",
+            Self::Offloaded => "offloaded",
+        })
+    }
+}
+
+/// An XDP program on an interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attachment {
+    pub program: u32,
+    pub mode: XdpMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Queues {
+    pub receive: u32,
+    pub transmit: u32,
+}
+
+/// An Ethernet interface, as far as binding to it goes.
+#[derive(Clone, Debug)]
+pub struct Interface {
+    pub name: String,
+    pub index: u32,
+    pub mtu: u32,
+    pub queues: Queues,
+}
+
+impl Interface {
+    pub fn find(name: &str) -> Result<Self, Error> {
+        let missing = || Error::NoInterface { name: name.into() };
+        let index = match nix::net::if_::if_nametoindex(name) {
+            Err(nix::Error::ENODEV | nix::Error::EINVAL) => return Err(missing()),
+            other => other.doing(format!("look up {name:?}"))?,
+        };
+        let link = Netlink::open()
+            .and_then(|mut netlink| netlink.link(index))
+            .doing(format!("read the settings of {name}"))?
+            .ok_or_else(missing)?;
+        if !link.ethernet {
+            return Err(Error::NotEthernet { name: name.into() });
+        }
+        Ok(Self {
+            name: name.into(),
+            index,
+            mtu: link.mtu,
+            queues: link.queues().doing(format!("count the queues of {name}"))?,
+        })
+    }
+}
+
+/// The state of an interface at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Link {
+    pub name: String,
+    pub mtu: u32,
+    /// Administratively up.
+    pub up: bool,
+    /// Up, and something is at the other end.
+    pub carrier: bool,
+    pub promiscuous: bool,
+    pub xdp: Option<Attachment>,
+    pub(crate) ethernet: bool,
+    pub(crate) veth: bool,
+    pub(crate) peer_index: Option<u32>,
+    /// This namespace's number for the one that holds the peer, if that is another.
+    pub(crate) peer_namespace: Option<i32>,
+    pub(crate) alternative_names: Vec<String>,
+    allocated_queues: Queues,
+}
+
+impl Link {
+    /// The queues in use, which a driver without channel settings leaves at all it allocated.
+    pub fn queues(&self) -> io::Result<Queues> {
+        let channels = Ethtool::open()?.queues(&self.name)?;
+        Ok(channels.unwrap_or(self.allocated_queues))
+    }
+
+    fn parse(message: LinkMessage) -> Self {
+        let flags = message.header.flags;
+        let mut link = Self {
+            up: flags.contains(LinkFlags::Up),
+            carrier: flags.contains(LinkFlags::LowerUp),
+            promiscuous: flags.contains(LinkFlags::Promisc),
+            ethernet: message.header.link_layer_type == LinkLayerType::Ether,
+            ..Self::default()
+        };
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => link.name = name,
+                LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::NumRxQueues(count) => link.allocated_queues.receive = count,
+                LinkAttribute::NumTxQueues(count) => link.allocated_queues.transmit = count,
+                LinkAttribute::Link(index) => link.peer_index = Some(index),
+                LinkAttribute::LinkNetNsId(id) => link.peer_namespace = Some(id),
+                LinkAttribute::LinkInfo(info) => {
+                    link.veth = info.contains(&LinkInfo::Kind(InfoKind::Veth));
+                }
+                LinkAttribute::Xdp(xdp) => link.xdp = xdp.iter().find_map(attachment),
+                LinkAttribute::PropList(properties) => {
+                    for property in properties {
+                        if let Prop::AltIfName(name) = property {
+                            link.alternative_names.push(name);
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        link
+    }
+}
+
+fn attachment(attribute: &LinkXdp) -> Option<Attachment> {
+    let (program, mode) = match *attribute {
+        LinkXdp::DrvProgId(id) => (id, XdpMode::Native),
+        LinkXdp::SkbProgId(id) => (id, XdpMode::Generic),
+        LinkXdp::HwProgId(id) => (id, XdpMode::Offloaded),
+        _ => return None,
+    };
+    Some(Attachment { program, mode })
+}
+
+fn about(index: u32, attributes: Vec<LinkAttribute>) -> LinkMessage {
+    let mut message = LinkMessage::default();
+    message.header.index = index;
+    message.attributes = attributes;
+    message
+}
+
+fn alternative_name(index: u32, name: String) -> LinkMessage {
+    about(
+        index,
+        vec![LinkAttribute::PropList(vec![Prop::AltIfName(name)])],
+    )
+}
+
+impl Netlink {
+    /// The interface numbered `index`, if there is one.
+    pub(crate) fn link(&mut self, index: u32) -> io::Result<Option<Link>> {
+        // Some drivers ask their firmware for statistics, which is slow.
+        let brief = LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]);
+        match self.request(Message::GetLink(about(index, vec![brief])), 0) {
+            Ok(replies) => Ok(replies.into_iter().find_map(|reply| match reply {
+                Message::NewLink(message) => Some(Link::parse(message)),
+                _ => None,
+            })),
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The interface's addresses, link-local ones aside.
+    pub(crate) fn addresses(&mut self, index: u32) -> io::Result<Vec<IpAddr>> {
+        let replies = self.request(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
+        let addresses = replies
+            .into_iter()
+            .filter_map(|reply| match reply {
+                Message::NewAddress(message) => Some(message),
+                _ => None,
+            })
+            .filter(|message| message.header.index == index)
+            .filter(|message| message.header.scope != AddressScope::Link)
+            .flat_map(|message| message.attributes)
+            .filter_map(|attribute| match attribute {
+                AddressAttribute::Address(address) => Some(address),
+                _ => None,
+            });
+        Ok(addresses.collect())
+    }
+
+    pub(crate) fn set_flag(&mut self, index: u32, flag: LinkFlags, on: bool) -> io::Result<()> {
+        let mut message = about(index, Vec::new());
+        message.header.change_mask = flag;
+        message.header.flags.set(flag, on);
+        self.request(Message::SetLink(message), 0).map(drop)
+    }
+
+    /// Attaches a program, which stays when the process ends. With `replace` it takes the place of
+    /// the one there in a single step; without, it is refused if there is one.
+    pub(crate) fn attach_xdp(
+        &mut self,
+        index: u32,
+        program: RawFd,
+        mode: XdpMode,
+        replace: bool,
+    ) -> io::Result<()> {
+        let flags = mode.flag()
+            | if replace {
+                0
+            } else {
+                XDP_FLAGS_UPDATE_IF_NOEXIST
+            };
+        let xdp = LinkAttribute::Xdp(vec![LinkXdp::Fd(program), LinkXdp::Flags(flags)]);
+        self.request(Message::SetLink(about(index, vec![xdp])), 0)
+            .map(drop)
+    }
+
+    pub(crate) fn detach_xdp(&mut self, index: u32, mode: XdpMode) -> io::Result<()> {
+        self.attach_xdp(index, -1, mode, true)
+    }
+
+    pub(crate) fn add_name(&mut self, index: u32, name: String) -> io::Result<()> {
+        self.request(
+            Message::NewLinkProp(alternative_name(index, name)),
+            NLM_F_CREATE,
+        )
+        .map(drop)
+    }
+
+    pub(crate) fn remove_name(&mut self, index: u32, name: String) -> io::Result<()> {
+        self.request(Message::DelLinkProp(alternative_name(index, name)), 0)
+            .map(drop)
+    }
+}

@@ -1,0 +1,116 @@
+//! The note that picket leaves on a port: which XDP program is its own, and what it changed.
+//!
+//! The note is an alternative interface name, `picket-INDEX-PROGRAM-CHANGES`. That lasts exactly as
+//! long as the settings it describes, needs no filesystem, and can be read with CAP_NET_ADMIN,
+//! whereas asking the kernel about a program by its number takes CAP_SYS_ADMIN.
+//!
+//! A note is written before the change that it records, so a crash leaves nothing unrecorded. A
+//! later version reads it after an upgrade, so a bit of [`Changes`] never changes its meaning.
+
+use std::fmt;
+
+/// The offloads that a port must do without: those that hide or remove VLAN tags, merge frames, or
+/// leave a frame unfinished. Some drivers switch tagging only for both directions together.
+/// New ones go at the end.
+pub const OFFLOADS: [&str; 12] = [
+    "rx-vlan-hw-parse",
+    "rx-vlan-stag-hw-parse",
+    "rx-vlan-filter",
+    "rx-vlan-stag-filter",
+    "rx-lro",
+    "rx-gro-hw",
+    "tx-vlan-hw-insert",
+    "tx-vlan-stag-hw-insert",
+    "tx-checksum-ip-generic",
+    "tx-checksum-ipv4",
+    "tx-checksum-ipv6",
+    "tx-checksum-sctp",
+];
+
+/// What picket has changed on a port since it first found it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Changes(u32);
+
+impl Changes {
+    pub const PROMISCUOUS: Self = Self(1);
+    /// It was down, and picket set it up.
+    pub const RAISED: Self = Self(1 << 1);
+    /// picket has set it down for now, because the other port lost its link.
+    pub const HELD_DOWN: Self = Self(1 << 2);
+    const FIRST_OFFLOAD_BIT: usize = 8;
+
+    pub fn has(self, change: Self) -> bool {
+        self.0 & change.0 != 0
+    }
+
+    pub fn with(self, change: Self, made: bool) -> Self {
+        Self(if made {
+            self.0 | change.0
+        } else {
+            self.0 & !change.0
+        })
+    }
+
+    /// Each offload, with the change that turning it off is.
+    pub fn offloads() -> impl Iterator<Item = (&'static str, Self)> {
+        let bits = (Self::FIRST_OFFLOAD_BIT..).map(|bit| Self(1 << bit));
+        OFFLOADS.into_iter().zip(bits)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    /// The interface's number, since a name must be unique in its namespace.
+    pub index: u32,
+    pub program: u32,
+    pub changes: Changes,
+}
+
+impl Mark {
+    pub fn parse(name: &str) -> Option<Self> {
+        let mut parts = name.strip_prefix("picket-")?.split('-');
+        let mark = Self {
+            index: parts.next()?.parse().ok()?,
+            program: parts.next()?.parse().ok()?,
+            changes: Changes(u32::from_str_radix(parts.next()?, 16).ok()?),
+        };
+        (mark.to_string() == name).then_some(mark)
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "picket-{}-{}-{:08x}",
+            self.index, self.program, self.changes.0
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_released_mark_keeps_its_meaning() {
+        let mark = Mark::parse("picket-3-77-00001001").unwrap();
+        assert_eq!((mark.index, mark.program), (3, 77));
+        assert!(mark.changes.has(Changes::PROMISCUOUS));
+        assert!(!mark.changes.has(Changes::RAISED));
+        let off = Changes::offloads().filter(|(_, change)| mark.changes.has(*change));
+        assert_eq!(off.map(|(name, _)| name).collect::<Vec<_>>(), ["rx-lro"]);
+    }
+
+    #[test]
+    fn an_operators_own_names_are_not_marks() {
+        for name in [
+            "picket-east",
+            "picket-1-2-3",
+            "picket-1-2-00000003-old",
+            "enp3s0",
+        ] {
+            assert_eq!(Mark::parse(name), None, "{name}");
+        }
+    }
+}

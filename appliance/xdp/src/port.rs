@@ -1,0 +1,291 @@
+//! Taking an interface over, and handing it back.
+//!
+//! From [`Port::close`] until [`detach`] the interface carries a program of picket's at every
+//! instant, through crashes and restarts. Dropping a [`Port`] only releases its lock.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, AsRawFd};
+
+use netlink_packet_route::link::LinkFlags;
+
+use crate::error::Context;
+use crate::lock::PortLock;
+use crate::mark::{Changes, Mark, OFFLOADS};
+use crate::program::Program;
+use crate::{Error, Ethtool, Interface, Link, Netlink, Socket, XdpMode};
+
+const NET_ADMIN: &str = "CAP_NET_ADMIN";
+
+/// An interface that no other picket can take.
+pub struct Port {
+    locked: Locked,
+    program: Program,
+}
+
+/// What [`detach`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detached {
+    HandedBack,
+    NotAttached,
+}
+
+impl Port {
+    /// Reserves the interface and readies a program for it, changing nothing.
+    pub fn claim(interface: Interface) -> Result<Self, Error> {
+        let program = Program::load(interface.queues.receive)
+            .doing_with("CAP_BPF and CAP_NET_ADMIN", "load an XDP program")?;
+        let mut locked = Locked::new(interface)?;
+        let link = locked.link()?;
+        locked.own_mode(&link)?;
+        Ok(Self { locked, program })
+    }
+
+    pub fn interface(&self) -> &Interface {
+        &self.locked.interface
+    }
+
+    pub fn link(&mut self) -> Result<Link, Error> {
+        self.locked.link()
+    }
+
+    /// The interface's addresses, link-local ones aside.
+    pub fn addresses(&mut self) -> Result<Vec<IpAddr>, Error> {
+        let Locked {
+            netlink, interface, ..
+        } = &mut self.locked;
+        netlink
+            .addresses(interface.index)
+            .doing(format!("list the addresses of {}", interface.name))
+    }
+
+    /// Whether `link` shows this port's program in place.
+    pub fn is_attached(&self, link: &Link) -> bool {
+        link.xdp.is_some_and(|xdp| xdp.program == self.program.id)
+    }
+
+    /// Attaches the program, which drops every frame that it has no socket for. Only then is the
+    /// interface made promiscuous and set up.
+    pub fn close(&mut self) -> Result<XdpMode, Error> {
+        let link = self.locked.link()?;
+        let attached = self.locked.own_mode(&link)?;
+        let offloads = active_offloads(&link)?;
+
+        let mut changes = recorded_changes(&link);
+        let made = Changes::offloads().filter(|(name, _)| offloads.contains(name));
+        for (_, change) in made {
+            changes = changes.with(change, true);
+        }
+        if !link.promiscuous {
+            changes = changes.with(Changes::PROMISCUOUS, true);
+        }
+        if !link.up && !changes.has(Changes::HELD_DOWN) {
+            changes = changes.with(Changes::RAISED, true);
+        }
+        self.locked.add_mark(&link, self.mark(changes))?;
+
+        // Several drivers refuse a native program while they merge frames.
+        turn_off(&link, &offloads)?;
+        let mode = self.attach(attached)?;
+        self.locked.set_flag(LinkFlags::Promisc, true)?;
+        self.locked.set_flag(LinkFlags::Up, true)?;
+        self.record(changes.with(Changes::HELD_DOWN, false))?;
+        Ok(mode)
+    }
+
+    /// Starts handing the frames of `socket`'s queue to it.
+    pub fn deliver_to(&self, socket: &Socket<'_>) -> Result<(), Error> {
+        let (name, queue) = (&self.interface().name, socket.queue());
+        self.program
+            .deliver(queue, socket.as_fd())
+            .doing(format!("direct queue {queue} of {name} to its socket"))
+    }
+
+    /// Sets the interface down, so that its neighbour sees the link fail, or up again.
+    pub fn hold_down(&mut self, held: bool) -> Result<(), Error> {
+        let changes = recorded_changes(&self.locked.link()?);
+        if held {
+            self.record(changes.with(Changes::HELD_DOWN, true))?;
+            self.locked.set_flag(LinkFlags::Up, false)
+        } else {
+            self.locked.set_flag(LinkFlags::Up, true)?;
+            self.record(changes.with(Changes::HELD_DOWN, false))
+        }
+    }
+
+    fn attach(&mut self, attached: Option<XdpMode>) -> Result<XdpMode, Error> {
+        let Locked {
+            netlink, interface, ..
+        } = &mut self.locked;
+        let (name, program) = (&interface.name, self.program.as_raw_fd());
+        let mut attach = |mode, replace| {
+            netlink
+                .attach_xdp(interface.index, program, mode, replace)
+                .map(|()| mode)
+        };
+        match attached {
+            // Changing the mode would take two steps, with the port open between them.
+            Some(mode) => attach(mode, true),
+            None => attach(XdpMode::Native, false).or_else(|refusal| {
+                let mode = attach(XdpMode::Generic, false)?;
+                log::warn!(
+                    "{name}: the driver refused native XDP ({refusal}); generic XDP is slower"
+                );
+                Ok::<_, io::Error>(mode)
+            }),
+        }
+        .doing_with(NET_ADMIN, format!("attach an XDP program to {name}"))
+    }
+
+    fn mark(&self, changes: Changes) -> Mark {
+        Mark {
+            index: self.interface().index,
+            program: self.program.id,
+            changes,
+        }
+    }
+
+    /// Leaves one mark on the interface, for the program that is now attached.
+    fn record(&mut self, changes: Changes) -> Result<(), Error> {
+        let (link, mark) = (self.locked.link()?, self.mark(changes));
+        self.locked.add_mark(&link, mark)?;
+        self.locked.remove_marks(&link, Some(mark))
+    }
+}
+
+/// Removes picket's program from an interface and undoes picket's settings. It refuses while a
+/// daemon has the port, and changes nothing on an interface that carries another's program.
+pub fn detach(interface: Interface) -> Result<Detached, Error> {
+    let mut locked = Locked::new(interface)?;
+    let link = locked.link()?;
+    let attached = locked.own_mode(&link)?;
+    if marks(&link).next().is_none() {
+        return Ok(Detached::NotAttached);
+    }
+    let (changes, name) = (recorded_changes(&link), &link.name);
+    if changes.has(Changes::PROMISCUOUS) {
+        locked.set_flag(LinkFlags::Promisc, false)?;
+    }
+    if changes.has(Changes::RAISED) {
+        locked.set_flag(LinkFlags::Up, false)?;
+    } else if changes.has(Changes::HELD_DOWN) {
+        locked.set_flag(LinkFlags::Up, true)?;
+    }
+    if let Some(mode) = attached {
+        let detached = locked.netlink.detach_xdp(locked.interface.index, mode);
+        detached.doing_with(NET_ADMIN, format!("remove the XDP program from {name}"))?;
+    }
+    let offloads = Changes::offloads().filter(|(_, change)| changes.has(*change));
+    let offloads: Vec<_> = offloads.map(|(name, _)| name).collect();
+    Ethtool::open()
+        .and_then(|ethtool| ethtool.set_features(name, &offloads, true))
+        .doing_with(NET_ADMIN, format!("restore the offloads of {name}"))?;
+    locked.remove_marks(&link, None)?;
+    Ok(Detached::HandedBack)
+}
+
+/// An interface under its lock, with the means to change it.
+struct Locked {
+    interface: Interface,
+    netlink: Netlink,
+    _lock: PortLock,
+}
+
+impl Locked {
+    fn new(interface: Interface) -> Result<Self, Error> {
+        Ok(Self {
+            _lock: PortLock::take(&interface)?,
+            netlink: Netlink::open().doing("open a netlink socket")?,
+            interface,
+        })
+    }
+
+    fn link(&mut self) -> Result<Link, Error> {
+        let name = &self.interface.name;
+        let link = self.netlink.link(self.interface.index);
+        link.doing(format!("read the settings of {name}"))?
+            .ok_or_else(|| Error::NoInterface { name: name.clone() })
+    }
+
+    /// The mode of picket's program on the link, if one is attached; an error if another's is.
+    fn own_mode(&self, link: &Link) -> Result<Option<XdpMode>, Error> {
+        match link.xdp {
+            Some(xdp) if !marks(link).any(|mark| mark.program == xdp.program) => {
+                Err(Error::ForeignProgram {
+                    name: self.interface.name.clone(),
+                    id: xdp.program,
+                    keyword: xdp.mode.keyword(),
+                })
+            }
+            xdp => Ok(xdp.map(|xdp| xdp.mode)),
+        }
+    }
+
+    fn set_flag(&mut self, flag: LinkFlags, on: bool) -> Result<(), Error> {
+        self.netlink
+            .set_flag(self.interface.index, flag, on)
+            .doing_with(
+                NET_ADMIN,
+                format!("change the flags of {}", self.interface.name),
+            )
+    }
+
+    fn add_mark(&mut self, link: &Link, mark: Mark) -> Result<(), Error> {
+        if marks(link).any(|present| present == mark) {
+            return Ok(());
+        }
+        self.netlink
+            .add_name(self.interface.index, mark.to_string())
+            .doing_with(NET_ADMIN, format!("mark {} as picket's", link.name))
+    }
+
+    fn remove_marks(&mut self, link: &Link, keep: Option<Mark>) -> Result<(), Error> {
+        for mark in marks(link).filter(|&mark| Some(mark) != keep) {
+            self.netlink
+                .remove_name(self.interface.index, mark.to_string())
+                .doing_with(
+                    NET_ADMIN,
+                    format!("remove picket's mark from {}", link.name),
+                )?;
+        }
+        Ok(())
+    }
+}
+
+fn marks(link: &Link) -> impl Iterator<Item = Mark> {
+    link.alternative_names
+        .iter()
+        .filter_map(|name| Mark::parse(name))
+}
+
+/// A crash can leave several marks, and then a change in any of them may have been made.
+fn recorded_changes(link: &Link) -> Changes {
+    marks(link).fold(Changes::default(), |all, mark| all.with(mark.changes, true))
+}
+
+fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
+    let active = Ethtool::open()
+        .and_then(|ethtool| ethtool.active_features(&link.name))
+        .doing(format!("read the offloads of {}", link.name))?;
+    let is_active = |offload: &&str| active.iter().any(|name| name == offload);
+    Ok(OFFLOADS.into_iter().filter(is_active).collect())
+}
+
+/// An offload that stays on gets a warning and no more: it may never meet a frame that it harms.
+fn turn_off(link: &Link, offloads: &[&str]) -> Result<(), Error> {
+    let name = &link.name;
+    let changed = Ethtool::open().and_then(|ethtool| ethtool.set_features(name, offloads, false));
+    if let Err(error) = changed {
+        log::warn!("{name}: cannot change offloads: {error}");
+    }
+    let mut stuck = active_offloads(link)?;
+    stuck.retain(|offload| offload.starts_with("rx-"));
+    if !stuck.is_empty() {
+        log::warn!(
+            "{name}: the driver keeps {} on, so tagged or merged frames may be lost; \
+             turn that off in the card's or the hypervisor's settings",
+            stuck.join(", ")
+        );
+    }
+    Ok(())
+}
