@@ -1,0 +1,91 @@
+//! A server that sends back whatever it receives, and a client to go with it.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use socket2::{Domain, SockRef, Socket, Type};
+
+use crate::{Netns, PATIENCE};
+
+/// Echoes TCP and UDP at one address until it is dropped.
+#[derive(Debug)]
+pub struct Echo {
+    tcp: TcpListener,
+    udp: UdpSocket,
+}
+
+impl Echo {
+    pub fn start(netns: &Netns, address: SocketAddr) -> Result<Self> {
+        let (tcp, udp) = netns
+            .run(|| io::Result::Ok((TcpListener::bind(address)?, UdpSocket::bind(address)?)))
+            .with_context(|| format!("cannot listen on {address}"))?;
+        let (listener, socket) = (tcp.try_clone()?, udp.try_clone()?);
+        thread::spawn(move || {
+            while let Ok((stream, _)) = listener.accept() {
+                thread::spawn(move || echo_stream(&stream));
+            }
+        });
+        thread::spawn(move || {
+            let mut buffer = vec![0; usize::from(u16::MAX)];
+            // A socket that was shut down reads as empty.
+            while let Ok((length @ 1.., peer)) = socket.recv_from(&mut buffer) {
+                let _ = socket.send_to(&buffer[..length], peer);
+            }
+        });
+        Ok(Self { tcp, udp })
+    }
+}
+
+impl Drop for Echo {
+    fn drop(&mut self) {
+        // This wakes both threads, even where it reports that the socket has no peer.
+        let _ = SockRef::from(&self.tcp).shutdown(Shutdown::Both);
+        let _ = SockRef::from(&self.udp).shutdown(Shutdown::Both);
+    }
+}
+
+fn echo_stream(mut stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match stream.read(&mut buffer)? {
+            0 => return Ok(()),
+            length => stream.write_all(&buffer[..length])?,
+        }
+    }
+}
+
+/// Opens a TCP connection from the address `from`. Its reads and writes wait for [`PATIENCE`].
+pub fn connect(
+    netns: &Netns,
+    from: IpAddr,
+    to: SocketAddr,
+    within: Duration,
+) -> io::Result<TcpStream> {
+    let socket = netns.run(|| Socket::new(Domain::for_address(to), Type::STREAM, None))?;
+    socket.bind(&SocketAddr::new(from, 0).into())?;
+    socket.connect_timeout(&to.into(), within)?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(PATIENCE))?;
+    Ok(socket.into())
+}
+
+/// Sends a few bytes to an [`Echo`] and expects them back `within` that time.
+pub fn round_trip(mut stream: &TcpStream, within: Duration) -> io::Result<()> {
+    const GREETING: &[u8] = b"are you there?";
+    stream.set_read_timeout(Some(within))?;
+    stream.write_all(GREETING)?;
+    let mut answer = [0; GREETING.len()];
+    stream.read_exact(&mut answer)?;
+    if answer != GREETING {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "the echo differs",
+        ));
+    }
+    Ok(())
+}

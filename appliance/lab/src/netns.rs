@@ -1,0 +1,99 @@
+//! Anonymous network namespaces.
+//!
+//! Only threads made here ever enter one, so the caller's thread stays where it was. A socket
+//! belongs to the namespace it was opened in, whichever thread uses it afterwards.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::{panic, thread};
+
+use anyhow::{Context, Result};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, setns, unshare};
+
+use crate::{Link, Process};
+
+/// A network namespace, which lasts while a clone, a socket or a process holds it.
+#[derive(Clone, Debug)]
+pub struct Netns(Arc<File>);
+
+impl Netns {
+    /// Makes a namespace whose loopback is up and whose IPv6 addresses are usable at once.
+    pub fn new() -> Result<Self> {
+        let file = on_new_thread(|| {
+            unshare(CloneFlags::CLONE_NEWNET)?;
+            File::open("/proc/thread-self/ns/net")
+        });
+        let netns = Self(Arc::new(file.context("cannot make a network namespace")?));
+        netns.link("lo")?.up()?;
+        if Path::new("/proc/sys/net/ipv6").exists() {
+            netns.sysctl("net/ipv6/conf/default/accept_dad", "0")?;
+        }
+        Ok(netns)
+    }
+
+    /// Runs `work` inside the namespace and waits for it. Threads that it starts are inside too.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        on_new_thread(|| {
+            setns(self, CloneFlags::CLONE_NEWNET).expect("whoever made a namespace may enter it");
+            work()
+        })
+    }
+
+    /// As [`run`](Self::run), with a `/sys` that shows this namespace's interfaces.
+    pub fn run_with_sysfs<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.run(|| {
+            mount_own_sysfs().context("cannot mount /sys for a network namespace")?;
+            work()
+        })
+    }
+
+    /// Starts a program inside the namespace, as `ip netns exec` would.
+    pub fn spawn(&self, command: &mut Command) -> Result<Process> {
+        Process::start(self, command)
+    }
+
+    /// Runs a command line, split at white space, to its end and returns its standard output.
+    pub fn exec(&self, line: &str) -> Result<String> {
+        let mut words = line.split_whitespace();
+        let program = words.next().context("the command line is empty")?;
+        self.spawn(Command::new(program).args(words))?.finish()
+    }
+
+    /// Writes a setting named by its path under `/proc/sys`, such as `net/ipv4/ip_forward`.
+    pub fn sysctl(&self, name: &str, value: &str) -> Result<()> {
+        self.run(|| fs::write(Path::new("/proc/sys").join(name), value))
+            .with_context(|| format!("cannot set {name} to {value}"))
+    }
+
+    /// The interface with this name.
+    pub fn link(&self, name: &str) -> Result<Link> {
+        Link::find(self, name)
+    }
+
+    /// Makes a bridge of `ports` and brings it up.
+    pub fn bridge(&self, name: &str, ports: &[&Link]) -> Result<Link> {
+        Link::bridge(self, name, ports)
+    }
+}
+
+impl AsFd for Netns {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|why| panic::resume_unwind(why))
+}
+
+/// A sysfs shows the network namespace of whoever mounted it. Only this thread sees the new mount.
+fn mount_own_sysfs() -> nix::Result<()> {
+    const NONE: Option<&str> = None;
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    mount(NONE, "/", NONE, MsFlags::MS_SLAVE | MsFlags::MS_REC, NONE)?;
+    mount(Some("sysfs"), "/sys", Some("sysfs"), MsFlags::empty(), NONE)
+}
