@@ -1,1 +1,22 @@
-//! Judges connections: compiled lookup and the reference evaluator.
+//! Judges connections. `docs/policy-format.md` defines the verdicts and `docs/lookup.md` the tables.
+//!
+//! A [`Compiler`] turns each revision of a policy into an immutable [`Snapshot`]. A snapshot
+//! [locates](Snapshot::locate) both ends of a connection and [judges](Snapshot::judge) it, without
+//! allocating. The [`reference`] evaluator reaches the same decision slowly, and shows its steps.
+
+mod changes;
+mod compiler;
+mod decision;
+mod intervals;
+mod locate;
+mod namespaces;
+mod numbering;
+pub mod reference;
+mod sides;
+mod snapshot;
+
+pub use compiler::{Compiler, Error};
+pub use decision::{Cause, Decider, Decision, RuleId, Ruling};
+pub use locate::{Place, Standing};
+pub use sides::{ClusterId, Side, Sides};
+pub use snapshot::Snapshot;

@@ -58,6 +58,10 @@ impl<'a> Scope<'a> {
             let message = "no [[cluster]] is declared: add one for each side of the border";
             return Err(Error::invalid(&first.path, message));
         }
+        if document.stages.is_empty() {
+            let message = "no [[stage]] is declared: export again";
+            return Err(Error::invalid(&first.path, message));
+        }
         let mut scope = Self {
             clusters: HashSet::new(),
             stages: HashMap::new(),

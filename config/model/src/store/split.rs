@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use compact_str::format_compact;
 
-use crate::{Document, Name};
+use crate::{Document, Name, Stage};
 
 /// One name in this many starts a new file.
 const SPACING: u16 = 512;
@@ -15,7 +15,10 @@ const MIN_ENTRIES: usize = 256;
 const MAX_ENTRIES: usize = 4096;
 
 /// The files of `document` with their titles. The first holds the declarations.
-pub fn split(document: Document) -> Vec<(Name, Document)> {
+pub fn split(mut document: Document) -> Vec<(Name, Document)> {
+    if document.stages.is_empty() {
+        document.stages.push(Stage::default());
+    }
     let declarations = Document {
         clusters: document.clusters,
         stages: document.stages,

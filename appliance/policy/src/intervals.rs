@@ -1,0 +1,102 @@
+//! Finds the interval that holds an address, in a time that depends little on how many there are.
+
+use std::net::IpAddr;
+
+use picket_model::Cidr;
+
+/// An address of one family, as a number.
+pub(crate) trait Key: Copy + Ord + Default + std::hash::Hash + Into<u128> {
+    fn of(address: IpAddr) -> Option<Self>;
+    fn next(self) -> Option<Self>;
+    /// `(self - base) >> shift`, saturating at both ends.
+    fn offset(self, base: Self, shift: u32) -> usize;
+
+    /// The first and last address of `cidr`, if it is of this family.
+    fn span(cidr: Cidr) -> Option<(Self, Self)> {
+        Self::of(cidr.first()).zip(Self::of(cidr.last()))
+    }
+}
+
+macro_rules! key {
+    ($type:ty, $family:ident) => {
+        impl Key for $type {
+            fn of(address: IpAddr) -> Option<Self> {
+                match address {
+                    IpAddr::$family(address) => Some(address.to_bits()),
+                    _ => None,
+                }
+            }
+
+            fn next(self) -> Option<Self> {
+                self.checked_add(1)
+            }
+
+            #[inline]
+            fn offset(self, base: Self, shift: u32) -> usize {
+                usize::try_from(self.saturating_sub(base) >> shift).unwrap_or(usize::MAX)
+            }
+        }
+    };
+}
+
+key!(u32, V4);
+key!(u128, V6);
+
+/// Cuts the whole key space into consecutive intervals. A direct index narrows each search to the
+/// few cuts nearby.
+#[derive(Clone)]
+pub(crate) struct Intervals<K> {
+    /// Where each interval but the first starts, ascending.
+    cuts: Box<[K]>,
+    /// For each slice of the key space, how many cuts lie before it.
+    index: Box<[u32]>,
+    base: K,
+    shift: u32,
+}
+
+impl<K: Key> Intervals<K> {
+    /// Cuts at both ends of each span, whose bounds are included.
+    pub fn around(spans: impl IntoIterator<Item = (K, K)>) -> Self {
+        let ends = |(first, last): (K, K)| [Some(first), last.next()];
+        let mut cuts: Vec<K> = spans.into_iter().flat_map(ends).flatten().collect();
+        cuts.retain(|&cut| cut != K::default());
+        cuts.sort_unstable();
+        cuts.dedup();
+
+        let base = cuts.first().copied().unwrap_or_default();
+        let top = cuts.last().copied().unwrap_or_default();
+        let mut shift = 0;
+        while top.offset(base, shift) > 2 * cuts.len() {
+            shift += 1;
+        }
+        let mut index = vec![0; top.offset(base, shift) + 2];
+        for cut in &cuts {
+            index[cut.offset(base, shift) + 1] += 1;
+        }
+        for at in 1..index.len() {
+            index[at] += index[at - 1];
+        }
+        Self {
+            cuts: cuts.into(),
+            index: index.into(),
+            base,
+            shift,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.cuts.len() + 1
+    }
+
+    #[inline]
+    pub fn find(&self, key: K) -> usize {
+        let slice = key.offset(self.base, self.shift).min(self.index.len() - 2);
+        let (low, high) = (self.index[slice] as usize, self.index[slice + 1] as usize);
+        low + self.cuts[low..high].partition_point(|&cut| cut <= key)
+    }
+
+    /// The intervals that make up a span given to [`Self::around`].
+    pub fn covering(&self, (first, last): (K, K)) -> std::ops::Range<usize> {
+        self.find(first)..self.find(last) + 1
+    }
+}

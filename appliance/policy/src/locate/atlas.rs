@@ -1,0 +1,221 @@
+//! The clusters' address ranges, real and remapped, cut into regions that are alike throughout.
+
+use std::net::IpAddr;
+
+use picket_model::{Cidr, Policy};
+
+use crate::intervals::{Intervals, Key};
+use crate::sides::{ClusterSet, Layout};
+use crate::{ClusterId, Place, Side, Standing};
+
+/// A [`picket_model::Remap`] with its names resolved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Remap {
+    pub cluster: ClusterId,
+    pub real: Cidr,
+    pub seen_by: ClusterId,
+    pub seen: Cidr,
+}
+
+impl Remap {
+    pub fn to_real(self, seen: IpAddr) -> IpAddr {
+        self.real.with_host_bits(seen).unwrap_or(seen)
+    }
+
+    pub fn to_seen(self, real: IpAddr) -> IpAddr {
+        self.seen.with_host_bits(real).unwrap_or(real)
+    }
+
+    /// How the part of `range` that this remaps is seen.
+    fn seen_range(self, range: Cidr) -> Option<Cidr> {
+        if range.covers(self.real) {
+            return Some(self.seen);
+        }
+        let moved = ipnet::IpNet::new(self.to_seen(range.first()), range.prefix_len());
+        moved
+            .ok()
+            .filter(|_| self.real.covers(range))
+            .map(Cidr::from)
+    }
+}
+
+/// A range that belongs to a cluster.
+#[derive(Clone, Copy)]
+pub(super) struct Claim {
+    range: Cidr,
+    pub cluster: ClusterId,
+    is_pods: bool,
+    pub via: Option<Remap>,
+}
+
+/// What an address is if no endpoint or service has it.
+#[derive(Clone, Copy)]
+pub(super) struct Ground {
+    standing: Standing,
+    cluster: Option<ClusterId>,
+    is_elsewhere: bool,
+    via: Option<Remap>,
+}
+
+impl Ground {
+    /// Pod ranges come first, those here before those elsewhere; then the longest prefix.
+    pub fn of<'a>(claims: impl Iterator<Item = &'a Claim>, here: ClusterSet) -> Self {
+        let best = claims.min_by_key(|claim| {
+            let is_elsewhere = !here.contains(claim.cluster);
+            let length = if claim.is_pods {
+                0
+            } else {
+                claim.range.prefix_len()
+            };
+            let tie = (claim.cluster, claim.via.is_some());
+            (!claim.is_pods, std::cmp::Reverse(length), is_elsewhere, tie)
+        });
+        Self {
+            standing: match best {
+                Some(claim) if claim.is_pods => Standing::UnknownPod,
+                Some(_) => Standing::Network,
+                None => Standing::Outside,
+            },
+            cluster: best.map(|claim| claim.cluster),
+            is_elsewhere: best.is_some_and(|claim| !here.contains(claim.cluster)),
+            via: best.and_then(|claim| claim.via),
+        }
+    }
+
+    #[inline]
+    pub fn place(&self, address: IpAddr) -> Place {
+        let real = match &self.via {
+            Some(remap) => remap.to_real(address),
+            None => address,
+        };
+        Place {
+            is_elsewhere: self.is_elsewhere,
+            ..Place::bare(real, self.standing, self.cluster)
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Region {
+    pub claims: Vec<Claim>,
+    /// The remaps that lead here and whose traffic passes the box.
+    pub remaps: Vec<Remap>,
+    /// One for each side, and a last one for a side with no cluster.
+    grounds: Vec<Ground>,
+}
+
+impl Region {
+    #[inline]
+    pub fn ground(&self, side: Side) -> &Ground {
+        &self.grounds[usize::from(side.0).min(self.grounds.len() - 1)]
+    }
+
+    fn settle(&mut self, layout: &Layout) {
+        let counts = |remap: Remap| layout.separates(remap.cluster, remap.seen_by);
+        let claims = || self.claims.iter().filter(|c| c.via.is_none_or(counts));
+        self.remaps = claims().filter_map(|claim| claim.via).collect();
+        self.remaps.dedup();
+        let sides = layout.sides.iter().copied().chain([ClusterSet::default()]);
+        self.grounds = sides.map(|here| Ground::of(claims(), here)).collect();
+    }
+}
+
+struct Regions<K> {
+    intervals: Intervals<K>,
+    regions: Vec<Region>,
+}
+
+impl<K: Key> Regions<K> {
+    fn new(claims: &[Claim], layout: &Layout) -> Self {
+        let spans = || claims.iter().filter_map(|c| Some((c, K::span(c.range)?)));
+        let intervals = Intervals::around(spans().map(|(_, span)| span));
+        let mut regions = vec![Region::default(); intervals.count()];
+        for (claim, span) in spans() {
+            for region in &mut regions[intervals.covering(span)] {
+                region.claims.push(*claim);
+            }
+        }
+        regions.iter_mut().for_each(|region| region.settle(layout));
+        Self { intervals, regions }
+    }
+
+    #[inline]
+    fn at(&self, key: K) -> &Region {
+        &self.regions[self.intervals.find(key)]
+    }
+}
+
+pub(crate) struct Atlas {
+    pub layout: Layout,
+    /// By cluster, the longest prefix first.
+    remaps: Vec<Vec<Remap>>,
+    v4: Regions<u32>,
+    v6: Regions<u128>,
+}
+
+impl Atlas {
+    pub fn new(policy: &Policy, layout: Layout) -> Self {
+        let mut remaps = vec![Vec::new(); policy.clusters().len()];
+        for remap in policy.remaps() {
+            let cluster = ClusterId::declared(policy, &remap.cluster);
+            remaps[cluster.index()].push(Remap {
+                cluster,
+                real: remap.real,
+                seen_by: ClusterId::declared(policy, &remap.seen_by),
+                seen: remap.seen,
+            });
+        }
+        let mut claims = Vec::new();
+        for ((declared, remaps), id) in policy.clusters().iter().zip(&mut remaps).zip(0..) {
+            remaps.sort_by_key(|remap: &Remap| std::cmp::Reverse(remap.real.prefix_len()));
+            let pods = declared.pod_cidrs.iter().map(|&range| (range, true));
+            let ranges = pods.chain(declared.networks.iter().map(|&range| (range, false)));
+            let mut claim = |range, is_pods, via| {
+                claims.push(Claim {
+                    range,
+                    cluster: ClusterId(id),
+                    is_pods,
+                    via,
+                });
+            };
+            (ranges.clone()).for_each(|(range, is_pods)| claim(range, is_pods, None));
+            for &remap in remaps.iter() {
+                claim(remap.seen, false, Some(remap));
+                for (range, is_pods) in ranges.clone() {
+                    if let Some(seen) = remap.seen_range(range) {
+                        claim(seen, is_pods, Some(remap));
+                    }
+                }
+            }
+        }
+        Self {
+            v4: Regions::new(&claims, &layout),
+            v6: Regions::new(&claims, &layout),
+            layout,
+            remaps,
+        }
+    }
+
+    #[inline]
+    pub(super) fn region(&self, address: IpAddr) -> &Region {
+        match address {
+            IpAddr::V4(address) => self.v4.at(address.to_bits()),
+            IpAddr::V6(address) => self.v6.at(address.to_bits()),
+        }
+    }
+
+    /// How `viewer` knows the address `real` of `cluster`.
+    #[inline]
+    pub fn seen_by(&self, viewer: ClusterId, cluster: ClusterId, real: IpAddr) -> IpAddr {
+        let mut remaps = self.remaps[cluster.index()].iter();
+        let remap = remaps.find(|remap| remap.seen_by == viewer && remap.real.contains(real));
+        remap.map_or(real, |remap| remap.to_seen(real))
+    }
+
+    /// Every address that may stand for `real`, itself included.
+    pub fn names_of(&self, real: IpAddr) -> impl Iterator<Item = IpAddr> {
+        let remaps = self.remaps.iter().flatten();
+        let remaps = remaps.filter(move |remap| remap.real.contains(real));
+        remaps.map(move |remap| remap.to_seen(real)).chain([real])
+    }
+}

@@ -1,0 +1,144 @@
+//! The endpoints and services, by real address. A revision touches only those of changed files.
+
+use std::hash::BuildHasher;
+use std::net::IpAddr;
+
+use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
+use picket_model::{Endpoint, Kind, Policy, Service};
+
+use crate::numbering::{Block, Numbering};
+use crate::{ClusterId, Place, Standing};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Entry<'a> {
+    Endpoint(&'a Endpoint),
+    Service(&'a Service),
+}
+
+impl<'a> Entry<'a> {
+    fn addresses(self) -> &'a [IpAddr] {
+        match self {
+            Self::Endpoint(endpoint) if endpoint.kind == Kind::HostPod => &[],
+            Self::Endpoint(endpoint) => &endpoint.addresses,
+            Self::Service(service) => &service.addresses,
+        }
+    }
+
+    fn cluster(self) -> &'a str {
+        match self {
+            Self::Endpoint(endpoint) => &endpoint.cluster,
+            Self::Service(service) => &service.cluster,
+        }
+    }
+}
+
+fn entries(block: &Block) -> impl Iterator<Item = (u32, Entry<'_>)> {
+    let endpoints = block.document().endpoints.iter().map(Entry::Endpoint);
+    let services = block.document().services.iter().map(Entry::Service);
+    (block.first..).zip(endpoints.chain(services))
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Residents {
+    /// An address has one place for each entry that claims it.
+    places: HashTable<Place>,
+    hasher: DefaultHashBuilder,
+    numbering: Numbering,
+}
+
+impl Residents {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    #[inline]
+    pub fn at(&self, real: IpAddr) -> impl Iterator<Item = &Place> {
+        let alike = self.places.iter_hash(hash(&self.hasher, real));
+        alike.filter(move |place| place.real == real)
+    }
+
+    pub fn entry(&self, place: &Place) -> Option<Entry<'_>> {
+        if !matches!(
+            place.standing,
+            Standing::Pod | Standing::Node | Standing::Service
+        ) {
+            return None;
+        }
+        let (document, at) = self.numbering.find(place.entry)?;
+        match at.checked_sub(document.endpoints.len()) {
+            None => Some(Entry::Endpoint(&document.endpoints[at])),
+            Some(at) => document.services.get(at).map(Entry::Service),
+        }
+    }
+
+    /// Catches up with `policy`, and returns the real addresses whose entries differ.
+    pub fn update(&mut self, policy: &Policy) -> Vec<IpAddr> {
+        let count = |d: &picket_model::Document| d.endpoints.len() + d.services.len();
+        let (numbering, turnover) = self.numbering.next(policy, 0, count);
+        self.numbering = numbering;
+
+        let mut departed = HashMap::<IpAddr, Vec<Entry>>::new();
+        for (number, entry) in turnover.removed.iter().flat_map(entries) {
+            for &real in entry.addresses() {
+                let is_it = |place: &Place| place.entry == number && place.real == real;
+                if let Ok(found) = self.places.find_entry(hash(&self.hasher, real), is_it) {
+                    found.remove();
+                }
+                departed.entry(real).or_default().push(entry);
+            }
+        }
+        let mut changed = Vec::new();
+        for (number, entry) in turnover.added.iter().flat_map(entries) {
+            self.insert(number, entry, ClusterId::declared(policy, entry.cluster()));
+            for real in entry.addresses() {
+                let returned = departed.get_mut(real).and_then(|earlier| {
+                    let at = earlier.iter().position(|earlier| *earlier == entry)?;
+                    Some(earlier.swap_remove(at))
+                });
+                if returned.is_none() {
+                    changed.push(*real);
+                }
+            }
+        }
+        departed.retain(|_, entries| !entries.is_empty());
+        changed.extend(departed.into_keys());
+        changed
+    }
+
+    fn insert(&mut self, number: u32, entry: Entry, cluster: ClusterId) {
+        let (standing, token) = match entry {
+            Entry::Endpoint(node) if node.kind == Kind::Node => (Standing::Node, token(node)),
+            Entry::Endpoint(pod) => (Standing::Pod, token(pod)),
+            Entry::Service(_) => (Standing::Service, 0),
+        };
+        for &real in entry.addresses() {
+            let place = Place {
+                entry: number,
+                token,
+                ..Place::bare(real, standing, Some(cluster))
+            };
+            let rehash = |place: &Place| hash(&self.hasher, place.real);
+            self.places.insert_unique(rehash(&place), place, rehash);
+        }
+    }
+}
+
+#[inline]
+fn hash(hasher: &DefaultHashBuilder, address: IpAddr) -> u64 {
+    match address {
+        IpAddr::V4(address) => hasher.hash_one(address.to_bits()),
+        IpAddr::V6(address) => hasher.hash_one(address.to_bits()),
+    }
+}
+
+/// Saved and replicated flows hold this, so it must not change between releases.
+fn token(endpoint: &Endpoint) -> u32 {
+    let uid = endpoint.uid.as_deref().unwrap_or_default();
+    let mut hasher = blake3::Hasher::new();
+    for text in [&endpoint.cluster, &endpoint.namespace, &endpoint.name, uid] {
+        hasher.update(text.as_bytes()).update(&[0xff]);
+    }
+    let [a, b, c, d, ..] = *hasher.finalize().as_bytes();
+    u32::from_le_bytes([a, b, c, d]).max(1)
+}

@@ -1,0 +1,214 @@
+//! The slow, obvious evaluator. It reads the policy as written, tries every rule in turn and keeps
+//! each step. Explanations are made from it, and the compiled tables are tested against it.
+
+use picket_model::{End, Identity, Labels, Name, NamedPorts, Port, Rule, Selector, Stage};
+
+use crate::{Cause, Decider, Decision, Place, RuleId, Ruling, Snapshot, Standing};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trace<'a> {
+    pub decision: Decision,
+    /// One for a plain destination, and one for each backend of a service. None if an end is an
+    /// unknown pod or ambiguous, or the service has no backends.
+    pub paths: Vec<Path<'a>>,
+}
+
+impl<'a> Trace<'a> {
+    /// The path whose decision is the whole trace's: the first that is denied, or else the first.
+    pub fn deciding_path(&self) -> Option<&Path<'a>> {
+        let denied = self.paths.iter().find(|path| !path.decision.is_allowed());
+        denied.or(self.paths.first())
+    }
+}
+
+/// A connection to its final destination.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Path<'a> {
+    pub destination: Place,
+    pub port: Port,
+    pub decision: Decision,
+    /// Every stage, even after one that denies. None if the destination cannot be judged.
+    pub stages: Vec<StageTrace<'a>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StageTrace<'a> {
+    pub stage: &'a Stage,
+    /// The tiers that were tried. If none of them decided, the default did.
+    pub tiers: Vec<TierTrace<'a>>,
+    pub ruling: Ruling,
+    pub decider: RuleId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TierTrace<'a> {
+    pub tier: &'a Name,
+    pub step: Step,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// No rule matched and no isolation selects the subject.
+    Nothing,
+    Passed(RuleId),
+    Decided(RuleId, Ruling),
+    /// No rule matched, and this is the first isolation that selects the subject.
+    Isolated(RuleId),
+}
+
+pub fn trace<'a>(
+    snapshot: &'a Snapshot,
+    source: &Place,
+    destination: &Place,
+    port: Port,
+) -> Trace<'a> {
+    let mut trace = Trace {
+        decision: Decision::denied(Cause::NoBackends),
+        paths: Vec::new(),
+    };
+    if let Some(cause) = source.fault().or(destination.fault()) {
+        trace.decision = Decision::denied(cause);
+        return trace;
+    }
+    let targets = match destination.standing() {
+        Standing::Service => snapshot.backends(destination, port).collect(),
+        _ => vec![(*destination, port)],
+    };
+    for (destination, port) in targets {
+        let connection = Connection {
+            snapshot,
+            source: *source,
+            destination,
+            port,
+        };
+        trace.paths.push(connection.path());
+    }
+    if let Some(path) = trace.deciding_path() {
+        trace.decision = path.decision;
+    }
+    trace
+}
+
+struct Connection<'a> {
+    snapshot: &'a Snapshot,
+    source: Place,
+    destination: Place,
+    port: Port,
+}
+
+impl<'a> Connection<'a> {
+    fn path(&self) -> Path<'a> {
+        let mut path = Path {
+            destination: self.destination,
+            port: self.port,
+            decision: Decision::denied(self.destination.fault().unwrap_or(Cause::NoBackends)),
+            stages: Vec::new(),
+        };
+        if self.destination.fault().is_some() || self.destination.standing() == Standing::Service {
+            return path;
+        }
+        let stages = (0..).map(RuleId).zip(self.snapshot.policy().stages());
+        path.stages = stages.map(|(id, stage)| self.stage(stage, id)).collect();
+        let is_rule = |id| matches!(self.snapshot.decider(id), Some(Decider::Rule(_)));
+        let denial = path.stages.iter().find(|s| s.ruling != Ruling::Allow);
+        let grant = path.stages.iter().rfind(|s| is_rule(s.decider));
+        if let Some(stage) = denial.or(grant).or(path.stages.last()) {
+            path.decision = Decision::by(stage.decider, stage.ruling);
+        }
+        path
+    }
+
+    fn stage(&self, stage: &'a Stage, default: RuleId) -> StageTrace<'a> {
+        let mut trace = StageTrace {
+            stage,
+            tiers: Vec::new(),
+            ruling: stage.default.into(),
+            decider: default,
+        };
+        for tier in &stage.tiers {
+            let step = self.tier(stage, tier);
+            trace.tiers.push(TierTrace { tier, step });
+            (trace.decider, trace.ruling) = match step {
+                Step::Nothing | Step::Passed(_) => continue,
+                Step::Decided(id, ruling) => (id, ruling),
+                Step::Isolated(id) => (id, Ruling::Deny),
+            };
+            break;
+        }
+        trace
+    }
+
+    fn tier(&self, stage: &Stage, tier: &Name) -> Step {
+        for (id, rule) in self.snapshot.rules() {
+            if rule.stage == stage.name && rule.tier == *tier && self.matches(stage, rule) {
+                let ruling = Ruling::of(rule.action);
+                return ruling.map_or(Step::Passed(id), |ruling| Step::Decided(id, ruling));
+            }
+        }
+        let subject = match stage.subject {
+            End::Source => &self.source,
+            End::Destination => &self.destination,
+        };
+        for (id, isolation) in self.snapshot.isolations() {
+            if isolation.stage == stage.name
+                && isolation.tier == *tier
+                && self.any_selects(stage, &isolation.subjects, subject)
+            {
+                return Step::Isolated(id);
+            }
+        }
+        Step::Nothing
+    }
+
+    fn matches(&self, stage: &Stage, rule: &Rule) -> bool {
+        let unnamed = NamedPorts::default();
+        let endpoint = self.snapshot.endpoint(&self.destination);
+        let names = endpoint.map_or(&unnamed, |endpoint| &endpoint.ports);
+        rule.ports.iter().any(|p| p.contains(self.port, names))
+            && self.any_selects(stage, &rule.from, &self.source)
+            && self.any_selects(stage, &rule.to, &self.destination)
+    }
+
+    fn any_selects(&self, stage: &Stage, selectors: &[Selector], place: &Place) -> bool {
+        (selectors.iter()).any(|selector| selects(self.snapshot, stage, selector, place))
+    }
+}
+
+/// Whether `selector`, written in `stage`, matches `place`.
+pub fn selects(snapshot: &Snapshot, stage: &Stage, selector: &Selector, place: &Place) -> bool {
+    let address = || {
+        let viewer = stage.view.as_ref().and_then(|v| snapshot.cluster_id(v));
+        viewer.map_or(place.address(), |viewer| snapshot.seen_by(viewer, place))
+    };
+    let endpoint = snapshot.endpoint(place);
+    let location = place.cluster().map(|id| snapshot.cluster_name(id));
+    let owner = endpoint.map(|endpoint| endpoint.owner()).or(location);
+    let is_endpoint = |kind| {
+        endpoint.is_some_and(|endpoint| {
+            let mut identities = endpoint.identities();
+            endpoint.kind == kind && identities.any(|id| fits(snapshot, selector, id))
+        })
+    };
+    selector.cidr.is_none_or(|cidr| cidr.contains(address()))
+        && (selector.cluster.as_ref()).is_none_or(|name| location == Some(name))
+        && (selector.owner.as_ref()).is_none_or(|name| owner == Some(name))
+        && selector.required_kind().is_none_or(is_endpoint)
+        && !(selector.except.iter()).any(|except| selects(snapshot, stage, except, place))
+}
+
+fn fits(snapshot: &Snapshot, selector: &Selector, identity: Identity) -> bool {
+    let equals = |wanted: &Option<Name>, actual| wanted.as_ref().is_none_or(|w| w == actual);
+    let namespace_fits = || {
+        let cluster = selector.namespaces_from.as_deref();
+        match snapshot.namespace_labels(cluster.unwrap_or(identity.listed_in), identity.namespace) {
+            Some(labels) => selector.namespace_labels.matches(labels),
+            None => cluster.is_none() && selector.namespace_labels.matches(&Labels::default()),
+        }
+    };
+    equals(&selector.listed_in, identity.listed_in)
+        && equals(&selector.namespace, identity.namespace)
+        && equals(&selector.name, identity.name)
+        && selector.labels.matches(identity.labels)
+        && selector.tags.iter().all(|tag| identity.tags.contains(tag))
+        && namespace_fits()
+}

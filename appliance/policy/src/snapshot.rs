@@ -1,0 +1,176 @@
+//! One revision of a policy, ready to be asked. It never changes, so workers share it freely.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use picket_model::{Endpoint, Isolation, Labels, Name, Policy, Port, Rule, Service};
+
+use crate::changes::Changes;
+use crate::locate::{Entry, Locator};
+use crate::namespaces::Namespaces;
+use crate::numbering::Numbering;
+use crate::{ClusterId, Decider, Decision, Place, RuleId, Ruling, Side, reference};
+
+pub struct Snapshot {
+    pub(crate) policy: Policy,
+    pub(crate) generation: u32,
+    pub(crate) locator: Locator,
+    pub(crate) namespaces: Arc<Namespaces>,
+    /// Rules and isolations. The ids below them are the stages' defaults.
+    pub(crate) rule_ids: Numbering,
+    pub(crate) changes: Changes,
+}
+
+/// The packet path. Nothing here allocates.
+impl Snapshot {
+    /// What `address` is, on a packet that comes from or goes to `side`.
+    #[inline]
+    pub fn locate(&self, address: IpAddr, side: Side) -> Place {
+        self.locator.on_side(address, side)
+    }
+
+    /// Judges the opening of a connection. Whether an end is elsewhere plays no part.
+    ///
+    /// `on_rule` hears what decided each stage, up to the first that denies. For a service it
+    /// hears of one backend: the first that is denied, or else the first.
+    pub fn judge(
+        &self,
+        source: &Place,
+        destination: &Place,
+        port: Port,
+        mut on_rule: impl FnMut(RuleId),
+    ) -> Decision {
+        let trace = reference::trace(self, source, destination, port);
+        for stage in trace.deciding_path().iter().flat_map(|path| &path.stages) {
+            on_rule(stage.decider);
+            if stage.ruling != Ruling::Allow {
+                break;
+            }
+        }
+        trace.decision
+    }
+
+    /// Counts this compiler's snapshots, from 1.
+    #[inline]
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    /// True only if every connection between these addresses has the tokens, decision and rule id
+    /// that it had in `generation`. Never true of generation 0.
+    #[inline]
+    pub fn unchanged_since(&self, generation: u32, one: IpAddr, other: IpAddr) -> bool {
+        let last = self.changes.last(one).max(self.changes.last(other));
+        (last..=self.generation).contains(&generation)
+    }
+}
+
+/// Clusters and addresses.
+impl Snapshot {
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn cluster_id(&self, name: &str) -> Option<ClusterId> {
+        ClusterId::named(&self.policy, name)
+    }
+
+    pub fn cluster_name(&self, cluster: ClusterId) -> &Name {
+        &self.policy.clusters()[cluster.index()].name
+    }
+
+    /// The first side that has `cluster` behind it.
+    pub fn side_of(&self, cluster: ClusterId) -> Option<Side> {
+        let sides = &self.locator.atlas.layout.sides;
+        let at = sides.iter().position(|side| side.contains(cluster))?;
+        u8::try_from(at).ok().map(Side)
+    }
+
+    /// The clusters behind no side. Their addresses are elsewhere for every side.
+    pub fn sideless_clusters(&self) -> impl Iterator<Item = &Name> {
+        let clusters = self.policy.clusters().iter().zip((0..).map(ClusterId));
+        (clusters.filter(|(_, id)| self.side_of(*id).is_none())).map(|(cluster, _)| &cluster.name)
+    }
+
+    /// What the real address `address` is in `cluster`, whoever else uses it.
+    pub fn locate_in(&self, cluster: ClusterId, address: IpAddr) -> Place {
+        self.locator.in_cluster(cluster, address)
+    }
+
+    /// What `address` means to the pods of `viewer`.
+    pub fn locate_seen_by(&self, viewer: ClusterId, address: IpAddr) -> Place {
+        self.locator.seen_by(viewer, address)
+    }
+
+    /// The address by which `viewer` knows `place`.
+    pub fn seen_by(&self, viewer: ClusterId, place: &Place) -> IpAddr {
+        let seen = |cluster| self.locator.atlas.seen_by(viewer, cluster, place.real);
+        place.cluster.map_or(place.real, seen)
+    }
+
+    pub fn endpoint(&self, place: &Place) -> Option<&Endpoint> {
+        match self.locator.residents.entry(place)? {
+            Entry::Endpoint(endpoint) => Some(endpoint),
+            Entry::Service(_) => None,
+        }
+    }
+
+    /// The service at `place`; the first by name, if several share the address.
+    pub fn service(&self, place: &Place) -> Option<&Service> {
+        self.locator.services(place).next()
+    }
+
+    /// Where a connection to `port` of the service at `place` may end up.
+    pub fn backends(&self, place: &Place, port: Port) -> impl Iterator<Item = (Place, Port)> {
+        self.locator.backends(place, port)
+    }
+
+    /// The labels of a namespace, if it is declared.
+    pub fn namespace_labels(&self, cluster: &str, namespace: &str) -> Option<&Labels> {
+        self.namespaces.labels(cluster, namespace)
+    }
+}
+
+/// Rule ids.
+impl Snapshot {
+    /// The entry that has `id`. Some ids below the bound are unused.
+    pub fn decider(&self, id: RuleId) -> Option<Decider<'_>> {
+        if let Some(stage) = self.policy.stages().get(id.0 as usize) {
+            return Some(Decider::Default(stage));
+        }
+        let (document, at) = self.rule_ids.find(id.0)?;
+        Some(match at.checked_sub(document.rules.len()) {
+            None => Decider::Rule(&document.rules[at]),
+            Some(at) => Decider::Isolation(&document.isolations[at]),
+        })
+    }
+
+    /// More than any id in this snapshot.
+    pub fn rule_id_bound(&self) -> u32 {
+        self.rule_ids.bound().max(self.policy.stages().len() as u32)
+    }
+
+    /// The rules, as written.
+    pub fn rules(&self) -> impl Iterator<Item = (RuleId, &Rule)> {
+        let blocks = self.rule_ids.in_order();
+        blocks.flat_map(|block| (block.first..).map(RuleId).zip(&block.document().rules))
+    }
+
+    /// The isolations, as written.
+    pub fn isolations(&self) -> impl Iterator<Item = (RuleId, &Isolation)> {
+        self.rule_ids.in_order().flat_map(|block| {
+            let first = block.first + block.document().rules.len() as u32;
+            (first..).map(RuleId).zip(&block.document().isolations)
+        })
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot")
+            .field("revision", &self.policy.revision())
+            .field("generation", &self.generation)
+            .finish_non_exhaustive()
+    }
+}
