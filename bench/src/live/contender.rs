@@ -1,0 +1,91 @@
+//! What sits in the box.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+use picket_lab::{Need, Process};
+
+use super::rig::{Pace, Rig};
+use super::workload::Rule;
+use super::{forwarder, nftables, ovs, picket};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Picket,
+    Forwarder,
+    Nftables,
+    Ovs,
+}
+
+impl Kind {
+    pub const PEERS: [Self; 3] = [Self::Forwarder, Self::Nftables, Self::Ovs];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Picket => "picket",
+            Self::Forwarder => "forwarder",
+            Self::Nftables => "nftables",
+            Self::Ovs => "ovs",
+        }
+    }
+
+    pub fn check_installed(self) -> Result<()> {
+        let programs = match self {
+            Self::Picket | Self::Forwarder => &[],
+            Self::Nftables => &["nft", "ip"][..],
+            Self::Ovs => ovs::PROGRAMS,
+        };
+        programs
+            .iter()
+            .try_for_each(|name| Need::Program(name).check())
+    }
+}
+
+/// A started contender. Its processes are frozen except in [`Self::awake`], so that one that
+/// spins or polls cannot disturb another's run.
+pub struct Contender {
+    pub kind: Kind,
+    /// The one that moves packets comes first. The kernel's own firewall has none.
+    pub processes: Vec<Process>,
+    pub rig: Rig,
+}
+
+impl Contender {
+    pub fn start(
+        kind: Kind,
+        core: usize,
+        pace: Pace,
+        rules: &[Rule],
+        picket: &Path,
+    ) -> Result<Self> {
+        let rig = Rig::new(core, pace)?;
+        let processes = match kind {
+            Kind::Picket => picket::start(&rig, rules, picket).map(|process| vec![process]),
+            Kind::Forwarder => forwarder::start(&rig).map(|process| vec![process]),
+            Kind::Nftables => nftables::start(&rig, rules).map(|()| Vec::new()),
+            Kind::Ovs => ovs::start(&rig, rules),
+        };
+        let processes = processes.with_context(|| format!("cannot start {}", kind.name()))?;
+        let mut contender = Self {
+            kind,
+            processes,
+            rig,
+        };
+        contender.signal(Signal::SIGSTOP)?;
+        Ok(contender)
+    }
+
+    pub fn awake<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        self.signal(Signal::SIGCONT)?;
+        let result = work(self);
+        self.signal(Signal::SIGSTOP)?;
+        result.with_context(|| format!("while measuring {}", self.kind.name()))
+    }
+
+    fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.processes
+            .iter_mut()
+            .try_for_each(|process| process.signal(signal))
+    }
+}
