@@ -1,11 +1,20 @@
 //! The subcommands. Each module has its `Arguments` and a `run` that takes them.
 
+mod explain;
+mod test;
+
 /// How a command that did its job ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
     Done = 0,
     /// It was asked to look for something, and found it.
     Found = 1,
+}
+
+impl Outcome {
+    fn found_if(found: bool) -> Self {
+        if found { Self::Found } else { Self::Done }
+    }
 }
 
 macro_rules! commands {
@@ -26,4 +35,7 @@ macro_rules! commands {
 }
 
 // In the order of `--help`. Each one's description is the doc comment of its `Arguments`.
-commands! {}
+commands! {
+    Explain => explain,
+    Test => test,
+}

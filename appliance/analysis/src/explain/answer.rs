@@ -1,0 +1,163 @@
+//! What `explain` says. The field names are its JSON.
+
+use std::net::IpAddr;
+
+use picket_model::{Name, Port, Verdict};
+use picket_policy::{Cause, Place, Snapshot, Standing};
+use serde::Serialize;
+
+use crate::{Citation, Family};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Answer {
+    pub verdict: Verdict,
+    pub reason: Reason,
+    /// What decided, if the reason is a rule.
+    pub rule: Option<Citation>,
+    pub source: Party,
+    pub destination: Party,
+    pub port: Port,
+    pub crosses_border: bool,
+    /// For a service, those of the first backend that is denied, or else of the first.
+    pub stages: Vec<StageAnswer>,
+    /// Only in a full explanation of a service.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub backends: Vec<Backend>,
+    /// Set if both ends have a second family, and its verdict is the opposite.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_family: Option<OtherFamily>,
+    pub stand_ins: bool,
+    pub notes: Vec<String>,
+}
+
+picket_model::keywords! {
+    pub enum Reason {
+        Rule = "rule",
+        UnknownPod = "unknown-pod",
+        Ambiguous = "ambiguous-address",
+        NoBackends = "no-backends",
+        NoCommonFamily = "no-common-family",
+        /// A pod can always reach itself.
+        SamePod = "same-pod",
+    }
+}
+
+impl From<Cause> for Reason {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Rule(_) => Self::Rule,
+            Cause::UnknownPod => Self::UnknownPod,
+            Cause::Ambiguous => Self::Ambiguous,
+            Cause::NoBackends => Self::NoBackends,
+        }
+    }
+}
+
+/// A verdict and what led to it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub reason: Reason,
+    pub rule: Option<Citation>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct OtherFamily {
+    pub family: Family,
+    #[serde(flatten)]
+    pub judgement: Judgement,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Backend {
+    pub destination: Party,
+    pub port: Port,
+    #[serde(flatten)]
+    pub judgement: Judgement,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct StageAnswer {
+    pub stage: Name,
+    pub verdict: Verdict,
+    pub rule: Citation,
+    /// The tiers that were tried. Only in a full explanation.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tiers: Vec<TierAnswer>,
+    /// The tiers after the one that decided.
+    #[serde(skip)]
+    pub(super) unreached: Vec<Name>,
+    /// Whether it belongs to a cluster that has no part in the connection, and had nothing to say.
+    #[serde(skip)]
+    pub(super) is_bystander: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TierAnswer {
+    pub tier: Name,
+    /// The rule that matched, or the isolation that applied.
+    pub rule: Option<Citation>,
+}
+
+/// One end of a connection.
+#[derive(Clone, Debug, Serialize)]
+pub struct Party {
+    pub kind: PartyKind,
+    pub name: Option<String>,
+    /// The real address.
+    pub address: IpAddr,
+    /// Where it is.
+    pub cluster: Option<Name>,
+    /// Whose it is, if not that cluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Name>,
+}
+
+picket_model::keywords! {
+    pub enum PartyKind {
+        Pod = "pod",
+        Node = "node",
+        Service = "service",
+        Network = "network",
+        Outside = "outside",
+        UnknownPod = "unknown-pod",
+        Ambiguous = "ambiguous",
+    }
+}
+
+impl Party {
+    pub(super) fn at(snapshot: &Snapshot, place: &Place) -> Self {
+        let endpoint = snapshot.endpoint(place);
+        let service = || {
+            let service = snapshot.service(place)?;
+            let parts = [&*service.cluster, &service.namespace, &service.name];
+            let parts: Vec<&str> = parts.into_iter().filter(|p| !p.is_empty()).collect();
+            Some(parts.join("/"))
+        };
+        Self {
+            kind: match place.standing() {
+                Standing::Pod => PartyKind::Pod,
+                Standing::Node => PartyKind::Node,
+                Standing::Service => PartyKind::Service,
+                Standing::Network => PartyKind::Network,
+                Standing::Outside => PartyKind::Outside,
+                Standing::UnknownPod => PartyKind::UnknownPod,
+                Standing::Ambiguous => PartyKind::Ambiguous,
+            },
+            name: endpoint.map(|e| e.identity().to_string()).or_else(service),
+            address: place.address(),
+            cluster: place.cluster().map(|id| snapshot.cluster_name(id).clone()),
+            owner: endpoint.and_then(|e| e.owner.clone().filter(|owner| *owner != e.cluster)),
+        }
+    }
+}
+
+impl Answer {
+    pub fn judgement(&self) -> Judgement {
+        Judgement {
+            verdict: self.verdict,
+            reason: self.reason,
+            rule: self.rule.clone(),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Turns the two ends of a question, as typed, into places.
+
+use std::cell::OnceCell;
+use std::net::IpAddr;
+
+use picket_model::{Kind, Name};
+use picket_policy::{ClusterId, Place, Side, Snapshot, Standing};
+
+use super::directory::{Directory, Named};
+use super::{Error, Question};
+use crate::Family;
+
+/// One end of a question.
+struct End {
+    /// Its first address in each family that it has.
+    places: Vec<Place>,
+    /// The address, if that alone was typed. It may mean different things to different clusters.
+    bare: Option<IpAddr>,
+}
+
+/// What a question is about.
+pub(super) struct Ends {
+    /// Source and destination in each family that both have, in the source's order.
+    pub pairs: Vec<[Place; 2]>,
+    /// The first address of each, even if they share no family.
+    pub first: [Place; 2],
+    /// How the question was read, where that is not plain.
+    pub notes: Vec<String>,
+}
+
+pub(super) struct Resolver<'a> {
+    snapshot: &'a Snapshot,
+    /// Questions about addresses never need it.
+    directory: OnceCell<Directory<'a>>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let directory = OnceCell::new();
+        Self {
+            snapshot,
+            directory,
+        }
+    }
+
+    pub fn resolve(&self, question: &Question) -> Result<Ends, Error> {
+        let mut notes = Vec::new();
+        let mut source = self.end(&question.source, &mut notes)?;
+        let mut destination = self.end(&question.destination, &mut notes)?;
+        if let Some((one, other)) = source.bare.zip(destination.bare)
+            && Family::of(one) != Family::of(other)
+        {
+            return Err(Error::MixedFamilies(one, other));
+        }
+        self.settle(&mut source, &destination, &mut notes);
+        self.settle(&mut destination, &source, &mut notes);
+        let pairs = source.places.iter().filter_map(|source| {
+            let mut places = destination.places.iter();
+            Some([*source, *places.find(|p| family(p) == family(source))?])
+        });
+        Ok(Ends {
+            pairs: pairs.collect(),
+            first: [source.places[0], destination.places[0]],
+            notes,
+        })
+    }
+
+    fn end(&self, text: &str, notes: &mut Vec<String>) -> Result<End, Error> {
+        let snapshot = self.snapshot;
+        if let Some(address) = parse_address(text) {
+            return Ok(End {
+                places: vec![snapshot.locate(address, Side(0))],
+                bare: Some(address),
+            });
+        }
+        let qualified = text.split_once('/').and_then(|(cluster, address)| {
+            Some(snapshot.locate_in(snapshot.cluster_id(cluster)?, parse_address(address)?))
+        });
+        let places = match qualified {
+            Some(place) => vec![place],
+            None => self.named(text, notes).map_err(|message| Error::Name {
+                text: text.into(),
+                message,
+            })?,
+        };
+        Ok(End { places, bare: None })
+    }
+
+    fn named(&self, text: &str, notes: &mut Vec<String>) -> Result<Vec<Place>, String> {
+        let directory = (self.directory).get_or_init(|| Directory::of(self.snapshot.policy()));
+        let named = directory.find(text)?;
+        match named {
+            Named::Workload(pod) if !pod.stand_in => notes.push(format!(
+                "{text} is a workload; the answer is for its pod {}.",
+                pod.name
+            )),
+            Named::Endpoint(pod) if pod.kind == Kind::HostPod => notes.push(format!(
+                "{text} is on its node's network, so it is judged by the node's address."
+            )),
+            _ => {}
+        }
+        let (cluster, addresses) = named.location();
+        let cluster = self.cluster_id(cluster);
+        let mut places: Vec<Place> = Vec::new();
+        for &address in addresses {
+            if places.iter().all(|p| family(p) != Family::of(address)) {
+                places.push(self.snapshot.locate_in(cluster, address));
+            }
+        }
+        if places.is_empty() {
+            return Err("it has no address of its own: ask about its pods".into());
+        }
+        Ok(places)
+    }
+
+    /// Reads an address that several clusters use in the view that `other` implies.
+    fn settle(&self, end: &mut End, other: &End, notes: &mut Vec<String>) {
+        let Some(address) = end.bare else { return };
+        let found = end.places[0];
+        let is_ambiguous = found.standing() == Standing::Ambiguous;
+        let viewer = match self.remapper(other) {
+            Some(viewer) => Some(viewer),
+            None => other.places[0].cluster().filter(|_| is_ambiguous),
+        };
+        let Some(viewer) = viewer else { return };
+        let seen = self.snapshot.locate_seen_by(viewer, address);
+        let is_better = match seen.standing() {
+            Standing::Ambiguous | Standing::Outside => false,
+            Standing::Network => is_ambiguous,
+            _ => is_ambiguous || seen.cluster() == Some(viewer) && found.cluster() != Some(viewer),
+        };
+        if is_better {
+            end.places[0] = seen;
+            notes.push(format!(
+                "More than one cluster uses {address}; it is read as {} sees it. \
+                 To mean another's, write CLUSTER/{address}.",
+                self.snapshot.cluster_name(viewer)
+            ));
+        }
+    }
+
+    /// The cluster in whose view `end` was typed, if it was typed as a remapped address.
+    fn remapper(&self, end: &End) -> Option<ClusterId> {
+        let (typed, place) = (end.bare?, end.places[0]);
+        if typed == place.address() {
+            return None;
+        }
+        let remaps = self.snapshot.policy().remaps();
+        let mut viewers = remaps.map(|remap| self.cluster_id(&remap.seen_by));
+        viewers.find(|&viewer| self.snapshot.seen_by(viewer, &place) == typed)
+    }
+
+    fn cluster_id(&self, name: &Name) -> ClusterId {
+        let id = self.snapshot.cluster_id(name);
+        id.expect("a valid policy names only clusters that it declares")
+    }
+}
+
+pub(super) fn family(place: &Place) -> Family {
+    Family::of(place.address())
+}
+
+fn parse_address(text: &str) -> Option<IpAddr> {
+    let bracketed = text.strip_prefix('[').and_then(|t| t.strip_suffix(']'));
+    let address: IpAddr = bracketed.unwrap_or(text).parse().ok()?;
+    Some(address.to_canonical())
+}

@@ -1,0 +1,267 @@
+//! Says whether one connection is allowed, and why.
+//!
+//! The verdict always comes from the compiled tables that judge packets. Only the walk through
+//! the tiers comes from the reference evaluator, whose time grows with the number of rules.
+
+mod answer;
+mod directory;
+mod ends;
+mod words;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use picket_model::text::Plain;
+use picket_model::{Action, End, Policy, Port, Protocol, Stage, Verdict};
+use picket_policy::reference::{self, StageTrace, Step};
+use picket_policy::{Decision, Place, RuleId, Sides, Snapshot, Standing};
+
+pub use answer::{
+    Answer, Backend, Judgement, OtherFamily, Party, PartyKind, Reason, StageAnswer, TierAnswer,
+};
+use ends::{Resolver, family};
+
+use crate::{Citation, Family, crosses_border};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("write SOURCE DESTINATION PORT, such as `east/shop/web 10.2.0.20 tcp/443`")]
+    Shape,
+    #[error("`{}`: {}", Plain(text), Plain(message))]
+    Name { text: String, message: String },
+    #[error("`{}`: {message}", Plain(text))]
+    Port { text: String, message: String },
+    #[error("{0} and {1} are of different address families")]
+    MixedFamilies(IpAddr, IpAddr),
+}
+
+/// A connection, with its ends as they were typed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Question {
+    pub source: String,
+    pub destination: String,
+    pub port: Port,
+}
+
+impl Question {
+    /// Reads a source, a destination and a port.
+    pub fn from_words(words: &[&str]) -> Result<Self, Error> {
+        let &[source, destination, port] = words else {
+            return Err(Error::Shape);
+        };
+        Ok(Self {
+            source: source.trim().into(),
+            destination: destination.trim().into(),
+            port: port.parse().map_err(|message| Error::Port {
+                text: port.into(),
+                message,
+            })?,
+        })
+    }
+}
+
+/// The words of a line of questions, up to any comment.
+pub fn words(line: &str) -> Vec<&str> {
+    let words = line.split_whitespace();
+    words.take_while(|word| !word.starts_with('#')).collect()
+}
+
+/// Compiles `policy` for an [`Explainer`], which needs no knowledge of the ports.
+pub fn compile(policy: &Policy) -> Arc<Snapshot> {
+    crate::compile(policy, Sides::single())
+}
+
+/// How much of the way to a verdict an answer shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// What decided each stage, up to the first that denies.
+    Stages,
+    /// Every tier of every stage, and every backend.
+    Tiers,
+}
+
+pub struct Explainer<'a> {
+    snapshot: &'a Snapshot,
+    resolver: Resolver<'a>,
+    stand_ins: bool,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self {
+            snapshot,
+            resolver: Resolver::new(snapshot),
+            stand_ins: crate::has_stand_ins(snapshot.policy()),
+        }
+    }
+
+    pub fn answer(&self, question: &Question, depth: Depth) -> Result<Answer, Error> {
+        let port = question.port;
+        let mut ends = self.resolver.resolve(question)?;
+        prefer_family_of(port.protocol, &mut ends.pairs);
+        let pair = ends.pairs.first().copied().unwrap_or(ends.first);
+        let mut deciders = Vec::new();
+        let judgement = self.judge(pair, port, |id| deciders.push(id));
+        let other_family = ends.pairs.get(1).map(|&pair| OtherFamily {
+            family: family(&pair[0]),
+            judgement: self.judge(pair, port, |_| {}),
+        });
+        let mut answer = Answer {
+            verdict: judgement.verdict,
+            reason: judgement.reason,
+            rule: judgement.rule,
+            source: Party::at(self.snapshot, &pair[0]),
+            destination: Party::at(self.snapshot, &pair[1]),
+            port,
+            crosses_border: self.crosses(pair, port),
+            stages: deciders.into_iter().map(|id| self.stage(id)).collect(),
+            backends: Vec::new(),
+            other_family: other_family.filter(|other| other.judgement.verdict != judgement.verdict),
+            stand_ins: self.stand_ins,
+            notes: ends.notes,
+        };
+        let was_judged = !matches!(answer.reason, Reason::SamePod | Reason::NoCommonFamily);
+        if depth == Depth::Tiers && was_judged {
+            self.walk(&mut answer, pair);
+        }
+        add_notes(&mut answer);
+        Ok(answer)
+    }
+
+    fn judge(&self, pair: [Place; 2], port: Port, on_rule: impl FnMut(RuleId)) -> Judgement {
+        let [source, destination] = pair;
+        let (verdict, reason) = if family(&source) != family(&destination) {
+            (Verdict::Deny, Reason::NoCommonFamily)
+        } else if source == destination && source.standing() == Standing::Pod {
+            (Verdict::Allow, Reason::SamePod)
+        } else {
+            return self.judgement(self.snapshot.judge(&source, &destination, port, on_rule));
+        };
+        let rule = None;
+        Judgement {
+            verdict,
+            reason,
+            rule,
+        }
+    }
+
+    fn judgement(&self, decision: Decision) -> Judgement {
+        Judgement {
+            verdict: verdict(decision.is_allowed()),
+            reason: decision.cause.into(),
+            rule: decision.rule().map(|id| Citation::of(self.snapshot, id)),
+        }
+    }
+
+    fn crosses(&self, [source, destination]: [Place; 2], port: Port) -> bool {
+        let backends = self.snapshot.backends(&destination, port);
+        let mut targets = backends.map(|(backend, _)| backend).chain([destination]);
+        targets.any(|target| crosses_border(source.cluster(), target.cluster()))
+    }
+
+    fn stage(&self, decider: RuleId) -> StageAnswer {
+        let rule = Citation::of(self.snapshot, decider);
+        StageAnswer {
+            stage: rule.stage.clone(),
+            verdict: verdict(rule.action == Action::Allow),
+            rule,
+            tiers: Vec::new(),
+            unreached: Vec::new(),
+            is_bystander: false,
+        }
+    }
+
+    fn walk(&self, answer: &mut Answer, [source, destination]: [Place; 2]) {
+        let trace = reference::trace(self.snapshot, &source, &destination, answer.port);
+        if let Some(path) = trace.deciding_path() {
+            let walk = |stage| self.walk_stage(stage, [source, path.destination]);
+            answer.stages = path.stages.iter().map(walk).collect();
+        }
+        if destination.standing() == Standing::Service {
+            let backends = trace.paths.iter().map(|path| Backend {
+                destination: Party::at(self.snapshot, &path.destination),
+                port: path.port,
+                judgement: self.judgement(path.decision),
+            });
+            answer.backends = backends.collect();
+        }
+    }
+
+    fn walk_stage(&self, trace: &StageTrace, pair: [Place; 2]) -> StageAnswer {
+        let tiers = trace.tiers.iter().map(|tried| TierAnswer {
+            tier: tried.tier.clone(),
+            rule: match tried.step {
+                Step::Nothing => None,
+                Step::Passed(id) | Step::Decided(id, _) | Step::Isolated(id) => {
+                    Some(Citation::of(self.snapshot, id))
+                }
+            },
+        });
+        let is_silent = trace.stage.default == Verdict::Allow
+            && trace.tiers.iter().all(|tried| tried.step == Step::Nothing);
+        StageAnswer {
+            tiers: tiers.collect(),
+            unreached: trace.stage.tiers[trace.tiers.len()..].to_vec(),
+            is_bystander: is_silent && !self.concerns(trace.stage, pair),
+            ..self.stage(trace.decider)
+        }
+    }
+
+    /// Whether `stage` is written for no cluster, or for one that has or lists its subject.
+    fn concerns(&self, stage: &Stage, [source, destination]: [Place; 2]) -> bool {
+        let Some(view) = &stage.view else { return true };
+        let subject = match stage.subject {
+            End::Source => source,
+            End::Destination => destination,
+        };
+        let endpoint = self.snapshot.endpoint(&subject);
+        subject.cluster() == self.snapshot.cluster_id(view)
+            || endpoint.is_some_and(|e| e.identities().any(|id| id.listed_in == view))
+    }
+}
+
+fn verdict(is_allowed: bool) -> Verdict {
+    if is_allowed {
+        Verdict::Allow
+    } else {
+        Verdict::Deny
+    }
+}
+
+/// Each ICMP belongs to one family, so the other is of no interest where there is a choice.
+fn prefer_family_of(protocol: Protocol, pairs: &mut Vec<[Place; 2]>) {
+    let wanted = match protocol {
+        Protocol::ICMP => Family::V4,
+        Protocol::ICMPV6 => Family::V6,
+        _ => return,
+    };
+    if pairs.len() > 1 {
+        pairs.retain(|[source, _]| family(source) == wanted);
+    }
+}
+
+fn add_notes(answer: &mut Answer) {
+    for party in [&answer.source, &answer.destination] {
+        if party.kind == PartyKind::Ambiguous {
+            answer.notes.push(format!(
+                "More than one endpoint has {0}. Write CLUSTER/{0} or the pod's name. The border \
+                 tells them apart only if their clusters are behind different ports.",
+                party.address
+            ));
+        }
+    }
+    if let Some(other) = &answer.other_family {
+        answer.notes.push(format!(
+            "The families differ. This answer is for {}; over {} it is {}.",
+            Family::of(answer.source.address).title(),
+            other.family.title(),
+            other.judgement
+        ));
+    }
+    if let (false, Some(cluster)) = (answer.crosses_border, &answer.source.cluster) {
+        answer.notes.push(format!(
+            "Both ends are in {cluster}, so this would not cross the border and picket would not \
+             see it."
+        ));
+    }
+}

@@ -1,0 +1,135 @@
+//! An answer in words.
+
+use std::fmt::{self, Display, Formatter};
+
+use picket_model::text::Plain;
+use picket_model::{Action, Verdict};
+
+use super::answer::{Answer, Judgement, Party, PartyKind, Reason, StageAnswer};
+use crate::Citation;
+use crate::citation::Kind;
+
+/// Continues "allowed" or "denied".
+impl Display for Judgement {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match (self.verdict, &self.rule) {
+            (_, Some(rule)) if rule.action == Action::Reject => "rejected",
+            (Verdict::Allow, _) => "allowed",
+            (Verdict::Deny, _) => "denied",
+        })?;
+        if let Some(rule) = &self.rule {
+            write!(f, " by {rule}")?;
+        }
+        f.write_str(match self.reason {
+            Reason::Rule => "",
+            Reason::UnknownPod => " since an address is in a pod range, but no known pod has it",
+            Reason::Ambiguous => " since an address belongs to more than one endpoint",
+            Reason::NoBackends => " since the service has no backend for this port and family",
+            Reason::NoCommonFamily => " since the two have no address family in common",
+            Reason::SamePod => " since a pod can always reach itself",
+        })
+    }
+}
+
+impl Display for Party {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let address = self.address;
+        let cluster = Plain(self.cluster.as_deref().unwrap_or_default());
+        match (&self.name, self.kind, &self.owner) {
+            (Some(name), kind, None) => write!(f, "{} ({kind}, {address})", Plain(name)),
+            (Some(name), kind, Some(owner)) => {
+                write!(f, "{} ({kind} owned by {owner}, {address})", Plain(name))
+            }
+            (None, PartyKind::Outside, _) => write!(f, "{address} (in no cluster)"),
+            (None, PartyKind::Ambiguous, _) => write!(f, "{address} (ambiguous)"),
+            (None, PartyKind::UnknownPod, _) => write!(f, "{address} (unknown pod in {cluster})"),
+            (None, ..) => write!(f, "{address} (in {cluster})"),
+        }
+    }
+}
+
+impl Answer {
+    /// The answer on one line.
+    pub fn summary(&self) -> String {
+        let (source, destination) = (&self.source, &self.destination);
+        let mut line = format!(
+            "{source} -> {destination} {}: {}",
+            self.port,
+            self.judgement()
+        );
+        if let Some(other) = &self.other_family {
+            line += &format!("; over {} {}", other.family.title(), other.judgement);
+        }
+        if !self.crosses_border {
+            line += "; would not cross the border";
+        }
+        line
+    }
+}
+
+impl Display for Answer {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let verdict = self.verdict.as_str().to_uppercase();
+        writeln!(f, "{verdict}: {} is {}", self.port, self.judgement())?;
+        writeln!(f, "  from  {}\n  to    {}", self.source, self.destination)?;
+        if !self.backends.is_empty() {
+            writeln!(f, "\nEvery backend must be allowed:")?;
+        }
+        for backend in &self.backends {
+            let (destination, port) = (&backend.destination, backend.port);
+            writeln!(f, "  {destination} {port}: {}", backend.judgement)?;
+        }
+        let denied = (self.backends.iter()).find(|b| b.judgement.verdict == Verdict::Deny);
+        if let Some(backend) = denied.or(self.backends.first())
+            && !self.stages.is_empty()
+        {
+            writeln!(f, "\nFor {}:", backend.destination)?;
+        }
+        let (bystanders, stages): (Vec<_>, Vec<_>) =
+            self.stages.iter().partition(|stage| stage.is_bystander);
+        for stage in stages {
+            write!(f, "\n{stage}")?;
+        }
+        if !bystanders.is_empty() {
+            let names: Vec<&str> = bystanders.iter().map(|stage| &*stage.stage).collect();
+            writeln!(f, "\nNothing applies in: {}", Plain(names.join(", ")))?;
+        }
+        if !self.notes.is_empty() {
+            writeln!(f)?;
+        }
+        (self.notes.iter()).try_for_each(|note| writeln!(f, "Note: {}", Plain(note)))
+    }
+}
+
+impl Display for StageAnswer {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let tried = self.tiers.iter().map(|t| (&*t.tier, step(t.rule.as_ref())));
+        let unreached = (self.unreached.iter()).map(|tier| (&**tier, "not reached".to_owned()));
+        let default = (self.rule.kind == Kind::Default)
+            .then(|| ("by default", verb(self.rule.action).to_owned()));
+        let lines: Vec<(&str, String)> = tried.chain(unreached).chain(default).collect();
+        let width = lines.iter().map(|(tier, _)| tier.len().min(40)).max();
+        let width = width.unwrap_or_default();
+        writeln!(f, "{}: {}", Plain(&self.stage), self.verdict)?;
+        (lines.iter()).try_for_each(|(tier, step)| writeln!(f, "  {:width$}  {step}", Plain(tier)))
+    }
+}
+
+fn step(rule: Option<&Citation>) -> String {
+    match rule {
+        None => "no rule matches".into(),
+        Some(rule) if rule.kind == Kind::Isolation => {
+            format!("no rule matches, so it is denied by {rule}")
+        }
+        Some(rule) => format!("{} by {rule}", verb(rule.action)),
+    }
+}
+
+fn verb(action: Action) -> &'static str {
+    match action {
+        Action::Allow => "allowed",
+        Action::Deny => "denied",
+        Action::Reject => "rejected",
+        Action::Pass => "passed on",
+    }
+}

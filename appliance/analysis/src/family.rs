@@ -1,0 +1,28 @@
+//! IP versions. Both ends of a connection are of one.
+
+use std::net::IpAddr;
+
+picket_model::keywords! {
+    pub enum Family {
+        V4 = "ipv4",
+        V6 = "ipv6",
+    }
+}
+
+impl Family {
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() {
+            Self::V4
+        } else {
+            Self::V6
+        }
+    }
+
+    /// The spelling for sentences.
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::V4 => "IPv4",
+            Self::V6 => "IPv6",
+        }
+    }
+}

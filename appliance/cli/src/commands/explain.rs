@@ -1,0 +1,106 @@
+//! `picket explain`
+
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use encoding_rs_io::DecodeReaderBytes;
+use picket_analysis::explain::{self, Answer, Depth, Explainer, Question};
+use serde_json::json;
+
+use super::Outcome;
+use crate::questions;
+
+/// Far above two names of the greatest length that Kubernetes allows.
+const MAX_LINE_BYTES: u64 = 4096;
+
+/// Say whether a connection is allowed, and which rule decides on each side
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An exported folder, or a TOML file written by hand
+    #[arg(long)]
+    policy: PathBuf,
+    /// An address, cluster/namespace/pod or cluster/node
+    #[arg(required_unless_present = "batch")]
+    source: Option<String>,
+    /// The same, or a service as cluster/namespace/service
+    #[arg(required_unless_present = "batch")]
+    destination: Option<String>,
+    /// Such as tcp/443, udp/53 or icmp
+    #[arg(required_unless_present = "batch")]
+    port: Option<String>,
+    /// Read lines of SOURCE DESTINATION PORT from standard input, and answer each on one line
+    #[arg(long, conflicts_with = "source")]
+    batch: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let words = [&arguments.source, &arguments.destination, &arguments.port];
+    let words: Vec<&str> = words.into_iter().flatten().map(String::as_str).collect();
+    let question = (!arguments.batch).then(|| Question::from_words(&words));
+    let question = question.transpose()?;
+    let snapshot = explain::compile(&questions::load(&arguments.policy)?);
+    let explainer = Explainer::new(&snapshot);
+    match question {
+        Some(question) => {
+            questions::print(&explainer.answer(&question, Depth::Tiers)?, arguments.json)?;
+        }
+        None => batch(&explainer, arguments.json)?,
+    }
+    Ok(Outcome::Done)
+}
+
+/// Prints one line for each question, even one that has no answer, so that they stay in step.
+fn batch(explainer: &Explainer, json: bool) -> anyhow::Result<()> {
+    let mut input = BufReader::new(DecodeReaderBytes::new(io::stdin().lock()));
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut unanswered = 0;
+    for number in 1u64.. {
+        // The asker may be waiting for the answers so far.
+        if !input.buffer().contains(&b'\n') {
+            out.flush()?;
+        }
+        let mut line = Vec::new();
+        let length = (&mut input)
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)?;
+        if length == 0 {
+            break;
+        }
+        ensure!(
+            line.ends_with(b"\n") || (length as u64) < MAX_LINE_BYTES,
+            "line {number} is longer than {MAX_LINE_BYTES} bytes, the limit"
+        );
+        match answer(explainer, &String::from_utf8_lossy(&line)) {
+            None => {}
+            Some(Ok(answer)) if json => questions::write_json(&mut out, &answer)?,
+            Some(Ok(answer)) => writeln!(out, "{:5} {}", answer.verdict, answer.summary())?,
+            Some(Err(error)) => {
+                unanswered += 1;
+                log::error!("line {number}: {error}");
+                match json {
+                    true => writeln!(
+                        out,
+                        "{}",
+                        json!({"error": error.to_string(), "line": number})
+                    ),
+                    false => writeln!(out, "error {error}"),
+                }?;
+            }
+        }
+    }
+    ensure!(
+        unanswered == 0,
+        "{unanswered} of the questions had no answer"
+    );
+    Ok(())
+}
+
+fn answer(explainer: &Explainer, line: &str) -> Option<Result<Answer, explain::Error>> {
+    let words = explain::words(line);
+    let question = (!words.is_empty()).then(|| Question::from_words(&words))?;
+    Some(question.and_then(|question| explainer.answer(&question, Depth::Stages)))
+}

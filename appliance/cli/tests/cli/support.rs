@@ -1,0 +1,81 @@
+//! Runs the binary in a folder of its own.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Two clusters, in which only `web` may reach `ledger`, and only on its port `api`.
+pub const SHOP: &str = include_str!("shop.toml");
+
+pub struct Folder(TempDir);
+
+#[derive(Debug)]
+pub struct Run {
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Folder {
+    pub fn with(files: &[(&str, &str)]) -> Self {
+        let folder = TempDir::new().unwrap();
+        for (name, text) in files {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        Self(folder)
+    }
+
+    /// `arguments` are split at spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_picket"));
+        command.args(arguments.split(' ')).current_dir(&self.0);
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Run {
+        self.feed(arguments, "")
+    }
+
+    pub fn feed(&self, arguments: &str, input: impl AsRef<[u8]>) -> Run {
+        let path = self.0.path().join("stdin");
+        fs::write(&path, input).unwrap();
+        let input = File::open(path).unwrap();
+        let output = self.command(arguments).stdin(input).output().unwrap();
+        Run {
+            status: output.status.code().expect("no signal ends picket"),
+            out: String::from_utf8(output.stdout).unwrap(),
+            err: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+}
+
+impl Run {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{}{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.out.contains(text), "no `{text}` in:\n{}", self.out);
+        self
+    }
+
+    #[track_caller]
+    pub fn warns(self, text: &str) -> Self {
+        assert!(self.err.contains(text), "no `{text}` in:\n{}", self.err);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap()
+    }
+
+    pub fn json_lines(&self) -> Vec<Value> {
+        let lines = self.out.lines();
+        lines.map(|l| serde_json::from_str(l).unwrap()).collect()
+    }
+}
