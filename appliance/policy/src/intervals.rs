@@ -1,46 +1,6 @@
 //! Finds the interval that holds an address, in a time that depends little on how many there are.
 
-use std::net::IpAddr;
-
-use picket_model::Cidr;
-
-/// An address of one family, as a number.
-pub(crate) trait Key: Copy + Ord + Default + std::hash::Hash + Into<u128> {
-    fn of(address: IpAddr) -> Option<Self>;
-    fn next(self) -> Option<Self>;
-    /// `(self - base) >> shift`, saturating at both ends.
-    fn offset(self, base: Self, shift: u32) -> usize;
-
-    /// The first and last address of `cidr`, if it is of this family.
-    fn span(cidr: Cidr) -> Option<(Self, Self)> {
-        Self::of(cidr.first()).zip(Self::of(cidr.last()))
-    }
-}
-
-macro_rules! key {
-    ($type:ty, $family:ident) => {
-        impl Key for $type {
-            fn of(address: IpAddr) -> Option<Self> {
-                match address {
-                    IpAddr::$family(address) => Some(address.to_bits()),
-                    _ => None,
-                }
-            }
-
-            fn next(self) -> Option<Self> {
-                self.checked_add(1)
-            }
-
-            #[inline]
-            fn offset(self, base: Self, shift: u32) -> usize {
-                usize::try_from(self.saturating_sub(base) >> shift).unwrap_or(usize::MAX)
-            }
-        }
-    };
-}
-
-key!(u32, V4);
-key!(u128, V6);
+use crate::key::Key;
 
 /// Cuts the whole key space into consecutive intervals. A direct index narrows each search to the
 /// few cuts nearby.

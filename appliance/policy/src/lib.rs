@@ -5,17 +5,22 @@
 //! allocating. The [`reference`] evaluator reaches the same decision slowly, and shows its steps.
 
 mod changes;
-mod compiler;
+mod compile;
+mod condition;
 mod decision;
 mod intervals;
+mod key;
 mod locate;
 mod namespaces;
 mod numbering;
 pub mod reference;
 mod sides;
 mod snapshot;
+mod tables;
+#[cfg(feature = "testing")]
+pub mod testing;
 
-pub use compiler::{Compiler, Error};
+pub use compile::{Compiler, Error};
 pub use decision::{Cause, Decider, Decision, RuleId, Ruling};
 pub use locate::{Place, Standing};
 pub use sides::{ClusterId, Side, Sides};

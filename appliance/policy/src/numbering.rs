@@ -48,7 +48,8 @@ impl Numbering {
         let (mut ordered, mut added) = (Vec::new(), Vec::new());
         for part in policy.parts() {
             let count = count(&part.document) as u32;
-            if let Some(&block) = known.get(&Arc::as_ptr(part)) {
+            let kept = known.get(&Arc::as_ptr(part)).filter(|b| b.first >= lowest);
+            if let Some(&block) = kept {
                 ordered.push(block.clone());
             } else if count > 0 {
                 let gap = gaps.iter_mut().find(|gap| gap.len() >= count as usize);

@@ -1,8 +1,9 @@
 //! The slow, obvious evaluator. It reads the policy as written, tries every rule in turn and keeps
 //! each step. Explanations are made from it, and the compiled tables are tested against it.
 
-use picket_model::{End, Identity, Labels, Name, NamedPorts, Port, Rule, Selector, Stage};
+use picket_model::{End, Name, NamedPorts, Port, Rule, Selector, Stage};
 
+use crate::condition::Occupant;
 use crate::{Cause, Decider, Decision, Place, RuleId, Ruling, Snapshot, Standing};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +19,14 @@ impl<'a> Trace<'a> {
     pub fn deciding_path(&self) -> Option<&Path<'a>> {
         let denied = self.paths.iter().find(|path| !path.decision.is_allowed());
         denied.or(self.paths.first())
+    }
+
+    /// What decided each stage of the deciding path, up to the first that denies.
+    pub fn deciders(&self) -> impl Iterator<Item = RuleId> {
+        let stages = self.deciding_path().map_or(&[][..], |path| &path.stages);
+        let denial = stages.iter().position(|s| s.ruling != Ruling::Allow);
+        let heard = denial.map_or(stages.len(), |at| at + 1);
+        stages[..heard].iter().map(|stage| stage.decider)
     }
 }
 
@@ -176,39 +185,17 @@ impl<'a> Connection<'a> {
 
 /// Whether `selector`, written in `stage`, matches `place`.
 pub fn selects(snapshot: &Snapshot, stage: &Stage, selector: &Selector, place: &Place) -> bool {
-    let address = || {
+    let is_in_range = || {
         let viewer = stage.view.as_ref().and_then(|v| snapshot.cluster_id(v));
-        viewer.map_or(place.address(), |viewer| snapshot.seen_by(viewer, place))
+        let address = viewer.map_or(place.address(), |viewer| snapshot.seen_by(viewer, place));
+        let mut holes = selector.except.iter().filter_map(Selector::as_cidr);
+        selector.cidr.is_none_or(|cidr| cidr.contains(address))
+            && !holes.any(|hole| hole.contains(address))
     };
-    let endpoint = snapshot.endpoint(place);
-    let location = place.cluster().map(|id| snapshot.cluster_name(id));
-    let owner = endpoint.map(|endpoint| endpoint.owner()).or(location);
-    let is_endpoint = |kind| {
-        endpoint.is_some_and(|endpoint| {
-            let mut identities = endpoint.identities();
-            endpoint.kind == kind && identities.any(|id| fits(snapshot, selector, id))
-        })
+    let occupant = || Occupant {
+        endpoint: snapshot.endpoint(place),
+        location: place.cluster().map(|id| snapshot.cluster_name(id)),
+        namespaces: &snapshot.namespaces,
     };
-    selector.cidr.is_none_or(|cidr| cidr.contains(address()))
-        && (selector.cluster.as_ref()).is_none_or(|name| location == Some(name))
-        && (selector.owner.as_ref()).is_none_or(|name| owner == Some(name))
-        && selector.required_kind().is_none_or(is_endpoint)
-        && !(selector.except.iter()).any(|except| selects(snapshot, stage, except, place))
-}
-
-fn fits(snapshot: &Snapshot, selector: &Selector, identity: Identity) -> bool {
-    let equals = |wanted: &Option<Name>, actual| wanted.as_ref().is_none_or(|w| w == actual);
-    let namespace_fits = || {
-        let cluster = selector.namespaces_from.as_deref();
-        match snapshot.namespace_labels(cluster.unwrap_or(identity.listed_in), identity.namespace) {
-            Some(labels) => selector.namespace_labels.matches(labels),
-            None => cluster.is_none() && selector.namespace_labels.matches(&Labels::default()),
-        }
-    };
-    equals(&selector.listed_in, identity.listed_in)
-        && equals(&selector.namespace, identity.namespace)
-        && equals(&selector.name, identity.name)
-        && selector.labels.matches(identity.labels)
-        && selector.tags.iter().all(|tag| identity.tags.contains(tag))
-        && namespace_fits()
+    is_in_range() && occupant().meets(selector)
 }

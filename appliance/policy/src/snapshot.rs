@@ -10,7 +10,8 @@ use crate::changes::Changes;
 use crate::locate::{Entry, Locator};
 use crate::namespaces::Namespaces;
 use crate::numbering::Numbering;
-use crate::{ClusterId, Decider, Decision, Place, RuleId, Ruling, Side, reference};
+use crate::tables::Tables;
+use crate::{Cause, ClusterId, Decider, Decision, Place, RuleId, Side, Standing, reference};
 
 pub struct Snapshot {
     pub(crate) policy: Policy,
@@ -19,6 +20,7 @@ pub struct Snapshot {
     pub(crate) namespaces: Arc<Namespaces>,
     /// Rules and isolations. The ids below them are the stages' defaults.
     pub(crate) rule_ids: Numbering,
+    pub(crate) tables: Tables,
     pub(crate) changes: Changes,
 }
 
@@ -34,6 +36,7 @@ impl Snapshot {
     ///
     /// `on_rule` hears what decided each stage, up to the first that denies. For a service it
     /// hears of one backend: the first that is denied, or else the first.
+    #[inline]
     pub fn judge(
         &self,
         source: &Place,
@@ -41,13 +44,51 @@ impl Snapshot {
         port: Port,
         mut on_rule: impl FnMut(RuleId),
     ) -> Decision {
-        let trace = reference::trace(self, source, destination, port);
-        for stage in trace.deciding_path().iter().flat_map(|path| &path.stages) {
-            on_rule(stage.decider);
-            if stage.ruling != Ruling::Allow {
-                break;
-            }
+        if let Some(cause) = source.fault().or(destination.fault()) {
+            return Decision::denied(cause);
         }
+        if source.real.is_ipv4() != destination.real.is_ipv4() {
+            return self.judge_across_families(source, destination, port, &mut on_rule);
+        }
+        if destination.standing == Standing::Service {
+            return self.judge_service(source, destination, port, &mut on_rule);
+        }
+        (self.tables).judge(&self.locator.atlas, [source, destination], port, on_rule)
+    }
+
+    fn judge_service(
+        &self,
+        source: &Place,
+        service: &Place,
+        port: Port,
+        on_rule: &mut dyn FnMut(RuleId),
+    ) -> Decision {
+        let judge = |(backend, port): &(Place, Port), on_rule: &mut dyn FnMut(RuleId)| {
+            let is_nested = backend.standing == Standing::Service;
+            match backend.fault().or(is_nested.then_some(Cause::NoBackends)) {
+                Some(cause) => Decision::denied(cause),
+                None => (self.tables).judge(&self.locator.atlas, [source, backend], *port, on_rule),
+            }
+        };
+        let mut backends = self.backends(service, port).peekable();
+        let Some(&first) = backends.peek() else {
+            return Decision::denied(Cause::NoBackends);
+        };
+        let denied = backends.find(|backend| !judge(backend, &mut |_| ()).is_allowed());
+        judge(&denied.unwrap_or(first), on_rule)
+    }
+
+    /// A person can ask this, but no packet can, so the tables leave it out.
+    #[cold]
+    fn judge_across_families(
+        &self,
+        source: &Place,
+        destination: &Place,
+        port: Port,
+        on_rule: &mut dyn FnMut(RuleId),
+    ) -> Decision {
+        let trace = reference::trace(self, source, destination, port);
+        trace.deciders().for_each(on_rule);
         trace.decision
     }
 

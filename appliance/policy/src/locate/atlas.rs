@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use picket_model::{Cidr, Policy};
 
-use crate::intervals::{Intervals, Key};
+use crate::intervals::Intervals;
+use crate::key::Key;
 use crate::sides::{ClusterSet, Layout};
 use crate::{ClusterId, Place, Side, Standing};
 

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use crate::tables::ClassId;
 use crate::{Cause, ClusterId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,9 +30,11 @@ pub struct Place {
     /// The number of its endpoint or service, if it has one.
     pub(crate) entry: u32,
     pub(crate) token: u32,
+    pub(crate) class: ClassId,
 }
 
 impl Place {
+    #[inline]
     pub(crate) fn bare(real: IpAddr, standing: Standing, cluster: Option<ClusterId>) -> Self {
         Self {
             real,
@@ -40,6 +43,7 @@ impl Place {
             is_elsewhere: false,
             entry: 0,
             token: 0,
+            class: ClassId::bare(cluster),
         }
     }
 

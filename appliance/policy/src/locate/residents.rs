@@ -7,6 +7,7 @@ use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 use picket_model::{Endpoint, Kind, Policy, Service};
 
 use crate::numbering::{Block, Numbering};
+use crate::tables::ClassId;
 use crate::{ClusterId, Place, Standing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +37,12 @@ fn entries(block: &Block) -> impl Iterator<Item = (u32, Entry<'_>)> {
     let endpoints = block.document().endpoints.iter().map(Entry::Endpoint);
     let services = block.document().services.iter().map(Entry::Service);
     (block.first..).zip(endpoints.chain(services))
+}
+
+pub(crate) struct Update {
+    pub arrived: Vec<Block>,
+    /// The real addresses whose entries differ.
+    pub changed: Vec<IpAddr>,
 }
 
 #[derive(Clone, Default)]
@@ -72,8 +79,31 @@ impl Residents {
         }
     }
 
-    /// Catches up with `policy`, and returns the real addresses whose entries differ.
-    pub fn update(&mut self, policy: &Policy) -> Vec<IpAddr> {
+    pub fn blocks(&self) -> Vec<Block> {
+        self.numbering.in_order().cloned().collect()
+    }
+
+    /// Gives each endpoint of `blocks` the class that `class_of` names.
+    pub fn classify<'a, E>(
+        &mut self,
+        blocks: &'a [Block],
+        mut class_of: impl FnMut(&'a Endpoint) -> Result<ClassId, E>,
+    ) -> Result<(), E> {
+        for (number, entry) in blocks.iter().flat_map(entries) {
+            let (Entry::Endpoint(endpoint), [_, ..]) = (entry, entry.addresses()) else {
+                continue;
+            };
+            let class = class_of(endpoint)?;
+            for &real in entry.addresses() {
+                let alike = self.places.iter_hash_mut(hash(&self.hasher, real));
+                (alike.filter(|place| place.entry == number)).for_each(|place| place.class = class);
+            }
+        }
+        Ok(())
+    }
+
+    /// Catches up with `policy`. The endpoints that arrive have yet to be classified.
+    pub fn update(&mut self, policy: &Policy) -> Update {
         let count = |d: &picket_model::Document| d.endpoints.len() + d.services.len();
         let (numbering, turnover) = self.numbering.next(policy, 0, count);
         self.numbering = numbering;
@@ -103,7 +133,10 @@ impl Residents {
         }
         departed.retain(|_, entries| !entries.is_empty());
         changed.extend(departed.into_keys());
-        changed
+        Update {
+            arrived: turnover.added,
+            changed,
+        }
     }
 
     fn insert(&mut self, number: u32, entry: Entry, cluster: ClusterId) {

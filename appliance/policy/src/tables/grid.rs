@@ -1,0 +1,141 @@
+//! The rules that share a subject condition and a peer condition, by address and port.
+
+use super::Hit;
+use super::ports::PortMap;
+use super::tree::{Point, Row, Tree};
+use crate::key::{Key, Span};
+
+/// A rule may take this many boxes for each range that it lists.
+const BOXES_PER_RANGE: usize = 8;
+
+/// The sources, destinations and ports of a rule, each sorted and disjoint.
+pub(crate) type Sets<K> = [Vec<Span<K>>; 3];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Addresses {
+    V4([u32; 2]),
+    V6([u128; 2]),
+}
+
+#[derive(Default)]
+pub(crate) struct Grid {
+    /// The rules that name no range.
+    ports: PortMap,
+    ranged: Option<Box<(Ranged<u32>, Ranged<u128>)>>,
+}
+
+impl Grid {
+    #[inline(always)]
+    pub fn find(&self, addresses: &Addresses, port: u32, ranks: &[u32]) -> Hit {
+        let hit = self.ports.find(port);
+        let Some(ranged) = &self.ranged else {
+            return hit;
+        };
+        let other = match *addresses {
+            Addresses::V4([from, to]) => ranged.0.find(&[from, to, port], ranks),
+            Addresses::V6([from, to]) => ranged.1.find(&[from, to, port.into()], ranks),
+        };
+        hit.earlier(other, ranks)
+    }
+}
+
+struct Ranged<K> {
+    exact: Option<Tree<K>>,
+    /// Rules whose lists multiply into too many boxes. A box here spans the whole of the shorter
+    /// lists, so a match is confirmed in `sets`.
+    rough: Option<Tree<K>>,
+    sets: Box<[Sets<K>]>,
+}
+
+impl<K: Key> Ranged<K> {
+    #[inline]
+    fn find(&self, point: &Point<K>, ranks: &[u32]) -> Hit {
+        let hit = (self.exact.as_ref()).map_or(Hit::NONE, |tree| tree.find(point, |_| true));
+        match &self.rough {
+            Some(tree) => hit.earlier(self.find_rough(tree, point), ranks),
+            None => hit,
+        }
+    }
+
+    #[inline(never)]
+    fn find_rough(&self, tree: &Tree<K>, point: &Point<K>) -> Hit {
+        let holds = |(spans, key): (&Vec<Span<K>>, &K)| {
+            let at = spans.partition_point(|(_, last)| last < key);
+            spans.get(at).is_some_and(|(first, _)| first <= key)
+        };
+        tree.find(point, |rule| self.sets[rule].iter().zip(point).all(holds))
+    }
+}
+
+/// Takes rules in order of precedence.
+#[derive(Default)]
+pub(crate) struct GridBuilder {
+    ports: Vec<(Span<u32>, Hit)>,
+    pub v4: RangedBuilder<u32>,
+    pub v6: RangedBuilder<u128>,
+}
+
+impl GridBuilder {
+    pub fn add_unranged(&mut self, ports: &[Span<u32>], hit: Hit) {
+        self.ports.extend(ports.iter().map(|&span| (span, hit)));
+    }
+
+    pub fn finish(self) -> Grid {
+        let is_ranged = !self.v4.is_empty() || !self.v6.is_empty();
+        Grid {
+            ports: PortMap::new(&self.ports),
+            ranged: is_ranged.then(|| Box::new((self.v4.finish(), self.v6.finish()))),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct RangedBuilder<K> {
+    exact: Vec<Row<K>>,
+    rough: Vec<Row<K>>,
+    sets: Vec<Sets<K>>,
+}
+
+impl<K: Key> RangedBuilder<K> {
+    pub fn add(&mut self, sets: Sets<K>, hit: Hit) {
+        let mut lists = sets.each_ref().map(Vec::as_slice);
+        let boxes = |lists: [&[_]; 3]| lists.iter().fold(1, |n, l| l.len().saturating_mul(n));
+        let allowed = BOXES_PER_RANGE * lists.iter().map(|list| list.len()).sum::<usize>();
+        if boxes(lists) <= allowed {
+            let order = self.exact.len();
+            return multiply(lists, order, hit, &mut self.exact);
+        }
+        let hulls = lists.map(|list| [(list[0].0, list[list.len() - 1].1)]);
+        let mut axes = [0, 1, 2];
+        axes.sort_by_key(|&axis| lists[axis].len());
+        for axis in axes {
+            if boxes(lists) > allowed {
+                lists[axis] = &hulls[axis];
+            }
+        }
+        multiply(lists, self.sets.len(), hit, &mut self.rough);
+        self.sets.push(sets);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.exact.is_empty() && self.rough.is_empty()
+    }
+
+    fn finish(self) -> Ranged<K> {
+        Ranged {
+            exact: Tree::new(&self.exact, true),
+            rough: Tree::new(&self.rough, false),
+            sets: self.sets.into(),
+        }
+    }
+}
+
+fn multiply<K: Key>(lists: [&[Span<K>]; 3], order: usize, hit: Hit, rows: &mut Vec<Row<K>>) {
+    let [sources, destinations, ports] = lists;
+    for &source in sources {
+        for &destination in destinations {
+            let row = |&port| Row::new([source, destination, port], order, hit);
+            rows.extend(ports.iter().map(row));
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Protocols, port numbers and port names on one axis, and the table of rules that need no other.
+
+use picket_model::{Port, Protocol};
+
+use super::Hit;
+use super::open::OpenCells;
+use crate::key::{Key, Span};
+
+/// Numbered ports lie below this, and named ones from here up.
+const NAMED: u32 = 1 << 24;
+
+pub(crate) const ANY_PORT: Span<u32> = (0, NAMED - 1);
+
+#[inline]
+pub(crate) fn numbered(port: Port) -> u32 {
+    u32::from(port.protocol.0) << 16 | u32::from(port.number)
+}
+
+pub(crate) fn named(name: u32, protocol: Protocol) -> u32 {
+    NAMED + (name << 8 | u32::from(protocol.0))
+}
+
+/// The first rule for each stretch of the axis, under the key at which the stretch starts.
+#[derive(Default)]
+pub(super) struct PortMap(Box<[(u32, Hit)]>);
+
+impl PortMap {
+    /// `rules` are in order of precedence.
+    pub fn new(rules: &[(Span<u32>, Hit)]) -> Self {
+        let bounds = rules
+            .iter()
+            .map(|&((first, last), _)| [Some(first), last.next()]);
+        let mut steps: Vec<_> = bounds
+            .flatten()
+            .flatten()
+            .map(|at| (at, Hit::NONE))
+            .collect();
+        steps.sort_unstable_by_key(|&(start, _)| start);
+        steps.dedup();
+        let mut open = OpenCells::new(steps.len());
+        for &((first, last), hit) in rules {
+            let mut at = open.first_from(steps.partition_point(|&(start, _)| start < first));
+            while steps.get(at).is_some_and(|&(start, _)| start <= last) {
+                steps[at].1 = hit;
+                open.close(at);
+                at = open.first_from(at);
+            }
+        }
+        steps.dedup_by_key(|&mut (_, hit)| hit);
+        Self(steps.into())
+    }
+
+    #[inline]
+    pub fn find(&self, port: u32) -> Hit {
+        let after = self.0.partition_point(|&(start, _)| start <= port);
+        after.checked_sub(1).map_or(Hit::NONE, |at| self.0[at].1)
+    }
+}

@@ -1,0 +1,163 @@
+//! Builds a tree within a memory budget.
+//!
+//! A row that crosses a cut is copied into each cell. Where that would outrun the budget, or gain
+//! little, the rows that are long on one axis get a tree of their own, and a lookup searches both.
+
+use super::cut::{Crowd, Trial, covers};
+use super::{AXES, Link, Node, Row, Tree, WINDOW};
+use crate::key::Key;
+
+/// The copies of a row that a tree aims to stay within, and that one cut may make.
+const COPIES: usize = 12;
+const COPIES_PER_CUT: usize = 4;
+
+/// A row is short on an axis if it spans no more than the region shifted right by this.
+const SHORT: u32 = 4;
+
+/// Bounds the stack, both here and in a lookup.
+const MAX_DEPTH: usize = 40;
+
+impl<K: Key> Tree<K> {
+    /// `rows` are in order of precedence. They are exact if lookups confirm every one.
+    pub fn new(rows: &[Row<K>], is_exact: bool) -> Option<Self> {
+        let padding = *rows.first()?;
+        let mut builder = Builder::default();
+        let crowd = Crowd {
+            rows,
+            region: [K::ALL; AXES],
+            is_exact,
+        };
+        let root = builder.subtree(crowd, COPIES * rows.len(), 0);
+        builder.rows.extend([padding; WINDOW - 1]);
+        Some(Self {
+            root,
+            nodes: builder.nodes.into(),
+            children: builder.children.into(),
+            rows: builder.rows.into(),
+        })
+    }
+}
+
+#[derive(Default)]
+struct Builder<K> {
+    nodes: Vec<Node<K>>,
+    children: Vec<Link>,
+    rows: Vec<Row<K>>,
+}
+
+impl<K: Key> Builder<K> {
+    fn subtree(&mut self, mut crowd: Crowd<K>, budget: usize, depth: usize) -> Link {
+        let fills = |row: &Row<K>| (0..AXES).all(|axis| covers(row.span(axis), crowd.region[axis]));
+        if let Some(last) = crowd.rows.iter().position(fills).filter(|_| crowd.is_exact) {
+            crowd.rows = &crowd.rows[..=last];
+        }
+        let count = crowd.rows.len();
+        if count <= WINDOW || depth == MAX_DEPTH {
+            return self.leaf(crowd.rows);
+        }
+        let limit = budget.clamp(count + count / 4, COPIES_PER_CUT * count);
+        let best = best_cut(&crowd, limit);
+        let is_good = |trial: &Trial<K>| {
+            trial.crowding() <= WINDOW.max(count / 2) || trial.total <= count + count / 8
+        };
+        if !best.as_ref().is_some_and(is_good)
+            && count > 2 * WINDOW
+            && let Some(halves) = short_and_long(&crowd)
+        {
+            let [short, long] = halves.map(|rows| {
+                let crowd = crowd.with(&rows);
+                self.subtree(crowd, budget * rows.len() / count, depth + 1)
+            });
+            return self.node(Node::Both(short, long));
+        }
+        match best.filter(|trial| is_good(trial) || trial.total <= budget) {
+            Some(trial) => self.cut(crowd, &trial, budget, depth),
+            None => self.leaf(crowd.rows),
+        }
+    }
+
+    fn cut(&mut self, crowd: Crowd<K>, trial: &Trial<K>, budget: usize, depth: usize) -> Link {
+        let cut = trial.cut;
+        let starts = trial.loads.iter().scan(0, |end, load| {
+            Some(std::mem::replace(end, *end + *load as usize))
+        });
+        let mut ends: Vec<usize> = starts.collect();
+        let mut members = vec![0; trial.total];
+        crowd.distribute(&cut, |cell, row| {
+            members[ends[cell]] = row as u32;
+            ends[cell] += 1;
+            true
+        });
+
+        let children = self.children.len();
+        self.children.resize(children + cut.cells(), Link::EMPTY);
+        let (mut rows, mut last_leaf) = (Vec::new(), (&[][..], Link::EMPTY));
+        for (cell, (end, load)) in ends.into_iter().zip(&trial.loads).enumerate() {
+            let members = &members[end - *load as usize..end];
+            if members.iter().all(|row| last_leaf.0.contains(row)) {
+                self.children[children + cell] = last_leaf.1;
+                continue;
+            }
+            rows.clear();
+            rows.extend(members.iter().map(|&row| crowd.rows[row as usize]));
+            let mut inner = crowd.with(&rows);
+            inner.region[cut.axis()] = cut.span(cell, crowd.region[cut.axis()]);
+            let link = if rows.len() <= WINDOW {
+                last_leaf = (members, self.leaf(&rows));
+                last_leaf.1
+            } else {
+                self.subtree(inner, budget * rows.len() / trial.total, depth + 1)
+            };
+            self.children[children + cell] = link;
+        }
+        let children = children as u32;
+        self.node(Node::Cut { cut, children })
+    }
+
+    fn leaf(&mut self, rows: &[Row<K>]) -> Link {
+        let start = self.rows.len() as u32;
+        self.rows.extend_from_slice(rows);
+        if rows.len() <= WINDOW {
+            return Link(start);
+        }
+        let end = self.rows.len() as u32;
+        self.node(Node::Run { start, end })
+    }
+
+    fn node(&mut self, node: Node<K>) -> Link {
+        self.nodes.push(node);
+        Link(Link::NODES + self.nodes.len() as u32 - 1)
+    }
+}
+
+/// The cut that leaves rows least crowded, of those that leave no cell with all of them.
+fn best_cut<K: Key>(crowd: &Crowd<K>, limit: usize) -> Option<Trial<K>> {
+    let mut best: Option<(usize, Trial<K>)> = None;
+    for trial in (0..AXES).filter_map(|axis| crowd.try_cut(axis, limit)) {
+        let (heaviest, crowding) = (trial.heaviest(), trial.crowding());
+        if heaviest <= WINDOW {
+            return Some(trial);
+        }
+        if heaviest < crowd.rows.len() && best.as_ref().is_none_or(|(least, _)| crowding < *least) {
+            best = Some((crowding, trial));
+        }
+    }
+    best.map(|(_, trial)| trial)
+}
+
+/// Parts the rows by their length on the axis where most, but not all, are short.
+fn short_and_long<K: Key>(crowd: &Crowd<K>) -> Option<[Vec<Row<K>>; 2]> {
+    let tests = (0..AXES).filter_map(|axis| {
+        let (lowest, highest, _) = crowd.edges(axis)?;
+        let (start, end) = crowd.region[axis];
+        let is_short = move |row: &&Row<K>| {
+            let (first, last) = row.span(axis);
+            last.min(end) - first.max(start) <= (highest - lowest) >> SHORT
+        };
+        Some((crowd.rows.iter().filter(is_short).count(), is_short))
+    });
+    let tests = tests.filter(|(short, _)| (1..crowd.rows.len()).contains(short));
+    let (_, is_short) = tests.max_by_key(|(short, _)| *short)?;
+    let (short, long) = crowd.rows.iter().partition(is_short);
+    Some([short, long])
+}

@@ -1,0 +1,140 @@
+//! Finds the first of many boxes that holds a point: a source, a destination and a port.
+//!
+//! A node cuts one axis into equal cells and indexes them directly, so a wide level costs one
+//! memory access. Every row is a whole box of a real rule. A leaf may therefore be read together
+//! with whatever rows follow it, which makes the scan a fixed length and free of branches.
+
+mod build;
+mod cut;
+
+use std::hint::select_unpredictable;
+
+use super::Hit;
+use crate::key::{Key, Span};
+
+const AXES: usize = 3;
+
+/// The rows in a leaf.
+const WINDOW: usize = 4;
+
+pub(super) type Point<K> = [K; AXES];
+
+/// A box of the rule that is `order`-th in precedence.
+#[derive(Clone, Copy)]
+pub(super) struct Row<K> {
+    first: Point<K>,
+    width: Point<K>,
+    found: Found,
+}
+
+/// A rule's order above its hit, so that the least is the first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Found(u64);
+
+impl Found {
+    const NOTHING: Self = Self(u64::MAX);
+
+    fn order(self) -> usize {
+        (self.0 >> 32) as usize
+    }
+}
+
+impl<K: Key> Row<K> {
+    pub fn new(spans: [Span<K>; AXES], order: usize, hit: Hit) -> Self {
+        Self {
+            first: spans.map(|(first, _)| first),
+            width: spans.map(|(first, last)| last - first),
+            found: Found((order as u64) << 32 | u64::from(hit.0)),
+        }
+    }
+
+    fn span(&self, axis: usize) -> Span<K> {
+        (self.first[axis], self.first[axis] + self.width[axis])
+    }
+
+    #[inline(always)]
+    fn holds(&self, point: &Point<K>) -> bool {
+        let within = |axis: usize| point[axis].wrapping_sub(self.first[axis]) <= self.width[axis];
+        within(0) & within(1) & within(2)
+    }
+}
+
+/// Where a leaf's rows start or, from [`Link::NODES`] up, the number of a node.
+#[derive(Clone, Copy)]
+struct Link(u32);
+
+impl Link {
+    const NODES: u32 = 1 << 31;
+    /// Any leaf will do where no rule matches.
+    const EMPTY: Self = Self(0);
+}
+
+enum Node<K> {
+    /// Its cells' links start at `children`.
+    Cut { cut: cut::Cut<K>, children: u32 },
+    /// Rows that no cut separates without copying too many, kept in two trees.
+    Both(Link, Link),
+    /// Rows that overlap too much for either.
+    Run { start: u32, end: u32 },
+}
+
+pub(super) struct Tree<K> {
+    root: Link,
+    nodes: Box<[Node<K>]>,
+    children: Box<[Link]>,
+    rows: Box<[Row<K>]>,
+}
+
+impl<K: Key> Tree<K> {
+    /// The first rule with a box around `point` whose order `confirm` accepts.
+    #[inline]
+    pub fn find(&self, point: &Point<K>, confirm: impl Fn(usize) -> bool + Copy) -> Hit {
+        Hit(self.descend(self.root, point, confirm).0 as u32)
+    }
+
+    #[inline(always)]
+    fn descend(
+        &self,
+        mut link: Link,
+        point: &Point<K>,
+        confirm: impl Fn(usize) -> bool + Copy,
+    ) -> Found {
+        let matches = |row: &Row<K>| row.holds(point) && confirm(row.found.order());
+        let mut best = Found::NOTHING;
+        while let Some(node) = link.0.checked_sub(Link::NODES) {
+            link = match &self.nodes[node as usize] {
+                Node::Cut { cut, children } => {
+                    self.children[*children as usize + cut.cell(point[cut.axis()])]
+                }
+                Node::Both(one, other) => {
+                    best = best.min(self.branch(*one, point, confirm));
+                    *other
+                }
+                Node::Run { start, end } => {
+                    let mut rows = self.rows[*start as usize..*end as usize].iter();
+                    return rows
+                        .find(|row| matches(row))
+                        .map_or(best, |row| row.found.min(best));
+                }
+            };
+        }
+        for row in &self.rows[link.0 as usize..][..WINDOW] {
+            best = best.min(select_unpredictable(
+                matches(row),
+                row.found,
+                Found::NOTHING,
+            ));
+        }
+        best
+    }
+
+    #[inline(never)]
+    fn branch(
+        &self,
+        link: Link,
+        point: &Point<K>,
+        confirm: impl Fn(usize) -> bool + Copy,
+    ) -> Found {
+        self.descend(link, point, confirm)
+    }
+}

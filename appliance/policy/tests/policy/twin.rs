@@ -1,0 +1,126 @@
+//! The compiled lookup must give the reference evaluator's verdict and deciding rules.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use picket_model::Port;
+use picket_model::store::Writer;
+use picket_policy::testing::Generator;
+use picket_policy::{Cause, Compiler, Decider, Decision, Side, Sides, Snapshot, reference};
+
+pub type Question = (IpAddr, IpAddr, Port);
+
+/// Asks both evaluators, from side 0 to side `to`.
+pub fn agreed(snapshot: &Snapshot, question: Question, to: Side, seed: u64) -> Decision {
+    let (source, destination, port) = question;
+    let (source, destination) = (
+        snapshot.locate(source, Side(0)),
+        snapshot.locate(destination, to),
+    );
+    let mut heard = Vec::new();
+    let decision = snapshot.judge(&source, &destination, port, |id| heard.push(id));
+    let trace = reference::trace(snapshot, &source, &destination, port);
+    let expected = (trace.decision, trace.deciders().collect());
+    assert_eq!((decision, heard), expected, "seed {seed}: {question:?}");
+    decision
+}
+
+fn sides(seed: u64) -> (Sides, Side) {
+    match seed % 3 {
+        0 => (Sides::single(), Side(0)),
+        1 => (Sides::new([vec!["east"], vec!["west", "north"]]), Side(1)),
+        _ => (Sides::new([["west"], ["east"]]), Side(1)),
+    }
+}
+
+fn outcome(snapshot: &Snapshot, decision: Decision) -> String {
+    let cause = match decision.cause {
+        Cause::Rule(id) => match snapshot.decider(id).unwrap() {
+            Decider::Rule(_) => "rule".into(),
+            Decider::Isolation(_) => "isolation".into(),
+            Decider::Default(_) => "default".into(),
+        },
+        other => format!("{other:?}"),
+    };
+    format!("{:?} by {cause}", decision.ruling)
+}
+
+#[test]
+fn generated_policies() {
+    let mut outcomes = BTreeSet::new();
+    for seed in 0..200 {
+        let mut generator = Generator::new(seed);
+        generator.rules = if seed % 10 == 0 { 400 } else { 40 };
+        let policy = generator.policy();
+        let (sides, to) = sides(seed);
+        let snapshot = Compiler::new(sides).compile(&policy).unwrap();
+        for _ in 0..300 {
+            let decision = agreed(&snapshot, generator.question(&policy), to, seed);
+            outcomes.insert(outcome(&snapshot, decision));
+        }
+    }
+    assert_eq!(
+        outcomes.len(),
+        9,
+        "the generator misses an outcome: {outcomes:?}"
+    );
+}
+
+/// Each revision must answer as if compiled afresh, and be honest about what it left unchanged.
+#[test]
+fn sequences_of_changes() {
+    let (mut spared, mut altered) = (0, 0);
+    for seed in 0..12 {
+        let mut generator = Generator::new(seed);
+        let mut document = generator.document();
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = Writer::new(folder.path());
+        let (sides, to) = sides(seed);
+        let mut compiler = Compiler::new(sides.clone());
+        let mut earlier = compiler
+            .compile(&writer.write(document.clone()).unwrap())
+            .unwrap();
+        for _ in 0..25 {
+            generator.change(&mut document);
+            let policy = writer.write(document.clone()).unwrap();
+            let snapshot = compiler.compile(&policy).unwrap();
+            let fresh = Compiler::new(sides.clone()).compile(&policy).unwrap();
+            assert_eq!(snapshot.generation(), earlier.generation() + 1);
+            for asked in 0..150 {
+                let known = if asked % 2 == 0 {
+                    &policy
+                } else {
+                    earlier.policy()
+                };
+                let question @ (source, destination, _) = generator.question(known);
+                let [now, before, afresh] = [&snapshot, &earlier, &fresh].map(|snapshot| {
+                    let ends = [
+                        snapshot.locate(source, Side(0)),
+                        snapshot.locate(destination, to),
+                    ];
+                    let ends = ends.map(|end| (end.standing(), end.is_elsewhere(), end.token()));
+                    (ends, agreed(snapshot, question, to, seed))
+                });
+                assert_eq!(
+                    (now.0, now.1.ruling),
+                    (afresh.0, afresh.1.ruling),
+                    "seed {seed}"
+                );
+                assert_eq!(
+                    now.1.rule().map(|id| snapshot.decider(id)),
+                    afresh.1.rule().map(|id| fresh.decider(id)),
+                );
+                if snapshot.unchanged_since(earlier.generation(), source, destination) {
+                    assert_eq!(now, before, "seed {seed}: {question:?}");
+                    spared += 1;
+                }
+                altered += usize::from(now.0 != before.0);
+            }
+            earlier = snapshot;
+        }
+    }
+    assert!(
+        spared > 10_000 && altered > 50,
+        "{spared} spared, {altered} altered"
+    );
+}
