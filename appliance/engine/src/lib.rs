@@ -1,1 +1,36 @@
-//! Frames and time in, verdicts out.
+//! Frames and time in, verdicts out. `docs/tracking.md` says what the verdicts are.
+//!
+//! The engine does no I/O and reads no clock, so the daemon, `replay`, the tests and the benchmarks
+//! all drive the same code. Each flow belongs to one [`Worker`], which keeps it in a private table;
+//! a packet that arrives at another worker is handed over. Once built, a worker takes no lock and
+//! allocates nothing, and it gives every frame back through a [`Sink`] exactly once.
+
+mod admission;
+mod answer;
+mod control;
+mod counters;
+mod flow;
+mod fragments;
+mod frame;
+mod hash;
+mod index;
+mod key;
+mod memory;
+mod packet;
+mod parse;
+pub mod settings;
+mod steering;
+mod time;
+mod tracker;
+mod verdict;
+mod worker;
+
+pub use answer::{MAX_ANSWER, answer};
+pub use counters::{Counters, Tally};
+pub use frame::{Arrival, Frame, Sink};
+pub use packet::Packet;
+pub use settings::Settings;
+pub use steering::Steering;
+pub use time::Time;
+pub use verdict::{Outcome, Passage, Reason, Verdict};
+pub use worker::{Blueprint, MAX_WORKERS, Setup, Worker};

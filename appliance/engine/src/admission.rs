@@ -1,0 +1,95 @@
+//! Puts a flow to policy.
+
+use std::net::IpAddr;
+
+use picket_policy::{RuleId, Ruling, Snapshot};
+
+use crate::flow::Account;
+use crate::key::{End, Key};
+use crate::settings::{Denial, Unattributed};
+use crate::{Outcome, Reason, Settings, Verdict};
+
+pub struct Admission {
+    /// It asks for an answer if the denial is to be a reject.
+    pub outcome: Outcome,
+    /// Of the opener and the other end.
+    pub tokens: [u32; 2],
+    pub account: Account,
+}
+
+impl Admission {
+    /// Judges the flow `key` as opened by `opener`, whichever way the packet in hand is going.
+    #[inline]
+    pub fn of(
+        key: &Key,
+        opener: End,
+        snapshot: &Snapshot,
+        settings: &Settings,
+        on_rule: impl FnMut(RuleId),
+    ) -> Self {
+        let [from, to] = [opener, opener.other()].map(|end| key.address(end));
+        let source = snapshot.locate(from, key.side(opener));
+        let destination = snapshot.locate(to, key.side(opener.other()));
+        let outcome = if source.is_elsewhere() {
+            Reason::Spoofed.into()
+        } else if let Some(reason) = unattributable(from, to, settings) {
+            reason.into()
+        } else if destination.is_elsewhere() {
+            // Its replies would be spoofed, and a flow would let them through.
+            Reason::WrongSide.into()
+        } else {
+            let decision = snapshot.judge(&source, &destination, key.port(opener), on_rule);
+            let mut outcome = Outcome::of(decision);
+            // An unknown pod hears nothing, so that it tries again once it is known.
+            outcome.answer = matches!(
+                outcome.verdict,
+                Verdict::Drop(Reason::Policy | Reason::NoBackends)
+            ) && (decision.ruling == Ruling::Reject
+                || settings.enforcement.deny == Denial::Reject);
+            outcome
+        };
+        Self {
+            outcome,
+            tokens: [source.token(), destination.token()],
+            account: Account::of(source.cluster()),
+        }
+    }
+
+    /// Why a flow that was allowed between the holders of `tokens` must now end. An address that
+    /// had no known pod may gain one: the inventory has only caught up.
+    pub fn objection(&self, tokens: [u32; 2]) -> Option<Reason> {
+        let mut ends = tokens.into_iter().zip(self.tokens);
+        if ends.any(|(then, now)| then != 0 && then != now) {
+            return Some(Reason::OwnerChanged);
+        }
+        (!self.outcome.verdict.forwards()).then_some(Reason::Revoked)
+    }
+}
+
+/// Why policy cannot tell who is at one end.
+#[inline]
+fn unattributable(source: IpAddr, destination: IpAddr, settings: &Settings) -> Option<Reason> {
+    let is_link_local = |address| matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
+    // A host would take an IPv4-mapped address for the IPv4 address inside it.
+    let is_martian = |address: IpAddr| address.is_loopback() || address.to_canonical() != address;
+    if is_group(source)
+        || is_martian(source)
+        || is_martian(destination)
+        || destination.is_unspecified()
+    {
+        Some(Reason::Martian)
+    } else if is_group(destination) {
+        (settings.control.multicast == Unattributed::Drop).then_some(Reason::Multicast)
+    } else if source.is_unspecified() {
+        Some(Reason::Martian)
+    } else if is_link_local(source) || is_link_local(destination) {
+        (settings.control.link_local == Unattributed::Drop).then_some(Reason::LinkLocal)
+    } else {
+        None
+    }
+}
+
+#[inline]
+pub fn is_group(address: IpAddr) -> bool {
+    address.is_multicast() || matches!(address, IpAddr::V4(v4) if v4.is_broadcast())
+}

@@ -1,0 +1,167 @@
+//! One tracked connection, and the table that holds them.
+
+mod lists;
+mod phase;
+mod sctp;
+mod segment;
+mod table;
+mod tcp;
+mod window;
+
+use picket_model::Protocol;
+
+pub use phase::Phase;
+pub use sctp::Chunks;
+use sctp::Sctp;
+pub use segment::{Flags, Scale, Segment, Seq};
+pub use table::{Account, Slot, Table};
+pub use tcp::Party;
+use tcp::Tcp;
+
+use crate::key::{End, Key};
+use crate::packet::Body;
+use crate::{Packet, Reason};
+
+/// A UDP flow that is still in use after this many seconds is a stream.
+const STREAM_AGE: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Tcp(Tcp),
+    Sctp(Sctp),
+    /// The phase is all there is to know.
+    Plain,
+}
+
+/// Two cache lines, which processors fetch as a pair.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(128))]
+pub struct Flow {
+    pub key: Key,
+    /// Of the snapshot that last allowed it. Zero, which none has, once it has ended.
+    pub generation: u32,
+    /// In seconds: its last packet, or the moment that it was ended.
+    pub last_seen: u32,
+    pub started: u32,
+    pub packets: u32,
+    pub opener: End,
+    pub phase: Phase,
+    /// Why its packets are dropped, if they are.
+    pub ended: Option<Reason>,
+    pub account: Account,
+    /// Frame bytes from the opener, then from the other end.
+    pub bytes: [u64; 2],
+    /// Who the opener and the other end were when it was allowed.
+    pub tokens: [u32; 2],
+    pub state: State,
+}
+
+const _: () = assert!(size_of::<Flow>() == 128);
+
+impl Flow {
+    pub fn vacant() -> Self {
+        Self::new(&Packet::default(), false, 0)
+    }
+
+    /// The flow that `first` opens, not yet judged and with nothing counted.
+    #[inline]
+    pub fn new(first: &Packet, is_loose: bool, now: u32) -> Self {
+        let (state, phase) = match &first.body {
+            Body::Tcp(segment) => (State::Tcp(Tcp::new(segment, is_loose)), Phase::TcpOpening),
+            Body::Sctp(chunks) => (State::Sctp(Sctp::new(chunks)), Phase::SctpOpening),
+            Body::Query { .. } => (State::Plain, Phase::IcmpUnanswered),
+            _ if first.key.protocol() == Protocol::UDP => (State::Plain, Phase::UdpUnanswered),
+            _ => (State::Plain, Phase::OtherUnanswered),
+        };
+        Self {
+            key: first.key,
+            generation: 0,
+            last_seen: now,
+            started: now,
+            packets: 0,
+            opener: first.sender,
+            phase,
+            ended: None,
+            account: Account::OUTSIDE,
+            bytes: [0, 0],
+            tokens: [0, 0],
+            state,
+        }
+    }
+
+    #[inline(always)]
+    pub fn party(&self, sender: End) -> Party {
+        if sender == self.opener {
+            Party::Client
+        } else {
+            Party::Server
+        }
+    }
+
+    /// The bytes that `sender` and its peer have sent.
+    #[inline(always)]
+    fn sent(&self, sender: Party) -> [u64; 2] {
+        [self.bytes[sender as usize], self.bytes[sender as usize ^ 1]]
+    }
+
+    /// Takes in a packet that is in order and leaves the phase as it is. Nearly all are.
+    #[inline(always)]
+    pub fn advance(&mut self, packet: &Packet, now: u32) -> bool {
+        let sender = self.party(packet.sender);
+        let sent = self.sent(sender);
+        match (&packet.body, &mut self.state) {
+            (Body::Tcp(segment), State::Tcp(tcp)) => {
+                self.phase == Phase::TcpEstablished
+                    && segment.flags == Flags::ACK
+                    && tcp.advance(sender, segment, sent)
+            }
+            (Body::Datagram, _) => self.plain_phase(sender, now) == self.phase,
+            _ => false,
+        }
+    }
+
+    /// Takes in any packet of this flow, and says which phase that leads to.
+    pub fn update(&mut self, packet: &Packet, now: u32) -> Result<Phase, Reason> {
+        let sender = self.party(packet.sender);
+        let sent = self.sent(sender);
+        match (&packet.body, &mut self.state) {
+            (Body::Tcp(segment), State::Tcp(tcp)) => {
+                tcp.update(sender, segment, sent).map(|()| tcp.phase())
+            }
+            // Only a collision of two openings gives the server cause to send an INIT.
+            (Body::Sctp(chunks), _)
+                if chunks.is_init()
+                    && sender == Party::Server
+                    && self.phase != Phase::SctpOpening =>
+            {
+                Err(Reason::SctpTag)
+            }
+            (Body::Sctp(chunks), State::Sctp(sctp)) => {
+                sctp.update(sender, chunks).map(|()| sctp.phase)
+            }
+            _ => Ok(self.plain_phase(sender, now)),
+        }
+    }
+
+    #[inline(always)]
+    fn plain_phase(&self, sender: Party, now: u32) -> Phase {
+        match (self.phase, sender) {
+            (Phase::UdpAnswered, _) if now.saturating_sub(self.started) > STREAM_AGE => {
+                Phase::UdpStream
+            }
+            (Phase::UdpUnanswered, Party::Server) => Phase::UdpAnswered,
+            (Phase::IcmpUnanswered, Party::Server) => Phase::IcmpAnswered,
+            (Phase::OtherUnanswered, Party::Server) => Phase::OtherAnswered,
+            (phase, _) => phase,
+        }
+    }
+
+    /// Counts a forwarded packet, which also keeps the flow alive.
+    #[inline(always)]
+    pub fn count(&mut self, sender: End, bytes: usize, now: u32) {
+        let total = &mut self.bytes[self.party(sender) as usize];
+        *total = total.wrapping_add(bytes as u64);
+        self.packets = self.packets.saturating_add(1);
+        self.last_seen = now;
+    }
+}

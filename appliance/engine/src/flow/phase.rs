@@ -1,0 +1,65 @@
+//! Where a flow is in its life, which decides how long it may idle and whether it may be evicted.
+
+use crate::settings::Timeouts;
+
+picket_model::keywords! {
+    pub enum Phase {
+        TcpOpening = "opening",
+        TcpEstablished = "established",
+        TcpHalfClosed = "half-closed",
+        TcpClosing = "closing",
+        TcpTimeWait = "time-wait",
+        TcpReset = "reset",
+        UdpUnanswered = "udp-unanswered",
+        /// One exchange, like a DNS query.
+        UdpAnswered = "udp-answered",
+        UdpStream = "udp-stream",
+        SctpOpening = "sctp-opening",
+        SctpEstablished = "sctp-established",
+        SctpClosed = "sctp-closed",
+        IcmpUnanswered = "icmp-unanswered",
+        IcmpAnswered = "icmp-answered",
+        OtherUnanswered = "other-unanswered",
+        OtherAnswered = "other-answered",
+    }
+}
+
+impl Phase {
+    pub(crate) fn timeout(self, timeouts: &Timeouts) -> u32 {
+        let seconds = match self {
+            Self::TcpOpening => timeouts.tcp_opening,
+            Self::TcpEstablished => timeouts.tcp_established,
+            Self::TcpHalfClosed => timeouts.tcp_half_closed,
+            Self::TcpClosing => timeouts.tcp_closing,
+            Self::TcpTimeWait => timeouts.tcp_time_wait,
+            Self::TcpReset => timeouts.tcp_reset,
+            Self::UdpUnanswered => timeouts.udp_unanswered,
+            Self::UdpAnswered => timeouts.udp_answered,
+            Self::UdpStream => timeouts.udp_stream,
+            Self::SctpOpening => timeouts.sctp_opening,
+            Self::SctpEstablished => timeouts.sctp_established,
+            Self::SctpClosed => timeouts.sctp_closed,
+            Self::IcmpUnanswered | Self::IcmpAnswered => timeouts.icmp,
+            Self::OtherUnanswered | Self::OtherAnswered => timeouts.other,
+        };
+        seconds.0
+    }
+
+    /// Whether the connection is over, so that its ports may start another.
+    pub(crate) fn is_finished(self) -> bool {
+        matches!(self, Self::TcpTimeWait | Self::TcpReset | Self::SctpClosed)
+    }
+
+    /// Whether losing the flow breaks no working connection.
+    pub(crate) fn is_evictable(self) -> bool {
+        self.is_finished()
+            || matches!(
+                self,
+                Self::TcpOpening
+                    | Self::UdpUnanswered
+                    | Self::SctpOpening
+                    | Self::IcmpUnanswered
+                    | Self::OtherUnanswered
+            )
+    }
+}

@@ -1,0 +1,205 @@
+//! One worker's flows, in memory that is fixed at the start: 152 bytes for each.
+//!
+//! Every flow is charged to the cluster that opened it. When that cluster has used its quota, or
+//! the table is full, the oldest unanswered or finished flow makes room. If there is none the new
+//! flow is refused: an established flow is never evicted.
+
+use std::ops::{Index as Indexing, IndexMut};
+
+use picket_model::MAX_CLUSTERS;
+use picket_policy::ClusterId;
+
+use super::lists::Lists;
+use super::{Flow, Phase};
+use crate::hash::{Hash, Hasher};
+use crate::index::Index;
+use crate::key::Key;
+use crate::{Reason, memory};
+
+pub type Slot = u32;
+
+/// Whose quota a flow counts against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Account(u8);
+
+impl Account {
+    /// All addresses in no cluster share one.
+    pub const OUTSIDE: Self = Self(0);
+    const COUNT: usize = MAX_CLUSTERS + 1;
+
+    pub fn of(cluster: Option<ClusterId>) -> Self {
+        cluster.map_or(Self::OUTSIDE, |cluster| Self(cluster.0 + 1))
+    }
+
+    fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    flows: u32,
+    evictable: u32,
+}
+
+/// The list of slots that have been used and freed. The lists before it hold each account's
+/// evictable flows, oldest first.
+const FREED: usize = Account::COUNT;
+
+pub struct Table {
+    hasher: Hasher,
+    index: Index,
+    flows: Box<[Flow]>,
+    lists: Lists,
+    usage: [Usage; Account::COUNT],
+    /// One more than the highest account ever charged.
+    accounts: usize,
+    quota: u32,
+    len: usize,
+    /// Slots from here on have never been used.
+    reach: Slot,
+}
+
+impl Table {
+    pub fn new(capacity: usize, quota: usize, hasher: Hasher) -> Self {
+        let vacant = Flow::vacant();
+        Self {
+            hasher,
+            index: Index::new(capacity),
+            flows: memory::table(capacity, |_| vacant),
+            lists: Lists::new(capacity, FREED + 1),
+            usage: [Usage::default(); Account::COUNT],
+            accounts: 0,
+            quota: quota as u32,
+            len: 0,
+            reach: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// All flows are in the slots below this.
+    pub fn reach(&self) -> Slot {
+        self.reach
+    }
+
+    /// Hashes `key` and starts to load its bucket.
+    #[inline(always)]
+    pub fn prepare(&self, key: &Key) -> Hash {
+        let hash = self.hasher.hash(key);
+        self.index.prefetch(hash);
+        hash
+    }
+
+    /// The likeliest slot for `hash`, which it starts to load.
+    #[inline(always)]
+    pub fn guess(&self, hash: Hash) -> Slot {
+        let slot = self.index.guess(hash);
+        self.prefetch(slot);
+        slot
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, slot: Slot) {
+        let flow = self.flows.as_ptr().wrapping_add(slot as usize);
+        memory::prefetch(flow);
+        memory::prefetch(flow.wrapping_byte_add(64));
+    }
+
+    pub fn find(&self, key: &Key, hash: Hash) -> Option<Slot> {
+        self.index.find(hash, |slot| self[slot].key == *key)
+    }
+
+    /// The flow that must go before `account` can open another, if any must.
+    pub fn victim(&self, account: Account) -> Result<Option<Slot>, Reason> {
+        let (payer, refusal) = if self.usage[account.index()].flows >= self.quota {
+            (account.index(), Reason::Quota)
+        } else if self.len == self.flows.len() {
+            let heaviest = (0..self.accounts).max_by_key(|at| self.usage[*at].evictable);
+            (heaviest.unwrap_or(0), Reason::TableFull)
+        } else {
+            return Ok(None);
+        };
+        let victim = self.lists.first(payer).ok_or(refusal)?;
+        // Under a flood the next one is wanted a packet later.
+        self.lists
+            .after(victim)
+            .inspect(|next| self.prefetch(*next));
+        Ok(Some(victim))
+    }
+
+    /// Adds a flow whose key is new. The table must not be full.
+    #[inline]
+    pub fn insert(&mut self, flow: Flow, hash: Hash) -> Slot {
+        // The slot freed last is the likeliest to be in the cache.
+        let freed = self
+            .lists
+            .last(FREED)
+            .inspect(|slot| self.lists.remove(*slot));
+        let slot = freed.unwrap_or(self.reach);
+        self.reach = self.reach.max(slot + 1);
+        self[slot] = flow;
+        self.index.insert(hash, slot);
+        self.len += 1;
+        self.charge(slot);
+        slot
+    }
+
+    pub fn remove(&mut self, slot: Slot) {
+        self.refund(slot);
+        self.index.remove(self.hasher.hash(&self[slot].key), slot);
+        self[slot].key = Key::default();
+        self.lists.append(FREED, slot);
+        self.len -= 1;
+    }
+
+    /// Changes a flow's account or phase, which must not be written any other way.
+    pub fn refile(&mut self, slot: Slot, change: impl FnOnce(&mut Flow)) {
+        self.refund(slot);
+        change(&mut self[slot]);
+        self.charge(slot);
+    }
+
+    pub fn set_phase(&mut self, slot: Slot, phase: Phase) {
+        if self[slot].phase != phase {
+            self.refile(slot, |flow| flow.phase = phase);
+        }
+    }
+
+    fn charge(&mut self, slot: Slot) {
+        let account = self[slot].account.index();
+        self.accounts = self.accounts.max(account + 1);
+        self.usage[account].flows += 1;
+        if self[slot].phase.is_evictable() {
+            self.usage[account].evictable += 1;
+            self.lists.append(account, slot);
+        }
+    }
+
+    fn refund(&mut self, slot: Slot) {
+        let account = self[slot].account.index();
+        self.usage[account].flows -= 1;
+        if self[slot].phase.is_evictable() {
+            self.usage[account].evictable -= 1;
+            self.lists.remove(slot);
+        }
+    }
+}
+
+impl Indexing<Slot> for Table {
+    type Output = Flow;
+
+    #[inline(always)]
+    fn index(&self, slot: Slot) -> &Flow {
+        &self.flows[slot as usize]
+    }
+}
+
+impl IndexMut<Slot> for Table {
+    #[inline(always)]
+    fn index_mut(&mut self, slot: Slot) -> &mut Flow {
+        &mut self.flows[slot as usize]
+    }
+}

@@ -1,0 +1,160 @@
+//! What tells one flow from another.
+//!
+//! A key has two ends in a fixed order, so both directions of a flow have the same key. An end
+//! includes its side: clusters may use the same addresses, and a packet that arrives on the wrong
+//! side must not match.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use bytemuck::{Pod, Zeroable};
+use picket_model::{Port, Protocol};
+use picket_policy::Side;
+
+/// One of a key's two ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct End(pub bool);
+
+impl End {
+    #[inline]
+    pub fn other(self) -> Self {
+        Self(!self.0)
+    }
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// An IPv6 address, or an IPv4 address and twelve zeros.
+pub type Address = [u8; 16];
+
+#[inline]
+pub fn ip_address(address: Address, is_v6: bool) -> IpAddr {
+    match address {
+        _ if is_v6 => Ipv6Addr::from(address).into(),
+        [a, b, c, d, ..] => Ipv4Addr::new(a, b, c, d).into(),
+    }
+}
+
+/// Where a packet is, apart from its addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct Scope {
+    pub from: Side,
+    pub to: Side,
+    /// Up to two VLAN ids of twelve bits, the innermost lowest.
+    pub vlans: u32,
+}
+
+/// The IP header's part of a key.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    pub source: Address,
+    pub destination: Address,
+    pub is_v6: bool,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Key {
+    pub addresses: [Address; 2],
+    /// For ICMP: the identifier, then the request's type and the end that asks.
+    pub ports: [u16; 2],
+    pub vlans: u32,
+    pub sides: [u8; 2],
+    pub protocol: u8,
+    /// 4 or 6. Zero marks a vacant table entry, which no packet matches.
+    pub version: u8,
+}
+
+impl Key {
+    /// The key of a packet, and the end that sent it.
+    #[inline(always)]
+    pub fn new(scope: Scope, route: &Route, [source_port, port]: [u16; 2]) -> (Self, End) {
+        let sender = End(if scope.from == scope.to {
+            let number = u128::from_ne_bytes;
+            (number(route.source), source_port) > (number(route.destination), port)
+        } else {
+            scope.from > scope.to
+        });
+        let (near, far) = (sender.index(), sender.other().index());
+        let mut key = Self {
+            vlans: scope.vlans,
+            protocol: route.protocol.0,
+            version: if route.is_v6 { 6 } else { 4 },
+            ..Self::default()
+        };
+        // Indexing, where a swap would branch on a direction that cannot be predicted.
+        (key.addresses[near], key.addresses[far]) = (route.source, route.destination);
+        (key.ports[near], key.ports[far]) = (source_port, port);
+        (key.sides[near], key.sides[far]) = (scope.from.0, scope.to.0);
+        (key, sender)
+    }
+
+    /// Makes this the key of the ICMP exchange that `asker` starts with `request`. Two hosts that
+    /// ping each other with one identifier thus have two flows.
+    pub fn set_query(&mut self, request: u8, identifier: u16, asker: End) {
+        self.ports = [identifier, u16::from_le_bytes([request, asker.0.into()])];
+    }
+
+    #[inline(always)]
+    pub fn words(&self) -> &[u32; 11] {
+        bytemuck::cast_ref(self)
+    }
+
+    pub fn is_vacant(&self) -> bool {
+        self.version == 0
+    }
+
+    #[inline]
+    pub fn is_v6(&self) -> bool {
+        self.version == 6
+    }
+
+    #[inline]
+    pub fn protocol(&self) -> Protocol {
+        Protocol(self.protocol)
+    }
+
+    #[inline]
+    pub fn address(&self, end: End) -> IpAddr {
+        ip_address(self.addresses[end.index()], self.is_v6())
+    }
+
+    #[inline]
+    pub fn side(&self, end: End) -> Side {
+        Side(self.sides[end.index()])
+    }
+
+    /// The address and port of `end`. The port is zero in a protocol that has none.
+    pub fn socket(&self, end: End) -> SocketAddr {
+        let has_ports = self.protocol().has_ports();
+        let port = if has_ports {
+            self.ports[end.index()]
+        } else {
+            0
+        };
+        SocketAddr::new(self.address(end), port)
+    }
+
+    /// What policy is asked for when `opener` opens this flow.
+    #[inline]
+    pub fn port(&self, opener: End) -> Port {
+        let protocol = self.protocol();
+        let number = match protocol.is_icmp() {
+            true => self.ports[1] & 0xff,
+            false => self.ports[opener.other().index()],
+        };
+        Port::new(protocol, number)
+    }
+}
+
+impl PartialEq for Key {
+    /// Without branches, so that it compiles to a few vector operations.
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        let pairs = self.words().iter().zip(other.words());
+        pairs.fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
+    }
+}

@@ -1,0 +1,96 @@
+//! A position in a packet that may be only partly at hand.
+
+use crate::Reason;
+
+/// `bytes.len() <= present <= len` always holds.
+#[derive(Clone, Copy)]
+pub struct Cursor<'a> {
+    /// What can be read. A capture's snap length or a buffer's end may have cut it short.
+    pub bytes: &'a [u8],
+    /// What this frame carried.
+    present: usize,
+    /// What the packet has left, counting its later fragments.
+    pub len: usize,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    pub fn new(bytes: &'a [u8], wire_len: usize) -> Self {
+        let len = wire_len.max(bytes.len());
+        Self {
+            bytes,
+            present: len,
+            len,
+        }
+    }
+
+    /// Why the next `count` bytes cannot be read.
+    #[cold]
+    pub fn shortage(self, count: usize) -> Reason {
+        if count > self.len {
+            Reason::Malformed
+        } else if count > self.present {
+            Reason::FragmentHeader
+        } else {
+            Reason::Truncated
+        }
+    }
+
+    #[inline(always)]
+    pub fn peek<const N: usize>(&self) -> Result<&'a [u8; N], Reason> {
+        self.bytes.first_chunk().ok_or_else(|| self.shortage(N))
+    }
+
+    #[inline(always)]
+    pub fn take<const N: usize>(&mut self) -> Result<&'a [u8; N], Reason> {
+        let taken = self.peek()?;
+        (self.bytes, self.present, self.len) = (&self.bytes[N..], self.present - N, self.len - N);
+        Ok(taken)
+    }
+
+    /// Passes a header of `count` bytes. The frame must have carried it, but it need not be readable.
+    #[inline(always)]
+    pub fn skip(&mut self, count: usize) -> Result<(), Reason> {
+        if count > self.present {
+            return Err(self.shortage(count));
+        }
+        self.bytes = self.bytes.get(count..).unwrap_or_default();
+        (self.present, self.len) = (self.present - count, self.len - count);
+        Ok(())
+    }
+
+    /// Ends the packet where its header says, so that padding is never read as part of it.
+    #[inline(always)]
+    pub fn limit(&mut self, len: usize) -> Result<(), Reason> {
+        if len > self.len {
+            return Err(Reason::Malformed);
+        }
+        self.bytes = &self.bytes[..len.min(self.bytes.len())];
+        (self.present, self.len) = (self.present.min(len), len);
+        Ok(())
+    }
+
+    /// Counts in the later fragments of a datagram of `len` bytes.
+    pub fn extend_to(&mut self, len: usize) {
+        self.len = self.len.max(len);
+    }
+
+    /// How far this is into `frame`, which it was made from.
+    #[inline(always)]
+    pub fn offset_in(&self, frame: &[u8]) -> u16 {
+        self.bytes
+            .as_ptr()
+            .addr()
+            .wrapping_sub(frame.as_ptr().addr()) as u16
+    }
+}
+
+#[inline(always)]
+pub fn be16<const N: usize>(header: &[u8; N], at: usize) -> u16 {
+    u16::from_be_bytes([header[at], header[at + 1]])
+}
+
+#[inline(always)]
+pub fn be32<const N: usize>(header: &[u8; N], at: usize) -> u32 {
+    u32::from_be_bytes([header[at], header[at + 1], header[at + 2], header[at + 3]])
+}

@@ -1,0 +1,177 @@
+//! IPv4 and IPv6, up to the transport header.
+
+use etherparse::{IpNumber, Ipv4HeaderSlice, Ipv6FragmentHeaderSlice, Ipv6HeaderSlice};
+use picket_model::Protocol;
+
+use super::cursor::Cursor;
+use crate::Reason;
+use crate::key::{Address, Route};
+use crate::packet::Piece;
+
+const MAX_EXTENSION_HEADERS: usize = 8;
+
+/// How to read an IP header.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    /// As it came. A fragment is reported as one.
+    AsIs,
+    /// As the first fragment of a datagram that is all here and has this much payload.
+    Whole(u32),
+    /// As an ICMP error quotes it: cut short, and useful only if it has the transport header.
+    Quoted,
+}
+
+pub struct Header {
+    pub route: Route,
+    pub hop_limit: u8,
+    /// With the datagram's identification.
+    pub fragment: Option<(Piece, u32)>,
+}
+
+#[inline(always)]
+pub fn v4(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, Reason> {
+    let header_len = usize::from(rest.peek::<20>()?[0] & 0xf) * 4;
+    let Ok(header) = Ipv4HeaderSlice::from_slice(rest.bytes) else {
+        let is_cut = header_len > rest.bytes.len();
+        return Err(if is_cut {
+            rest.shortage(header_len)
+        } else {
+            Reason::Malformed
+        });
+    };
+    if reading != Reading::Quoted {
+        rest.limit(header.total_len().into())?;
+    }
+    rest.skip(header_len)?;
+    if header_len > 20 {
+        check_options(header.options())?;
+    }
+    let mut fragment = None;
+    if header.is_fragmenting_payload() {
+        let start = header.fragments_offset().byte_offset();
+        let piece = piece(rest, reading, start, header.more_fragments())?;
+        fragment = piece.map(|piece| (piece, header.identification().into()));
+    }
+    let widen =
+        |address: [u8; 4]| -> Address { u128::from(u32::from_le_bytes(address)).to_le_bytes() };
+    Ok(Header {
+        route: Route {
+            source: widen(header.source()),
+            destination: widen(header.destination()),
+            is_v6: false,
+            protocol: Protocol(header.protocol().0),
+        },
+        hop_limit: header.ttl(),
+        fragment,
+    })
+}
+
+#[cold]
+fn check_options(mut options: &[u8]) -> Result<(), Reason> {
+    const END: u8 = 0;
+    const NO_OPERATION: u8 = 1;
+    const LOOSE_ROUTE: u8 = 131;
+    const STRICT_ROUTE: u8 = 137;
+    loop {
+        options = match *options {
+            [] | [END, ..] => return Ok(()),
+            [NO_OPERATION, ..] => &options[1..],
+            [LOOSE_ROUTE | STRICT_ROUTE, ..] => return Err(Reason::SourceRouted),
+            [_, len @ 2..=u8::MAX, ..] => options.get(len.into()..).ok_or(Reason::Malformed)?,
+            _ => return Err(Reason::Malformed),
+        };
+    }
+}
+
+#[inline(always)]
+pub fn v6(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, Reason> {
+    let header = Ipv6HeaderSlice::from_slice(rest.take::<40>()?).map_err(|_| Reason::Malformed)?;
+    if reading != Reading::Quoted {
+        rest.limit(header.payload_length().into())?;
+    }
+    let (mut next, mut fragment) = (header.next_header(), None);
+    if !matches!(next, IpNumber::TCP | IpNumber::UDP) {
+        (*rest, next, fragment) = extension_headers(*rest, next, reading)?;
+    }
+    Ok(Header {
+        route: Route {
+            source: header.source(),
+            destination: header.destination(),
+            is_v6: true,
+            protocol: Protocol(next.0),
+        },
+        hop_limit: header.hop_limit(),
+        fragment,
+    })
+}
+
+type AfterExtensions<'a> = (Cursor<'a>, IpNumber, Option<(Piece, u32)>);
+
+/// Walks to the transport header, or to the start of a fragment's data.
+fn extension_headers(
+    mut rest: Cursor<'_>,
+    mut next: IpNumber,
+    reading: Reading,
+) -> Result<AfterExtensions<'_>, Reason> {
+    let mut is_fragmented = false;
+    for position in 0..=MAX_EXTENSION_HEADERS {
+        let len = match next {
+            IpNumber::IPV6_HEADER_HOP_BY_HOP if position > 0 => return Err(Reason::Malformed),
+            IpNumber::IPV6_ROUTE_HEADER if rest.peek::<4>()?[3] != 0 => {
+                return Err(Reason::SourceRouted);
+            }
+            IpNumber::IPV6_HEADER_HOP_BY_HOP
+            | IpNumber::IPV6_ROUTE_HEADER
+            | IpNumber::IPV6_DESTINATION_OPTIONS => (usize::from(rest.peek::<2>()?[1]) + 1) * 8,
+            IpNumber::AUTHENTICATION_HEADER => (usize::from(rest.peek::<2>()?[1]) + 2) * 4,
+            IpNumber::IPV6_FRAGMENTATION_HEADER if is_fragmented => return Err(Reason::Malformed),
+            IpNumber::IPV6_FRAGMENTATION_HEADER => {
+                let header = Ipv6FragmentHeaderSlice::from_slice(rest.take::<8>()?);
+                let header = header.map_err(|_| Reason::Malformed)?;
+                (next, is_fragmented) = (header.next_header(), true);
+                // A fragment that is both first and last is an ordinary packet (RFC 6946).
+                if header.is_fragmenting_payload() {
+                    let start = header.fragment_offset().byte_offset();
+                    if let Some(piece) = piece(&mut rest, reading, start, header.more_fragments())?
+                    {
+                        return Ok((rest, next, Some((piece, header.identification()))));
+                    }
+                }
+                continue;
+            }
+            _ => return Ok((rest, next, None)),
+        };
+        next = IpNumber(rest.peek::<1>()?[0]);
+        rest.skip(len)?;
+    }
+    Err(Reason::TooDeep)
+}
+
+/// The fragment whose data is `rest`, or `None` if parsing is to go on into it.
+#[inline]
+fn piece(
+    rest: &mut Cursor<'_>,
+    reading: Reading,
+    start: u16,
+    more: bool,
+) -> Result<Option<Piece>, Reason> {
+    match reading {
+        Reading::AsIs => {
+            let end = usize::from(start) + rest.len;
+            let is_sound =
+                rest.len > 0 && end <= u16::MAX.into() && (!more || rest.len.is_multiple_of(8));
+            let piece = Piece {
+                start: start.into(),
+                end: end as u32,
+                is_last: !more,
+            };
+            is_sound.then_some(Some(piece)).ok_or(Reason::Malformed)
+        }
+        Reading::Whole(len) => {
+            rest.extend_to(len as usize);
+            Ok(None)
+        }
+        Reading::Quoted if start == 0 => Ok(None),
+        Reading::Quoted => Err(Reason::NoFlow),
+    }
+}

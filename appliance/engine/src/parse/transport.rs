@@ -1,0 +1,109 @@
+//! TCP, UDP and SCTP headers.
+
+use super::cursor::{Cursor, be16, be32};
+use crate::Reason;
+use crate::flow::{Chunks, Flags, Scale, Segment, Seq};
+
+#[inline(always)]
+pub fn ports<const N: usize>(header: &[u8; N]) -> [u16; 2] {
+    [be16(header, 0), be16(header, 2)]
+}
+
+/// Read by hand, since a snap length may have cut the options and that must not change a verdict.
+#[inline(always)]
+pub fn tcp(mut rest: Cursor<'_>) -> Result<([u16; 2], Segment), Reason> {
+    let (bytes, header) = (rest.bytes, rest.peek::<16>()?);
+    let header_len = usize::from(header[12] >> 4) * 4;
+    if header_len < 20 {
+        return Err(Reason::Malformed);
+    }
+    rest.skip(header_len)?;
+    let flags = Flags::new(header[13]);
+    let scale = match flags.has(Flags::SYN) {
+        true => window_scale(bytes.get(20..header_len).ok_or(header_len)),
+        false => Scale::ABSENT,
+    };
+    let seq = Seq(be32(header, 4));
+    let segment = Segment {
+        seq,
+        end: seq + (rest.len as u32 + flags.sequence_space()),
+        ack: Seq(be32(header, 8)),
+        window: be16(header, 14),
+        flags,
+        scale,
+    };
+    Ok((ports(header), segment))
+}
+
+/// `options` is the header's length if they were not all captured.
+fn window_scale(options: Result<&[u8], usize>) -> Scale {
+    const END: u8 = 0;
+    const NO_OPERATION: u8 = 1;
+    const WINDOW_SCALE: u8 = 3;
+    let mut options = match options {
+        Ok(options) => options,
+        Err(20) => return Scale::ABSENT,
+        Err(_) => return Scale::UNKNOWN,
+    };
+    loop {
+        options = match *options {
+            [WINDOW_SCALE, 3, shift, ..] => return Scale::new(shift),
+            [NO_OPERATION, ..] => &options[1..],
+            [kind, len @ 2..=u8::MAX, ..] if kind != END => {
+                options.get(len.into()..).unwrap_or_default()
+            }
+            _ => return Scale::ABSENT,
+        };
+    }
+}
+
+/// Leaves `rest` at the payload.
+#[inline(always)]
+pub fn udp(rest: &mut Cursor<'_>) -> Result<[u16; 2], Reason> {
+    let header = rest.take::<8>()?;
+    let payload_len = usize::from(be16(header, 4)).checked_sub(8);
+    rest.limit(payload_len.ok_or(Reason::Malformed)?)?;
+    Ok(ports(header))
+}
+
+/// Whether a UDP payload is WireGuard, on any port, or ESP behind NAT (RFC 3948).
+#[inline(always)]
+pub fn is_opaque(ports: [u16; 2], payload: Cursor<'_>) -> bool {
+    const NAT_TRAVERSAL: u16 = 4500;
+    match payload.bytes.first_chunk() {
+        Some([1, 0, 0, 0]) => payload.len == 148,
+        Some([2, 0, 0, 0]) => payload.len == 92,
+        Some([3, 0, 0, 0]) => payload.len == 64,
+        Some([4, 0, 0, 0]) => payload.len >= 32,
+        Some([0, 0, 0, 0]) | None => false,
+        Some(_) => ports.contains(&NAT_TRAVERSAL),
+    }
+}
+
+/// Control chunks come first in a packet, but an ABORT may follow a few others.
+const MAX_CHUNKS: usize = 16;
+
+pub fn sctp(mut rest: Cursor<'_>) -> Result<([u16; 2], Chunks), Reason> {
+    let header = rest.take::<12>()?;
+    let mut chunks = Chunks::new(be32(header, 4));
+    rest.peek::<4>()?;
+    for position in 0..MAX_CHUNKS {
+        let Ok(chunk) = rest.peek::<4>() else { break };
+        let (kind, len) = (chunk[0], usize::from(be16(chunk, 2)));
+        if !(4..=rest.len).contains(&len) {
+            return Err(Reason::Malformed);
+        }
+        chunks.add(kind, chunk[1]);
+        if matches!(kind, Chunks::INIT | Chunks::INIT_ACK) {
+            chunks.offered_tag = be32(rest.peek::<8>()?, 4);
+            // These travel alone, and offer a tag other than zero (RFC 9260, 3.3.2 and 6.10).
+            if position > 0 || len.next_multiple_of(4) < rest.len || chunks.offered_tag == 0 {
+                return Err(Reason::Malformed);
+            }
+        }
+        if rest.skip(len.next_multiple_of(4)).is_err() {
+            break;
+        }
+    }
+    Ok((ports(header), chunks))
+}

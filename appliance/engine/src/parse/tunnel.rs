@@ -1,0 +1,98 @@
+//! The overlays of network plugins: VXLAN, Geneve and IP-in-IP.
+
+use std::net::IpAddr;
+
+use etherparse::EtherType;
+use picket_model::Protocol;
+use picket_policy::{ClusterId, Snapshot, Standing};
+
+use super::cursor::{Cursor, be16};
+use crate::Reason;
+use crate::key::{Route, Scope, ip_address};
+use crate::settings::Tunnels;
+
+/// The type of a payload that starts with an Ethernet header.
+pub const ETHERNET: EtherType = EtherType(0x6558);
+
+#[derive(Clone, Copy)]
+pub enum Overlay {
+    Vxlan,
+    Geneve,
+    Ip(EtherType),
+}
+
+impl Overlay {
+    /// The overlay that a node would take this protocol and destination port for.
+    #[inline(always)]
+    pub fn of(settings: &Tunnels, protocol: Protocol, port: u16) -> Option<Self> {
+        match protocol {
+            Protocol::UDP if settings.vxlan_ports.contains(&port) => Some(Self::Vxlan),
+            Protocol::UDP if settings.geneve_ports.contains(&port) => Some(Self::Geneve),
+            Protocol(4) if settings.ip_in_ip => Some(Self::Ip(EtherType::IPV4)),
+            Protocol(41) if settings.ip_in_ip => Some(Self::Ip(EtherType::IPV6)),
+            _ => None,
+        }
+    }
+
+    /// Passes the overlay's own header, and says what follows.
+    #[inline(always)]
+    pub fn enter(self, rest: &mut Cursor<'_>) -> Result<EtherType, Reason> {
+        match self {
+            Self::Ip(ether_type) => Ok(ether_type),
+            Self::Vxlan => {
+                /// VXLAN-GPE's flag, after which there may be no Ethernet header.
+                const NEXT_PROTOCOL: u8 = 0x04;
+                let is_plain = rest.take::<8>()?[0] & NEXT_PROTOCOL == 0;
+                is_plain.then_some(ETHERNET).ok_or(Reason::Malformed)
+            }
+            Self::Geneve => {
+                let header = rest.take::<8>()?;
+                let (version, options) = (header[0] >> 6, usize::from(header[0] & 0x3f) * 4);
+                rest.skip(options)?;
+                let payload = EtherType(be16(header, 2));
+                let is_known = matches!(payload, ETHERNET | EtherType::IPV4 | EtherType::IPV6);
+                (version == 0 && is_known)
+                    .then_some(payload)
+                    .ok_or(Reason::Malformed)
+            }
+        }
+    }
+}
+
+/// A tunnel from one node to another, or to the group address that the nodes flood to.
+#[derive(Clone, Copy)]
+pub struct Tunnel {
+    /// The receiving node's cluster, if it is not the sending node's too.
+    far_cluster: Option<ClusterId>,
+}
+
+impl Tunnel {
+    /// The tunnel that an overlay packet is in. `None` means that it is ordinary traffic.
+    #[inline]
+    pub fn of(snapshot: &Snapshot, scope: Scope, route: &Route) -> Result<Option<Self>, Reason> {
+        let destination = ip_address(route.destination, route.is_v6);
+        let receiver = snapshot.locate(destination, scope.to);
+        let sender = snapshot.locate(ip_address(route.source, route.is_v6), scope.from);
+        let (from_node, to_node) = (
+            sender.standing() == Standing::Node,
+            receiver.standing() == Standing::Node,
+        );
+        match (from_node, to_node) {
+            (false, true) => Err(Reason::TunnelSource),
+            (_, false) if !from_node || !destination.is_multicast() => Ok(None),
+            _ if sender.is_elsewhere() => Err(Reason::Spoofed),
+            _ => Ok(Some(Self {
+                far_cluster: receiver
+                    .cluster()
+                    .filter(|far| Some(*far) != sender.cluster()),
+            })),
+        }
+    }
+
+    /// Whether a packet inside claims to come from the cluster that it is going to. This stands in
+    /// for the check of a source's side where both ends are on one, as in a capture.
+    pub fn is_reflecting(self, snapshot: &Snapshot, scope: Scope, source: IpAddr) -> bool {
+        self.far_cluster.is_some()
+            && snapshot.locate(source, scope.from).cluster() == self.far_cluster
+    }
+}

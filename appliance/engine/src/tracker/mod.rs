@@ -1,0 +1,285 @@
+//! Decides on the packets of the flows that one worker owns.
+//!
+//! A denial leaves no state. A flow catches up with a new policy at its next packet or when the
+//! sweep passes, in the direction in which it was opened. If it is no longer allowed, or a pod at
+//! either end has changed, it stays as a dropping entry: without one, the server's next packet
+//! could be picked up as a new flow the other way.
+
+mod sweep;
+
+use std::sync::Arc;
+
+use picket_policy::{RuleId, Snapshot};
+
+use crate::admission::Admission;
+use crate::flow::{Flags, Flow, Phase, Slot, Table};
+use crate::hash::Hash;
+use crate::packet::Body;
+use crate::settings::{Denial, Mode};
+use crate::{Counters, Outcome, Packet, Passage, Reason, Settings, Time, control};
+
+/// The moment at which a batch is judged.
+#[derive(Clone, Copy)]
+pub struct Moment<'a> {
+    pub snapshot: &'a Snapshot,
+    pub time: Time,
+    pub seconds: u32,
+}
+
+pub struct Tracker {
+    pub table: Table,
+    settings: Arc<Settings>,
+    counters: Arc<Counters>,
+    /// Seconds, by [`Phase`].
+    timeouts: [u32; Phase::ALL.len()],
+    sweep: sweep::Progress,
+}
+
+impl Tracker {
+    pub fn new(table: Table, settings: Arc<Settings>, counters: Arc<Counters>) -> Self {
+        Self {
+            table,
+            timeouts: std::array::from_fn(|at| Phase::ALL[at].timeout(&settings.timeouts)),
+            settings,
+            counters,
+            sweep: sweep::Progress::default(),
+        }
+    }
+
+    /// Forwards `packet` if it simply continues the flow in `slot`. Otherwise it changes nothing.
+    #[inline(always)]
+    pub fn advance(&mut self, slot: Slot, packet: &Packet, bytes: usize, at: Moment<'_>) -> bool {
+        let flow = &mut self.table[slot];
+        let continues = flow.key == packet.key
+            && flow.generation == at.snapshot.generation()
+            && at.seconds.wrapping_sub(flow.last_seen) <= self.timeouts[flow.phase as usize]
+            && flow.advance(packet, at.seconds);
+        if continues {
+            flow.count(packet.sender, bytes, at.seconds);
+        }
+        continues
+    }
+
+    /// Decides on any packet whose flow, in `slot` if it has one, belongs to this worker.
+    pub fn decide(
+        &mut self,
+        (slot, hash): (Option<Slot>, Hash),
+        packet: &Packet,
+        bytes: usize,
+        at: Moment<'_>,
+        on_rule: impl FnMut(RuleId),
+    ) -> Outcome {
+        let slot = slot.filter(|slot| !self.expire(*slot, at.seconds));
+        if let Body::Error { .. } = packet.body {
+            return self.related(slot, packet, at);
+        }
+        match slot {
+            None if control::passes(packet, &self.settings.control, at.snapshot) => {
+                Passage::Control.into()
+            }
+            None => self.open(None, hash, packet, bytes, at, on_rule),
+            Some(slot) => {
+                let audited = self.catch_up(slot, at);
+                if self.starts_over(slot, packet) {
+                    return self.open(Some(slot), hash, packet, bytes, at, on_rule);
+                }
+                let outcome = self.follow(slot, packet, bytes, at);
+                audited.unwrap_or(outcome)
+            }
+        }
+    }
+
+    /// Whether `packet` begins a new connection on the ports of an old one.
+    fn starts_over(&self, slot: Slot, packet: &Packet) -> bool {
+        let flow = &self.table[slot];
+        let is_over = flow.ended.is_some() || flow.phase.is_finished();
+        match packet.body {
+            Body::Tcp(segment) => is_over && segment.flags == Flags::SYN,
+            Body::Sctp(chunks) if chunks.is_init() => is_over,
+            _ => {
+                flow.ended.is_some()
+                    && packet.sender == flow.opener
+                    && self.can_open(packet).is_ok()
+            }
+        }
+    }
+
+    fn follow(&mut self, slot: Slot, packet: &Packet, bytes: usize, at: Moment<'_>) -> Outcome {
+        let flow = &mut self.table[slot];
+        if let Some(reason) = flow.ended {
+            let answer = self.settings.enforcement.deny == Denial::Reject;
+            return Outcome {
+                answer,
+                ..reason.into()
+            };
+        }
+        match flow.update(packet, at.seconds) {
+            Ok(phase) => {
+                flow.count(packet.sender, bytes, at.seconds);
+                self.table.set_phase(slot, phase);
+                Passage::Tracked.into()
+            }
+            Err(reason) => reason.into(),
+        }
+    }
+
+    fn is_loose(&self, packet: &Packet) -> bool {
+        let mut ranges = self.settings.tcp.loose.iter();
+        ranges.any(|range| {
+            packet
+                .addresses()
+                .iter()
+                .any(|address| range.contains(*address))
+        })
+    }
+
+    fn can_open(&self, packet: &Packet) -> Result<(), Reason> {
+        let can = match packet.body {
+            Body::Tcp(segment) => match segment.flags {
+                Flags::SYN => true,
+                Flags::ACK if self.settings.tcp.pickup => true,
+                Flags::SYN_ACK => false,
+                flags if flags.is_possible() => self.is_loose(packet),
+                _ => return Err(Reason::TcpFlags),
+            },
+            Body::Sctp(chunks) => chunks.can_open(),
+            Body::Query { is_reply, .. } => !is_reply,
+            _ => true,
+        };
+        can.then_some(()).ok_or(Reason::NoFlow)
+    }
+
+    /// Judges a packet as the first of a flow. If it is allowed, that flow replaces `old`.
+    #[inline]
+    fn open(
+        &mut self,
+        old: Option<Slot>,
+        hash: Hash,
+        packet: &Packet,
+        bytes: usize,
+        at: Moment<'_>,
+        on_rule: impl FnMut(RuleId),
+    ) -> Outcome {
+        if let Err(reason) = self.can_open(packet) {
+            let source = at
+                .snapshot
+                .locate(packet.source().ip(), packet.key.side(packet.sender));
+            return if source.is_elsewhere() {
+                Reason::Spoofed
+            } else {
+                reason
+            }
+            .into();
+        }
+        let admission = Admission::of(
+            &packet.key,
+            packet.sender,
+            at.snapshot,
+            &self.settings,
+            on_rule,
+        );
+        if !admission.outcome.verdict.forwards() && !self.is_auditing() {
+            return admission.outcome;
+        }
+        if let Some(old) = old {
+            self.table.remove(old);
+        }
+        let mut flow = Flow::new(packet, self.is_loose(packet), at.seconds);
+        (flow.generation, flow.tokens, flow.account) = (
+            at.snapshot.generation(),
+            admission.tokens,
+            admission.account,
+        );
+        flow.count(packet.sender, bytes, at.seconds);
+        match self.insert(flow, hash) {
+            Ok(_) => admission.outcome,
+            Err(reason) => reason.into(),
+        }
+    }
+
+    #[inline]
+    fn insert(&mut self, flow: Flow, hash: Hash) -> Result<Slot, Reason> {
+        if let Some(victim) = self.table.victim(flow.account)? {
+            self.table.remove(victim);
+            self.counters.flows_evicted.add(1);
+        }
+        self.counters.flows_opened.add(1);
+        Ok(self.table.insert(flow, hash))
+    }
+
+    /// An ICMP error. Its sender may be any router on the way, even one in a pod range.
+    fn related(&mut self, slot: Option<Slot>, error: &Packet, at: Moment<'_>) -> Outcome {
+        let reporter = at
+            .snapshot
+            .locate(error.source().ip(), error.key.side(error.sender));
+        if reporter.is_elsewhere() {
+            return Reason::Spoofed.into();
+        }
+        let refusal = match slot {
+            Some(slot) => {
+                self.catch_up(slot, at);
+                self.table[slot].ended
+            }
+            None if control::is_about_untracked(error, &reporter, &self.settings, at.snapshot) => {
+                None
+            }
+            None => Some(Reason::NoFlow),
+        };
+        refusal.map_or(Passage::Related.into(), Outcome::from)
+    }
+
+    fn is_auditing(&self) -> bool {
+        self.settings.enforcement.mode == Mode::Audit
+    }
+
+    /// Brings a flow up to the current snapshot. Audit mode ends no flow, and returns the denial.
+    fn catch_up(&mut self, slot: Slot, at: Moment<'_>) -> Option<Outcome> {
+        let (flow, generation) = (&mut self.table[slot], at.snapshot.generation());
+        if flow.ended.is_some() || flow.generation == generation {
+            return None;
+        }
+        let judged = std::mem::replace(&mut flow.generation, generation);
+        let [one, other] = [flow.opener, flow.opener.other()].map(|end| flow.key.address(end));
+        if at.snapshot.unchanged_since(judged, one, other) {
+            return None;
+        }
+        let admission = Admission::of(&flow.key, flow.opener, at.snapshot, &self.settings, |_| {});
+        let objection = admission.objection(flow.tokens);
+        flow.tokens = admission.tokens;
+        if flow.account != admission.account {
+            self.table
+                .refile(slot, |flow| flow.account = admission.account);
+        }
+        let reason = objection?;
+        if self.is_auditing() {
+            let rule = admission.outcome.rule;
+            return Some(Outcome {
+                rule,
+                ..reason.into()
+            });
+        }
+        self.end(slot, reason, at.seconds);
+        None
+    }
+
+    fn end(&mut self, slot: Slot, reason: Reason, now: u32) {
+        let flow = &mut self.table[slot];
+        (flow.ended, flow.generation, flow.last_seen) = (Some(reason), 0, now);
+        self.counters.flows_revoked.add(1);
+    }
+
+    /// Removes the flow in `slot` if it has idled too long, and says whether it did.
+    fn expire(&mut self, slot: Slot, now: u32) -> bool {
+        let flow = &self.table[slot];
+        let mut timeout = self.timeouts[flow.phase as usize];
+        if flow.ended.is_some() {
+            timeout = timeout.min(self.settings.timeouts.revoked.0);
+        }
+        let is_due = now.saturating_sub(flow.last_seen) > timeout;
+        if is_due {
+            self.table.remove(slot);
+            self.counters.flows_expired.add(1);
+        }
+        is_due
+    }
+}

@@ -1,0 +1,188 @@
+//! What becomes of a frame, and why. These names appear in metrics, logs and `replay`.
+
+use picket_policy::{Cause, Decision, RuleId};
+
+picket_model::keywords! {
+    /// Why a frame was forwarded.
+    pub enum Passage {
+        Tracked = "tracked",
+        New = "new",
+        Related = "related",
+        Control = "control",
+    }
+}
+
+impl Passage {
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Tracked => "belongs to a tracked flow",
+            Self::New => "opens a flow that policy allows",
+            Self::Related => "an ICMP error about traffic that was forwarded",
+            Self::Control => "control traffic that a wire must carry",
+        }
+    }
+}
+
+macro_rules! reasons {
+    ($($variant:ident = $word:literal: $meaning:literal,)+) => {
+        picket_model::keywords! {
+            /// Why a frame was dropped.
+            pub enum Reason {
+                $(#[doc = $meaning] $variant = $word,)+
+            }
+        }
+
+        impl Reason {
+            pub fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $meaning,)+
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    Policy = "policy": "policy denies the connection",
+    UnknownPod = "unknown_pod": "an address is in a pod range, but no known pod has it",
+    Ambiguous = "ambiguous_address": "two clusters on one side have the address",
+    NoBackends = "no_backends": "the service has no backend for this port",
+    Spoofed = "spoofed": "the source address is not located on the side it came from",
+    WrongSide = "wrong_side": "the destination is not located on the side it would go to",
+    TunnelSource = "tunnel_source": "an overlay packet for a node, from something that is not a node",
+    Martian = "martian": "an address that no real host has",
+    Multicast = "multicast": "multicast or broadcast, whose receivers policy cannot know",
+    LinkLocal = "link_local": "an IPv6 link-local address, which could be any pod's",
+    NoFlow = "no_flow": "a reply or error with no flow, or a packet that cannot open one",
+    Revoked = "revoked": "policy no longer allows the flow",
+    OwnerChanged = "owner_changed": "the pod at one end of the flow is gone",
+    Killed = "killed": "an operator ended the flow",
+    OneWay = "one_way": "the server's half of the connection has not crossed this box",
+    TcpFlags = "tcp_flags": "an impossible combination of TCP flags",
+    TcpState = "tcp_state": "a handshake segment that does not fit the connection",
+    TcpWindow = "tcp_window": "a sequence or acknowledgement number far outside the window",
+    SctpTag = "sctp_tag": "the wrong SCTP verification tag",
+    TableFull = "table_full": "the flow table is full of established flows",
+    Quota = "quota": "the opening cluster has used its share of the flow table",
+    HandoffFull = "handoff_full": "the worker that owns the flow is too far behind",
+    FragmentTimeout = "fragment_timeout": "the rest of the datagram did not arrive in time",
+    FragmentOverlap = "fragment_overlap": "fragments overlap, or disagree on the datagram's length",
+    FragmentDuplicate = "fragment_duplicate": "a second copy of a held fragment",
+    FragmentLimit = "fragment_limit": "too many fragments are held, in all or for one datagram",
+    FragmentHeader = "fragment_header": "the first fragment lacks a whole transport header",
+    Malformed = "malformed": "a header is invalid or longer than the packet",
+    Truncated = "truncated": "the capture or first buffer ends inside a header",
+    TooDeep = "too_deep": "too many VLAN tags, extension headers or nested tunnels",
+    SourceRouted = "source_routed": "source routing hides the real destination",
+    NotIp = "not_ip": "neither IP nor control traffic that is switched on",
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    Forward(Passage),
+    /// Forwarded only because of audit mode.
+    Audit(Reason),
+    Drop(Reason),
+}
+
+impl Verdict {
+    pub(crate) const COUNT: usize = Passage::ALL.len() + 2 * Reason::ALL.len();
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        let passages = Passage::ALL.iter().copied().map(Self::Forward);
+        let reasons = || Reason::ALL.iter().copied();
+        (passages.chain(reasons().map(Self::Audit))).chain(reasons().map(Self::Drop))
+    }
+
+    /// Its position in [`Verdict::all`].
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        match self {
+            Self::Forward(passage) => passage as usize,
+            Self::Audit(reason) => Passage::ALL.len() + reason as usize,
+            Self::Drop(reason) => Passage::ALL.len() + Reason::ALL.len() + reason as usize,
+        }
+    }
+
+    #[inline]
+    pub fn forwards(self) -> bool {
+        !matches!(self, Self::Drop(_))
+    }
+
+    /// The name of its passage or reason.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Forward(passage) => passage.as_str(),
+            Self::Audit(reason) | Self::Drop(reason) => reason.as_str(),
+        }
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Forward(passage) => passage.meaning(),
+            Self::Audit(reason) | Self::Drop(reason) => reason.meaning(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub verdict: Verdict,
+    /// The deciding rule, if this frame met policy.
+    pub rule: Option<RuleId>,
+    /// Whether to send the frame's [`answer`](crate::answer) back where it came from.
+    pub answer: bool,
+}
+
+impl Outcome {
+    /// The outcome of a packet that met policy and, if allowed, opens a flow.
+    pub(crate) fn of(decision: Decision) -> Self {
+        let verdict = match decision.cause {
+            _ if decision.is_allowed() => Verdict::Forward(Passage::New),
+            Cause::Rule(_) => Verdict::Drop(Reason::Policy),
+            Cause::UnknownPod => Verdict::Drop(Reason::UnknownPod),
+            Cause::Ambiguous => Verdict::Drop(Reason::Ambiguous),
+            Cause::NoBackends => Verdict::Drop(Reason::NoBackends),
+        };
+        Self {
+            rule: decision.rule(),
+            ..verdict.into()
+        }
+    }
+
+    /// The same outcome with any drop turned into a report.
+    pub(crate) fn audited(self) -> Self {
+        match self.verdict {
+            Verdict::Drop(reason) => Self {
+                rule: self.rule,
+                ..Verdict::Audit(reason).into()
+            },
+            _ => self,
+        }
+    }
+}
+
+impl From<Verdict> for Outcome {
+    #[inline]
+    fn from(verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            rule: None,
+            answer: false,
+        }
+    }
+}
+
+impl From<Passage> for Outcome {
+    #[inline]
+    fn from(passage: Passage) -> Self {
+        Verdict::Forward(passage).into()
+    }
+}
+
+impl From<Reason> for Outcome {
+    #[inline]
+    fn from(reason: Reason) -> Self {
+        Verdict::Drop(reason).into()
+    }
+}

@@ -1,0 +1,84 @@
+//! Moves frames to the worker that owns their flow or datagram.
+//!
+//! Each ordered pair of workers has a wait-free ring, so packets of one direction stay in order.
+//! The later fragments of a datagram go just ahead of its first, all or none.
+
+use rtrb::{Consumer, Producer, RingBuffer};
+
+use crate::fragments::MAX_FRAMES;
+use crate::packet::Body;
+use crate::{Arrival, Packet};
+
+/// Frames that may wait for one worker, shared among the others' rings.
+const BACKLOG: usize = 8192;
+
+type Message<F> = (Arrival<F>, Packet);
+
+pub type Inbox<F> = Consumer<Message<F>>;
+
+pub struct Outbox<F> {
+    /// By worker. This worker's own is missing.
+    rings: Vec<Option<Producer<Message<F>>>>,
+    /// A bit for each worker that has been sent frames and not yet woken.
+    to_wake: u128,
+}
+
+/// Each worker's outbox and inboxes.
+pub fn connect<F>(workers: usize) -> Vec<(Outbox<F>, Vec<Inbox<F>>)> {
+    let capacity = (BACKLOG / workers).max(2 * MAX_FRAMES);
+    let outbox = || Outbox {
+        rings: (0..workers).map(|_| None).collect(),
+        to_wake: 0,
+    };
+    let mut ends: Vec<_> = (0..workers).map(|_| (outbox(), Vec::new())).collect();
+    for from in 0..workers {
+        for to in (0..workers).filter(|to| *to != from) {
+            let (producer, consumer) = RingBuffer::new(capacity);
+            ends[from].0.rings[to] = Some(producer);
+            ends[to].1.push(consumer);
+        }
+    }
+    ends
+}
+
+impl<F> Outbox<F> {
+    pub fn workers(&self) -> usize {
+        self.rings.len()
+    }
+
+    /// Sends a frame and its train, or returns the frame if there is no room for them all.
+    #[inline]
+    pub fn send(
+        &mut self,
+        to: usize,
+        arrival: Arrival<F>,
+        packet: &Packet,
+        train: &mut Vec<Arrival<F>>,
+    ) -> Result<(), Arrival<F>> {
+        let Some(ring) = &mut self.rings[to] else {
+            return Err(arrival);
+        };
+        self.to_wake |= 1 << to;
+        if train.is_empty() {
+            let pushed = ring.push((arrival, *packet));
+            return pushed.map_err(|rtrb::PushError::Full((arrival, _))| arrival);
+        }
+        let Ok(chunk) = ring.write_chunk_uninit(train.len() + 1) else {
+            return Err(arrival);
+        };
+        let follower = Packet {
+            body: Body::Follower,
+            ..*packet
+        };
+        let followers = train.drain(..).map(|arrival| (arrival, follower));
+        chunk.fill_from_iter(followers.chain([(arrival, *packet)]));
+        Ok(())
+    }
+
+    pub fn wake(&mut self, mut wake: impl FnMut(usize)) {
+        while self.to_wake != 0 {
+            wake(self.to_wake.trailing_zeros() as usize);
+            self.to_wake &= self.to_wake - 1;
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The one way out of a worker: every frame is counted here and given to the sink.
+
+use std::sync::Arc;
+
+use crate::answer::is_answerable;
+use crate::settings::{Enforcement, Mode};
+use crate::{Arrival, Counters, Frame, Outcome, Packet, Sink, Time};
+
+pub struct Settler {
+    pub counters: Arc<Counters>,
+    is_auditing: bool,
+    rejects: RateLimit,
+}
+
+impl Settler {
+    pub fn new(settings: &Enforcement, workers: usize, counters: Arc<Counters>) -> Self {
+        let per_second = settings.rejects_per_second.0.div_ceil(workers) as u64;
+        Self {
+            counters,
+            is_auditing: settings.mode == Mode::Audit,
+            rejects: RateLimit::new(per_second),
+        }
+    }
+
+    /// Settles a frame whose outcome is final.
+    #[inline(always)]
+    pub fn give<F: Frame>(
+        &self,
+        arrival: Arrival<F>,
+        outcome: Outcome,
+        packet: &Packet,
+        sink: &mut impl Sink<F>,
+    ) {
+        let counters = &*self.counters;
+        counters.count(arrival.from, outcome.verdict, arrival.frame.wire_len());
+        if packet.is_tunnelled() {
+            counters.tunnelled_packets.add(1);
+        }
+        if packet.is_opaque && outcome.verdict.forwards() {
+            counters.opaque_packets.add(1);
+        }
+        sink.settle(
+            arrival,
+            outcome,
+            Some(packet).filter(|packet| packet.is_ip()),
+        );
+    }
+
+    /// Applies audit mode and the limit on rejects, then settles the frame.
+    pub fn settle<F: Frame>(
+        &mut self,
+        arrival: Arrival<F>,
+        mut outcome: Outcome,
+        packet: &Packet,
+        now: Time,
+        sink: &mut impl Sink<F>,
+    ) {
+        if self.is_auditing {
+            outcome = outcome.audited();
+        }
+        outcome.answer &= is_answerable(packet);
+        if outcome.answer {
+            outcome.answer = self.rejects.take(now);
+            match outcome.answer {
+                true => self.counters.rejects_sent.add(1),
+                false => self.counters.rejects_suppressed.add(1),
+            }
+        }
+        self.give(arrival, outcome, packet, sink);
+    }
+}
+
+/// A token bucket that holds one second's worth.
+struct RateLimit {
+    per_second: u64,
+    /// In thousandths.
+    tokens: u64,
+    updated: Time,
+}
+
+impl RateLimit {
+    fn new(per_second: u64) -> Self {
+        Self {
+            per_second,
+            tokens: per_second * 1000,
+            updated: Time::default(),
+        }
+    }
+
+    fn take(&mut self, now: Time) -> bool {
+        let elapsed = (now.0 - self.updated.0).min(1000);
+        self.updated = now;
+        self.tokens = (self.tokens + elapsed * self.per_second).min(self.per_second * 1000);
+        let rest = self.tokens.checked_sub(1000);
+        rest.inspect(|rest| self.tokens = *rest).is_some()
+    }
+}

@@ -1,0 +1,115 @@
+//! Building a set of workers.
+
+use std::sync::Arc;
+
+use super::dispatch::Dispatcher;
+use super::handoff::{self, Inbox, Outbox};
+use super::settle::Settler;
+use super::{BATCH, Staged, Worker};
+use crate::flow::Table;
+use crate::fragments::{Fragments, MAX_FRAMES};
+use crate::hash::Hasher;
+use crate::tracker::Tracker;
+use crate::{Counters, Frame, Settings, Steering, Time};
+
+pub const MAX_WORKERS: usize = 128;
+
+/// What all workers have in common.
+pub struct Setup {
+    pub settings: Settings,
+    /// From 1 to [`MAX_WORKERS`].
+    pub workers: usize,
+    pub sides: usize,
+    /// It must lead to these workers only.
+    pub steering: Steering,
+    /// The hash key. Where traffic is real, it must be random and never shown.
+    pub secret: [u64; 8],
+}
+
+impl Setup {
+    /// A setup whose hashing follows from `seed`, so that a run can be repeated.
+    pub fn seeded(settings: Settings, workers: usize, sides: usize, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self {
+            settings,
+            workers,
+            sides,
+            steering: Steering::even(workers, random.u64(..)),
+            secret: std::array::from_fn(|_| random.u64(..)),
+        }
+    }
+
+    /// The most buffers that all workers together hold as fragments.
+    pub fn held_buffers(settings: &Settings, workers: usize) -> usize {
+        // However many workers share the limit, each has room for the largest datagram.
+        let limit = settings.fragments.max_buffers.0;
+        limit.div_ceil(workers).max(limit.min(MAX_FRAMES)) * workers
+    }
+
+    pub fn blueprints<F>(self) -> Vec<Blueprint<F>> {
+        assert!(
+            (1..=MAX_WORKERS).contains(&self.workers),
+            "the caller checks the number of workers"
+        );
+        let setup = Arc::new(self);
+        let ends = handoff::connect(setup.workers).into_iter().enumerate();
+        ends.map(|(number, (outbox, inboxes))| Blueprint {
+            setup: setup.clone(),
+            number,
+            counters: Arc::new(Counters::new(setup.sides)),
+            outbox,
+            inboxes,
+        })
+        .collect()
+    }
+
+    /// The workers, all built on this thread.
+    pub fn build<F: Frame>(self) -> Vec<Worker<F>> {
+        self.blueprints()
+            .into_iter()
+            .map(Blueprint::build)
+            .collect()
+    }
+}
+
+/// A worker that has no tables yet, so that it can make them on its own core's NUMA node.
+pub struct Blueprint<F> {
+    setup: Arc<Setup>,
+    number: usize,
+    counters: Arc<Counters>,
+    outbox: Outbox<F>,
+    inboxes: Vec<Inbox<F>>,
+}
+
+impl<F: Frame> Blueprint<F> {
+    pub fn counters(&self) -> &Arc<Counters> {
+        &self.counters
+    }
+
+    pub fn build(self) -> Worker<F> {
+        let (setup, counters) = (&*self.setup, self.counters);
+        let settings = Arc::new(setup.settings.clone());
+        let hasher = Hasher::new(setup.secret);
+        let capacity = settings.flows.max.0.div_ceil(setup.workers);
+        let quota = (capacity * settings.flows.cluster_percent.0).div_ceil(100);
+        counters.flow_capacity.set(capacity as u64);
+        let table = Table::new(capacity, quota, hasher.clone());
+        let held = Setup::held_buffers(&settings, setup.workers) / setup.workers;
+        Worker {
+            staged: Box::new([Staged::default(); BATCH]),
+            handed: Vec::with_capacity(BATCH),
+            inboxes: self.inboxes,
+            latest: Time::default(),
+            dispatcher: Dispatcher {
+                number: self.number,
+                tracker: Tracker::new(table, settings.clone(), counters.clone()),
+                fragments: Fragments::new(held, settings.fragments.timeout.into(), hasher),
+                steering: setup.steering.clone(),
+                outbox: self.outbox,
+                train: Vec::with_capacity(MAX_FRAMES),
+                settler: Settler::new(&settings.enforcement, setup.workers, counters),
+                settings,
+            },
+        }
+    }
+}
