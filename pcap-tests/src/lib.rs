@@ -1,1 +1,3 @@
 //! Packet scenarios and live tests.
+
+pub mod live;

@@ -1,7 +1,9 @@
 //! A server that sends back whatever it receives, and a client to go with it.
 
 use std::io::{self, Read, Write};
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::AsFd;
 use std::thread;
 use std::time::Duration;
 
@@ -65,8 +67,7 @@ pub fn connect(
     to: SocketAddr,
     within: Duration,
 ) -> io::Result<TcpStream> {
-    let socket = netns.run(|| Socket::new(Domain::for_address(to), Type::STREAM, None))?;
-    socket.bind(&SocketAddr::new(from, 0).into())?;
+    let socket = bound(netns, from)?;
     socket.connect_timeout(&to.into(), within)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_read_timeout(Some(PATIENCE))?;
@@ -88,4 +89,28 @@ pub fn round_trip(mut stream: &TcpStream, within: Duration) -> io::Result<()> {
         ));
     }
     Ok(())
+}
+
+/// Sends a SYN and does not wait. The stream has a `peer_addr` once it is connected.
+pub fn begin_connecting(netns: &Netns, from: IpAddr, to: SocketAddr) -> io::Result<TcpStream> {
+    let socket = bound(netns, from)?;
+    socket.set_nonblocking(true)?;
+    match socket.connect(&to.into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => socket.set_nonblocking(false).map(|()| socket.into()),
+    }
+}
+
+/// Whether nothing is waiting to be read from `socket`, not even an error or the stream's end.
+pub fn is_silent(socket: &impl AsFd) -> bool {
+    let flags = libc::MSG_DONTWAIT | libc::MSG_PEEK;
+    let peeked = SockRef::from(socket).recv_with_flags(&mut [MaybeUninit::uninit()], flags);
+    peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+}
+
+fn bound(netns: &Netns, address: IpAddr) -> io::Result<Socket> {
+    let address = SocketAddr::new(address, 0);
+    let socket = netns.run(|| Socket::new(Domain::for_address(address), Type::STREAM, None))?;
+    socket.bind(&address.into())?;
+    Ok(socket)
 }

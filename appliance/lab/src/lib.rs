@@ -17,6 +17,7 @@ mod appliance;
 #[cfg(feature = "binary")]
 mod binary;
 mod echo;
+mod frame;
 mod link;
 mod needs;
 mod netns;
@@ -27,7 +28,8 @@ mod wire;
 pub use appliance::{Appliance, usable_cores};
 #[cfg(feature = "binary")]
 pub use binary::built_picket;
-pub use echo::{Echo, connect, round_trip};
+pub use echo::{Echo, begin_connecting, connect, is_silent, round_trip};
+pub use frame::{Ends, TcpFlags};
 pub use link::{Link, veth};
 pub use needs::{Need, Skipped, available};
 pub use netns::Netns;

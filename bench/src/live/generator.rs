@@ -3,12 +3,12 @@
 use std::slice;
 
 use anyhow::{Context, Result, ensure};
-use picket_lab::Link;
+use picket_lab::{Ends, Link};
 use picket_xdp::{BindOptions, Interface, Pool, Socket, Umem, bind};
 
 use super::rig::Rig;
 use super::sched::{self, THIS_THREAD, Turn};
-use super::workload::Datagram;
+use super::workload::{EAST, FRAME_LEN};
 
 /// What a veth's receive ring is sure to hold: it has 256 slots and frees them sixteen at a time.
 const BURST: usize = 240;
@@ -30,12 +30,12 @@ impl Generator {
 
     /// Returns once the box has dealt with every datagram. It changes the calling thread's core and
     /// priority, so give it a thread of its own.
-    pub fn send(&mut self, datagrams: &[Datagram]) -> Result<()> {
+    pub fn send(&mut self, datagrams: &[Ends]) -> Result<()> {
         sched::pin(THIS_THREAD, self.core)?;
         for burst in datagrams.chunks(BURST) {
             sched::set_turn(THIS_THREAD, Turn::GeneratorSending)?;
             for &datagram in burst {
-                let sender = if datagram.is_from_east() {
+                let sender = if EAST.contains(datagram.from.ip()) {
                     &mut self.east
                 } else {
                     &mut self.west
@@ -77,8 +77,10 @@ impl Sender {
         })
     }
 
-    fn queue(&mut self, datagram: Datagram) -> Result<()> {
-        let frame = self.pool.frame_from(&datagram.frame(self.next_hop));
+    fn queue(&mut self, datagram: Ends) -> Result<()> {
+        let frame = self
+            .pool
+            .frame_from(&datagram.udp(self.next_hop, FRAME_LEN));
         let frame = frame.context("the generator ran out of buffers")?;
         ensure!(
             self.socket.send(frame).is_ok(),

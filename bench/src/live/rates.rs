@@ -4,11 +4,12 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 use nix::unistd::Pid;
+use picket_lab::Ends;
 
 use super::contender::{Contender, Kind};
 use super::generator::Generator;
 use super::sched::{self, Turn};
-use super::workload::{Datagram, Workload};
+use super::workload::Workload;
 use super::{Plan, Samples};
 use crate::report::Report;
 
@@ -69,7 +70,7 @@ impl Lane {
     }
 
     /// Returns millions of packets per CPU second, having checked what became of every packet.
-    fn measure(&mut self, traffic: Traffic, datagrams: &[Datagram]) -> Result<f64> {
+    fn measure(&mut self, traffic: Traffic, datagrams: &[Ends]) -> Result<f64> {
         self.contender.awake(|Contender { rig, .. }| {
             let before = (rig.taken()?, rig.delivered()?, sched::cpu_time(&self.charged)?);
             thread::scope(|scope| scope.spawn(|| self.generator.send(datagrams)).join())
@@ -102,7 +103,7 @@ pub fn measure(
     let replies: Vec<_> = workload
         .openings()
         .iter()
-        .map(|first| first.reply())
+        .map(|first| first.reversed())
         .collect();
     for lane in &mut lanes {
         lane.measure(Traffic::New, workload.openings())?;

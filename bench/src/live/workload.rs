@@ -9,10 +9,7 @@ use std::ops::RangeInclusive;
 
 use fastrand::Rng;
 use ipnet::Ipv4Net;
-use pnet::packet::ethernet::{EtherTypes, MutableEthernetPacket};
-use pnet::packet::ip::IpNextHeaderProtocols;
-use pnet::packet::ipv4::{self, MutableIpv4Packet};
-use pnet::packet::udp::{self, MutableUdpPacket};
+use picket_lab::Ends;
 
 pub const RULES: usize = 10_000;
 pub const FLOWS: usize = 10_000;
@@ -41,64 +38,11 @@ impl Rule {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Datagram {
-    pub from: SocketAddrV4,
-    pub to: SocketAddrV4,
-}
-
-impl Datagram {
-    pub fn reply(self) -> Self {
-        Self {
-            from: self.to,
-            to: self.from,
-        }
-    }
-
-    pub fn is_from_east(self) -> bool {
-        EAST.contains(self.from.ip())
-    }
-
-    /// The frame, with valid checksums, since a peer may check them.
-    pub fn frame(self, next_hop: [u8; 6]) -> [u8; FRAME_LEN] {
-        const FITS: &str = "the frame has room for its headers";
-        const IP_AT: usize = MutableEthernetPacket::minimum_packet_size();
-        const UDP_AT: usize = IP_AT + MutableIpv4Packet::minimum_packet_size();
-        let mut frame = [0; FRAME_LEN];
-
-        let mut ethernet = MutableEthernetPacket::new(&mut frame).expect(FITS);
-        ethernet.set_destination(next_hop.into());
-        ethernet.set_source([2, 0, 0, 0, 0, 1].into());
-        ethernet.set_ethertype(EtherTypes::Ipv4);
-
-        let mut ip = MutableIpv4Packet::new(&mut frame[IP_AT..]).expect(FITS);
-        ip.set_version(4);
-        ip.set_header_length(5);
-        ip.set_total_length((FRAME_LEN - IP_AT) as u16);
-        ip.set_ttl(64);
-        ip.set_next_level_protocol(IpNextHeaderProtocols::Udp);
-        ip.set_source(*self.from.ip());
-        ip.set_destination(*self.to.ip());
-        ip.set_checksum(ipv4::checksum(&ip.to_immutable()));
-
-        let mut udp = MutableUdpPacket::new(&mut frame[UDP_AT..]).expect(FITS);
-        udp.set_source(self.from.port());
-        udp.set_destination(self.to.port());
-        udp.set_length((FRAME_LEN - UDP_AT) as u16);
-        udp.set_checksum(udp::ipv4_checksum(
-            &udp.to_immutable(),
-            self.from.ip(),
-            self.to.ip(),
-        ));
-        frame
-    }
-}
-
 pub struct Workload {
     pub rules: Vec<Rule>,
-    established: Vec<Datagram>,
-    denied: Vec<Datagram>,
-    used: HashSet<Datagram>,
+    established: Vec<Ends>,
+    denied: Vec<Ends>,
+    used: HashSet<Ends>,
     rng: Rng,
 }
 
@@ -135,30 +79,30 @@ impl Workload {
     }
 
     /// The first packet of each established flow.
-    pub fn openings(&self) -> &[Datagram] {
+    pub fn openings(&self) -> &[Ends] {
         &self.established
     }
 
     /// Packets of the established flows, in random order and both directions.
-    pub fn established(&mut self, count: usize) -> Vec<Datagram> {
+    pub fn established(&mut self, count: usize) -> Vec<Ends> {
         let mut pick = |_| {
             let datagram = self.established[self.rng.usize(..FLOWS)];
             if self.rng.bool() {
                 datagram
             } else {
-                datagram.reply()
+                datagram.reversed()
             }
         };
         (0..count).map(&mut pick).collect()
     }
 
     /// Allowed packets, each of a flow that was never seen before.
-    pub fn new_flows(&mut self, count: usize) -> Vec<Datagram> {
+    pub fn new_flows(&mut self, count: usize) -> Vec<Ends> {
         let mut datagrams = Vec::with_capacity(count);
         while datagrams.len() < count {
             let rng = &mut self.rng;
             let rule = &self.rules[rng.usize(..RULES)];
-            let datagram = Datagram {
+            let datagram = Ends {
                 from: SocketAddrV4::new(host(rule.from, rng), rng.u16(32768..61000)),
                 to: SocketAddrV4::new(host(rule.to, rng), rng.u16(rule.ports())),
             };
@@ -170,7 +114,7 @@ impl Workload {
     }
 
     /// Packets that no rule allows, in random order.
-    pub fn denied(&mut self, count: usize) -> Vec<Datagram> {
+    pub fn denied(&mut self, count: usize) -> Vec<Ends> {
         (0..count)
             .map(|_| self.denied[self.rng.usize(..FLOWS)])
             .collect()
@@ -195,7 +139,7 @@ mod tests {
     fn traffic_gets_the_verdict_that_its_name_says() {
         let mut workload = Workload::new();
         let (new, denied) = (workload.new_flows(200), workload.denied(200));
-        let allowed = |datagram: &Datagram| {
+        let allowed = |datagram: &Ends| {
             workload.rules.iter().any(|rule| {
                 rule.from.contains(datagram.from.ip())
                     && rule.to.contains(datagram.to.ip())
@@ -203,7 +147,7 @@ mod tests {
             })
         };
         assert!(new.iter().all(allowed));
-        assert!(!new.iter().any(|datagram| allowed(&datagram.reply())));
+        assert!(!new.iter().any(|datagram| allowed(&datagram.reversed())));
         assert!(!denied.iter().any(allowed));
     }
 }
