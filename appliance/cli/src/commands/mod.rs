@@ -1,6 +1,7 @@
 //! The subcommands. Each module has its `Arguments` and a `run` that takes them.
 
 mod explain;
+mod replay;
 mod test;
 
 /// How a command that did its job ends.
@@ -38,4 +39,5 @@ macro_rules! commands {
 commands! {
     Explain => explain,
     Test => test,
+    Replay => replay,
 }

@@ -9,7 +9,7 @@ use crate::hash::Hash;
 use crate::packet::{Body, Piece};
 use crate::parse::Parser;
 use crate::tracker::{Moment, Tracker};
-use crate::{Arrival, Frame, Outcome, Packet, Passage, Reason, Settings, Sink, Steering};
+use crate::{Arrival, Frame, Outcome, Packet, Passage, Reason, Settings, Sink, Steering, Time};
 
 /// Whether a packet is known to be at its owner.
 #[derive(Clone, Copy, PartialEq)]
@@ -147,11 +147,12 @@ impl<F: Frame> Dispatcher<F> {
         }
     }
 
-    pub fn expire_fragments(&mut self, at: Moment<'_>, sink: &mut impl Sink<F>) {
+    /// Drops the fragments that are overdue at `deadline`.
+    pub fn expire_fragments(&mut self, deadline: Time, sink: &mut impl Sink<F>) {
         self.fragments
-            .expire(at.time, &mut |arrival, reason: Reason, packet: &Packet| {
+            .expire(deadline, &mut |arrival, reason: Reason, packet: &Packet| {
                 self.settler
-                    .settle(arrival, reason.into(), packet, at.time, sink);
+                    .settle(arrival, reason.into(), packet, deadline, sink);
             });
     }
 

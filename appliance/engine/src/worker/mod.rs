@@ -111,10 +111,16 @@ impl<F: Frame> Worker<F> {
     /// between batches, and a few times a second when idle.
     pub fn maintain(&mut self, snapshot: &Snapshot, now: Time, sink: &mut impl Sink<F>) -> bool {
         let at = self.moment(snapshot, now);
-        self.dispatcher.expire_fragments(at, sink);
+        self.dispatcher.expire_fragments(at.time, sink);
         let has_more = self.dispatcher.tracker.sweep(at);
         self.dispatcher.finish(sink);
         has_more
+    }
+
+    /// Gives back every held fragment, as if its time had run out.
+    pub fn drop_fragments(&mut self, sink: &mut impl Sink<F>) {
+        self.dispatcher.expire_fragments(Time(u64::MAX), sink);
+        self.dispatcher.finish(sink);
     }
 
     /// Time never goes back here, even if it does in a capture.

@@ -1,0 +1,199 @@
+//! Reads pcap and pcapng from a stream, one packet at a time.
+
+use std::cell::Cell;
+use std::io::{self, Chain, Cursor, Read};
+use std::rc::Rc;
+use std::time::Duration;
+
+use pcap_file::DataLink;
+use pcap_file::pcap::{PcapReader, PcapTsResolution};
+use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketOption;
+use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionOption;
+use pcap_file::pcapng::{Block, PcapNgReader};
+use picket_model::Name;
+
+use crate::Error;
+
+/// A packet as it was captured.
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// From 1.
+    pub number: u64,
+    pub time: Duration,
+    pub link: DataLink,
+    pub bytes: Vec<u8>,
+    /// Its length before the snap length cut it.
+    pub len: u32,
+    /// Its interface's position in a pcapng file, and that interface's name.
+    pub interface: (u32, Option<Name>),
+    /// Whether pcapng says that the capturing host sent it.
+    pub is_outbound: bool,
+}
+
+/// Notes when its input ends, which tells a capture that was cut off from a damaged one.
+struct Watched<R> {
+    input: R,
+    has_ended: Rc<Cell<bool>>,
+}
+
+impl<R: Read> Read for Watched<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.has_ended.set(count == 0 && !buffer.is_empty());
+        Ok(count)
+    }
+}
+
+type Input<R> = Chain<Cursor<[u8; 4]>, Watched<R>>;
+
+enum Format<R: Read> {
+    Pcap(PcapReader<Input<R>>),
+    PcapNg(PcapNgReader<Input<R>>),
+}
+
+pub struct Capture<R: Read> {
+    format: Format<R>,
+    has_ended: Rc<Cell<bool>>,
+    count: u64,
+    time: Duration,
+}
+
+impl<R: Read> Capture<R> {
+    pub fn open(mut input: R) -> Result<Self, Error> {
+        const PCAPNG: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
+        let mut magic = [0; 4];
+        input
+            .read_exact(&mut magic)
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => Error::NotACapture,
+                _ => error.into(),
+            })?;
+        let has_ended = Rc::new(Cell::new(false));
+        let input = Cursor::new(magic).chain(Watched {
+            input,
+            has_ended: has_ended.clone(),
+        });
+        let format = match magic {
+            PCAPNG => PcapNgReader::new(input).map(Format::PcapNg).ok(),
+            _ => PcapReader::new(input).map(Format::Pcap).ok(),
+        };
+        Ok(Self {
+            format: format.ok_or(Error::NotACapture)?,
+            has_ended,
+            count: 0,
+            time: Duration::ZERO,
+        })
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<Record>, Error> {
+        let number = self.count + 1;
+        let record = match &mut self.format {
+            Format::Pcap(reader) => from_pcap(reader, number),
+            Format::PcapNg(reader) => from_pcapng(reader, number, self.time),
+        };
+        match record {
+            Ok(Some(mut record)) => {
+                (self.count, self.time) = (number, record.time);
+                record.len = record.len.max(record.bytes.len() as u32);
+                Ok(Some(record))
+            }
+            Ok(None) => Ok(None),
+            Err(_) if self.has_ended.get() => Err(Error::CutOff(self.count)),
+            Err(cause) => Err(Error::Damaged(self.count, cause)),
+        }
+    }
+}
+
+fn describe(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
+}
+
+/// Takes raw packets, because files whose snap length is less than their packets' are common.
+fn from_pcap<R: Read>(reader: &mut PcapReader<R>, number: u64) -> Result<Option<Record>, String> {
+    /// The most that libpcap captures of a packet.
+    const MAX_LEN: usize = 262_144;
+    let header = reader.header();
+    let Some(packet) = reader
+        .next_raw_packet()
+        .transpose()
+        .map_err(|error| describe(&error))?
+    else {
+        return Ok(None);
+    };
+    if packet.data.len() > MAX_LEN {
+        return Err(format!("a packet of {} bytes", packet.data.len()));
+    }
+    let fraction = match header.ts_resolution {
+        PcapTsResolution::MicroSecond => Duration::from_micros(packet.ts_frac.into()),
+        PcapTsResolution::NanoSecond => Duration::from_nanos(packet.ts_frac.into()),
+    };
+    Ok(Some(Record {
+        number,
+        time: Duration::from_secs(packet.ts_sec.into()) + fraction,
+        // The high bits may tell the length of a frame check sequence.
+        link: (u32::from(header.datalink) & 0xffff).into(),
+        bytes: packet.data.into_owned(),
+        len: packet.orig_len,
+        interface: (0, None),
+        is_outbound: false,
+    }))
+}
+
+/// A simple packet block has no time of its own, and gets `last_time`.
+fn from_pcapng<R: Read>(
+    reader: &mut PcapNgReader<R>,
+    number: u64,
+    last_time: Duration,
+) -> Result<Option<Record>, String> {
+    const DIRECTION: u32 = 0b11;
+    const OUTBOUND: u32 = 0b10;
+    while let Some((block, state)) = reader
+        .next_block()
+        .transpose()
+        .map_err(|error| describe(&error))?
+    {
+        let (id, time, len, bytes, is_outbound) = match block {
+            Block::EnhancedPacket(p) => {
+                let is_outbound = p.options.iter().any(
+                    |option| matches!(option, EnhancedPacketOption::Flags(flags) if flags & DIRECTION == OUTBOUND),
+                );
+                (
+                    p.interface_id,
+                    p.timestamp,
+                    p.original_len,
+                    p.data,
+                    is_outbound,
+                )
+            }
+            Block::Packet(p) => (
+                p.interface_id.into(),
+                p.timestamp,
+                p.original_len,
+                p.data,
+                false,
+            ),
+            Block::SimplePacket(p) => (0, last_time, p.original_len, p.data, false),
+            _ => continue,
+        };
+        let interface = state.interfaces().get(id as usize);
+        let interface = interface.ok_or_else(|| format!("interface {id} is not described"))?;
+        let name = interface.options.iter().find_map(|option| match option {
+            InterfaceDescriptionOption::IfName(name) => Some(name.trim_end_matches('\0').into()),
+            _ => None,
+        });
+        return Ok(Some(Record {
+            number,
+            time,
+            link: interface.linktype,
+            bytes: bytes.into_owned(),
+            len,
+            interface: (id, name),
+            is_outbound,
+        }));
+    }
+    Ok(None)
+}

@@ -1,0 +1,68 @@
+//! Makes an Ethernet frame of a packet captured with another link header.
+
+use pcap_file::DataLink;
+use picket_engine::Frame;
+
+use crate::{Error, Record};
+
+/// A cooked header has no destination address. This one lets LLDP, LACP and STP be recognised, and
+/// no verdict on anything else reads it.
+const ADDRESSES: [u8; 12] = [0x01, 0x80, 0xc2, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+
+/// The packet type of one that the capturing host sent.
+const OUTGOING: u8 = 4;
+
+/// A record on its way through the engine.
+pub struct Captured {
+    pub record: Record,
+    /// `None` if the record is one already.
+    ethernet: Option<Vec<u8>>,
+}
+
+impl Captured {
+    /// Also moves what a cooked header says of interface and direction into the record.
+    pub fn new(mut record: Record) -> Result<Self, Error> {
+        let bytes = record.bytes.as_slice();
+        let by_version = |payload: &[u8]| match payload.first().map(|byte| byte >> 4) {
+            Some(6) => [0x86, 0xdd],
+            _ => [0x08, 0x00],
+        };
+        let (ether_type, payload) = match (record.link, bytes.first_chunk::<16>()) {
+            (DataLink::ETHERNET, _) => {
+                return Ok(Self {
+                    record,
+                    ethernet: None,
+                });
+            }
+            (DataLink::LINUX_SLL, Some(header)) => {
+                record.is_outbound = header[1] == OUTGOING;
+                ([header[14], header[15]], &bytes[16..])
+            }
+            (DataLink::LINUX_SLL2, Some(header)) if bytes.len() >= 20 => {
+                record.is_outbound = header[10] == OUTGOING;
+                record.interface.0 =
+                    u32::from_be_bytes([header[4], header[5], header[6], header[7]]);
+                ([header[0], header[1]], &bytes[20..])
+            }
+            (DataLink::LINUX_SLL | DataLink::LINUX_SLL2, _) => (by_version(&[]), &[][..]),
+            // 12 and 14 are raw IP as some systems number it.
+            (DataLink::RAW | DataLink::IPV4 | DataLink::IPV6 | DataLink::Unknown(12 | 14), _) => {
+                (by_version(bytes), bytes)
+            }
+            (other, _) => return Err(Error::LinkType(record.number, format!("{other:?}"))),
+        };
+        let ethernet = Some([&ADDRESSES[..], &ether_type, payload].concat());
+        Ok(Self { record, ethernet })
+    }
+}
+
+impl Frame for Captured {
+    fn bytes(&self) -> &[u8] {
+        self.ethernet.as_ref().unwrap_or(&self.record.bytes)
+    }
+
+    fn wire_len(&self) -> usize {
+        let not_captured = (self.record.len as usize).saturating_sub(self.record.bytes.len());
+        self.bytes().len() + not_captured
+    }
+}

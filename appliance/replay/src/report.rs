@@ -1,0 +1,120 @@
+//! One packet's verdict, as a line of text or of JSON.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use picket_analysis::Citation;
+use picket_model::text::Plain;
+use picket_model::{Port, Protocol};
+use picket_policy::{Side, Snapshot};
+use serde::Serialize;
+
+use crate::Played;
+
+#[derive(Serialize)]
+pub struct Report {
+    packet: u64,
+    verdict: &'static str,
+    reason: &'static str,
+    #[serde(skip)]
+    meaning: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<Citation>,
+    #[serde(flatten)]
+    traffic: Option<Traffic>,
+}
+
+#[derive(Serialize)]
+struct Traffic {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    protocol: Option<Protocol>,
+    source: Party,
+    destination: Party,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    tunnelled: bool,
+}
+
+#[derive(Serialize)]
+struct Party {
+    address: IpAddr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    port: Option<u16>,
+    /// Of its pod or node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+}
+
+impl Report {
+    pub fn new(played: &Played, snapshot: &Snapshot) -> Self {
+        let traffic = played.packet.map(|packet| {
+            let protocol = packet.port().map(|Port { protocol, .. }| protocol);
+            let party = |socket: SocketAddr, side: Side| Party {
+                address: socket.ip(),
+                port: protocol
+                    .is_some_and(Protocol::has_ports)
+                    .then_some(socket.port()),
+                name: (snapshot.endpoint(&snapshot.locate(socket.ip(), side)))
+                    .map(|found| found.identity().to_string()),
+            };
+            Traffic {
+                protocol,
+                source: party(packet.source(), played.sides[0]),
+                destination: party(packet.destination(), played.sides[1]),
+                tunnelled: packet.is_tunnelled(),
+            }
+        });
+        let verdict = played.outcome.verdict;
+        Self {
+            packet: played.record.number,
+            verdict: if verdict.forwards() {
+                "forward"
+            } else {
+                "drop"
+            },
+            reason: verdict.reason(),
+            meaning: verdict.meaning(),
+            rule: played.outcome.rule.map(|rule| Citation::of(snapshot, rule)),
+            traffic,
+        }
+    }
+
+    /// The reason in words, with the rule if there is one.
+    pub fn why(&self) -> String {
+        match &self.rule {
+            Some(rule) => format!("{}: by {rule}", self.reason),
+            None if self.verdict == "drop" => format!("{}: {}", self.reason, self.meaning),
+            None => self.reason.into(),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:>6} {:<7} ", self.packet, self.verdict)?;
+        if let Some(Traffic {
+            protocol,
+            source,
+            destination,
+            ..
+        }) = &self.traffic
+        {
+            match protocol {
+                Some(protocol) => write!(f, "{protocol} {source} > {destination}  ")?,
+                None => write!(f, "fragment {source} > {destination}  ")?,
+            }
+        }
+        f.write_str(&self.why())
+    }
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            Some(port) => SocketAddr::new(self.address, port).fmt(f)?,
+            None => self.address.fmt(f)?,
+        }
+        self.name
+            .iter()
+            .try_for_each(|name| write!(f, " ({})", Plain(name)))
+    }
+}
