@@ -1,1 +1,44 @@
 //! Lowers Kubernetes objects to the neutral policy.
+//!
+//! Objects are parsed into small checked values ([`Object`]) and kept in an [`Inventory`] for each
+//! cluster. [`lower`] is a pure function of those and the [`Config`], so the order in which objects
+//! arrived never shows. [`export`] does all of it for manifest files.
+
+#![expect(dead_code, reason = "the mesh dialects read the rest")]
+
+mod config;
+mod dialects;
+mod field;
+mod inventory;
+mod kinds;
+mod lower;
+mod manifest;
+mod notice;
+mod object;
+mod resources;
+mod schema;
+mod stand_in;
+mod world;
+
+use picket_model::{Document, Error, Name};
+
+pub use config::{ClusterConfig, Config, Mode, Peering};
+pub use inventory::{Inventories, Inventory};
+pub use kinds::{Kind, Scope};
+pub use lower::lower;
+pub use manifest::Source;
+pub use notice::NoticeKind;
+pub use object::{Invalid, Key, Object};
+
+/// Reads each cluster's manifests, and gives stand-in pods to a cluster that has no running ones.
+/// A cluster may have several sources. The first invalid object is an error.
+pub fn read(config: &Config, sources: &[(Name, Source<'_>)]) -> Result<Inventories, Error> {
+    let mut inventories = manifest::read(config, sources)?;
+    stand_in::add(config, &mut inventories);
+    Ok(inventories)
+}
+
+/// [`read`], then [`lower`].
+pub fn export(config: &Config, sources: &[(Name, Source<'_>)]) -> Result<Document, Error> {
+    Ok(lower(config, &read(config, sources)?))
+}

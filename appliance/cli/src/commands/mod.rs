@@ -1,6 +1,7 @@
 //! The subcommands. Each module has its `Arguments` and a `run` that takes them.
 
 mod explain;
+mod export;
 mod replay;
 mod test;
 
@@ -37,6 +38,7 @@ macro_rules! commands {
 
 // In the order of `--help`. Each one's description is the doc comment of its `Arguments`.
 commands! {
+    Export => export,
     Explain => explain,
     Test => test,
     Replay => replay,

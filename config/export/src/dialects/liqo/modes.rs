@@ -1,0 +1,256 @@
+//! The connectivity modes. A restricted peering has a stage of its own; a full one needs none.
+//!
+//! Segregation draws its line by where a pod runs, and protected borders by who owns it.
+
+use compact_str::format_compact;
+use picket_model::{Action, Document, End, Kind, Name, Selector};
+
+use super::reflection;
+use crate::dialects::direction::Direction;
+use crate::dialects::{Slot, Traffic, declare};
+use crate::world::{Site, World};
+use crate::{Mode, NoticeKind, Peering};
+
+const TIER: &str = "mode";
+
+pub fn lower(world: &World<'_>, out: &mut Document) {
+    let mut peerings: Vec<_> = world.config.peerings.iter().collect();
+    peerings.sort_by_key(|peering| (&peering.consumer, &peering.provider));
+    for peering in peerings
+        .into_iter()
+        .filter(|peering| peering.mode != Mode::Full)
+    {
+        let Peering {
+            consumer,
+            provider,
+            mode,
+            ..
+        } = peering;
+        let (Some(consumer), Some(provider)) = (world.site(consumer), world.site(provider)) else {
+            continue;
+        };
+        let pair = format_compact!("{}/{}", consumer.name(), provider.name());
+        let (stage, origin) = (
+            &format_compact!("{pair}/mode"),
+            &format_compact!("Peering {pair} ({mode})"),
+        );
+        declare(out, stage, End::Destination, Some(provider.name()), &[TIER]);
+        let border = Border {
+            world,
+            peering,
+            consumer,
+            provider,
+            slot: Slot {
+                stage,
+                tier: TIER,
+                origin,
+            },
+        };
+        border.common(out);
+        match mode {
+            Mode::Segregation => border.segregate(out),
+            _ => border.protect(out),
+        }
+    }
+}
+
+struct Border<'a> {
+    world: &'a World<'a>,
+    peering: &'a Peering,
+    consumer: &'a Site<'a>,
+    provider: &'a Site<'a>,
+    slot: Slot<'a>,
+}
+
+fn located(site: &Site<'_>) -> Selector {
+    Selector {
+        cluster: Some(site.name().clone()),
+        ..Selector::default()
+    }
+}
+
+fn owned(site: &Site<'_>) -> Selector {
+    Selector {
+        owner: Some(site.name().clone()),
+        ..Selector::default()
+    }
+}
+
+fn of_kind(kind: Kind, selector: Selector) -> Selector {
+    let kind = Some(kind);
+    Selector { kind, ..selector }
+}
+
+impl<'a> Border<'a> {
+    fn both_ways(&self) -> [(&'a Site<'a>, &'a Site<'a>); 2] {
+        [
+            (self.consumer, self.provider),
+            (self.provider, self.consumer),
+        ]
+    }
+
+    fn rule(
+        &self,
+        out: &mut Document,
+        name: &str,
+        action: Action,
+        from: &[Selector],
+        to: &[Selector],
+    ) {
+        self.slot.rule(
+            out,
+            name,
+            action,
+            Traffic::all_ports(from.to_vec(), to.to_vec()),
+        );
+    }
+
+    fn deny_between(&self, out: &mut Document, name: &str, one: &[Selector], other: &[Selector]) {
+        self.rule(out, name, Action::Deny, one, other);
+        self.rule(out, name, Action::Deny, other, one);
+    }
+
+    /// `site`, and the clusters whose traffic with it has a declared mode.
+    fn settled_with(&self, site: &'a Site<'a>) -> impl Iterator<Item = &'a Site<'a>> {
+        let (world, name) = (self.world, site.name());
+        let is_peered = move |other: &Name| world.config.between(name, other).next().is_some();
+        world
+            .sites
+            .iter()
+            .filter(move |other| other.name() == name || is_peered(other.name()))
+    }
+
+    /// What both restricted modes do. After these rules, both ends of a crossing are pods or nodes.
+    fn common(&self, out: &mut Document) {
+        let clusters = [located(self.consumer), located(self.provider)];
+        let nodes = clusters.clone().map(|cluster| of_kind(Kind::Node, cluster));
+        self.rule(out, "between nodes", Action::Allow, &nodes, &nodes);
+
+        let outside = Selector {
+            except: self.world.sites.iter().map(located).collect(),
+            ..Selector::default()
+        };
+        self.deny_between(out, "an address of neither cluster", &[outside], &clusters);
+        for (near, far) in self.both_ways() {
+            let unknown = Selector {
+                except: [Kind::Pod, Kind::Node]
+                    .map(|k| of_kind(k, Selector::default()))
+                    .into(),
+                ..located(near)
+            };
+            let name = format!("an address in {} that is no known pod or node", near.name());
+            self.deny_between(out, &name, &[unknown], &[located(far)]);
+        }
+    }
+
+    fn segregate(&self, out: &mut Document) {
+        // Pods that a cluster offloaded to a third reach the peer through their owner.
+        let side = |near: &'a Site<'a>, far: &'a Site<'a>| {
+            let abroad = Selector {
+                except: self.settled_with(far).map(located).collect(),
+                ..owned(near)
+            };
+            match self.world.sites.len() {
+                2 => vec![located(near)],
+                _ => vec![located(near), abroad],
+            }
+        };
+        for (caller, callee) in self.both_ways() {
+            let (from, to) = (side(caller, callee), side(callee, caller));
+            let (name, peer) = (callee.name(), caller.name());
+            let hosted = Selector {
+                owner: Some(peer.clone()),
+                ..of_kind(Kind::Pod, located(callee))
+            };
+            let rule = format!("a pod that {peer} offloaded to {name}");
+            self.rule(out, &rule, Action::Allow, &from, &[hosted]);
+            let rule = format!("an endpoint of a Service that {name} reflects into {peer}");
+            for (to, ports) in
+                reflection::open(callee, caller, self.peering.service_ports_only, out)
+            {
+                let (from, to, ports) = (from.clone(), vec![to], vec![ports]);
+                self.slot.rule(
+                    out,
+                    rule.as_str(),
+                    Action::Allow,
+                    Traffic { from, to, ports },
+                );
+            }
+            self.rule(
+                out,
+                &format!("anything else from {peer} to {name}"),
+                Action::Deny,
+                &from,
+                &to,
+            );
+        }
+    }
+
+    fn protect(&self, out: &mut Document) {
+        let (consumer, provider) = (self.consumer, self.provider);
+        let (ours, theirs) = ([owned(consumer)], [owned(provider)]);
+        self.holes(out);
+        let name = format!(
+            "from {}'s pods to {}'s, with no hole",
+            consumer.name(),
+            provider.name()
+        );
+        self.rule(out, &name, Action::Deny, &ours, &theirs);
+
+        // If each is the other's consumer, the opposite peering judges the way back.
+        let mut peerings = self.world.config.between(consumer.name(), provider.name());
+        if !peerings.any(|p| p.consumer == provider.name() && p.mode == Mode::ProtectedBorders) {
+            let name = format!("from {}'s pods to {}'s", provider.name(), consumer.name());
+            self.rule(out, &name, Action::Deny, &theirs, &ours);
+        }
+        for (near, far) in self
+            .both_ways()
+            .into_iter()
+            .filter(|_| self.world.sites.len() > 2)
+        {
+            let tenants = Selector {
+                except: self.settled_with(near).map(owned).collect(),
+                ..located(far)
+            };
+            let name = format!("a third cluster's pod hosted in {}", far.name());
+            self.deny_between(out, &name, &[owned(near)], &[tenants]);
+        }
+        let message = format!(
+            "traffic between {0}'s own pods and those it hosts for {1} never crosses the border: \
+             write NetworkPolicies for {0}'s network plugin with `picket export --companions`",
+            provider.name(),
+            consumer.name()
+        );
+        NoticeKind::OffBorder.report(out, self.slot.origin, message);
+    }
+
+    /// A hole is an ingress rule of the provider that names its sources.
+    fn holes(&self, out: &mut Document) {
+        let (site, ingress) = (self.provider, Direction::Ingress);
+        let policies = site.inventory.network_policies.iter();
+        for policy in policies.filter(|policy| policy.spec.isolates(ingress)) {
+            let origin = &site.origin(&policy.key);
+            let rules = policy.spec.rules(ingress);
+            for (at, rule) in rules
+                .iter()
+                .enumerate()
+                .filter(|(_, rule)| !rule.peers.is_empty())
+            {
+                let mut traffic = policy.traffic(site, ingress, rule);
+                for (selectors, owner) in
+                    [(&mut traffic.from, self.consumer), (&mut traffic.to, site)]
+                {
+                    for selector in selectors {
+                        selector.owner = Some(owner.name().clone());
+                    }
+                }
+                let name = format_compact!("ingress[{at}] as a hole");
+                Slot {
+                    origin,
+                    ..self.slot
+                }
+                .rule(out, name, Action::Allow, traffic);
+            }
+        }
+    }
+}

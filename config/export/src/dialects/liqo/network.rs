@@ -1,0 +1,201 @@
+//! How each cluster sees the others' addresses.
+//!
+//! A remap changes whom an address names, so it is a claim like any other: one whose range would
+//! cover another cluster's real addresses is left out.
+
+use std::net::IpAddr;
+
+use picket_model::{Cidr, Document, Remap};
+
+use super::objects::Mapping;
+use crate::world::{Claims, Site};
+use crate::{Key, Kind, NoticeKind};
+
+/// How the cluster at `viewer` sees a range of the cluster at `owner`.
+struct View<'a> {
+    viewer: usize,
+    owner: usize,
+    mapping: Mapping,
+    /// The object that says so, and the position of its cluster.
+    source: (usize, &'a Key),
+}
+
+impl View<'_> {
+    fn is_remap(&self) -> bool {
+        self.mapping.real != self.mapping.seen
+    }
+}
+
+pub struct Network<'a>(Vec<View<'a>>);
+
+impl<'a> Network<'a> {
+    pub fn read(sites: &[Site<'a>]) -> Self {
+        let (mut views, mut hearsay) = (Vec::new(), Vec::new());
+        for (at, site) in sites.iter().enumerate() {
+            for link in site.inventory.links.iter() {
+                let Some(peer) = super::peer(sites, site, &link.spec.peer_id) else {
+                    continue;
+                };
+                let source = (at, &link.key);
+                let view = |viewer, owner| {
+                    move |&mapping| View {
+                        viewer,
+                        owner,
+                        mapping,
+                        source,
+                    }
+                };
+                views.extend(link.spec.remote.iter().map(view(at, peer)));
+                hearsay.extend(link.spec.local.iter().map(view(peer, at)));
+            }
+        }
+        // A cluster's own word on what it sees goes before its peer's.
+        hearsay.retain(|h| {
+            !views
+                .iter()
+                .any(|v| (v.viewer, v.owner) == (h.viewer, h.owner))
+        });
+        views.append(&mut hearsay);
+        Self(views)
+    }
+
+    fn between(&self, viewer: usize, owner: usize) -> impl Iterator<Item = &View<'a>> {
+        self.0
+            .iter()
+            .filter(move |view| (view.viewer, view.owner) == (viewer, owner))
+    }
+
+    /// The real ranges of `owner` that `viewer` itself says it has remapped.
+    pub fn remapped_by(&self, viewer: usize, owner: usize) -> impl Iterator<Item = Cidr> {
+        let own_word = self
+            .between(viewer, owner)
+            .filter(move |view| view.source.0 == viewer);
+        own_word
+            .filter(|view| view.is_remap())
+            .map(|view| view.mapping.real)
+    }
+
+    /// What `viewer` calls the address `real` of `owner`.
+    pub fn seen(&self, viewer: usize, owner: usize, real: IpAddr) -> IpAddr {
+        let view = self
+            .between(viewer, owner)
+            .find(|view| view.mapping.real.contains(real));
+        view.and_then(|view| view.mapping.seen.with_host_bits(real))
+            .unwrap_or(real)
+    }
+
+    pub fn drop_untrusted(&mut self, sites: &[Site<'_>], claims: &Claims<'_>, out: &mut Document) {
+        self.0.retain(|view| {
+            let (reporter, key) = view.source;
+            let seen = view.mapping.seen;
+            let mut others = (0..sites.len()).filter(|&other| other != reporter);
+            let victim = others.find(|&other| view.is_remap() && claims.occupies(other, seen));
+            if let Some(victim) = victim {
+                let message = format!(
+                    "the remapping to {seen} is left out, as the cluster `{}` has addresses there",
+                    sites[victim].name()
+                );
+                NoticeKind::AddressConflict.report(out, &sites[reporter].origin(key), message);
+            }
+            victim.is_none()
+        });
+    }
+
+    /// Writes the remaps, and locates the external ranges.
+    pub fn write(&self, sites: &[Site<'_>], claims: &Claims<'_>, out: &mut Document) {
+        let remap = |owner: usize, real: Cidr, viewer: usize, seen: Cidr| Remap {
+            cluster: sites[owner].name().clone(),
+            real,
+            seen_by: sites[viewer].name().clone(),
+            seen,
+        };
+        for view in self.0.iter().filter(|view| view.is_remap()) {
+            out.remaps.push(remap(
+                view.owner,
+                view.mapping.real,
+                view.viewer,
+                view.mapping.seen,
+            ));
+        }
+        for (at, site) in sites.iter().enumerate() {
+            let external = self.external_ranges(sites, at, claims);
+            for ip in site.inventory.external_ips.iter() {
+                let (Some(host), Some(address)) = (ip.spec.host, ip.spec.external) else {
+                    continue;
+                };
+                // A range's first address stands for every unknown source.
+                let is_usable = external
+                    .iter()
+                    .any(|r| r.contains(address) && r.first() != address);
+                let Some((owner, real)) = self
+                    .pod_seen_by(at, host, claims, sites.len())
+                    .filter(|_| is_usable)
+                else {
+                    continue;
+                };
+                for viewer in self
+                    .peers_of(at)
+                    .into_iter()
+                    .filter(|&viewer| viewer != owner)
+                {
+                    for seen in [self.seen(viewer, at, address), address] {
+                        out.remaps
+                            .push(remap(owner, real.into(), viewer, seen.into()));
+                    }
+                }
+            }
+            out.clusters[at].networks.extend(external);
+        }
+        let mut written = hashbrown::HashSet::new();
+        out.remaps
+            .retain(|r| written.insert((r.cluster.clone(), r.real, r.seen_by.clone(), r.seen)));
+    }
+
+    fn peers_of(&self, site: usize) -> std::collections::BTreeSet<usize> {
+        let other = |view: &View<'_>| match (view.viewer, view.owner) {
+            (viewer, other) | (other, viewer) if viewer == site => Some(other),
+            _ => None,
+        };
+        self.0.iter().filter_map(other).collect()
+    }
+
+    /// The ranges from which the cluster at `at` lends addresses to hosts behind it.
+    fn external_ranges(&self, sites: &[Site<'_>], at: usize, claims: &Claims<'_>) -> Vec<Cidr> {
+        let links = sites[at].inventory.links.iter();
+        let own = links.flat_map(|link| link.spec.local_external.iter().copied());
+        let told = self
+            .0
+            .iter()
+            .filter(|view| view.owner == at && view.mapping.is_external);
+        let mut ranges: Vec<Cidr> = own.chain(told.map(|view| view.mapping.real)).collect();
+        ranges.retain(|&range| (0..sites.len()).all(|site| !claims.occupies(site, range)));
+        ranges.sort_unstable();
+        ranges.dedup();
+        ranges
+    }
+
+    /// The cluster and real address of the pod that `viewer` knows as `seen`.
+    fn pod_seen_by(
+        &self,
+        viewer: usize,
+        seen: IpAddr,
+        claims: &Claims<'_>,
+        sites: usize,
+    ) -> Option<(usize, IpAddr)> {
+        let views = self
+            .0
+            .iter()
+            .filter(|v| v.viewer == viewer && v.mapping.seen.contains(seen));
+        let remapped = views.filter_map(|v| Some((v.owner, v.mapping.real.with_host_bits(seen)?)));
+        let plain = (0..sites).filter(|&owner| self.seen(viewer, owner, seen) == seen);
+        let mut places = [(viewer, seen)]
+            .into_iter()
+            .chain(remapped)
+            .chain(plain.map(|at| (at, seen)));
+        places.find(|&(at, real)| {
+            claims
+                .holder(at, real)
+                .is_some_and(|key| key.kind == Kind::Pod)
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! The pods that segregation leaves open because they back a Service reflected into the peer.
+
+use std::net::IpAddr;
+
+use compact_str::format_compact;
+use hashbrown::HashSet;
+use picket_model::{Document, Name, Port, Ports, Selector};
+
+use super::{REMOTE_CLUSTER, SKIP_REFLECTION, is_virtual};
+use crate::Kind;
+use crate::world::{Listed, Site};
+
+const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+const CONTROLLER: &str = "endpointslice-controller.k8s.io";
+
+/// Tags the pods of `site` that `peer` may reach, and returns how rules name them and their ports.
+/// A slice opens an address, so each family has its own tag.
+pub fn open(
+    site: &Site<'_>,
+    peer: &Site<'_>,
+    ports_only: bool,
+    out: &mut Document,
+) -> [(Selector, Ports); 2] {
+    let tag = |is_ipv4: bool| {
+        format_compact!(
+            "reflected:{}:{}",
+            peer.name(),
+            if is_ipv4 { "ipv4" } else { "ipv6" }
+        )
+    };
+    for_each_backend(site, peer, |listed, address, ports| {
+        let tag = tag(address.is_ipv4());
+        for port in ports.filter(|_| ports_only) {
+            listed.name_port(out, &tag, port);
+        }
+        listed.tag(out, tag);
+    });
+    ["0.0.0.0/0", "::/0"].map(|family| {
+        let family: picket_model::Cidr = family.parse().expect("a valid range");
+        let name: Name = tag(family.first().is_ipv4());
+        let selector = Selector {
+            listed_in: Some(site.name().clone()),
+            tags: vec![name.clone()],
+            ..family.into()
+        };
+        let protocol = None;
+        (
+            selector,
+            if ports_only {
+                Ports::Named { protocol, name }
+            } else {
+                Ports::Any
+            },
+        )
+    })
+}
+
+fn for_each_backend(
+    site: &Site<'_>,
+    peer: &Site<'_>,
+    mut visit: impl FnMut(&Listed<'_>, IpAddr, &mut dyn Iterator<Item = Port>),
+) {
+    let inventory = site.inventory;
+    let id = Some(peer.config.liqo_id());
+    let nodes = inventory.nodes.iter();
+    let nodes: Vec<_> = nodes
+        .filter(|n| is_virtual(n) && n.meta.label(REMOTE_CLUSTER) == id)
+        .collect();
+    let offloadings = inventory.offloadings.iter();
+    let offloadings = offloadings.filter(|o| o.key.name == "offloading" && o.spec.reaches(&nodes));
+    let offloaded: HashSet<&str> = offloadings.map(|o| o.key.namespace.as_str()).collect();
+    let is_reflected = |namespace: &str, service: &str| {
+        let service = inventory.services.get(Kind::Service, namespace, service);
+        let skip = service.and_then(|service| service.meta.annotations.get(SKIP_REFLECTION));
+        offloaded.contains(namespace) && skip.is_none_or(|skip| skip.eq_ignore_ascii_case("false"))
+    };
+    let is_at_peer = |node: &Name| {
+        nodes
+            .iter()
+            .any(|virtual_node| virtual_node.key.name == *node)
+    };
+    let pod_at = |namespace: &Name, address: IpAddr| {
+        let listed = &site.pods[*site.by_address.get(&address)?];
+        (listed.pod.key.namespace == *namespace && !is_at_peer(&listed.pod.spec.node))
+            .then_some(listed)
+    };
+
+    for slice in inventory.slices.iter() {
+        let namespace = &slice.key.namespace;
+        if slice.key.kind != Kind::EndpointSlice
+            || slice.meta.label(MANAGED_BY) != Some(CONTROLLER)
+            || !is_reflected(namespace, slice.service_name().unwrap_or_default())
+        {
+            continue;
+        }
+        for subset in &slice.spec.subsets {
+            for &(address, _) in subset.backends.iter().filter(|(_, node)| !is_at_peer(node)) {
+                if let Some(listed) = pod_at(namespace, address) {
+                    visit(
+                        listed,
+                        address,
+                        &mut subset.ports.iter().map(|(_, port)| *port),
+                    );
+                }
+            }
+        }
+    }
+    // No controller has made slices for stand-in pods.
+    for served in &site.services {
+        let key = &served.service.key;
+        for backend in served
+            .backends
+            .iter()
+            .filter(|_| is_reflected(&key.namespace, &key.name))
+        {
+            let listed = pod_at(&key.namespace, backend.address);
+            if let Some(listed) = listed.filter(|listed| listed.pod.spec.stand_in) {
+                visit(
+                    listed,
+                    backend.address,
+                    &mut std::iter::once(backend.target),
+                );
+            }
+        }
+    }
+}

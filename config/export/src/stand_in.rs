@@ -1,0 +1,91 @@
+//! Makes up a pod for each workload of a cluster that has no running pods, so that manifests from
+//! a repository can be questioned.
+
+use std::collections::HashSet;
+use std::net::{IpAddr, Ipv4Addr};
+
+use compact_str::format_compact;
+use ipnet::IpNet;
+use picket_model::Cidr;
+
+use crate::object::{Meta, Owner};
+use crate::resources::Pod;
+use crate::{Config, Inventories, Inventory, Key, Kind, Object};
+
+pub fn add(config: &Config, inventories: &mut Inventories) {
+    let mut taken = HashSet::new();
+    for inventory in inventories.values() {
+        taken.extend(inventory.nodes.iter().flat_map(|node| &node.spec.addresses));
+        taken.extend(inventory.pods.iter().flat_map(|pod| &pod.spec.addresses));
+    }
+    for (at, (name, inventory)) in inventories.iter_mut().enumerate() {
+        if inventory.pods.iter().any(|pod| pod.spec.has_status) {
+            continue;
+        }
+        let declared = config.cluster(name).pod_cidrs.clone();
+        let family = |v4: bool| declared.iter().filter(move |c| c.first().is_ipv4() == v4);
+        let (mut v4, mut v6) = (hosts(family(true)), hosts(family(false)));
+        let spare = [reserved(at)];
+        let mut spare = hosts(spare.iter());
+        for (key, meta, mut pod) in templates(inventory) {
+            let mut is_free = |address: &IpAddr| taken.insert(*address);
+            if !pod.host_network {
+                pod.addresses.extend(v4.find(&mut is_free));
+                pod.addresses.extend(v6.find(&mut is_free));
+            }
+            if pod.addresses.is_empty() {
+                pod.addresses.extend(spare.find(&mut is_free));
+            }
+            pod.stand_in = true;
+            let body = pod.into();
+            inventory.insert(Object { key, meta, body });
+        }
+    }
+}
+
+fn hosts<'a>(ranges: impl Iterator<Item = &'a Cidr>) -> impl Iterator<Item = IpAddr> {
+    ranges.flat_map(|range| range.net().hosts().filter(|host| *host != range.first()))
+}
+
+/// The cluster's share of 240.0.0.0/4, which no network uses (RFC 1112, section 4).
+fn reserved(cluster: usize) -> Cidr {
+    const PREFIX: u8 = 12;
+    let first = Ipv4Addr::from(0xf000_0000 | u32::from(cluster as u8) << (32 - PREFIX));
+    IpNet::new_assert(first.into(), PREFIX).into()
+}
+
+/// The pods as written, and one for each workload that no other workload controls.
+fn templates(inventory: &Inventory) -> Vec<(Key, Meta, Pod)> {
+    let written = inventory.pods.iter();
+    let mut pods: Vec<_> = written
+        .map(|p| (p.key.clone(), p.meta.clone(), p.spec.clone()))
+        .collect();
+    let mut names: HashSet<Key> = pods.iter().map(|(key, ..)| key.clone()).collect();
+    for workload in inventory.workloads.iter() {
+        let Key {
+            namespace,
+            name,
+            kind,
+        } = &workload.key;
+        let owner = workload.meta.controller.as_ref();
+        if owner.is_some_and(|owner| inventory.workload(namespace, owner).is_some()) {
+            continue;
+        }
+        let mut key = Key::new(Kind::Pod, namespace, name);
+        while !names.insert(key.clone()) {
+            key.name = format_compact!("{}-{}", key.name, kind.name().to_lowercase());
+        }
+        let meta = Meta {
+            labels: workload.spec.labels.clone(),
+            controller: Some(Box::new(Owner {
+                kind: kind.name().into(),
+                name: name.clone(),
+                uid: None,
+                controller: true,
+            })),
+            ..Meta::default()
+        };
+        pods.push((key, meta, workload.spec.pod.clone()));
+    }
+    pods
+}

@@ -1,0 +1,249 @@
+//! Decides whose each address is, since a cluster can report any address it likes.
+//!
+//! Only `clusters.toml` is trusted. A cluster's own Nodes and Liqo objects count for less: they
+//! settle a dispute where the file is silent. Two clusters share an address only if the file gives
+//! it to both, or if one has remapped the other's range and so expects the overlap. Where the
+//! evidence is equal both keep it, told apart by the side they are on, and a notice asks for more.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use compact_str::format_compact;
+use hashbrown::HashMap;
+use picket_model::{Cidr, Cluster, Document, Name};
+
+use super::Site;
+use super::ranges::Ranges;
+use crate::dialects::liqo::{self, Network};
+use crate::inventory::Entry;
+use crate::resources::Pod;
+use crate::{Key, Kind, NoticeKind};
+
+/// The evidence that an address is its reporter's, from weakest to strongest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    /// A pod outside its own cluster's pod ranges.
+    Stray,
+    Unplaced,
+    Reported,
+    Declared,
+}
+
+/// What one cluster has, or says it has.
+#[derive(Default)]
+struct Territory<'a> {
+    declared: Ranges,
+    declared_pods: Ranges,
+    /// The pod ranges that it reports itself, and that nothing contradicts.
+    reported: Ranges,
+    /// The pod or node that has each address, among this cluster's objects.
+    holders: HashMap<IpAddr, &'a Key>,
+    /// The keys of `holders`.
+    held: Ranges,
+    /// The ranges of each other cluster that this one has remapped.
+    remapped: Vec<Ranges>,
+}
+
+impl Territory<'_> {
+    fn evidence(&self, address: IpAddr, is_pod: bool) -> Evidence {
+        let declares_pods = self.declared_pods.has_family_of(address);
+        let reports_pods = self.reported.has_family_of(address);
+        match () {
+            () if self.declared.covers(address.into()) => Evidence::Declared,
+            () if !declares_pods && self.reported.covers(address.into()) => Evidence::Reported,
+            () if is_pod && (declares_pods || reports_pods) => Evidence::Stray,
+            () => Evidence::Unplaced,
+        }
+    }
+
+    fn evidence_as_holder(&self, address: IpAddr) -> Option<Evidence> {
+        let holder = self.holders.get(&address)?;
+        Some(self.evidence(address, holder.kind == Kind::Pod))
+    }
+}
+
+pub struct Claims<'a>(Vec<Territory<'a>>);
+
+impl<'a> Claims<'a> {
+    /// Also writes the clusters of `out`.
+    pub fn settle(sites: &[Site<'a>], network: &Network<'_>, out: &mut Document) -> Self {
+        let territory = |(at, site): (usize, &Site<'a>)| {
+            let holders = holders(sites, site);
+            let (pods, networks) = (&site.config.pod_cidrs, &site.config.networks);
+            let remapped = |other| network.remapped_by(at, other).collect();
+            Territory {
+                declared: pods.iter().chain(networks).copied().collect(),
+                declared_pods: pods.iter().copied().collect(),
+                reported: Ranges::default(),
+                held: holders.keys().map(|&address| address.into()).collect(),
+                holders,
+                remapped: (0..sites.len()).map(remapped).collect(),
+            }
+        };
+        let mut claims = Self(sites.iter().enumerate().map(territory).collect());
+        for at in 0..sites.len() {
+            claims.0[at].reported = claims.accept_ranges(sites, at, out);
+        }
+        let refused: Vec<_> = (0..sites.len())
+            .map(|at| claims.refuse(sites, at, out))
+            .collect();
+        for ((territory, refused), site) in claims.0.iter_mut().zip(refused).zip(sites) {
+            for address in &refused {
+                territory.holders.remove(address);
+            }
+            if !refused.is_empty() {
+                territory.held = territory.holders.keys().map(|&a| a.into()).collect();
+            }
+            let pod_cidrs = territory
+                .declared_pods
+                .iter()
+                .chain(territory.reported.iter());
+            out.clusters.push(Cluster {
+                name: site.name().clone(),
+                pod_cidrs: pod_cidrs.collect::<Ranges>().iter().collect(),
+                networks: site.config.networks.clone(),
+            });
+        }
+        claims
+    }
+
+    /// The other clusters that do not expect `site` to use `range` too.
+    fn rivals(&self, site: usize, range: Cidr) -> impl Iterator<Item = (usize, &Territory<'a>)> {
+        let all = self.0.iter().enumerate();
+        all.filter(move |(at, other)| *at != site && !other.remapped[site].covers(range))
+    }
+
+    fn accept_ranges(&self, sites: &[Site<'a>], at: usize, out: &mut Document) -> Ranges {
+        let (site, own) = (&sites[at], &self.0[at]);
+        let nodes = site
+            .inventory
+            .nodes
+            .iter()
+            .filter(|node| !liqo::is_virtual(node));
+        let of_nodes = nodes.map(|node| (&node.key, &node.spec.pod_cidrs));
+        let of_links = site
+            .inventory
+            .links
+            .iter()
+            .map(|l| (&l.key, &l.spec.local_pods));
+        let reports = of_nodes.chain(of_links);
+        let reports = reports.flat_map(|(key, ranges)| ranges.iter().map(move |r| (key, *r)));
+        let accept = |&(key, range): &(&Key, Cidr)| {
+            if own.declared_pods.covers(range) {
+                return false;
+            }
+            let is_backed =
+                own.held.overlaps(range) && !own.declared_pods.has_family_of(range.first());
+            let rival = self.rivals(at, range).find(|(_, other)| {
+                other.declared.overlaps(range) || (other.held.overlaps(range) && !is_backed)
+            });
+            if let Some((rival, _)) = rival {
+                conflict(out, &site.origin(key), range, sites[rival].name());
+            }
+            rival.is_none()
+        };
+        reports.filter(accept).map(|(_, range)| range).collect()
+    }
+
+    /// The addresses that the cluster at `at` reports and may not have.
+    fn refuse(&self, sites: &[Site<'a>], at: usize, out: &mut Document) -> Vec<IpAddr> {
+        let (site, own) = (&sites[at], &self.0[at]);
+        let (mut refused, mut tied) = (Vec::new(), BTreeMap::<usize, IpAddr>::new());
+        for (&address, key) in &own.holders {
+            let evidence = own.evidence(address, key.kind == Kind::Pod);
+            if let Some(rival) = self.outranked_by(at, address, evidence) {
+                conflict(out, &site.origin(key), address, sites[rival].name());
+                refused.push(address);
+            } else if evidence < Evidence::Declared {
+                for (rival, other) in self.rivals(at, address.into()) {
+                    let expected = own.remapped[rival].covers(address.into());
+                    if !expected && other.evidence_as_holder(address) == Some(evidence) {
+                        let first = tied.entry(rival).or_insert(address);
+                        *first = address.min(*first);
+                    }
+                }
+            }
+        }
+        for (rival, address) in tied.into_iter().filter(|(rival, _)| at < *rival) {
+            let message = format!(
+                "`{}` also reports {address}, and nothing says whose it is: \
+                 give both clusters `pod_cidrs` and `networks` in clusters.toml",
+                sites[rival].name()
+            );
+            let origin = format_compact!("cluster {}", site.name());
+            NoticeKind::AddressConflict.report(out, &origin, message);
+        }
+        refused
+    }
+
+    fn outranked_by(&self, site: usize, address: IpAddr, evidence: Evidence) -> Option<usize> {
+        let outranks = |other: &Territory<'_>| match evidence {
+            Evidence::Declared => false,
+            Evidence::Stray if other.reported.covers(address.into()) => true,
+            _ if other.declared.covers(address.into()) => true,
+            _ => other.evidence_as_holder(address) > Some(evidence),
+        };
+        let mut rivals = self.rivals(site, address.into());
+        rivals.find(|(_, other)| outranks(other)).map(|(at, _)| at)
+    }
+
+    /// The pod or node that has `address` in the cluster at `site`.
+    pub fn holder(&self, site: usize, address: IpAddr) -> Option<&'a Key> {
+        self.0[site].holders.get(&address).copied()
+    }
+
+    /// Whether the cluster at `site` has anything in `range`.
+    pub fn occupies(&self, site: usize, range: Cidr) -> bool {
+        let own = &self.0[site];
+        own.declared.overlaps(range) || own.reported.overlaps(range) || own.held.overlaps(range)
+    }
+
+    /// Whether `clusters.toml` gives `address` to the cluster at `site`.
+    pub fn is_declared(&self, site: usize, address: IpAddr) -> bool {
+        self.0[site].declared.covers(address.into())
+    }
+
+    pub fn is_in_pod_range(&self, site: usize, address: IpAddr) -> bool {
+        let own = &self.0[site];
+        own.declared_pods.covers(address.into()) || own.reported.covers(address.into())
+    }
+
+    /// Another cluster that has `address`, unless `site` is known to share it.
+    pub fn other_owner(&self, site: usize, address: IpAddr) -> Option<usize> {
+        let mut rivals = self.rivals(site, address.into()).map(|(at, _)| at);
+        let rival = rivals.find(|&rival| self.occupies(rival, address.into()));
+        rival.filter(|_| !self.is_declared(site, address))
+    }
+}
+
+pub fn conflict(out: &mut Document, origin: &Name, claimed: impl std::fmt::Display, owner: &str) {
+    let message = format!("{claimed} is left out, as it belongs to the cluster `{owner}`");
+    NoticeKind::AddressConflict.report(out, origin, message);
+}
+
+/// Of two pods with one address, the one being deleted or else the older has lost it.
+pub fn by_precedence<'a>(pods: impl Iterator<Item = &'a Entry<Pod>>) -> Vec<&'a Entry<Pod>> {
+    let mut pods: Vec<_> = pods.filter(|pod| !pod.spec.host_network).collect();
+    pods.sort_by_key(|pod| (pod.meta.terminating, Reverse(pod.meta.created)));
+    pods
+}
+
+fn holders<'a>(sites: &[Site<'a>], site: &Site<'a>) -> HashMap<IpAddr, &'a Key> {
+    let inventory = site.inventory;
+    let providers = liqo::virtual_nodes(sites, site);
+    let runs_here = |pod: &&Entry<Pod>| !providers.contains_key(pod.spec.node.as_str());
+    let nodes = inventory
+        .nodes
+        .iter()
+        .filter(|node| !liqo::is_virtual(node));
+    let nodes = nodes.map(|node| (&node.key, &node.spec.addresses));
+    let pods = by_precedence(inventory.pods.iter().filter(runs_here));
+    let mut holders = HashMap::with_capacity(pods.len());
+    for (key, addresses) in nodes.chain(pods.iter().map(|pod| (&pod.key, &pod.spec.addresses))) {
+        for &address in addresses {
+            holders.entry(address).or_insert(key);
+        }
+    }
+    holders
+}

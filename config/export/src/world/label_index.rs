@@ -1,0 +1,45 @@
+//! Finds the few selectors that may match a set of labels, without trying them all.
+
+use hashbrown::HashMap;
+
+type Label<'a> = (&'a str, &'a str);
+
+/// Files each selector under its namespace and the rarest label that it requires.
+pub struct LabelIndex<'a>(HashMap<(Option<&'a str>, Option<Label<'a>>), Vec<usize>>);
+
+impl<'a> LabelIndex<'a> {
+    /// Takes each selector's namespace, if it has one, and the labels that it requires.
+    pub fn new(selectors: impl IntoIterator<Item = (Option<&'a str>, Vec<Label<'a>>)>) -> Self {
+        let selectors: Vec<_> = selectors.into_iter().collect();
+        let mut uses = HashMap::<Label<'a>, usize>::new();
+        for label in selectors.iter().flat_map(|(_, labels)| labels) {
+            *uses.entry(*label).or_default() += 1;
+        }
+        let mut index = HashMap::<_, Vec<usize>>::new();
+        for (at, (namespace, labels)) in selectors.into_iter().enumerate() {
+            let rarest = labels.into_iter().min_by_key(|label| uses[label]);
+            index.entry((namespace, rarest)).or_default().push(at);
+        }
+        Self(index)
+    }
+
+    /// The positions, ascending, of a superset of the selectors that match.
+    pub fn candidates(
+        &self,
+        namespace: &'a str,
+        labels: impl Iterator<Item = Label<'a>>,
+    ) -> Vec<usize> {
+        let mut found = Vec::new();
+        if self.0.is_empty() {
+            return found;
+        }
+        for label in labels.map(Some).chain([None]) {
+            for namespace in [None, Some(namespace)] {
+                found.extend(self.0.get(&(namespace, label)).into_iter().flatten());
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+}
