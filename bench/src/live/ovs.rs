@@ -38,13 +38,15 @@ pub fn start(rig: &Rig, rules: &[Rule]) -> Result<Vec<Process>> {
     wait_for("ovsdb-server to listen", || folder.join("db.sock").exists())?;
 
     // Its packet thread spins by default. To take turns, it must sleep when it finds no packets.
+    // Its cached flows are kept for the whole run, however long it is frozen.
     let sleep_us = match rig.pace {
         Pace::InTurns => 1000,
         Pace::Free => 0,
     };
     spawn(&format!(
         "ovs-vsctl --no-wait init -- set Open_vSwitch . other_config:pmd-cpu-mask={:x}
-         other_config:pmd-maxsleep={sleep_us} other_config:max-idle=3600000",
+         other_config:pmd-maxsleep={sleep_us} other_config:max-idle=3600000
+         other_config:max-revalidator=3600000",
         1u128 << rig.core
     ))?
     .finish()?;

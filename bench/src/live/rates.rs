@@ -35,7 +35,8 @@ impl Traffic {
 /// A contender with its generator, taking turns on one core.
 struct Lane {
     generator: Generator,
-    /// Whose CPU time counts: the ports' NAPI threads and the contender's processes.
+    /// Whose CPU time counts: the ports' NAPI threads and the contender's packet thread. Background
+    /// work, such as conntrack's collector or Open vSwitch's revalidators, is free.
     charged: Vec<Pid>,
     contender: Contender,
 }
@@ -49,18 +50,18 @@ impl Lane {
             sched::pin(thread, rig.core)?;
             sched::set_turn(thread, Turn::Napi)?;
         }
-        for (at, process) in contender.processes.iter().enumerate() {
-            let id = Pid::from_raw(process.id().cast_signed());
-            let threads = sched::pinned_threads(id, rig.core)?;
+        if let Some(process) = contender.processes.first() {
+            let threads =
+                sched::pinned_threads(Pid::from_raw(process.id().cast_signed()), rig.core)?;
             ensure!(
-                at > 0 || !threads.is_empty(),
+                !threads.is_empty(),
                 "{} pinned no thread",
                 contender.kind.name()
             );
             for thread in threads {
                 sched::set_turn(thread, Turn::Firewall)?;
+                charged.push(thread);
             }
-            charged.push(id);
         }
         Ok(Self {
             generator,

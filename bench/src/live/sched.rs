@@ -10,7 +10,6 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::time::ClockId;
 use nix::unistd::Pid;
 
 pub const THIS_THREAD: Pid = Pid::from_raw(0);
@@ -57,10 +56,15 @@ pub fn processes_named(prefix: &str) -> Result<Vec<Pid>> {
     Ok(processes)
 }
 
-/// The CPU time that all threads of these processes have used, in the kernel and out of it.
-pub fn cpu_time(processes: &[Pid]) -> Result<Duration> {
-    let of = |process: &Pid| Ok(Duration::from(ClockId::pid_cpu_clock_id(*process)?.now()?));
-    processes.iter().map(of).sum()
+/// The CPU time that these threads have used, in the kernel and out of it. It is exact for a thread
+/// that is asleep.
+pub fn cpu_time(threads: &[Pid]) -> Result<Duration> {
+    let of = |thread: &Pid| {
+        let line = fs::read_to_string(format!("/proc/{thread}/task/{thread}/schedstat"))?;
+        let nanos = line.split(' ').next().unwrap_or_default();
+        Ok(Duration::from_nanos(nanos.parse()?))
+    };
+    threads.iter().map(of).sum()
 }
 
 fn only(core: usize) -> Result<CpuSet> {
