@@ -9,7 +9,7 @@ mod picket;
 mod probes;
 mod rates;
 mod rig;
-mod sched;
+pub mod sched;
 mod workload;
 
 use std::collections::BTreeMap;

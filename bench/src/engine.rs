@@ -1,0 +1,42 @@
+//! The benchmarks that run in memory, with no kernel in the way.
+
+use anyhow::Result;
+
+use crate::dpdk::Dpdk;
+use crate::report::Report;
+use crate::{rules, scale};
+
+/// Measures the engine in memory, beside DPDK.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print one JSON object.
+    #[arg(long)]
+    json: bool,
+    /// Use small inputs, to show that everything runs. The figures mean nothing.
+    #[arg(long)]
+    quick: bool,
+    /// Run only these parts.
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Part>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Rules,
+    Scale,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let wants = |part| arguments.only.is_empty() || arguments.only.contains(&part);
+    let mut report = Report::new();
+    let flags = Dpdk::find().inspect_err(|why| report.skip("dpdk", why));
+    let dpdk = flags.ok().map(|flags| Dpdk::compile(&flags)).transpose()?;
+    let dpdk = dpdk.as_ref();
+    if wants(Part::Rules) {
+        rules::run(dpdk, arguments.quick, &mut report)?;
+    }
+    if wants(Part::Scale) {
+        scale::run(arguments.quick, &mut report)?;
+    }
+    Ok(report.print(arguments.json)?)
+}

@@ -1,0 +1,158 @@
+//! What the largest supported policy costs to load and to change, and a tenth of it.
+
+mod fleet;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Instant;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use picket_model::store::{Reader, Writer};
+use picket_model::{Action, Document};
+use picket_policy::{Compiler, Side, Sides, Snapshot};
+
+use crate::report::Report;
+use crate::stats::median;
+use crate::timing::timed;
+use fleet::{CLUSTERS, Fleet, Grant};
+
+const PODS: usize = 150_000;
+
+pub fn run(quick: bool, report: &mut Report) -> Result<()> {
+    let pods = if quick { PODS / 50 } else { PODS };
+    let tenth = measure(pods / 10, report)?;
+    let whole = measure(pods, report)?;
+    // Above 1, the time grows more slowly than the input.
+    report.ratio("scale_load", 10.0 * tenth / whole);
+    Ok(())
+}
+
+/// Reports the figures for a fleet of `pods`, and returns the seconds that it takes to load.
+fn measure(pods: usize, report: &mut Report) -> Result<f64> {
+    let Fleet {
+        mut document,
+        grants,
+    } = Fleet::new(pods);
+    let folder = tempfile::tempdir()?;
+    let mut writer = Writer::new(folder.path());
+    writer.write(document.clone())?;
+    let who = format!("{pods} pods, {} rules", grants.len());
+
+    let mut load = Command::new(env::current_exe()?);
+    load.arg("load").arg(folder.path());
+    let (mut seconds, mut megabytes) = (Vec::new(), Vec::new());
+    for _ in 0..3 {
+        let (time, memory): (f64, f64) = serde_json::from_slice(&load.output()?.stdout)?;
+        seconds.push(time);
+        megabytes.push(memory);
+    }
+    report.figure("scale_load_seconds", &who, median(&seconds));
+    report.figure("scale_load_peak_megabytes", &who, median(&megabytes));
+
+    let mut follower = Follower::new(folder.path().into());
+    let rate = lookup_rate(&*follower.reload()?, &grants)?;
+    report.figure("scale_lookups_million_per_second", &who, rate);
+
+    let mut reload_after = |change: fn(&mut Document, usize)| -> Result<f64> {
+        let mut times = Vec::new();
+        for round in 1..=5 {
+            change(&mut document, round);
+            writer.write(document.clone())?;
+            let start = Instant::now();
+            follower.reload()?;
+            times.push(start.elapsed().as_secs_f64() * 1e3);
+        }
+        Ok(median(&times))
+    };
+    report.figure(
+        "scale_pod_change_milliseconds",
+        &who,
+        reload_after(relabel_pod)?,
+    );
+    report.figure(
+        "scale_rule_change_milliseconds",
+        &who,
+        reload_after(edit_rule)?,
+    );
+    Ok(median(&seconds))
+}
+
+fn relabel_pod(document: &mut Document, round: usize) {
+    let at = document.endpoints.len() * round / 7;
+    (document.endpoints[at].labels).update("app", |app| *app = "retired".into());
+}
+
+fn edit_rule(document: &mut Document, round: usize) {
+    let at = document.rules.len() * round / 7;
+    document.rules[at].action = Action::Deny;
+    document.rules[at].from[0].tags.push("retired".into());
+}
+
+/// Judges granted connections between random pods.
+fn lookup_rate(snapshot: &Snapshot, grants: &[Grant]) -> Result<f64> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let query = |_| {
+        let Grant {
+            client,
+            server,
+            port,
+        } = grants[rng.usize(..grants.len())];
+        let ends = [client, server].map(|w| (w.address(rng.usize(..10)), Side(w.cluster() as u8)));
+        (ends, port)
+    };
+    let queries: Vec<_> = (0..grants.len() * 10).map(query).collect();
+    let (allowed, seconds) = timed(|| {
+        queries.iter().all(|(ends, port)| {
+            let [source, destination] = ends.map(|(address, side)| snapshot.locate(address, side));
+            (snapshot.judge(&source, &destination, *port, |_| ())).is_allowed()
+        })
+    });
+    ensure!(allowed, "a granted connection was denied");
+    Ok(queries.len() as f64 / seconds / 1e6)
+}
+
+/// Follows a policy folder as the daemon does.
+struct Follower {
+    folder: PathBuf,
+    reader: Reader,
+    compiler: Compiler,
+}
+
+impl Follower {
+    fn new(folder: PathBuf) -> Self {
+        Self {
+            folder,
+            reader: Reader::default(),
+            compiler: Compiler::new(Sides::new(CLUSTERS.map(|name| [name]))),
+        }
+    }
+
+    fn reload(&mut self) -> Result<Arc<Snapshot>> {
+        Ok(self.compiler.compile(&self.reader.read(&self.folder)?)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct LoadArguments {
+    folder: PathBuf,
+}
+
+/// Loads a policy, and prints the seconds and the peak resident megabytes that it took.
+pub fn load(arguments: LoadArguments) -> Result<()> {
+    let start = Instant::now();
+    let mut follower = Follower::new(arguments.folder);
+    follower.reload()?;
+    let seconds = start.elapsed().as_secs_f64();
+    let status = fs::read_to_string("/proc/self/status")?;
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    let kibibytes: f64 = peak
+        .context("no peak in /proc/self/status")?
+        .trim()
+        .parse()?;
+    println!("[{seconds}, {}]", kibibytes * 1024.0 / 1e6);
+    Ok(())
+}
