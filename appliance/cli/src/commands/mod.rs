@@ -1,5 +1,6 @@
 //! The subcommands. Each module has its `Arguments` and a `run` that takes them.
 
+mod demo;
 mod explain;
 mod export;
 mod replay;
@@ -38,6 +39,7 @@ macro_rules! commands {
 
 // In the order of `--help`. Each one's description is the doc comment of its `Arguments`.
 commands! {
+    Demo => demo,
     Export => export,
     Explain => explain,
     Test => test,

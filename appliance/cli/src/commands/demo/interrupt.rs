@@ -1,0 +1,29 @@
+//! Ctrl-C that waits for the cleaning up.
+
+use anyhow::{Result, bail};
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+pub struct Interrupt(SignalFd);
+
+impl Interrupt {
+    /// Holds back the signals that end a program until `work` has returned and dropped what it
+    /// made. Call it before any other thread exists, since threads inherit the mask.
+    pub fn deferred(work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+        signals.thread_block()?;
+        let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+        let result = work(&Self(SignalFd::with_flags(&signals, flags)?));
+        signals.thread_unblock()?;
+        result
+    }
+
+    /// An error, if one of the signals has come. It stays pending.
+    pub fn check(&self) -> Result<()> {
+        let Some(received) = self.0.read_signal()? else {
+            return Ok(());
+        };
+        raise(Signal::try_from(received.ssi_signo.cast_signed())?)?;
+        bail!("interrupted")
+    }
+}

@@ -1,0 +1,167 @@
+//! The story over real sockets: each cluster is a network namespace, and `picket run` is in a third.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use picket_engine::Reason;
+use picket_lab::{
+    Appliance, Echo, Link, PATIENCE, Wire, begin_connecting, is_silent, round_trip, usable_cores,
+    wait_for,
+};
+use picket_model::{Document, Policy, store};
+use tempfile::TempDir;
+
+use super::example::CLUSTERS;
+use super::{Border, Interrupt, Party};
+
+const QUEUES: u32 = 2;
+
+/// The daemon comes before its folder, so that it is gone when the folder is removed.
+pub struct Live<'a> {
+    daemon: Appliance,
+    wire: Wire,
+    workers: usize,
+    writer: store::Writer,
+    policy: Policy,
+    interrupt: &'a Interrupt,
+    _folder: TempDir,
+}
+
+impl<'a> Live<'a> {
+    pub fn start(document: Document, interrupt: &'a Interrupt) -> Result<Self> {
+        let folder =
+            TempDir::with_prefix("picket-demo-").context("cannot make a temporary folder")?;
+        let mut writer = store::Writer::new(folder.path().join("policy"));
+        let policy = writer.write(document)?;
+
+        let wire = Wire::new(QUEUES)?;
+        for pod in policy.endpoints() {
+            for address in &pod.addresses {
+                host_of(&wire, &pod.cluster).add_address(&format!("{address}/8"))?;
+            }
+        }
+        let mut cores = usable_cores()?;
+        cores.truncate(QUEUES as usize);
+        let ports = [
+            (wire.east_port.name(), CLUSTERS[0]),
+            (wire.west_port.name(), CLUSTERS[1]),
+        ];
+        let config = folder.path().join("picket.toml");
+        fs::write(&config, Appliance::config("policy", &ports, &cores))?;
+
+        interrupt.check()?;
+        let daemon = Appliance::start(&wire.border, &env::current_exe()?, &config)?;
+        Ok(Self {
+            daemon,
+            wire,
+            workers: cores.len(),
+            writer,
+            policy,
+            interrupt,
+            _folder: folder,
+        })
+    }
+
+    /// Does `send`, and waits until either its result `arrived` or picket counts a drop for `reason`.
+    fn race<T>(
+        &self,
+        reason: Reason,
+        send: impl FnOnce() -> Result<T>,
+        arrived: impl Fn(&T) -> bool,
+    ) -> Result<Option<T>> {
+        let drops = || {
+            self.daemon
+                .metric("picket_drops_total", &[("reason", reason.as_str())])
+        };
+        let before = drops()?;
+        let sent = send()?;
+        self.wait_for("an answer or a drop", || {
+            arrived(&sent) || drops().is_ok_and(|now| now > before)
+        })?;
+        Ok(arrived(&sent).then_some(sent))
+    }
+
+    fn wait_for(&self, what: &str, done: impl Fn() -> bool) -> Result<()> {
+        wait_for(what, || self.interrupt.check().is_err() || done())
+            .with_context(|| format!("picket run said: {}", self.daemon.process.stderr()))?;
+        self.interrupt.check()
+    }
+}
+
+fn host_of<'w>(wire: &'w Wire, cluster: &str) -> &'w Link {
+    if cluster == CLUSTERS[0] {
+        &wire.east
+    } else {
+        &wire.west
+    }
+}
+
+impl Border for Live<'_> {
+    type Connection = TcpStream;
+
+    fn setting(&self) -> String {
+        let workers = match self.workers {
+            1 => "one pinned worker".into(),
+            count => format!("{count} pinned workers"),
+        };
+        format!(
+            "This is live: real TCP connections cross `picket run`, over AF_XDP with {workers}.\n\
+             It all happens in throwaway network namespaces. Your own network is not touched."
+        )
+    }
+
+    fn connect(&mut self, client: Party, server: Party) -> Result<Option<TcpStream>> {
+        // A server listens on every port that is tried, so only picket can be in the way.
+        let _server = Echo::start(
+            host_of(&self.wire, server.cluster).netns(),
+            server.address.into(),
+        )?;
+        let netns = host_of(&self.wire, client.cluster).netns();
+        let syn = || {
+            Ok(begin_connecting(
+                netns,
+                (*client.address.ip()).into(),
+                server.address.into(),
+            )?)
+        };
+        let stream = self.race(Reason::Policy, syn, |stream| stream.peer_addr().is_ok())?;
+        if let Some(stream) = &stream {
+            round_trip(stream, PATIENCE)?;
+        }
+        Ok(stream)
+    }
+
+    fn converse(&mut self, stream: &mut TcpStream) -> Result<bool> {
+        let send = || Ok((&*stream).write_all(b"?")?);
+        if self
+            .race(Reason::Revoked, send, |()| !is_silent(stream))?
+            .is_none()
+        {
+            return Ok(false);
+        }
+        stream.read_exact(&mut [0])?;
+        Ok(true)
+    }
+
+    fn apply(&mut self, document: Document) -> Result<()> {
+        self.policy = self.writer.write(document)?;
+        let revision = [("revision", self.policy.revision())];
+        self.wait_for("the new policy", || {
+            self.daemon.metric("picket_policy_info", &revision).is_ok()
+        })
+    }
+
+    fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    fn totals(&self) -> Result<(u64, u64)> {
+        let packets = |verdict| {
+            self.daemon
+                .metric("picket_packets_total", &[("verdict", verdict)])
+        };
+        Ok((packets("forward")? as u64, packets("drop")? as u64))
+    }
+}

@@ -1,0 +1,168 @@
+//! The story without privileges: each connection's packets are replayed through the real engine.
+
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use picket_engine::{
+    Arrival, Frame, Outcome, Packet, Reason, Settings, Setup, Sink, Time, Verdict, Worker,
+};
+use picket_lab::{Ends, TcpFlags};
+use picket_model::{Document, Policy};
+use picket_policy::{Compiler, Side, Sides, Snapshot};
+
+use super::example::CLUSTERS;
+use super::{Border, Party};
+
+pub struct Replay {
+    why_not_live: String,
+    compiler: Compiler,
+    snapshot: Arc<Snapshot>,
+    worker: Worker<Made>,
+    verdicts: Verdicts,
+    last_port: u16,
+}
+
+/// The client's view of a connection.
+pub struct Conversation {
+    ends: Ends,
+    /// The client's side, then the server's.
+    sides: [Side; 2],
+    /// Their next sequence numbers.
+    next: [u32; 2],
+}
+
+const CLIENT: usize = 0;
+const SERVER: usize = 1;
+
+impl Replay {
+    pub fn start(document: Document, why_not_live: &anyhow::Error) -> Result<Self> {
+        let mut compiler = Compiler::new(Sides::new(CLUSTERS.map(|cluster| [cluster])));
+        let mut settings = Settings::default();
+        settings.flows.max.0 = 1024;
+        Ok(Self {
+            why_not_live: format!("{why_not_live:#}"),
+            snapshot: compiler.compile(&Policy::from_document(document)?)?,
+            compiler,
+            worker: Setup::seeded(settings, 1, CLUSTERS.len(), 0)
+                .build()
+                .remove(0),
+            verdicts: Verdicts::default(),
+            last_port: 40_000,
+        })
+    }
+
+    /// Sends segments until one is dropped, which is an error unless it is the first, for `reason`.
+    /// Each is given as its sender, its flags and its payload.
+    fn play(
+        &mut self,
+        talk: &mut Conversation,
+        segments: &[(usize, u8, &[u8])],
+        reason: Reason,
+    ) -> Result<bool> {
+        for (position, &(sender, flags, payload)) in segments.iter().enumerate() {
+            let receiver = 1 - sender;
+            let ends = if sender == CLIENT {
+                talk.ends
+            } else {
+                talk.ends.reversed()
+            };
+            let frame = Made(ends.tcp(flags, talk.next[sender], talk.next[receiver], payload));
+            talk.next[sender] += payload.len() as u32 + u32::from(flags & TcpFlags::SYN != 0);
+
+            let mut arrivals = vec![Arrival {
+                frame,
+                from: talk.sides[sender],
+                to: talk.sides[receiver],
+            }];
+            self.worker.receive(
+                &self.snapshot,
+                Time::default(),
+                &mut arrivals,
+                &mut self.verdicts,
+            );
+            if let Some(&Verdict::Drop(why)) = self.verdicts.0.last() {
+                ensure!(
+                    (position, why) == (0, reason),
+                    "a packet was dropped: {}",
+                    why.meaning()
+                );
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Border for Replay {
+    type Connection = Conversation;
+
+    fn setting(&self) -> String {
+        format!(
+            "This is a replay: the packets are made in memory, and the real engine judges them.\n\
+             Real connections over AF_XDP need root, and {}.",
+            self.why_not_live
+        )
+    }
+
+    fn connect(&mut self, client: Party, server: Party) -> Result<Option<Conversation>> {
+        self.last_port += 1;
+        let from = SocketAddrV4::new(*client.address.ip(), self.last_port);
+        let mut talk = Conversation {
+            ends: Ends {
+                from,
+                to: server.address,
+            },
+            sides: [client, server].map(|party| Side((party.cluster != CLUSTERS[0]).into())),
+            next: [1000, 5000],
+        };
+        let handshake: [(_, _, &[u8]); 3] = [
+            (CLIENT, TcpFlags::SYN, b""),
+            (SERVER, TcpFlags::SYN | TcpFlags::ACK, b""),
+            (CLIENT, TcpFlags::ACK, b""),
+        ];
+        Ok(self
+            .play(&mut talk, &handshake, Reason::Policy)?
+            .then_some(talk))
+    }
+
+    fn converse(&mut self, talk: &mut Conversation) -> Result<bool> {
+        let exchange = [CLIENT, SERVER].map(|sender| (sender, TcpFlags::ACK, &b"?"[..]));
+        self.play(talk, &exchange, Reason::Revoked)
+    }
+
+    fn apply(&mut self, document: Document) -> Result<()> {
+        self.snapshot = self.compiler.compile(&Policy::from_document(document)?)?;
+        Ok(())
+    }
+
+    fn policy(&self) -> &Policy {
+        self.snapshot.policy()
+    }
+
+    fn totals(&self) -> Result<(u64, u64)> {
+        let all = &self.verdicts.0;
+        let forwarded = all.iter().filter(|verdict| verdict.forwards()).count();
+        Ok((forwarded as u64, (all.len() - forwarded) as u64))
+    }
+}
+
+struct Made(Vec<u8>);
+
+impl Frame for Made {
+    fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[derive(Default)]
+struct Verdicts(Vec<Verdict>);
+
+impl Sink<Made> for Verdicts {
+    fn settle(&mut self, _: Arrival<Made>, outcome: Outcome, _: Option<&Packet>) {
+        self.0.push(outcome.verdict);
+    }
+
+    /// A lone worker hands nothing over.
+    fn wake(&mut self, _: usize) {}
+}

@@ -1,0 +1,160 @@
+//! What the demo tries, what it expects, and how it says so.
+
+use std::io::Write;
+use std::net::{IpAddr, SocketAddrV4};
+
+use anstream::stdout;
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result, ensure};
+use picket_analysis::explain::{self, Answer, Depth, Explainer, Question};
+use picket_model::{Document, Policy, Verdict};
+
+use super::{Border, Party, example};
+
+const HEADING: Style = Style::new().bold();
+const GOOD: Style = AnsiColor::Green.on_default().bold();
+const BAD: Style = AnsiColor::Red.on_default().bold();
+
+const WEB: &str = "east/shop/web";
+const REPORTS: &str = "east/shop/reports";
+const DEBUG: &str = "east/shop/debug";
+const LEDGER: &str = "west/bank/ledger";
+
+/// A client, a server and its TCP port.
+#[derive(Clone, Copy)]
+struct Path(&'static str, &'static str, u16);
+
+const FROM_WEB: Path = Path(WEB, LEDGER, 8443);
+const FROM_REPORTS: Path = Path(REPORTS, LEDGER, 8443);
+
+pub fn tell<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
+    let mut story = Story(start(example::export(false)?)?);
+    let mut out = stdout();
+    writeln!(
+        out,
+        "{HEADING}picket stands between two Kubernetes clusters and enforces their policies.{HEADING:#}\n"
+    )?;
+    writeln!(
+        out,
+        "    east: web, reports, debug  ----[ picket ]----  west: ledger\n"
+    )?;
+    writeln!(out, "{}", story.0.setting())?;
+
+    heading("1. West opens the ledger's API to web and reports.")?;
+    let mut web = story.allowed(FROM_WEB)?;
+    let mut reports = story.allowed(FROM_REPORTS)?;
+
+    heading("2. Another pod, another port and the way back stay closed.")?;
+    story.denied(Path(DEBUG, LEDGER, 8443))?;
+    story.denied(Path(WEB, LEDGER, 22))?;
+    story.denied(Path(LEDGER, WEB, 8080))?;
+
+    heading("3. With both connections still open, east's admin quarantines reports.")?;
+    story.0.apply(example::export(true)?)?;
+    story.goes_on(FROM_REPORTS, &mut reports, Verdict::Deny)?;
+    story.goes_on(FROM_WEB, &mut web, Verdict::Allow)?;
+
+    let (forwarded, dropped) = story.0.totals()?;
+    writeln!(
+        out,
+        "\npicket forwarded {forwarded} packets and dropped {dropped}."
+    )?;
+    heading("Now ask about your own clusters, with no traffic and no privileges:")?;
+    writeln!(
+        out,
+        "   kubectl get namespaces,pods,networkpolicies -A -o yaml > east.yaml"
+    )?;
+    writeln!(
+        out,
+        "   picket export east=east.yaml west=west.yaml --out policy"
+    )?;
+    writeln!(
+        out,
+        "   picket explain --policy policy {WEB} {LEDGER} tcp/8443"
+    )?;
+    Ok(())
+}
+
+fn heading(text: &str) -> Result<()> {
+    Ok(writeln!(stdout(), "\n{HEADING}{text}{HEADING:#}")?)
+}
+
+struct Story<B>(B);
+
+impl<B: Border> Story<B> {
+    fn allowed(&mut self, path: Path) -> Result<B::Connection> {
+        self.connect(path)?
+            .context("that connection should have been allowed")
+    }
+
+    fn denied(&mut self, path: Path) -> Result<()> {
+        ensure!(
+            self.connect(path)?.is_none(),
+            "that connection should have been denied"
+        );
+        Ok(())
+    }
+
+    fn connect(&mut self, path: Path) -> Result<Option<B::Connection>> {
+        let answer = ask(self.0.policy(), path)?;
+        let (client, server) = (
+            party(&answer.source, 0)?,
+            party(&answer.destination, path.2)?,
+        );
+        let connection = self.0.connect(client, server)?;
+        show(path, connection.is_some(), ["allowed", "denied"], &answer)?;
+        Ok(connection)
+    }
+
+    fn goes_on(
+        &mut self,
+        path: Path,
+        connection: &mut B::Connection,
+        expected: Verdict,
+    ) -> Result<()> {
+        let answer = ask(self.0.policy(), path)?;
+        let passed = self.0.converse(connection)?;
+        show(path, passed, ["goes on", "cut"], &answer)?;
+        ensure!(
+            answer.verdict == expected,
+            "that connection's verdict should have been {expected}"
+        );
+        Ok(())
+    }
+}
+
+fn ask(policy: &Policy, Path(client, server, port): Path) -> Result<Answer> {
+    let question = Question::from_words(&[client, server, &format!("tcp/{port}")])?;
+    Ok(Explainer::new(&explain::compile(policy)).answer(&question, Depth::Stages)?)
+}
+
+fn party(pod: &explain::Party, port: u16) -> Result<Party<'_>> {
+    let (IpAddr::V4(address), Some(cluster)) = (pod.address, &pod.cluster) else {
+        anyhow::bail!("{} is not one of the example's pods", pod.address);
+    };
+    Ok(Party {
+        cluster,
+        address: SocketAddrV4::new(address, port),
+    })
+}
+
+/// Prints what became of the packets and, provided that the policy agrees, why.
+fn show(
+    Path(client, server, port): Path,
+    passed: bool,
+    [yes, no]: [&str; 2],
+    answer: &Answer,
+) -> Result<()> {
+    let (style, word) = if passed { (GOOD, yes) } else { (BAD, no) };
+    writeln!(
+        stdout(),
+        "   {style}{word:7}{style:#}  {client} -> {server} tcp/{port}"
+    )?;
+    ensure!(
+        passed == (answer.verdict == Verdict::Allow),
+        "the packets and the policy disagree: `explain` says {}",
+        answer.summary()
+    );
+    let rule = answer.rule.as_ref().context("no rule decided")?;
+    Ok(writeln!(stdout(), "            by {rule}")?)
+}
