@@ -2,7 +2,7 @@
 
 use picket_policy::{RuleId, Side};
 
-use crate::{Outcome, Packet};
+use crate::{Ending, Outcome, Packet, Record};
 
 /// An owned handle on an Ethernet frame.
 pub trait Frame {
@@ -46,4 +46,7 @@ pub trait Sink<F> {
 
     /// Hears each stage's deciding rule when the opening of a connection is judged.
     fn hit(&mut self, _rule: RuleId) {}
+
+    /// Hears of each flow once, when it will carry no more packets.
+    fn closed(&mut self, _flow: &Record, _ending: Ending) {}
 }

@@ -28,11 +28,12 @@ mod worker;
 
 pub use answer::{MAX_ANSWER, answer};
 pub use counters::{Counters, Tally};
+pub use flow::{Phase, Record};
 pub use frame::{Arrival, Frame, Sink};
 pub use packet::Packet;
 pub use settings::Settings;
 pub use simulation::Simulation;
 pub use steering::Steering;
 pub use time::Time;
-pub use verdict::{Outcome, Passage, Reason, Verdict};
+pub use verdict::{Ending, Outcome, Passage, Reason, Verdict};
 pub use worker::{Blueprint, MAX_WORKERS, Setup, Worker};

@@ -5,6 +5,7 @@
 //! packets arrive at their owner and need no handoff; with a symmetric key the replies do too. A
 //! wrong guess costs speed, never correctness.
 
+use crate::Record;
 use crate::key::Key;
 
 /// Two IPv6 addresses and two ports.
@@ -51,6 +52,10 @@ impl Steering {
             contributions: key.windows(5).map(for_byte).collect(),
             owners: owners.map(|owner| owner as u8).collect(),
         }
+    }
+
+    pub fn owner_of(&self, flow: &Record) -> usize {
+        self.owner(flow.key())
     }
 
     #[inline]

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// Milliseconds since any fixed moment in the last century.
+/// Milliseconds since any fixed moment in the last century. A flow that is imported can be no older
+/// than that moment, so the Unix epoch suits best.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
 

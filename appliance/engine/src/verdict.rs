@@ -77,6 +77,18 @@ reasons! {
     NotIp = "not_ip": "neither IP nor control traffic that is switched on",
 }
 
+picket_model::keywords! {
+    /// How a flow came to carry no more packets.
+    pub enum Ending {
+        Expired = "expired",
+        Evicted = "evicted",
+        /// Its ports were used for a new connection.
+        Replaced = "replaced",
+        /// For the reason that its record gives.
+        Cut = "cut",
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Verdict {
     Forward(Passage),

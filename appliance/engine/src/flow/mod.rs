@@ -1,7 +1,9 @@
 //! One tracked connection, and the table that holds them.
 
 mod lists;
+mod marks;
 mod phase;
+mod record;
 mod sctp;
 mod segment;
 mod table;
@@ -11,6 +13,7 @@ mod window;
 use picket_model::Protocol;
 
 pub use phase::Phase;
+pub use record::Record;
 pub use sctp::Chunks;
 use sctp::Sctp;
 pub use segment::{Flags, Scale, Segment, Seq};

@@ -59,10 +59,10 @@ pub struct Sctp {
     pub(super) tags: [u32; 2],
     /// A later offer, from a repeated INIT, a collision or a restart. The cookie exchange settles
     /// which tag holds.
-    offers: [u32; 2],
+    pub(super) offers: [u32; 2],
     pub(super) phase: Phase,
     /// No INIT was seen, so the server's tag is learned from its first packet.
-    is_joined: bool,
+    pub(super) is_joined: bool,
 }
 
 impl Sctp {

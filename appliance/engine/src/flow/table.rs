@@ -10,6 +10,7 @@ use picket_model::MAX_CLUSTERS;
 use picket_policy::ClusterId;
 
 use super::lists::Lists;
+use super::marks::Marks;
 use super::{Flow, Phase};
 use crate::hash::{Hash, Hasher};
 use crate::index::Index;
@@ -51,6 +52,8 @@ pub struct Table {
     index: Index,
     flows: Box<[Flow]>,
     lists: Lists,
+    /// Slots whose flow has opened, changed phase, ended or gone since it was last reported.
+    pub changed: Marks,
     usage: [Usage; Account::COUNT],
     /// One more than the highest account ever charged.
     accounts: usize,
@@ -68,6 +71,7 @@ impl Table {
             index: Index::new(capacity),
             flows: memory::table(capacity, |_| vacant),
             lists: Lists::new(capacity, FREED + 1),
+            changed: Marks::new(capacity),
             usage: [Usage::default(); Account::COUNT],
             accounts: 0,
             quota: quota as u32,
@@ -152,6 +156,7 @@ impl Table {
         self.index.remove(self.hasher.hash(&self[slot].key), slot);
         self[slot].key = Key::default();
         self.lists.append(FREED, slot);
+        self.changed.insert(slot);
         self.len -= 1;
     }
 
@@ -171,6 +176,7 @@ impl Table {
     fn charge(&mut self, slot: Slot) {
         let account = self[slot].account.index();
         self.accounts = self.accounts.max(account + 1);
+        self.changed.insert(slot);
         self.usage[account].flows += 1;
         if self[slot].phase.is_evictable() {
             self.usage[account].evictable += 1;

@@ -49,16 +49,12 @@ impl Tcp {
     const RETRYING: u8 = 8;
     /// The server answered a SYN from some earlier connection's state, so a reset is due.
     const PROVOKED: u8 = 16;
+    /// Both ends were seen, but by another process.
+    const RESUMED: u8 = 32;
 
     /// The state after a flow's first segment: a SYN, or anything in mid-stream.
     pub fn new(first: &Segment, is_loose: bool) -> Self {
-        let mut tcp = Self {
-            halves: [Half::opening(first), Half::default()],
-            handshake: Handshake::Sent,
-            marks: 0,
-            retry_end: Seq(0),
-            retry_scale: Scale::ABSENT,
-        };
+        let mut tcp = Self::from_parts([Half::opening(first), Half::default()], Handshake::Sent, 0);
         if is_loose || first.flags != Flags::SYN {
             tcp.halves = [Half::unknown(); 2];
             tcp.handshake = Handshake::Done;
@@ -66,6 +62,32 @@ impl Tcp {
             tcp.learn(Party::Client, first);
         }
         tcp
+    }
+
+    /// A stored state. A retry is not stored: the client will send its SYN again.
+    pub(super) fn from_parts(halves: [Half; 2], handshake: Handshake, marks: u8) -> Self {
+        Self {
+            halves,
+            handshake,
+            marks: marks & !Self::RETRYING,
+            retry_end: Seq(0),
+            retry_scale: Scale::ABSENT,
+        }
+    }
+
+    /// Takes over a stored state. Any amount may have been sent since, so each end's numbers are
+    /// learned again from its next segment.
+    pub(super) fn resume(&mut self) {
+        if self.handshake != Handshake::Sent && self.halves.iter().all(|half| half.has(Half::SEEN))
+        {
+            (self.handshake, self.marks) =
+                (Handshake::Done, self.marks | Self::JOINED | Self::RESUMED);
+        }
+        if self.has(Self::RESUMED) {
+            for half in &mut self.halves {
+                (half.marks, half.window) = (half.marks & !Half::SEEN, u16::MAX);
+            }
+        }
     }
 
     fn has(&self, mark: u8) -> bool {
@@ -77,7 +99,9 @@ impl Tcp {
         let either = |mark| self.halves.iter().any(|half| half.has(mark));
         if either(Half::SENT_RESET) && !self.has(Self::RETRYING) {
             Phase::TcpReset
-        } else if self.handshake != Handshake::Done || !both(Half::SEEN) || either(Half::SENT_RESET)
+        } else if self.handshake != Handshake::Done
+            || !(both(Half::SEEN) || self.has(Self::RESUMED))
+            || either(Half::SENT_RESET)
         {
             Phase::TcpOpening
         } else if !either(Half::SENT_FIN) {
@@ -106,12 +130,14 @@ impl Tcp {
     pub fn advance(&mut self, sender: Party, segment: &Segment, sent: [u64; 2]) -> bool {
         let (near, far) = (sender as usize, sender as usize ^ 1);
         let (mut sending, mut receiving) = (self.halves[near], self.halves[far]);
-        let fits = segment.seq.is_between(
-            sending.oldest(&receiving, sent[0]),
-            sending.newest(&receiving),
-        ) && segment
-            .ack
-            .is_between(receiving.oldest(&sending, sent[1]), receiving.end);
+        let fits = sending.marks & receiving.marks & Half::SEEN != 0
+            && segment.seq.is_between(
+                sending.oldest(&receiving, sent[0]),
+                sending.newest(&receiving),
+            )
+            && segment
+                .ack
+                .is_between(receiving.oldest(&sending, sent[1]), receiving.end);
         if fits {
             sending.advance(&mut receiving, segment);
             (self.halves[near], self.halves[far]) = (sending, receiving);
@@ -283,8 +309,12 @@ impl Tcp {
     /// A reset ends the flow only if the receiver could be waiting for exactly its number
     /// (RFC 5961, 3.2). One merely near passes, and draws an ACK that a true sender resets again.
     fn reset(&mut self, sender: Party, segment: &Segment, sent: u64) -> Result<(), Reason> {
-        let phase = self.phase();
+        let (phase, is_resumed) = (self.phase(), self.has(Self::RESUMED));
         let (sending, receiving) = self.sides(sender);
+        if is_resumed && !sending.has(Half::SEEN) && segment.seq != sending.end {
+            // There is nothing to check it against, and a blind one must not end the flow.
+            return Ok(());
+        }
         let oldest = match phase {
             Phase::TcpEstablished => sending.acked,
             _ => sending.oldest(receiving, sent),

@@ -5,18 +5,19 @@
 //! either end has changed, it stays as a dropping entry: without one, the server's next packet
 //! could be picked up as a new flow the other way.
 
+mod records;
 mod sweep;
 
 use std::sync::Arc;
 
-use picket_policy::{RuleId, Snapshot};
+use picket_policy::Snapshot;
 
 use crate::admission::Admission;
-use crate::flow::{Flags, Flow, Phase, Slot, Table};
+use crate::flow::{Flags, Flow, Phase, Record, Slot, Table};
 use crate::hash::Hash;
 use crate::packet::Body;
 use crate::settings::{Denial, Mode};
-use crate::{Counters, Outcome, Packet, Passage, Reason, Settings, Time, control};
+use crate::{Counters, Ending, Outcome, Packet, Passage, Reason, Settings, Sink, Time, control};
 
 /// The moment at which a batch is judged.
 #[derive(Clone, Copy)]
@@ -61,27 +62,27 @@ impl Tracker {
     }
 
     /// Decides on any packet whose flow, in `slot` if it has one, belongs to this worker.
-    pub fn decide(
+    pub fn decide<F>(
         &mut self,
         (slot, hash): (Option<Slot>, Hash),
         packet: &Packet,
         bytes: usize,
         at: Moment<'_>,
-        on_rule: impl FnMut(RuleId),
+        sink: &mut impl Sink<F>,
     ) -> Outcome {
-        let slot = slot.filter(|slot| !self.expire(*slot, at.seconds));
+        let slot = slot.filter(|slot| !self.expire(*slot, at.seconds, sink));
         if let Body::Error { .. } = packet.body {
-            return self.related(slot, packet, at);
+            return self.related(slot, packet, at, sink);
         }
         match slot {
             None if control::passes(packet, &self.settings.control, at.snapshot) => {
                 Passage::Control.into()
             }
-            None => self.open(None, hash, packet, bytes, at, on_rule),
+            None => self.open(None, hash, packet, bytes, at, sink),
             Some(slot) => {
-                let audited = self.catch_up(slot, at);
+                let audited = self.catch_up(slot, at, sink);
                 if self.starts_over(slot, packet) {
-                    return self.open(Some(slot), hash, packet, bytes, at, on_rule);
+                    return self.open(Some(slot), hash, packet, bytes, at, sink);
                 }
                 let outcome = self.follow(slot, packet, bytes, at);
                 audited.unwrap_or(outcome)
@@ -151,14 +152,14 @@ impl Tracker {
 
     /// Judges a packet as the first of a flow. If it is allowed, that flow replaces `old`.
     #[inline]
-    fn open(
+    fn open<F>(
         &mut self,
         old: Option<Slot>,
         hash: Hash,
         packet: &Packet,
         bytes: usize,
         at: Moment<'_>,
-        on_rule: impl FnMut(RuleId),
+        sink: &mut impl Sink<F>,
     ) -> Outcome {
         if let Err(reason) = self.can_open(packet) {
             let source = at
@@ -176,13 +177,13 @@ impl Tracker {
             packet.sender,
             at.snapshot,
             &self.settings,
-            on_rule,
+            |rule| sink.hit(rule),
         );
         if !admission.outcome.verdict.forwards() && !self.is_auditing() {
             return admission.outcome;
         }
         if let Some(old) = old {
-            self.table.remove(old);
+            self.remove(old, Ending::Replaced, at.seconds, sink);
         }
         let mut flow = Flow::new(packet, self.is_loose(packet), at.seconds);
         (flow.generation, flow.tokens, flow.account) = (
@@ -191,24 +192,38 @@ impl Tracker {
             admission.account,
         );
         flow.count(packet.sender, bytes, at.seconds);
-        match self.insert(flow, hash) {
-            Ok(_) => admission.outcome,
+        match self.insert(flow, hash, at.seconds, sink) {
+            Ok(_) => {
+                self.counters.flows_opened.add(1);
+                admission.outcome
+            }
             Err(reason) => reason.into(),
         }
     }
 
     #[inline]
-    fn insert(&mut self, flow: Flow, hash: Hash) -> Result<Slot, Reason> {
+    fn insert<F>(
+        &mut self,
+        flow: Flow,
+        hash: Hash,
+        now: u32,
+        sink: &mut impl Sink<F>,
+    ) -> Result<Slot, Reason> {
         if let Some(victim) = self.table.victim(flow.account)? {
-            self.table.remove(victim);
+            self.remove(victim, Ending::Evicted, now, sink);
             self.counters.flows_evicted.add(1);
         }
-        self.counters.flows_opened.add(1);
         Ok(self.table.insert(flow, hash))
     }
 
     /// An ICMP error. Its sender may be any router on the way, even one in a pod range.
-    fn related(&mut self, slot: Option<Slot>, error: &Packet, at: Moment<'_>) -> Outcome {
+    fn related<F>(
+        &mut self,
+        slot: Option<Slot>,
+        error: &Packet,
+        at: Moment<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> Outcome {
         let reporter = at
             .snapshot
             .locate(error.source().ip(), error.key.side(error.sender));
@@ -217,7 +232,7 @@ impl Tracker {
         }
         let refusal = match slot {
             Some(slot) => {
-                self.catch_up(slot, at);
+                self.catch_up(slot, at, sink);
                 self.table[slot].ended
             }
             None if control::is_about_untracked(error, &reporter, &self.settings, at.snapshot) => {
@@ -233,7 +248,12 @@ impl Tracker {
     }
 
     /// Brings a flow up to the current snapshot. Audit mode ends no flow, and returns the denial.
-    fn catch_up(&mut self, slot: Slot, at: Moment<'_>) -> Option<Outcome> {
+    fn catch_up<F>(
+        &mut self,
+        slot: Slot,
+        at: Moment<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> Option<Outcome> {
         let (flow, generation) = (&mut self.table[slot], at.snapshot.generation());
         if flow.ended.is_some() || flow.generation == generation {
             return None;
@@ -245,8 +265,11 @@ impl Tracker {
         }
         let admission = Admission::of(&flow.key, flow.opener, at.snapshot, &self.settings, |_| {});
         let objection = admission.objection(flow.tokens);
-        flow.tokens = admission.tokens;
-        if flow.account != admission.account {
+        if objection.is_none() && flow.tokens != admission.tokens {
+            flow.tokens = admission.tokens;
+            self.table.changed.insert(slot);
+        }
+        if self.table[slot].account != admission.account {
             self.table
                 .refile(slot, |flow| flow.account = admission.account);
         }
@@ -258,28 +281,41 @@ impl Tracker {
                 ..reason.into()
             });
         }
-        self.end(slot, reason, at.seconds);
+        self.end(slot, reason, at.seconds, sink);
         None
     }
 
-    fn end(&mut self, slot: Slot, reason: Reason, now: u32) {
+    fn end<F>(&mut self, slot: Slot, reason: Reason, now: u32, sink: &mut impl Sink<F>) {
         let flow = &mut self.table[slot];
         (flow.ended, flow.generation, flow.last_seen) = (Some(reason), 0, now);
+        sink.closed(&Record::of(flow, now), Ending::Cut);
+        self.table.changed.insert(slot);
         self.counters.flows_revoked.add(1);
     }
 
-    /// Removes the flow in `slot` if it has idled too long, and says whether it did.
-    fn expire(&mut self, slot: Slot, now: u32) -> bool {
-        let flow = &self.table[slot];
+    fn is_due(&self, flow: &Flow, now: u32) -> bool {
         let mut timeout = self.timeouts[flow.phase as usize];
         if flow.ended.is_some() {
             timeout = timeout.min(self.settings.timeouts.revoked.0);
         }
-        let is_due = now.saturating_sub(flow.last_seen) > timeout;
+        now.saturating_sub(flow.last_seen) > timeout
+    }
+
+    /// Removes the flow in `slot` if it has idled too long, and says whether it did.
+    fn expire<F>(&mut self, slot: Slot, now: u32, sink: &mut impl Sink<F>) -> bool {
+        let is_due = self.is_due(&self.table[slot], now);
         if is_due {
-            self.table.remove(slot);
+            self.remove(slot, Ending::Expired, now, sink);
             self.counters.flows_expired.add(1);
         }
         is_due
+    }
+
+    #[inline]
+    fn remove<F>(&mut self, slot: Slot, ending: Ending, now: u32, sink: &mut impl Sink<F>) {
+        if self.table[slot].ended.is_none() {
+            sink.closed(&Record::of(&self.table[slot], now), ending);
+        }
+        self.table.remove(slot);
     }
 }

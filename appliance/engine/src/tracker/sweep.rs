@@ -1,11 +1,16 @@
 //! Visits idle flows, to expire them and to bring them up to date with policy, a few at a time.
 
 use super::{Moment, Tracker};
-use crate::Time;
 use crate::flow::Slot;
+use crate::{Sink, Time};
 
 /// How long one pass over the table takes.
 const PERIOD_MS: u64 = 5000;
+
+/// A busy flow is reported as changed on one pass in this many, so that a copy of it does not expire.
+const REFRESH_PASSES: u32 = 6;
+/// How far a copy's last packet may be behind the flow's.
+pub const REFRESH_SECONDS: u32 = (REFRESH_PASSES + 1) * (PERIOD_MS / 1000) as u32;
 
 /// The work that one step may do, in visits. It keeps a step to some tens of microseconds.
 const STEP: u32 = 1024;
@@ -15,6 +20,7 @@ const HEAVY_VISIT: u32 = 16;
 #[derive(Default)]
 pub struct Progress {
     next: Slot,
+    passes: u32,
     /// Visits that are due, times [`PERIOD_MS`].
     due: u64,
     updated: Time,
@@ -22,7 +28,7 @@ pub struct Progress {
 
 impl Tracker {
     /// Does some of the work that is due, and says whether more is.
-    pub fn sweep(&mut self, at: Moment<'_>) -> bool {
+    pub fn sweep<F>(&mut self, at: Moment<'_>, sink: &mut impl Sink<F>) -> bool {
         let reach = self.table.reach();
         let elapsed = (at.time.0 - self.sweep.updated.0).min(PERIOD_MS);
         self.sweep.updated = at.time;
@@ -33,19 +39,31 @@ impl Tracker {
         while self.sweep.due >= PERIOD_MS && work < STEP {
             let slot = self.sweep.next;
             self.sweep.next = if slot + 1 < reach { slot + 1 } else { 0 };
+            self.sweep.passes = self.sweep.passes.wrapping_add((slot == 0).into());
             self.sweep.due -= PERIOD_MS;
-            work += if self.visit(slot, at) { HEAVY_VISIT } else { 1 };
+            work += if self.visit(slot, at, sink) {
+                HEAVY_VISIT
+            } else {
+                1
+            };
         }
         self.sweep.due >= PERIOD_MS
     }
 
     /// Says whether there was anything to do.
-    fn visit(&mut self, slot: Slot, at: Moment<'_>) -> bool {
+    fn visit<F>(&mut self, slot: Slot, at: Moment<'_>, sink: &mut impl Sink<F>) -> bool {
         if self.table[slot].key.is_vacant() {
             return false;
         }
-        if self.expire(slot, at.seconds) {
+        if self.expire(slot, at.seconds, sink) {
             return true;
+        }
+        // Runs of slots take turns, so that a copy is written evenly and in long pieces.
+        let is_turn = (slot / STEP)
+            .wrapping_add(self.sweep.passes)
+            .is_multiple_of(REFRESH_PASSES);
+        if is_turn && at.seconds.saturating_sub(self.table[slot].last_seen) <= REFRESH_SECONDS {
+            self.table.changed.insert(slot);
         }
         let flow = &self.table[slot];
         // Audit mode leaves it to the flow's next packet, which can be reported.
@@ -53,7 +71,7 @@ impl Tracker {
             && flow.generation != at.snapshot.generation()
             && !self.is_auditing();
         if is_behind {
-            self.catch_up(slot, at);
+            self.catch_up(slot, at, sink);
         }
         is_behind
     }

@@ -65,8 +65,7 @@ impl<F: Frame> Dispatcher<F> {
                 }
                 let frames = self.train.iter().chain([&arrival]);
                 let bytes = frames.map(|arrival| arrival.frame.wire_len()).sum();
-                self.tracker
-                    .decide((slot, hash), packet, bytes, at, |rule| sink.hit(rule))
+                self.tracker.decide((slot, hash), packet, bytes, at, sink)
             }
         };
         self.settle(arrival, outcome, packet, at, sink);

@@ -6,6 +6,7 @@
 
 mod dispatch;
 mod handoff;
+mod records;
 mod settle;
 mod setup;
 
@@ -112,7 +113,7 @@ impl<F: Frame> Worker<F> {
     pub fn maintain(&mut self, snapshot: &Snapshot, now: Time, sink: &mut impl Sink<F>) -> bool {
         let at = self.moment(snapshot, now);
         self.dispatcher.expire_fragments(at.time, sink);
-        let has_more = self.dispatcher.tracker.sweep(at);
+        let has_more = self.dispatcher.tracker.sweep(at, sink);
         self.dispatcher.finish(sink);
         has_more
     }

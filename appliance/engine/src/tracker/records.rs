@@ -1,0 +1,97 @@
+//! Flows going into and out of a table as [`Record`]s.
+
+use super::sweep::REFRESH_SECONDS;
+use super::{Moment, Tracker};
+use crate::flow::{Account, Record, Slot};
+use crate::{Reason, Sink};
+
+/// Slots that one call reads, and how far it looks for changed ones. Both keep it to some
+/// microseconds.
+const STEP: Slot = 256;
+const CHANGE_SPAN: Slot = 1 << 18;
+
+impl Tracker {
+    fn record(&self, slot: Slot, now: u32) -> Option<Record> {
+        let flow = &self.table[slot];
+        (!flow.key.is_vacant() && !self.is_due(flow, now)).then(|| Record::of(flow, now))
+    }
+
+    pub fn scan(
+        &self,
+        from: Slot,
+        now: u32,
+        mut visit: impl FnMut(&Record) -> bool,
+    ) -> Option<Slot> {
+        let end = self.table.reach().min(from.saturating_add(STEP));
+        let refused = (from..end).find(|slot| {
+            self.record(*slot, now)
+                .is_some_and(|record| !visit(&record))
+        });
+        refused.or((end < self.table.reach()).then_some(end))
+    }
+
+    pub fn changes(
+        &mut self,
+        mut from: Slot,
+        now: u32,
+        mut take: impl FnMut(Slot, Option<&Record>) -> bool,
+    ) -> Option<Slot> {
+        let reach = self.table.reach();
+        let end = reach.min(from.saturating_add(CHANGE_SPAN));
+        for _ in 0..STEP {
+            let Some(slot) = self.table.changed.first(from, end) else {
+                return (end < reach).then_some(end);
+            };
+            if !take(slot, self.record(slot, now).as_ref()) {
+                return Some(slot);
+            }
+            self.table.changed.remove(slot);
+            from = slot + 1;
+        }
+        Some(from)
+    }
+
+    fn slot_of(&self, record: &Record) -> Option<Slot> {
+        self.table
+            .find(record.key(), self.table.prepare(record.key()))
+    }
+
+    pub fn import<F>(
+        &mut self,
+        record: &Record,
+        at: Moment<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> Result<(), Reason> {
+        let mut flow = record.resume(at.seconds);
+        // A record is not taken again for every packet, so the flow may have been busy since.
+        flow.last_seen = at
+            .seconds
+            .min(flow.last_seen.saturating_add(REFRESH_SECONDS));
+        self.forget(record);
+        if self.is_due(&flow, at.seconds) {
+            return Err(Reason::NoFlow);
+        }
+        let key = &flow.key;
+        let opener = at
+            .snapshot
+            .locate(key.address(flow.opener), key.side(flow.opener));
+        flow.account = Account::of(opener.cluster());
+        let slot = self.insert(flow, self.table.prepare(key), at.seconds, sink)?;
+        self.catch_up(slot, at, sink);
+        Ok(())
+    }
+
+    pub fn forget(&mut self, record: &Record) -> bool {
+        self.slot_of(record)
+            .map(|slot| self.table.remove(slot))
+            .is_some()
+    }
+
+    pub fn kill<F>(&mut self, record: &Record, now: u32, sink: &mut impl Sink<F>) -> bool {
+        let live = self
+            .slot_of(record)
+            .filter(|slot| self.table[*slot].ended.is_none());
+        live.map(|slot| self.end(slot, Reason::Killed, now, sink))
+            .is_some()
+    }
+}
