@@ -1,4 +1,4 @@
-//! Queue counts and offloads, through the ethtool ioctl.
+//! Queues and offloads, through the ethtool ioctl.
 //!
 //! Every structure used here is a row of 32-bit words that opens with the command, so each is
 //! written as an array, with its fields from `linux/ethtool.h` named beside it.
@@ -13,8 +13,18 @@ const GSSET_INFO: u32 = 0x37;
 const GFEATURES: u32 = 0x3a;
 const SFEATURES: u32 = 0x3b;
 const GCHANNELS: u32 = 0x3c;
+const GRSSH: u32 = 0x46;
+const TOEPLITZ: u8 = 1;
 const SS_FEATURES: u32 = 4;
 const WORDS_PER_NAME: usize = 8;
+
+/// How a card spreads flows over its queues.
+pub struct Rss {
+    /// The key of its Toeplitz hash.
+    pub key: Vec<u8>,
+    /// Queues, by the hash's low bits.
+    pub table: Vec<u32>,
+}
 
 /// Reaches the interfaces of the network namespace that it was opened in.
 pub struct Ethtool(OwnedFd);
@@ -38,6 +48,31 @@ impl Ethtool {
             transmit: transmit + combined,
         };
         Ok((queues.receive > 0 && queues.transmit > 0).then_some(queues))
+    }
+
+    /// Fails unless the interface hashes with Toeplitz and tells how.
+    pub fn rss(&self, interface: &str) -> io::Result<Rss> {
+        // cmd, rss_context, indir_size, key_size, hfunc and three bytes, reserved, table, key
+        let mut request = vec![GRSSH, 0, 0, 0, 0, 0];
+        // SAFETY: given sizes of zero, the kernel writes only the header.
+        unsafe { self.call(interface, &mut request) }?;
+        let (table_len, key_len) = (request[2] as usize, request[3] as usize);
+        request.truncate(4);
+        request.resize(6 + table_len + key_len.div_ceil(4), 0);
+        // SAFETY: there is room for these sizes, and the kernel refuses if they no longer hold.
+        unsafe { self.call(interface, &mut request) }?;
+        if request[4].to_ne_bytes()[0] != TOEPLITZ {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let (table, key) = request[6..].split_at(table_len);
+        Ok(Rss {
+            key: key
+                .iter()
+                .flat_map(|word| word.to_ne_bytes())
+                .take(key_len)
+                .collect(),
+            table: table.to_vec(),
+        })
     }
 
     /// The features that are on, by the kernel's names for them, such as `rx-lro`.

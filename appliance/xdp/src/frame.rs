@@ -67,24 +67,10 @@ impl<'u> Frame<'u> {
         self.wire_len.into()
     }
 
-    /// The most that [`Frame::set_len`] can make it.
+    /// The buffers that it takes up.
     #[inline]
-    pub fn capacity(&self) -> usize {
-        self.umem.room_at(self.offset)
-    }
-
-    /// Makes this a frame of one buffer and `len` bytes, or its capacity if that is less. Bytes
-    /// that it gains are zero, so that no earlier frame shows through.
-    pub fn set_len(&mut self, len: usize) {
-        self.pieces()
-            .skip(1)
-            .for_each(|piece| self.umem.put_stray(piece.offset));
-        let old_len = usize::from(self.len);
-        self.len = len.min(self.capacity()) as u16;
-        self.wire_len = self.len;
-        if let Some(gained) = self.bytes_mut().get_mut(old_len..) {
-            gained.fill(0);
-        }
+    pub fn buffers(&self) -> usize {
+        self.pieces().count()
     }
 
     #[inline]

@@ -34,7 +34,7 @@ mod umem;
 pub use bind::{BindOptions, Bound, bind};
 pub use doorbell::{Doorbell, Sleeper};
 pub use error::Error;
-pub use ethtool::Ethtool;
+pub use ethtool::{Ethtool, Rss};
 pub use frame::Frame;
 pub use interface::{Attachment, Interface, Link, Queues, XdpMode};
 pub use netlink::{LinkEvents, Netlink};

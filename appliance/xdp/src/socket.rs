@@ -159,7 +159,7 @@ impl<'u> Socket<'u> {
     /// Queues a frame for the next [`Socket::flush`], or gives it back if the ring is full.
     #[inline]
     pub fn send(&mut self, frame: Frame<'u>) -> Result<(), Frame<'u>> {
-        if !self.transmit.has_room(frame.pieces().count() as u32) {
+        if !self.transmit.has_room(frame.buffers() as u32) {
             return Err(frame);
         }
         let mut pieces = frame.into_pieces(self.umem);

@@ -1,9 +1,11 @@
 //! The subcommands. Each module has its `Arguments` and a `run` that takes them.
 
 mod demo;
+mod detach;
 mod explain;
 mod export;
 mod replay;
+mod run;
 mod test;
 
 /// How a command that did its job ends.
@@ -44,4 +46,6 @@ commands! {
     Explain => explain,
     Test => test,
     Replay => replay,
+    Run => run,
+    Detach => detach,
 }

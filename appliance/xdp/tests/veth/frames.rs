@@ -129,18 +129,13 @@ fn a_jumbo_frame_is_a_chain_that_is_sent_whole_and_freed_whole() -> Result<()> {
                 sockets[1][0].receive(64, |frame| arrived = Some(frame));
                 arrived.is_some()
             })?;
-            let mut frame = cross(sockets, pool, (1, 0), arrived.unwrap())?;
+            let frame = cross(sockets, pool, (1, 0), arrived.unwrap())?;
             sockets[1][0].refill(pool);
-            assert_eq!(frame.wire_len(), 9014);
+            assert_eq!((frame.wire_len(), frame.buffers()), (9014, 3));
             assert!(frame.bytes().len() < 9014 && bytes.starts_with(frame.bytes()));
-            match number % 3 {
+            match number % 2 {
                 0 => pool.release(frame),
-                1 => drop(frame),
-                _ => {
-                    frame.set_len(60);
-                    frame.set_len(64);
-                    assert_eq!((frame.wire_len(), &frame.bytes()[60..]), (64, &[0; 4][..]));
-                }
+                _ => drop(frame),
             }
         }
         Ok(())

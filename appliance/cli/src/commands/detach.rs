@@ -1,0 +1,54 @@
+//! `picket detach`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use picket_daemon::{Config, Detached};
+use picket_model::text::Plain;
+
+use super::Outcome;
+
+/// Hand ports back to the kernel, which ends all filtering on them
+///
+/// It removes picket's XDP program and restores the settings that `picket run` changed. Stop
+/// `picket run` first.
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Arguments {
+    /// Hand back the ports of this configuration file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The interfaces to hand back
+    #[arg(value_name = "INTERFACE")]
+    interfaces: Vec<String>,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let interfaces = match &arguments.config {
+        Some(path) => Config::load(path)?
+            .ports
+            .into_iter()
+            .map(|port| port.interface)
+            .collect(),
+        None => arguments.interfaces,
+    };
+    // One port's trouble must not leave the others closed, so all are tried before any is reported.
+    let outcomes: Vec<_> = interfaces
+        .iter()
+        .map(|name| picket_daemon::detach(name))
+        .collect();
+    let mut last_error = None;
+    for (name, outcome) in interfaces.iter().map(Plain).zip(outcomes) {
+        match outcome {
+            Ok(Detached::HandedBack) => writeln!(io::stdout(), "{name}: handed back")?,
+            Ok(Detached::NotAttached) => writeln!(io::stdout(), "{name}: picket was not attached")?,
+            Err(error) => {
+                if let Some(earlier) = last_error.replace(error) {
+                    log::error!("{earlier}");
+                }
+            }
+        }
+    }
+    last_error.map_or(Ok(Outcome::Done), |error| Err(error.into()))
+}

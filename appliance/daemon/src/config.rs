@@ -1,0 +1,267 @@
+//! `picket.toml`. `docs/configuration.md` lists its keys.
+
+use std::fs::DirBuilder;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{self, Path, PathBuf};
+use std::str::FromStr;
+
+use picket_engine::MAX_WORKERS;
+use picket_engine::settings::{self, Settings};
+use picket_model::lenient::{Parsed, list, parsed, parsed_list};
+use picket_model::{Name, text};
+use picket_policy::Sides;
+use serde::{Deserialize, Deserializer};
+
+use crate::Error;
+
+/// A configuration that has passed every check that needs no look at the machine.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub policy: PathBuf,
+    #[serde(default = "default_runtime_dir")]
+    pub runtime_dir: PathBuf,
+    state_dir: Option<PathBuf>,
+    #[serde(rename = "port", default, deserialize_with = "list")]
+    pub ports: Vec<Port>,
+    #[serde(default)]
+    pub workers: Workers,
+    #[serde(default)]
+    pub xdp: Xdp,
+    #[serde(default)]
+    pub metrics: Metrics,
+
+    // The engine's sections. `flatten` would lose the check for unknown keys, and their lines.
+    #[serde(default)]
+    enforcement: settings::Enforcement,
+    #[serde(default)]
+    flows: settings::Flows,
+    #[serde(default)]
+    timeouts: settings::Timeouts,
+    #[serde(default)]
+    tcp: settings::Tcp,
+    #[serde(default)]
+    fragments: settings::Fragments,
+    #[serde(default)]
+    tunnels: settings::Tunnels,
+    #[serde(default)]
+    control: settings::Control,
+}
+
+fn default_runtime_dir() -> PathBuf {
+    "/run/picket".into()
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Port {
+    #[serde(deserialize_with = "parsed")]
+    pub interface: String,
+    #[serde(rename = "cluster", deserialize_with = "parsed_list")]
+    pub clusters: Vec<Name>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workers {
+    #[serde(deserialize_with = "cores")]
+    pub cores: Option<Vec<usize>>,
+    #[serde(deserialize_with = "parsed")]
+    pub spin: bool,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Xdp {
+    #[serde(deserialize_with = "parsed")]
+    pub zero_copy: bool,
+    #[serde(deserialize_with = "parsed")]
+    pub ring_size: RingSize,
+}
+
+impl Default for Xdp {
+    fn default() -> Self {
+        Self {
+            zero_copy: true,
+            ring_size: RingSize(2048),
+        }
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Metrics {
+    listen: Option<Parsed<Listen>>,
+}
+
+impl Metrics {
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.listen.map(|Parsed(Listen(address))| address)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RingSize(pub u32);
+
+impl FromStr for RingSize {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let fits = |size: &u32| size.is_power_of_two() && (64..=32768).contains(size);
+        let size = text.parse().ok().filter(fits);
+        size.map(Self).ok_or("give a power of two from 64 to 32768")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Listen(SocketAddr);
+
+impl FromStr for Listen {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // As in Prometheus's own flags, no host means every address.
+        let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
+        let addresses = format!("{host}{text}")
+            .to_socket_addrs()
+            .into_iter()
+            .flatten();
+        (addresses.min_by_key(SocketAddr::is_ipv6).map(Self))
+            .ok_or("give an address and a port, such as \"127.0.0.1:9732\" or \"[::]:9732\"")
+    }
+}
+
+/// One core, a range, or several of either, as `taskset` and `isolcpus` take them.
+struct CoreList(Vec<usize>);
+
+impl FromStr for CoreList {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            let [first, last] = [first, last].map(|core| core.trim().parse::<usize>().ok());
+            Some(first?..=last?).filter(|range| !range.is_empty())
+        };
+        let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+        let ranges = ranges.ok_or("give core numbers, such as [2, 3] or \"2-5\"")?;
+        // One more than the limit is enough to be refused for it.
+        Ok(Self(
+            ranges.into_iter().flatten().take(MAX_WORKERS + 1).collect(),
+        ))
+    }
+}
+
+fn cores<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<usize>>, D::Error> {
+    let cores: Vec<_> = parsed_list(from)?
+        .into_iter()
+        .flat_map(|CoreList(cores)| cores)
+        .collect();
+    if !(1..=MAX_WORKERS).contains(&cores.len()) {
+        return Err(serde::de::Error::custom(format!(
+            "give from 1 to {MAX_WORKERS} cores"
+        )));
+    }
+    Ok(Some(cores))
+}
+
+impl Config {
+    pub const DEFAULT_PATH: &str = "/etc/picket/picket.toml";
+
+    pub fn load(path: &Path) -> Result<Self, picket_model::Error> {
+        let mut config: Self = text::read_toml(path)?;
+        config
+            .check()
+            .map_err(|message| picket_model::Error::invalid(path, message))?;
+        let file = path::absolute(path).map_err(picket_model::Error::io(path))?;
+        let paths = [&mut config.policy, &mut config.runtime_dir];
+        for path in paths.into_iter().chain(&mut config.state_dir) {
+            *path = file
+                .parent()
+                .unwrap_or(&file)
+                .join(&path)
+                .components()
+                .collect();
+        }
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.policy.as_os_str().is_empty() {
+            return Err("`policy` is empty: name an exported folder or a policy file".into());
+        }
+        let [one, other] = &self.ports[..] else {
+            let count = self.ports.len();
+            return Err(format!(
+                "a wire has two ports, not {count}: write exactly two [[port]] tables"
+            ));
+        };
+        if one.interface == other.interface {
+            return Err(format!(
+                "both ports are {}: name two interfaces",
+                one.interface
+            ));
+        }
+        if let Some(cluster) = one
+            .clusters
+            .iter()
+            .find(|name| other.clusters.contains(name))
+        {
+            return Err(format!(
+                "cluster {cluster} is behind both {} and {}: name it on the port that leads to it",
+                one.interface, other.interface
+            ));
+        }
+        match self.workers.repeated_core() {
+            Some(core) if self.workers.spin => Err(format!(
+                "workers that spin cannot share core {core}: list it once"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where to keep what must outlive a reboot.
+    pub fn state_dir(&self) -> &Path {
+        self.state_dir.as_ref().unwrap_or(&self.runtime_dir)
+    }
+
+    pub fn sides(&self) -> Sides {
+        Sides::new(self.ports.iter().map(|port| &port.clusters))
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            enforcement: self.enforcement.clone(),
+            flows: self.flows.clone(),
+            timeouts: self.timeouts.clone(),
+            tcp: self.tcp.clone(),
+            fragments: self.fragments.clone(),
+            tunnels: self.tunnels.clone(),
+            control: self.control.clone(),
+        }
+    }
+
+    pub(crate) fn make_folders(&self) -> Result<(), Error> {
+        for (key, path) in [
+            ("runtime_dir", &*self.runtime_dir),
+            ("state_dir", self.state_dir()),
+        ] {
+            let made = DirBuilder::new().recursive(true).mode(0o750).create(path);
+            made.map_err(|cause| Error::Folder {
+                key,
+                path: path.into(),
+                cause,
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Workers {
+    pub(crate) fn repeated_core(&self) -> Option<usize> {
+        let cores = self.cores.as_ref()?;
+        let repeated = (0..cores.len()).find(|&at| cores[..at].contains(&cores[at]));
+        repeated.map(|at| cores[at])
+    }
+}

@@ -1,0 +1,69 @@
+//! Why the daemon could not start or go on, each with its remedy.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    File(#[from] picket_model::Error),
+
+    #[error(transparent)]
+    Policy(#[from] picket_policy::Error),
+
+    #[error(transparent)]
+    Port(#[from] picket_xdp::Error),
+
+    #[error(
+        "there is no core {core} for a worker; set `cores` under [workers] to some of {available}"
+    )]
+    NoCore { core: usize, available: String },
+
+    #[error("{one} and {other} are names of one interface; a wire needs two")]
+    SameInterface { one: String, other: String },
+
+    #[error(
+        "{small} has MTU {small_mtu} and {large} has MTU {large_mtu}, so the wire would lose long \
+         frames; make them equal, as with `ip link set dev {small} mtu {large_mtu}`"
+    )]
+    UnequalMtus {
+        small: String,
+        small_mtu: u32,
+        large: String,
+        large_mtu: u32,
+    },
+
+    #[error("{name} was removed; start picket again once it is back")]
+    PortRemoved { name: String },
+
+    #[error(
+        "cannot listen on {address}: {cause}; set `listen` under [metrics] to a free address of this host"
+    )]
+    Listen {
+        address: SocketAddr,
+        cause: io::Error,
+    },
+
+    #[error("cannot make the folder {}: {cause}; set `{key}` to one that picket may write", path.display())]
+    Folder {
+        key: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
+
+    #[error("cannot {action}: {cause}")]
+    System {
+        action: &'static str,
+        cause: io::Error,
+    },
+}
+
+impl Error {
+    pub(crate) fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::System {
+            action,
+            cause: cause.into(),
+        }
+    }
+}

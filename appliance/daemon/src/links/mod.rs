@@ -1,0 +1,156 @@
+//! Watching the ports while frames move: their links, their settings, and our program on them.
+//!
+//! It has a thread of its own, so that a long reload does not delay the news of a failed link.
+
+mod propagation;
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use picket_xdp::{Link, LinkEvents, MAX_MTU, Port, Sleeper};
+
+use self::propagation::Propagation;
+use crate::shift::Shift;
+use crate::status::PortStatus;
+use crate::{Error, ports};
+
+/// The kernel gives no notice of a changed queue count, and may delay one of a lost carrier.
+const POLL: Duration = Duration::from_millis(250);
+
+/// Why the watch ended, short of an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    ShiftOver,
+    /// A port no longer fits the sockets that are bound to it.
+    Rebind,
+}
+
+pub struct Monitor<'a> {
+    ports: &'a mut [Port],
+    status: &'a [PortStatus],
+    /// The largest MTU that the sockets carry.
+    max_mtu: u32,
+    propagation: Propagation,
+    held: Option<usize>,
+    mtus: Vec<u32>,
+}
+
+impl<'a> Monitor<'a> {
+    pub fn new(ports: &'a mut [Port], status: &'a [PortStatus], max_mtu: u32) -> Self {
+        Self {
+            mtus: ports.iter().map(|port| port.interface().mtu).collect(),
+            ports,
+            status,
+            max_mtu,
+            propagation: Propagation::new(Instant::now()),
+            held: None,
+        }
+    }
+
+    pub fn run(mut self, shift: &Shift) -> Result<Ending, Error> {
+        let events = LinkEvents::open().map_err(Error::system("watch the links"))?;
+        let mut sleeper = Sleeper::new(&shift.doorbell, [events.as_fd()]);
+        while !shift.is_over() {
+            events.clear();
+            let links = self.links()?;
+            if self.has_outgrown_sockets(&links) {
+                return Ok(Ending::Rebind);
+            }
+            self.keep_closed(&links);
+            self.propagate(&links);
+            sleeper.sleep(POLL);
+        }
+        Ok(Ending::ShiftOver)
+    }
+
+    fn links(&mut self) -> Result<Vec<Link>, Error> {
+        match self.ports.iter_mut().map(Port::link).collect() {
+            Err(picket_xdp::Error::NoInterface { name }) => {
+                // That is a lost link too. Setting the missing port down fails, harmlessly.
+                self.ports
+                    .iter_mut()
+                    .for_each(|port| drop(port.hold_down(true)));
+                Err(Error::PortRemoved { name })
+            }
+            other => Ok(other?),
+        }
+    }
+
+    fn has_outgrown_sockets(&mut self, links: &[Link]) -> bool {
+        for (port, link) in self.ports.iter().zip(links) {
+            if link
+                .queues()
+                .is_ok_and(|queues| queues != port.interface().queues)
+            {
+                log::warn!("{}: the number of queues changed; binding again", link.name);
+                return true;
+            }
+        }
+        let mtus: Vec<_> = links.iter().map(|link| link.mtu).collect();
+        if mtus == self.mtus {
+            return false;
+        }
+        self.mtus = mtus;
+        let (Link { name, mtu, .. }, other) = (&links[0], &links[1]);
+        if let Err(error) = ports::equal_mtus((name, *mtu), (&other.name, other.mtu)) {
+            log::warn!("{error}");
+        } else if *mtu > MAX_MTU {
+            log::warn!(
+                "{}",
+                picket_xdp::Error::MtuTooLarge {
+                    name: name.clone(),
+                    mtu: *mtu
+                }
+            );
+        } else if *mtu > self.max_mtu {
+            log::warn!("the MTU rose to {mtu}; binding again");
+            return true;
+        }
+        false
+    }
+
+    /// Puts the program back on a port that it was removed from.
+    fn keep_closed(&mut self, links: &[Link]) {
+        for ((port, link), status) in self.ports.iter_mut().zip(links).zip(self.status) {
+            let restored = (!port.is_attached(link)).then(|| port.close());
+            let was_attached = status
+                .attached
+                .swap(!matches!(restored, Some(Err(_))), Relaxed);
+            match restored {
+                Some(Ok(_)) => log::warn!(
+                    "{}: picket's XDP program was removed, and is now back; to hand the port \
+                     back, stop picket and run `picket detach`",
+                    link.name
+                ),
+                Some(Err(error)) if was_attached => log::error!("not filtering: {error}"),
+                _ => {}
+            }
+        }
+    }
+
+    fn propagate(&mut self, links: &[Link]) {
+        for (link, status) in links.iter().zip(self.status) {
+            status.carrier.store(link.carrier, Relaxed);
+        }
+        let carrier = [links[0].carrier, links[1].carrier];
+        let wanted = self.propagation.update(carrier, Instant::now());
+        let (port, hold) = match (self.held, wanted) {
+            (Some(port), wanted) if wanted != Some(port) => (port, false),
+            (held, Some(port)) if held.is_none() || links[port].up => (port, true),
+            _ => return,
+        };
+        let (name, other) = (&links[port].name, &links[1 - port].name);
+        // What fails is tried again at the next look.
+        if let Err(error) = self.ports[port].hold_down(hold) {
+            return log::error!("{error}");
+        }
+        if hold {
+            log::warn!("{other} has no link, so {name} is set down until it has");
+        } else {
+            log::info!("{other} has a link, so {name} is set up again");
+        }
+        self.held = hold.then_some(port);
+        self.status[port].held_down.store(hold, Relaxed);
+    }
+}

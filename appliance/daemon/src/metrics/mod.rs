@@ -1,0 +1,76 @@
+//! `/metrics`, `/healthz` and `/readyz`. `docs/metrics.md` lists what they say.
+//!
+//! A scrape only reads atomics and asks the kernel for its counters, so no worker ever waits for one.
+
+mod http;
+mod page;
+mod samples;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use picket_engine::Counters;
+use picket_xdp::Umem;
+
+use self::http::Response;
+pub use self::http::listen;
+use crate::reload::Published;
+use crate::shift::Shift;
+use crate::status::PortStatus;
+use crate::worker::Crew;
+
+/// Everything that is reported on.
+pub struct Sources<'a, 'u> {
+    pub ports: &'a [PortStatus],
+    pub crew: &'a Crew<'u>,
+    /// By worker.
+    pub engines: Vec<Arc<Counters>>,
+    pub umem: &'u Umem,
+    pub policy: &'a Published,
+    /// Every worker has started, and every queue is being served.
+    pub delivering: AtomicBool,
+}
+
+impl Sources<'_, '_> {
+    fn health(&self) -> Result<(), String> {
+        let stalled = self.crew.posts.iter().find(|post| post.status.is_stalled());
+        match stalled.filter(|_| self.delivering.load(Relaxed)) {
+            Some(post) => Err(format!("the worker on core {} has stalled", post.core)),
+            None => Ok(()),
+        }
+    }
+
+    fn readiness(&self) -> Result<(), String> {
+        if !self.delivering.load(Relaxed) {
+            return Err("starting".into());
+        }
+        match self.ports.iter().find(|port| !port.attached.load(Relaxed)) {
+            Some(port) => Err(format!("picket's XDP program is not on {}", port.name)),
+            None => self.health(),
+        }
+    }
+}
+
+pub fn serve(listener: &TcpListener, shift: &Shift, sources: &Sources<'_, '_>) {
+    if let Ok(address) = listener.local_addr() {
+        log::info!("metrics are at http://{address}/metrics");
+    }
+    let probe = |outcome: Result<(), String>| match outcome {
+        Ok(()) => Response::text("200 OK", "ok"),
+        Err(why) => Response::text("503 Service Unavailable", &why),
+    };
+    http::serve(listener, shift, |path| match path {
+        "/metrics" => match samples::gather(sources).encode() {
+            Ok(body) => Response {
+                status: "200 OK",
+                content_type: "text/plain; version=0.0.4; charset=utf-8",
+                body,
+            },
+            Err(error) => Response::text("500 Internal Server Error", &error.to_string()),
+        },
+        "/healthz" => probe(sources.health()),
+        "/readyz" => probe(sources.readiness()),
+        _ => Response::text("404 Not Found", "try /metrics, /healthz or /readyz"),
+    });
+}

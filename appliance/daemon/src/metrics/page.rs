@@ -1,0 +1,84 @@
+//! One scrape's worth of samples, in Prometheus's text format.
+
+use prometheus::TextEncoder;
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+
+#[derive(Default)]
+pub struct Page(Vec<MetricFamily>);
+
+/// The samples of one metric.
+pub struct Family<'p>(&'p mut MetricFamily);
+
+impl Page {
+    pub fn counter(&mut self, name: &str, help: &str) -> Family<'_> {
+        self.family(MetricType::COUNTER, name, help)
+    }
+
+    pub fn gauge(&mut self, name: &str, help: &str) -> Family<'_> {
+        self.family(MetricType::GAUGE, name, help)
+    }
+
+    fn family(&mut self, kind: MetricType, name: &str, help: &str) -> Family<'_> {
+        let mut family = MetricFamily::default();
+        family.set_name(format!("picket_{name}"));
+        family.set_help(help.into());
+        family.set_field_type(kind);
+        Family(self.0.push_mut(family))
+    }
+
+    pub fn encode(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.0)
+    }
+}
+
+impl Family<'_> {
+    pub fn add(&mut self, labels: &[(&str, &str)], value: impl Sample) -> &mut Self {
+        let pair = |&(name, value): &(&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.into());
+            pair.set_value(value.into());
+            pair
+        };
+        let mut metric = Metric::from_label(labels.iter().map(pair).collect());
+        if self.0.get_field_type() == MetricType::COUNTER {
+            let mut counter = Counter::default();
+            counter.set_value(value.into_f64());
+            metric.set_counter(counter);
+        } else {
+            let mut gauge = Gauge::default();
+            gauge.set_value(value.into_f64());
+            metric.set_gauge(gauge);
+        }
+        self.0.mut_metric().push(metric);
+        self
+    }
+}
+
+/// What can be a sample's value.
+pub trait Sample {
+    fn into_f64(self) -> f64;
+}
+
+impl Sample for f64 {
+    fn into_f64(self) -> f64 {
+        self
+    }
+}
+
+impl Sample for u64 {
+    fn into_f64(self) -> f64 {
+        self as f64
+    }
+}
+
+impl Sample for usize {
+    fn into_f64(self) -> f64 {
+        self as f64
+    }
+}
+
+impl Sample for bool {
+    fn into_f64(self) -> f64 {
+        self.into()
+    }
+}

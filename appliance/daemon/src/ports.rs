@@ -1,0 +1,101 @@
+//! Taking the configured interfaces over as a wire.
+
+use picket_xdp::{Interface, Link, PeerOffloads, Port, XdpMode, peer_offloads};
+
+use crate::{Config, Error};
+
+/// Finds the interfaces and checks that they can form a wire.
+pub fn find(config: &Config) -> Result<Vec<Interface>, Error> {
+    let found = config
+        .ports
+        .iter()
+        .map(|port| Interface::find(&port.interface));
+    let interfaces = found.collect::<Result<Vec<_>, _>>()?;
+    for (at, one) in interfaces.iter().enumerate() {
+        for other in &interfaces[at + 1..] {
+            if one.index == other.index {
+                let (one, other) = (one.name.clone(), other.name.clone());
+                return Err(Error::SameInterface { one, other });
+            }
+            equal_mtus((&one.name, one.mtu), (&other.name, other.mtu))?;
+        }
+    }
+    Ok(interfaces)
+}
+
+pub fn equal_mtus(one: (&str, u32), other: (&str, u32)) -> Result<(), Error> {
+    if one.1 == other.1 {
+        return Ok(());
+    }
+    let (small, large) = if one.1 < other.1 {
+        (one, other)
+    } else {
+        (other, one)
+    };
+    Err(Error::UnequalMtus {
+        small: small.0.into(),
+        small_mtu: small.1,
+        large: large.0.into(),
+        large_mtu: large.1,
+    })
+}
+
+/// Closes every port, also those after one that fails.
+pub fn close(ports: &mut [Port]) -> Result<Vec<XdpMode>, Error> {
+    let modes: Vec<_> = ports.iter_mut().map(Port::close).collect();
+    Ok(modes.into_iter().collect::<Result<_, _>>()?)
+}
+
+/// Warns of what is probably a mistake, but is not picket's to change.
+pub fn advise(port: &mut Port) -> Result<(), Error> {
+    let link = port.link()?;
+    if let Some(address) = port.addresses()?.first() {
+        log::warn!(
+            "{name} has the address {address}, which nothing can reach while it is a port of the \
+             wire; remove it with `ip address flush dev {name}`",
+            name = link.name
+        );
+    }
+    advise_on_peer(&link);
+    Ok(())
+}
+
+fn advise_on_peer(link: &Link) {
+    const CHECKSUM_FIX: &str = "tx off";
+    const VLAN_FIX: &str = "txvlan off tx-vlan-stag-hw-insert off";
+    let port = &link.name;
+    match peer_offloads(link) {
+        PeerOffloads::NotAVeth => {}
+        PeerOffloads::OutOfSight => log::info!(
+            "{port} is a veth whose peer picket cannot see; unless its checksum and VLAN offload \
+             are off, TCP, UDP and tags fail: run `ethtool -K PEER {CHECKSUM_FIX} {VLAN_FIX}`"
+        ),
+        PeerOffloads::Seen {
+            name,
+            namespace,
+            checksum,
+            vlan,
+        } => {
+            let enter =
+                namespace.map(|path| format!("nsenter --net={} ", quoted(&path.to_string_lossy())));
+            let ethtool = format!("{}ethtool -K {}", enter.unwrap_or_default(), quoted(&name));
+            if checksum {
+                log::warn!(
+                    "{port}: its veth peer {name} has checksum offload on, so ping will work and \
+                     TCP and UDP will not; run `{ethtool} {CHECKSUM_FIX}`"
+                );
+            }
+            if vlan {
+                log::warn!(
+                    "{port}: its veth peer {name} has VLAN offload on, so its frames lose their \
+                     tags; run `{ethtool} {VLAN_FIX}`"
+                );
+            }
+        }
+    }
+}
+
+/// A name that someone else chose, as one word of a command to paste.
+fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into()
+}

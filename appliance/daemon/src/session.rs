@@ -1,0 +1,232 @@
+//! One binding of sockets to the ports, from claiming them until the last worker has stopped.
+//!
+//! The order keeps the border closed. Everything that can be checked is checked first; then the
+//! ports get a program that drops; and from then on a frame can leave only through a worker.
+
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc;
+use std::thread::{self, Scope, ScopedJoinHandle};
+use std::time::Instant;
+
+use picket_engine::{Setup, Steering};
+use picket_xdp::{BindOptions, Bound, Ethtool, Interface, Pool, Port, Umem, XdpMode};
+
+use crate::links::{Ending, Monitor};
+use crate::metrics::{self, Sources};
+use crate::reload::Reloader;
+use crate::shift::Shift;
+use crate::status::PortStatus;
+use crate::worker::{Crew, Duty, Station};
+use crate::{Config, Error, Requests, ports};
+
+pub struct Session<'a> {
+    pub config: &'a Config,
+    pub cores: &'a [usize],
+    pub requests: &'a Requests,
+}
+
+impl Session<'_> {
+    pub fn run(&self, reloader: &mut Reloader) -> Result<Ending, Error> {
+        let interfaces = ports::find(self.config)?;
+        let umem = Umem::new(self.buffers(&interfaces), &interfaces)?;
+        let claims = interfaces.iter().cloned().map(Port::claim);
+        let mut ports = claims.collect::<Result<Vec<_>, _>>()?;
+        let listener = self
+            .config
+            .metrics
+            .address()
+            .map(metrics::listen)
+            .transpose()?;
+        self.config.make_folders()?;
+
+        let modes = ports::close(&mut ports)?;
+        let options = BindOptions {
+            ring_size: self.config.xdp.ring_size.0,
+            zero_copy: self.config.xdp.zero_copy
+                && modes.iter().all(|mode| *mode == XdpMode::Native),
+            busy_poll: self.config.workers.spin,
+        };
+        let bound = picket_xdp::bind(&umem, &interfaces, options)?;
+        ports.iter_mut().try_for_each(ports::advise)?;
+        let status = self.describe(&interfaces, &modes, &bound);
+        self.serve(
+            &mut ports,
+            &status,
+            &umem,
+            bound,
+            listener.as_ref(),
+            reloader,
+        )
+    }
+
+    /// Enough that neither held fragments nor full pools and transmit rings can starve a queue.
+    fn buffers(&self, interfaces: &[Interface]) -> usize {
+        let (workers, ring) = (self.cores.len(), self.config.xdp.ring_size.0 as usize);
+        let queues: usize = interfaces
+            .iter()
+            .map(|port| port.queues.receive as usize)
+            .sum();
+        let on_their_way = ring * interfaces.len() + Pool::CAPACITY;
+        queues * ring
+            + workers * on_their_way
+            + Setup::held_buffers(&self.config.settings(), workers)
+    }
+
+    /// Reports the mode that each port got.
+    fn describe(
+        &self,
+        interfaces: &[Interface],
+        modes: &[XdpMode],
+        bound: &Bound<'_>,
+    ) -> Vec<PortStatus> {
+        let socket_mode = if bound.zero_copy { "zero-copy" } else { "copy" };
+        let polling = if bound.busy_poll {
+            ", busy polling"
+        } else {
+            ""
+        };
+        let describe = |(
+            port,
+            Interface {
+                name, mtu, queues, ..
+            },
+        ): (usize, &Interface)| {
+            log::info!(
+                "{name} ({}): {} XDP, {socket_mode} mode{polling}, MTU {mtu}, queues: {}",
+                self.config.ports[port].clusters.join(", "),
+                modes[port],
+                queues.receive,
+            );
+            let probes = bound.sockets[port]
+                .iter()
+                .map(|socket| socket.probe())
+                .collect();
+            PortStatus::new(name, modes[port], socket_mode, probes)
+        };
+        interfaces.iter().enumerate().map(describe).collect()
+    }
+
+    fn serve<'u>(
+        &self,
+        ports: &mut [Port],
+        status: &[PortStatus],
+        umem: &'u Umem,
+        bound: Bound<'u>,
+        listener: Option<&TcpListener>,
+        reloader: &mut Reloader,
+    ) -> Result<Ending, Error> {
+        let queues: Vec<_> = ports.iter().map(|port| port.interface().queues).collect();
+        let crew = Crew::new(self.cores, &queues, self.config.xdp.ring_size.0);
+        let crew = crew.map_err(Error::system("make the workers' doorbells"))?;
+        let stations = Station::deal(&crew, umem, bound.sockets);
+        // Frames wait in the rings from here on, rather than be lost while the tables are made.
+        for (port, socket) in stations.iter().flat_map(Station::sockets) {
+            ports[*port].deliver_to(socket)?;
+        }
+        let blueprints = self.setup(&crew, ports[0].interface())?.blueprints();
+        let (policy, epoch) = (reloader.published(), Instant::now());
+        let sources = Sources {
+            ports: status,
+            crew: &crew,
+            engines: blueprints
+                .iter()
+                .map(|engine| engine.counters().clone())
+                .collect(),
+            umem,
+            policy: &policy,
+            delivering: AtomicBool::new(false),
+        };
+        let new_shift = || Shift::new().map_err(Error::system("make a doorbell"));
+        let (serving, watching) = (new_shift()?, new_shift()?);
+
+        thread::scope(|scope| {
+            let shifts = crew
+                .posts
+                .iter()
+                .map(|post| &post.shift)
+                .chain([&serving, &watching]);
+            let endings: Vec<_> = shifts.map(Shift::end_on_drop).collect();
+            if let Some(listener) = listener {
+                spawn(scope, "metrics", || {
+                    metrics::serve(listener, &serving, &sources)
+                })?;
+            }
+
+            let (report, reports) = mpsc::channel();
+            for (number, (station, engine)) in stations.into_iter().zip(blueprints).enumerate() {
+                let duty = Duty {
+                    policy: &policy,
+                    epoch,
+                    spin: self.config.workers.spin,
+                };
+                let report = report.clone();
+                spawn(scope, &format!("worker-{number}"), move || {
+                    duty.run(station, engine, report)
+                })?;
+            }
+            drop(report);
+            // Each worker hangs up once it is ready.
+            if let Ok(error) = reports.recv() {
+                return Err(error);
+            }
+
+            let monitor = Monitor::new(ports, status, bound.max_mtu);
+            let monitor = spawn(scope, "links", || {
+                let ending = monitor.run(&watching);
+                drop(watching.end_on_drop());
+                self.requests.doorbell.ring();
+                ending
+            })?;
+            sources.delivering.store(true, Relaxed);
+            log::info!("ready, with workers on cores {:?}", self.cores);
+
+            let is_done = || self.requests.is_stopping() || watching.is_over();
+            reloader.follow(self.requests, is_done, || crew.wake_all());
+            drop(endings);
+            monitor
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn setup(&self, crew: &Crew<'_>, first_port: &Interface) -> Result<Setup, Error> {
+        let random = || getrandom::u64().map_err(Error::system("get random numbers"));
+        let mut secret = [0; 8];
+        for word in &mut secret {
+            *word = random()?;
+        }
+        let workers = self.cores.len();
+        let as_the_card_does = Ethtool::open()
+            .and_then(|ethtool| ethtool.rss(&first_port.name))
+            .ok()
+            .and_then(|rss| {
+                let owners = rss
+                    .table
+                    .iter()
+                    .map(|&queue| crew.layout.worker_of(0, queue));
+                Steering::rss(&rss.key, &owners.collect::<Vec<_>>(), workers)
+            });
+        Ok(Setup {
+            settings: self.config.settings(),
+            workers,
+            sides: crew.ports,
+            steering: match as_the_card_does {
+                Some(steering) => steering,
+                None => Steering::even(workers, random()?),
+            },
+            secret,
+        })
+    }
+}
+
+fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, T>, Error> {
+    let thread = thread::Builder::new().name(name.into());
+    thread
+        .spawn_scoped(scope, work)
+        .map_err(Error::system("start a thread"))
+}

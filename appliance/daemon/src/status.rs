@@ -1,0 +1,77 @@
+//! What the daemon's threads tell the metrics server. Each value has one writer, and nobody waits
+//! to write or to read it.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use picket_xdp::{Probe, XdpMode};
+
+/// A worker that has not been round its loop for this long is stuck. An idle one goes round too.
+const STALL: Duration = Duration::from_secs(5);
+
+pub struct PortStatus {
+    pub name: String,
+    pub mode: XdpMode,
+    pub socket_mode: &'static str,
+    /// One for each queue.
+    pub probes: Vec<Probe>,
+    pub attached: AtomicBool,
+    pub carrier: AtomicBool,
+    pub held_down: AtomicBool,
+}
+
+impl PortStatus {
+    pub fn new(name: &str, mode: XdpMode, socket_mode: &'static str, probes: Vec<Probe>) -> Self {
+        Self {
+            name: name.into(),
+            mode,
+            socket_mode,
+            probes,
+            attached: AtomicBool::new(true),
+            carrier: AtomicBool::new(false),
+            held_down: AtomicBool::new(false),
+        }
+    }
+}
+
+/// Frames that were to leave by one port, and found no room.
+#[derive(Default)]
+pub struct Overflows {
+    pub transmit_ring: AtomicU64,
+    pub relay: AtomicU64,
+}
+
+pub struct WorkerStatus {
+    epoch: Instant,
+    /// When the last round began, in milliseconds from the epoch.
+    last_round: AtomicU64,
+    pub free_buffers: AtomicUsize,
+    pub receiving_buffers: AtomicUsize,
+    pub sending_buffers: AtomicUsize,
+    /// By port.
+    pub overflows: Box<[Overflows]>,
+}
+
+impl WorkerStatus {
+    pub fn new(ports: usize) -> Self {
+        Self {
+            epoch: Instant::now(),
+            last_round: AtomicU64::new(0),
+            free_buffers: AtomicUsize::new(0),
+            receiving_buffers: AtomicUsize::new(0),
+            sending_buffers: AtomicUsize::new(0),
+            overflows: (0..ports).map(|_| Overflows::default()).collect(),
+        }
+    }
+
+    #[inline]
+    pub fn note_round(&self, now: Instant) {
+        self.last_round
+            .store((now - self.epoch).as_millis() as u64, Relaxed);
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        let last_round = self.epoch + Duration::from_millis(self.last_round.load(Relaxed));
+        last_round.elapsed() > STALL
+    }
+}

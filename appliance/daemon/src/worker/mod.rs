@@ -1,0 +1,159 @@
+//! The packet loop. Once it has reported ready, a worker takes no lock, allocates nothing and
+//! formats no text.
+//!
+//! A round takes a bounded share from each source, so none can starve another, and ends with one
+//! system call for each port that has frames to send. A worker sleeps only after a round in which
+//! it emptied every source.
+
+mod crew;
+mod layout;
+mod station;
+
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use arc_swap::Cache;
+use picket_engine::{Arrival, Blueprint, MAX_ANSWER, Outcome, Packet, Sink, Time, Worker, answer};
+use picket_policy::{Side, Snapshot};
+use picket_xdp::{Frame, Sleeper};
+
+pub use self::crew::Crew;
+pub use self::station::Station;
+use crate::reload::Published;
+use crate::{Error, cores};
+
+/// The buffers that a round takes from one source.
+const SHARE: u32 = 256;
+/// The longest sleep, which is how often an idle worker expires flows and fragments.
+const TICK: Duration = Duration::from_millis(100);
+/// The sleep while waiting for room or buffers, of which no event tells.
+const PAUSE: Duration = Duration::from_micros(500);
+
+/// A frame, as the engine sees it.
+pub struct Held<'u>(Frame<'u>);
+
+impl picket_engine::Frame for Held<'_> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        self.0.bytes()
+    }
+
+    #[inline]
+    fn wire_len(&self) -> usize {
+        self.0.wire_len()
+    }
+
+    fn buffers(&self) -> usize {
+        self.0.buffers()
+    }
+}
+
+impl<'u> Sink<Held<'u>> for Station<'_, 'u> {
+    #[inline]
+    fn settle(&mut self, arrival: Arrival<Held<'u>>, outcome: Outcome, packet: Option<&Packet>) {
+        let Arrival {
+            frame: Held(frame),
+            from,
+            to,
+        } = arrival;
+        if outcome.verdict.forwards() {
+            return self.send(frame, to.0.into());
+        }
+        if let Some(packet) = packet.filter(|_| outcome.answer) {
+            reject(self, &frame, packet, from);
+        }
+        self.release(frame);
+    }
+
+    #[inline]
+    fn wake(&mut self, worker: usize) {
+        self.wake_later(worker);
+    }
+}
+
+#[cold]
+fn reject(station: &mut Station<'_, '_>, frame: &Frame<'_>, packet: &Packet, from: Side) {
+    let mut reply = [0; MAX_ANSWER];
+    if let Some(reply) = answer(frame.bytes(), packet, &mut reply) {
+        station.send_new(reply, from.0.into());
+    }
+}
+
+/// What all workers are given alike.
+#[derive(Clone, Copy)]
+pub struct Duty<'a> {
+    pub policy: &'a Published,
+    /// The start of the engine's time.
+    pub epoch: Instant,
+    pub spin: bool,
+}
+
+impl Duty<'_> {
+    /// Pins the calling thread, says through `report` if that failed, hangs up, and moves frames
+    /// until its shift is over.
+    pub fn run<'u>(
+        self,
+        mut station: Station<'_, 'u>,
+        engine: Blueprint<Held<'u>>,
+        report: Sender<Error>,
+    ) {
+        let post = station.post();
+        if let Err(cause) = cores::pin(&[post.core]) {
+            return drop(report.send(Error::system("pin a worker to its core")(cause)));
+        }
+        let mut engine = engine.build();
+        let mut arrivals = Vec::with_capacity(SHARE as usize);
+        let mut sleeper = Sleeper::new(&post.shift.doorbell, station.descriptors());
+        let mut snapshots = Cache::new(&self.policy.snapshot);
+        drop(report);
+
+        while !post.shift.is_over() {
+            let now = Instant::now();
+            post.status.note_round(now);
+            let time = Time::from(now - self.epoch);
+            let has_more = round(
+                &mut station,
+                &mut engine,
+                &mut arrivals,
+                snapshots.load(),
+                time,
+            );
+            let finished = station.finish_round();
+            if self.spin {
+                std::hint::spin_loop();
+            } else if !has_more {
+                sleeper.sleep(if finished { TICK } else { PAUSE });
+            }
+        }
+    }
+}
+
+/// Gives the engine a share of each source, and says whether any has more.
+#[inline]
+fn round<'u>(
+    station: &mut Station<'_, 'u>,
+    engine: &mut Worker<Held<'u>>,
+    arrivals: &mut Vec<Arrival<Held<'u>>>,
+    snapshot: &Snapshot,
+    now: Time,
+) -> bool {
+    // What was handed over is older than what is in the rings.
+    engine.poll(snapshot, now, station);
+    let mut has_more = station.send_relayed(SHARE) == SHARE;
+    for socket in 0..station.sockets().len() {
+        let taken = station.receive(socket, SHARE, |frame, port| {
+            // On a wire, a frame's way out is the other port.
+            let (from, to) = (Side(port as u8), Side(port as u8 ^ 1));
+            arrivals.push(Arrival {
+                frame: Held(frame),
+                from,
+                to,
+            });
+        });
+        if taken > 0 {
+            engine.receive(snapshot, now, arrivals, station);
+            has_more |= taken == SHARE;
+        }
+    }
+    has_more | engine.maintain(snapshot, now, station) | engine.has_handoffs()
+}

@@ -1,0 +1,153 @@
+//! `picket.toml` as people write it, rightly and wrongly.
+
+use std::fs;
+use std::path::Path;
+
+use picket_daemon::Config;
+
+const PLAIN: &str = r#"policy = "/var/policy"
+
+[[port]]
+interface = "eth1"
+cluster = "east"
+
+[[port]]
+interface = "eth2"
+cluster = ["west", "north"]
+
+[workers]
+cores = [2, 3]
+spin = true
+
+[metrics]
+listen = "0.0.0.0:9732"
+
+[flows]
+max = 5000
+"#;
+
+fn load(text: impl AsRef<[u8]>) -> Result<Config, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("picket.toml");
+    fs::write(&path, text).unwrap();
+    Config::load(&path).map_err(|error| error.to_string())
+}
+
+fn edited(from: &str, to: &str) -> String {
+    assert!(PLAIN.contains(from), "{from}");
+    PLAIN.replace(from, to)
+}
+
+#[test]
+fn other_ways_to_save_or_spell_it_change_nothing() {
+    let plain = load(PLAIN).unwrap();
+    assert_eq!(plain.workers.cores, Some(vec![2, 3]));
+    assert_eq!(plain.settings().flows.max.0, 5000);
+    for text in [
+        format!("\u{feff}{PLAIN}"),
+        edited("\n", "\r\n"),
+        edited("\n", " \t\n"),
+        edited("[2, 3]", r#"["2", "3"]"#),
+        edited("[2, 3]", r#""2-3""#),
+        edited("[2, 3]", r#""2, 3""#),
+        edited("true", r#""true""#),
+        edited("5000", r#""5000""#),
+        edited(r#""east""#, r#"["east"]"#),
+        edited("0.0.0.0", ""),
+        edited("/var/policy", "/var/policy/"),
+    ] {
+        assert_eq!(load(&text).as_ref(), Ok(&plain), "{text}");
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_place_and_remedy() {
+    for (from, to, expected) in [
+        (
+            "cores",
+            "coers",
+            "toml:12: unknown key `coers`: did you mean `cores`?",
+        ),
+        (
+            "[metrics]",
+            "[metric]",
+            "toml:15: unknown key `metric`: did you mean `metrics`?",
+        ),
+        (
+            "[[port]]",
+            "[[ports]]",
+            "unknown key `ports`: did you mean `port`?",
+        ),
+        (
+            "interface = \"eth2\"",
+            "interfaces = \"eth2\"",
+            "toml:8: unknown key `interfaces`",
+        ),
+        (
+            "max",
+            "maxx",
+            "toml:19: unknown key `maxx`: did you mean `max`?",
+        ),
+        ("[2, 3]", "[]", "toml:12: give from 1 to 128 cores"),
+        (
+            "[2, 3]",
+            "\"0-99999999999\"",
+            "toml:12: give from 1 to 128 cores",
+        ),
+        ("[2, 3]", "[-1]", "toml:12: `-1`: give core numbers"),
+        ("[2, 3]", "[2, 2]", "cannot share core 2"),
+        (
+            "0.0.0.0:9732",
+            "9732",
+            "toml:16: `9732`: give an address and a port",
+        ),
+        (
+            "[flows]\nmax",
+            "[xdp]\nring_size",
+            "toml:19: `5000`: give a power of two",
+        ),
+        ("eth2", "eth1", "both ports are eth1"),
+        ("north", "east", "cluster east is behind both eth1 and eth2"),
+        (
+            "[[port]]\ninterface = \"eth1\"\ncluster = \"east\"",
+            "",
+            "two ports, not 1",
+        ),
+        ("cluster = \"east\"", "", "toml:3: missing field `cluster`"),
+        ("policy = \"/var/policy\"", "", "missing field `policy`"),
+        ("/var/policy", "", "`policy` is empty"),
+    ] {
+        let message = load(edited(from, to)).unwrap_err();
+        assert!(
+            message.contains("picket.toml") && message.contains(expected),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn relative_paths_start_at_the_files_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("picket.toml");
+    fs::write(
+        &path,
+        edited("\"/var/policy\"", "\"./rules\"\nruntime_dir = \"run\""),
+    )
+    .unwrap();
+    let config = Config::load(&path).unwrap();
+    assert_eq!(config.policy, folder.path().join("rules"));
+    assert_eq!(config.state_dir(), folder.path().join("run"));
+}
+
+#[test]
+fn the_examples_commented_keys_show_the_defaults() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config/examples/picket.toml");
+    let example = fs::read_to_string(path).unwrap();
+    let uncommented = example.lines().map(|line| match line.strip_prefix("# ") {
+        Some(key) if key.contains(" = ") => key,
+        _ => line,
+    });
+    let uncommented = uncommented.collect::<Vec<_>>().join("\n");
+    assert_ne!(uncommented, example.trim_end());
+    assert_eq!(load(uncommented).unwrap(), load(example).unwrap());
+}
