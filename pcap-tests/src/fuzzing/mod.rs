@@ -1,0 +1,51 @@
+//! The bodies of the targets in `fuzz/`, which the test suite also runs on seeded input.
+//!
+//! Each takes any bytes, and panics only if the engine does or breaks a promise.
+
+mod engine;
+mod parser;
+
+use std::sync::{Arc, LazyLock};
+
+use picket_engine::settings::Denial;
+use picket_policy::Snapshot;
+
+pub use engine::engine;
+pub use parser::parser;
+
+use crate::frames::Wrapping;
+use crate::rig::{Plan, Rig, Variant};
+
+/// Limits that a few packets reach.
+static PLAN: LazyLock<Plan> = LazyLock::new(|| {
+    Plan::default().settings(|settings| {
+        settings.flows.max.0 = 6;
+        settings.fragments.max_buffers.0 = 12;
+        settings.enforcement.deny = Denial::Reject;
+    })
+});
+
+/// The usual policy; with `db` replaced; with nothing allowed; and allowing again.
+static REVISIONS: LazyLock<Vec<Arc<Snapshot>>> = LazyLock::new(|| {
+    let variant = Variant {
+        workers: 1,
+        is_v6: false,
+        wrapping: Wrapping::Plain,
+    };
+    let mut rig = Rig::new(&PLAN, variant);
+    let mut revisions = vec![rig.snapshot().clone()];
+    for (old, new) in [
+        ("\nname = \"db\"", "\nuid = \"2\"\nname = \"db\""),
+        ("\"allow\"", "\"deny\""),
+        ("\"deny\"", "\"allow\""),
+    ] {
+        rig.edit(old, new);
+        revisions.push(rig.snapshot().clone());
+    }
+    revisions
+});
+const DENYING: usize = 2;
+
+fn rig(variant: Variant) -> Rig {
+    Rig::on(REVISIONS[0].clone(), &PLAN, variant)
+}

@@ -1,0 +1,101 @@
+//! One frame of any shape.
+
+use std::sync::LazyLock;
+
+use etherparse::{LaxNetSlice, LaxSlicedPacket};
+use picket_engine::{Packet, Passage, Reason, Verdict};
+
+use crate::frames::{Chunk, Connection, Ip, Trouble, Wrapping, arp};
+use crate::rig::world::{DB, EAST_NODE, WEB, WEST_NODE};
+use crate::rig::{EAST, Settled, Variant, WEST};
+
+/// Sound frames of every kind. Chance would never find the addresses that lead into a tunnel.
+static TEMPLATES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
+    let mut frames = vec![Vec::new(), arp([10, 1, 0, 5].into(), [10, 2, 0, 20].into())];
+    for is_v6 in [false, true] {
+        let [web, db] = [WEB, DB].map(|host| (host.address(is_v6), 443).into());
+        let nodes = [EAST_NODE, WEST_NODE].map(|node| node.address(is_v6));
+        let mut connection = Connection::new(web, db);
+        connection.scales[0] = Some(7);
+        let mut dressed = Ip::udp(web, db, 8);
+        match is_v6 {
+            true => dressed = dressed.extension(60, &[0; 6]).extension(0, &[0; 6]),
+            false => dressed.options = vec![1, 148, 4, 0, 0, 0, 0, 0],
+        }
+        let packets = [
+            connection.syn().into(),
+            Ip::udp(web, db, 32),
+            Ip::udp(web, db, 32).fragment(1, 0..16),
+            Ip::sctp(web, db, 0, &[Chunk::Init(7)]),
+            Ip::sctp(web, db, 7, &[Chunk::Sack, Chunk::Data(3), Chunk::Abort]),
+            Ip::ping(web.ip(), db.ip(), 1, 8),
+            Ip::udp(db, web, 8).error(web.ip(), Trouble::TooBig),
+            Wrapping::Vxlan.tunnel(&dressed, nodes),
+            dressed,
+        ];
+        for packet in &packets {
+            frames.extend(Wrapping::ALL.map(|wrapping| wrapping.frame(packet, nodes)));
+        }
+    }
+    frames
+});
+
+/// The input picks a template and a snap length, and the rest is laid over the template by XOR.
+pub fn parser(input: &[u8]) {
+    let [template, snap_len, changes @ ..] = input else {
+        return;
+    };
+    let mut frame = TEMPLATES[usize::from(*template) % TEMPLATES.len()].clone();
+    frame.resize(frame.len().max(changes.len()), 0);
+    for (byte, change) in frame.iter_mut().zip(changes) {
+        *byte ^= change;
+    }
+
+    let whole = judge(&frame, frame.len());
+    if whole.outcome.verdict == Verdict::Forward(Passage::New) {
+        let packet = whole.packet.expect("only IP opens a flow");
+        let is_v6 = packet.source().is_ipv6();
+        let ends = [packet.source().ip(), packet.destination().ip()];
+        assert_eq!(ends, [WEB, DB].map(|host| host.address(is_v6)));
+        if !packet.is_tunnelled() {
+            compare_with_etherparse(&frame, &packet);
+        }
+    }
+    let cut = judge(&frame, frame.len().min((*snap_len).into()));
+    if cut.outcome.verdict == Verdict::Forward(Passage::New) {
+        // Only a fault in the part that was cut off can have been missed.
+        let possible = [cut.outcome.verdict, Verdict::Drop(Reason::Malformed)];
+        let is_sctp = cut.packet.and_then(|packet| packet.port());
+        let is_sctp = is_sctp.is_some_and(|port| port.protocol == picket_model::Protocol::SCTP);
+        assert!(is_sctp || possible.contains(&whole.outcome.verdict));
+    }
+}
+
+fn judge(frame: &[u8], captured: usize) -> Settled {
+    let mut rig = super::rig(Variant {
+        workers: 1,
+        is_v6: false,
+        wrapping: Wrapping::Plain,
+    });
+    let ticket = rig.offer_all([([EAST, WEST], frame[..captured].to_vec(), frame.len())])[0];
+    rig.check_accounts();
+    rig.settled(ticket).clone()
+}
+
+/// Another parser, where it gets that far, must find the ends that the frame was judged by.
+fn compare_with_etherparse(frame: &[u8], packet: &Packet) {
+    let sliced = LaxSlicedPacket::from_ethernet(frame).expect("it has an Ethernet header");
+    let (source, payload) = match &sliced.net {
+        Some(LaxNetSlice::Ipv4(ip)) => (ip.header().source_addr().into(), ip.payload()),
+        Some(LaxNetSlice::Ipv6(ip)) => (ip.header().source_addr().into(), ip.payload()),
+        _ => return,
+    };
+    let source: std::net::IpAddr = source;
+    assert_eq!(source, packet.source().ip());
+    assert!(!payload.fragmented);
+    let port = packet.port().expect("it is no fragment");
+    if sliced.stop_err.is_none() && port.protocol.has_ports() {
+        assert_eq!(payload.ip_number.0, port.protocol.0);
+        assert_eq!(payload.payload[2..4], port.number.to_be_bytes());
+    }
+}

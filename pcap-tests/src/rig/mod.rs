@@ -1,0 +1,278 @@
+//! The real engine between two sides, on a clock that a scenario moves.
+//!
+//! Successive frames enter successive queues, so with several workers most are handed off. After
+//! every scenario the rig checks that each frame was settled exactly once, and that the workers'
+//! counters agree with the verdicts.
+
+mod ledger;
+mod plan;
+pub mod world;
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+
+use picket_engine::{Arrival, Counters, Reason, Setup, Simulation, Tally, Time, Verdict};
+use picket_model::Policy;
+use picket_policy::{Compiler, Side, Sides, Snapshot};
+
+pub use ledger::{Ledger, Numbered, Settled, Ticket};
+pub use plan::{Plan, Variant, everywhere};
+use world::{DB, EAST_NODE, Host, WEB, WEST_NODE};
+
+use crate::frames::{Connection, Ip};
+
+pub const EAST: Side = Side(0);
+pub const WEST: Side = Side(1);
+
+pub struct Rig {
+    pub variant: Variant,
+    /// The policy's text.
+    pub policy: String,
+    compiler: Compiler,
+    snapshot: Arc<Snapshot>,
+    simulation: Simulation<Numbered>,
+    counters: Vec<Arc<Counters>>,
+    sides: usize,
+    ledger: Ledger,
+    queue: usize,
+}
+
+fn parse(text: &str) -> Policy {
+    Policy::parse(Path::new("policy.toml"), text).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// Setting up and looking on.
+impl Rig {
+    pub fn new(plan: &Plan, variant: Variant) -> Self {
+        let mut compiler = Compiler::new(Sides::new(&plan.sides));
+        let snapshot = (compiler.compile(&parse(&plan.policy))).expect("the sides fit the policy");
+        let mut rig = Self::on(snapshot, plan, variant);
+        rig.compiler = compiler;
+        rig
+    }
+
+    /// Spares compiling the plan's policy. Later snapshots must come through [`Rig::switch_to`].
+    pub(crate) fn on(snapshot: Arc<Snapshot>, plan: &Plan, variant: Variant) -> Self {
+        let sides = plan.sides.len();
+        let setup = Setup::seeded(plan.settings.clone(), variant.workers, sides, 1);
+        let mut simulation = Simulation::new(setup);
+        let workers = simulation.workers().iter();
+        Self {
+            variant,
+            policy: plan.policy.clone(),
+            snapshot,
+            compiler: Compiler::new(Sides::new(&plan.sides)),
+            counters: workers.map(|worker| worker.counters().clone()).collect(),
+            simulation,
+            sides,
+            ledger: Ledger::default(),
+            queue: 0,
+        }
+    }
+
+    pub(crate) fn switch_to(&mut self, snapshot: Arc<Snapshot>) {
+        self.snapshot = snapshot;
+    }
+
+    pub fn load(&mut self, policy: &Policy) {
+        self.snapshot = (self.compiler.compile(policy)).expect("the sides fit the policy");
+    }
+
+    /// Reloads the policy with `old` replaced by `new`.
+    #[track_caller]
+    pub fn edit(&mut self, old: &str, new: &str) {
+        assert!(self.policy.contains(old), "the policy has no `{old}`");
+        self.policy = self.policy.replace(old, new);
+        self.load(&parse(&self.policy));
+    }
+
+    /// Reloads the policy with `toml` added to its end.
+    pub fn append(&mut self, toml: &str) {
+        self.policy = format!("{}\n{toml}", self.policy);
+        self.load(&parse(&self.policy));
+    }
+
+    pub fn snapshot(&self) -> &Arc<Snapshot> {
+        &self.snapshot
+    }
+
+    pub fn wait(&mut self, seconds: u64) {
+        self.wait_millis(seconds * 1000);
+    }
+
+    pub fn wait_millis(&mut self, millis: u64) {
+        let now = Time(self.simulation.now().0 + millis);
+        (self.simulation).advance(&self.snapshot, now, &mut self.ledger);
+    }
+
+    pub fn ip(&self, host: Host) -> IpAddr {
+        host.address(self.variant.is_v6)
+    }
+
+    pub fn at(&self, host: Host, port: u16) -> SocketAddr {
+        SocketAddr::new(self.ip(host), port)
+    }
+
+    /// A tally, summed over the workers.
+    pub fn count(&self, tally: impl Fn(&Counters) -> &Tally) -> u64 {
+        self.counters.iter().map(|one| tally(one).get()).sum()
+    }
+
+    pub fn flows(&self) -> u64 {
+        self.count(|counters| &counters.flows)
+    }
+
+    /// `None` while the frame is held.
+    pub fn verdict(&self, ticket: Ticket) -> Option<Verdict> {
+        (self.ledger.get(ticket)).map(|settled| settled.outcome.verdict)
+    }
+
+    #[track_caller]
+    pub fn settled(&self, ticket: Ticket) -> &Settled {
+        self.ledger.get(ticket).expect("the frame is not held")
+    }
+
+    /// Gives up on held fragments, then compares the counters with what the sink was given.
+    pub fn check_accounts(&mut self) {
+        self.simulation.drop_fragments(&mut self.ledger);
+        assert_eq!(self.count(|counters| &counters.fragments_held), 0);
+        let mut given: HashMap<_, [u64; 2]> = HashMap::new();
+        for settled in self.ledger.all() {
+            let settled = settled.expect("every frame comes back");
+            let total = given.entry((settled.from, settled.outcome.verdict));
+            let [packets, bytes] = total.or_default();
+            (*packets, *bytes) = (*packets + 1, *bytes + settled.wire_len as u64);
+        }
+        for side in (0..self.sides).map(|side| Side(side as u8)) {
+            for verdict in Verdict::all() {
+                let counted: [u64; 2] = [Counters::packets, Counters::bytes]
+                    .map(|read| self.counters.iter().map(|c| read(c, side, verdict)).sum());
+                let given = given.get(&(side, verdict)).copied().unwrap_or_default();
+                assert_eq!(counted, given, "{verdict:?} from {side:?}");
+            }
+        }
+    }
+}
+
+/// Sending.
+impl Rig {
+    /// The side that `packet` comes from if its sender is honest.
+    fn home(&self, packet: &Ip) -> Side {
+        let is_away = |address, side| self.snapshot.locate(address, side).is_elsewhere();
+        let goes_east = is_away(packet.destination, WEST) && !is_away(packet.source, WEST);
+        Side(u8::from(is_away(packet.source, EAST) || goes_east))
+    }
+
+    /// The sender and receiver of a tunnel from `side`.
+    pub fn nodes(&self, side: Side) -> [IpAddr; 2] {
+        let mut nodes = [EAST_NODE, WEST_NODE].map(|node| self.ip(node));
+        nodes.rotate_left(usize::from(side != EAST));
+        nodes
+    }
+
+    /// `packet` in this variant's wrapping.
+    pub fn wrap(&self, from: Side, packet: &Ip) -> Vec<u8> {
+        self.variant.wrapping.frame(packet, self.nodes(from))
+    }
+
+    /// Lets frames arrive at once, each with its sides and its length on the wire.
+    pub fn offer_all(
+        &mut self,
+        frames: impl IntoIterator<Item = ([Side; 2], Vec<u8>, usize)>,
+    ) -> Vec<Ticket> {
+        let (mut tickets, mut arrivals) = (Vec::new(), Vec::new());
+        for ([from, to], bytes, wire_len) in frames {
+            let (ticket, frame) = self.ledger.issue(bytes, wire_len);
+            self.queue += 1;
+            tickets.push(ticket);
+            arrivals.push((self.queue, Arrival { frame, from, to }));
+        }
+        (self.simulation).deliver_together(&self.snapshot, arrivals, &mut self.ledger);
+        tickets
+    }
+
+    pub fn offer_frame(&mut self, from: Side, frame: Vec<u8>) -> Ticket {
+        let len = frame.len();
+        self.offer_all([([from, Side(from.0 ^ 1)], frame, len)])[0]
+    }
+
+    pub fn offer(&mut self, packet: impl Into<Ip>) -> Ticket {
+        self.offer_together([packet])[0]
+    }
+
+    /// Lets packets arrive before any worker has looked at what it was handed.
+    pub fn offer_together(&mut self, all: impl IntoIterator<Item: Into<Ip>>) -> Vec<Ticket> {
+        let arrival = |packet: Ip| {
+            let from = self.home(&packet);
+            let frame = self.wrap(from, &packet);
+            let len = frame.len();
+            ([from, Side(from.0 ^ 1)], frame, len)
+        };
+        let frames: Vec<_> = all.into_iter().map(Into::into).map(arrival).collect();
+        self.offer_all(frames)
+    }
+
+    #[track_caller]
+    pub fn send_frame(&mut self, from: Side, frame: Vec<u8>) -> Verdict {
+        let ticket = self.offer_frame(from, frame);
+        self.settled(ticket).outcome.verdict
+    }
+
+    #[track_caller]
+    pub fn send_from(&mut self, from: Side, packet: impl Into<Ip>) -> Verdict {
+        self.send_frame(from, self.wrap(from, &packet.into()))
+    }
+
+    #[track_caller]
+    pub fn send(&mut self, packet: impl Into<Ip>) -> Verdict {
+        let ticket = self.offer(packet);
+        self.settled(ticket).outcome.verdict
+    }
+
+    #[track_caller]
+    pub fn passes(&mut self, packet: impl Into<Ip>) {
+        self.all_pass([packet]);
+    }
+
+    #[track_caller]
+    pub fn all_pass(&mut self, packets: impl IntoIterator<Item: Into<Ip>>) {
+        for (at, packet) in packets.into_iter().enumerate() {
+            let verdict = self.send(packet);
+            let passed = matches!(verdict, Verdict::Forward(_));
+            assert!(passed, "packet {at}: {verdict:?}");
+        }
+    }
+
+    #[track_caller]
+    pub fn drops(&mut self, packet: impl Into<Ip>, reason: Reason) {
+        assert_eq!(self.send(packet), Verdict::Drop(reason));
+    }
+
+    /// A connection from `web` to `db` that policy allows, with nothing sent yet.
+    pub fn connection(&self) -> Connection {
+        Connection::new(self.at(WEB, 40_000), self.at(DB, 443))
+    }
+
+    /// The same after its handshake and one exchange.
+    #[track_caller]
+    pub fn established(&mut self) -> Connection {
+        self.establish(self.connection())
+    }
+
+    #[track_caller]
+    pub fn establish(&mut self, mut connection: Connection) -> Connection {
+        self.all_pass(connection.handshake());
+        self.all_pass(connection.exchange());
+        connection
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the scenario failed in {:?}", self.variant);
+        }
+    }
+}

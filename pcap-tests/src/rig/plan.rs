@@ -1,0 +1,100 @@
+//! What a scenario starts from, and the variants that it runs in.
+
+use picket_engine::Settings;
+
+use super::Rig;
+use super::world::POLICY;
+use crate::frames::Wrapping;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Variant {
+    pub workers: usize,
+    pub is_v6: bool,
+    pub wrapping: Wrapping,
+}
+
+#[derive(Clone)]
+pub struct Plan {
+    pub policy: String,
+    pub settings: Settings,
+    /// The clusters behind each side.
+    pub sides: Vec<Vec<&'static str>>,
+    pub workers: Vec<usize>,
+    /// Whether each is IPv6.
+    pub families: Vec<bool>,
+    pub wrappings: Vec<Wrapping>,
+}
+
+impl Default for Plan {
+    /// The usual world, with one worker and with four, in both families and every wrapping.
+    fn default() -> Self {
+        let mut settings = Settings::default();
+        // Small tables are quick to make.
+        settings.flows.max.0 = 1024;
+        settings.fragments.max_buffers.0 = 512;
+        Self {
+            policy: POLICY.into(),
+            settings,
+            sides: vec![vec!["east"], vec!["west"]],
+            workers: vec![1, 4],
+            families: vec![false, true],
+            wrappings: Wrapping::ALL.into(),
+        }
+    }
+}
+
+impl Plan {
+    /// For scenarios that wrap their own frames, or have no use for it.
+    pub fn plain() -> Self {
+        Self::default().wrappings(&[Wrapping::Plain])
+    }
+
+    pub fn wrappings(mut self, wrappings: &[Wrapping]) -> Self {
+        self.wrappings = wrappings.into();
+        self
+    }
+
+    pub fn v4(mut self) -> Self {
+        self.families = vec![false];
+        self
+    }
+
+    pub fn v6(mut self) -> Self {
+        self.families = vec![true];
+        self
+    }
+
+    /// Adds to the end of the policy.
+    pub fn with(mut self, toml: &str) -> Self {
+        self.policy = format!("{}\n{toml}", self.policy);
+        self
+    }
+
+    pub fn settings(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        self
+    }
+
+    /// Runs `scenario` on a fresh rig in each variant, and checks the rig's accounts after it.
+    pub fn run(&self, mut scenario: impl FnMut(&mut Rig)) {
+        for &workers in &self.workers {
+            for &is_v6 in &self.families {
+                for &wrapping in &self.wrappings {
+                    let variant = Variant {
+                        workers,
+                        is_v6,
+                        wrapping,
+                    };
+                    let mut rig = Rig::new(self, variant);
+                    scenario(&mut rig);
+                    rig.check_accounts();
+                }
+            }
+        }
+    }
+}
+
+/// Runs `scenario` under the default [`Plan`].
+pub fn everywhere(scenario: impl FnMut(&mut Rig)) {
+    Plan::default().run(scenario);
+}
