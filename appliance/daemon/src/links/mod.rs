@@ -51,30 +51,32 @@ impl<'a> Monitor<'a> {
     pub fn run(mut self, shift: &Shift) -> Result<Ending, Error> {
         let events = LinkEvents::open().map_err(Error::system("watch the links"))?;
         let mut sleeper = Sleeper::new(&shift.doorbell, [events.as_fd()]);
+        let mut was_blind = false;
         while !shift.is_over() {
             events.clear();
-            let links = self.links()?;
-            if self.has_outgrown_sockets(&links) {
-                return Ok(Ending::Rebind);
+            let links: Result<Vec<_>, _> = self.ports.iter_mut().map(Port::link).collect();
+            let is_blind = links.is_err();
+            match links {
+                Ok(links) if self.has_outgrown_sockets(&links) => return Ok(Ending::Rebind),
+                Ok(links) => {
+                    self.keep_closed(&links);
+                    self.propagate(&links);
+                }
+                Err(picket_xdp::Error::NoInterface { name }) => {
+                    // That is a lost link too. Setting the missing port down fails, harmlessly.
+                    self.ports
+                        .iter_mut()
+                        .for_each(|port| drop(port.hold_down(true)));
+                    return Err(Error::PortRemoved { name });
+                }
+                // Frames are still judged, which is no reason to stop.
+                Err(error) if !was_blind => log::error!("not watching the links for now: {error}"),
+                Err(_) => {}
             }
-            self.keep_closed(&links);
-            self.propagate(&links);
+            was_blind = is_blind;
             sleeper.sleep(POLL);
         }
         Ok(Ending::ShiftOver)
-    }
-
-    fn links(&mut self) -> Result<Vec<Link>, Error> {
-        match self.ports.iter_mut().map(Port::link).collect() {
-            Err(picket_xdp::Error::NoInterface { name }) => {
-                // That is a lost link too. Setting the missing port down fails, harmlessly.
-                self.ports
-                    .iter_mut()
-                    .for_each(|port| drop(port.hold_down(true)));
-                Err(Error::PortRemoved { name })
-            }
-            other => Ok(other?),
-        }
     }
 
     fn has_outgrown_sockets(&mut self, links: &[Link]) -> bool {

@@ -1,0 +1,5 @@
+//! The daemon as a library. `pcap-tests` has the live tests of the binary.
+
+mod config;
+mod heap;
+mod live;
