@@ -10,6 +10,9 @@ picket_model::keywords! {
 }
 
 impl Family {
+    /// Indexed by discriminant.
+    pub(crate) const BOTH: [Self; 2] = [Self::V4, Self::V6];
+
     pub fn of(address: IpAddr) -> Self {
         if address.is_ipv4() {
             Self::V4

@@ -3,10 +3,20 @@
 //! Every report serializes to its JSON form and displays as its terminal form, in which names
 //! from clusters stay text.
 
+pub mod check;
 mod citation;
+pub mod diff;
 pub mod expectations;
 pub mod explain;
 mod family;
+mod limit;
+pub mod matrix;
+mod names;
+mod paths;
+mod ports;
+mod space;
+mod steps;
+mod walk;
 
 use std::sync::Arc;
 
@@ -15,6 +25,10 @@ use picket_policy::{Compiler, Sides, Snapshot};
 
 pub use citation::Citation;
 pub use family::Family;
+pub use limit::TooLarge;
+use names::{list, path_name, workload_name};
+pub use ports::PortSet;
+pub use space::Span;
 
 /// Whether some pods of `policy` were made up from their workloads' templates.
 pub fn has_stand_ins(policy: &Policy) -> bool {

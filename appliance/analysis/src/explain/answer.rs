@@ -131,8 +131,7 @@ impl Party {
         let service = || {
             let service = snapshot.service(place)?;
             let parts = [&*service.cluster, &service.namespace, &service.name];
-            let parts: Vec<&str> = parts.into_iter().filter(|p| !p.is_empty()).collect();
-            Some(parts.join("/"))
+            Some(crate::path_name(&parts))
         };
         Self {
             kind: match place.standing() {

@@ -1,9 +1,12 @@
 //! The subcommands. Each module has its `Arguments` and a `run` that takes them.
 
+mod check;
 mod demo;
 mod detach;
+mod diff;
 mod explain;
 mod export;
+mod matrix;
 mod replay;
 mod run;
 mod test;
@@ -43,7 +46,10 @@ macro_rules! commands {
 commands! {
     Demo => demo,
     Export => export,
+    Check => check,
     Explain => explain,
+    Diff => diff,
+    Matrix => matrix,
     Test => test,
     Replay => replay,
     Run => run,

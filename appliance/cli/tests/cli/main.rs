@@ -1,5 +1,8 @@
 //! The `picket` binary, run as a user would run it.
 
+mod check;
+mod diff;
 mod explain;
+mod matrix;
 mod support;
 mod test;

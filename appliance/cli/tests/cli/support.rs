@@ -79,3 +79,16 @@ impl Run {
         lines.map(|l| serde_json::from_str(l).unwrap()).collect()
     }
 }
+
+/// A policy whose pods are each treated in a way of their own.
+pub fn distinct_workloads(count: u16) -> String {
+    let pod = |n: u16| {
+        let [high, low] = n.to_be_bytes();
+        format!(
+            "[[endpoint]]\ncluster = 'east'\nname = 'p{n}'\naddresses = '10.1.{high}.{low}'\n\
+             [[rule]]\naction = 'allow'\nto = {{ name = 'p{n}' }}\nports = 'tcp/{n}'\n"
+        )
+    };
+    let pods: String = (0..count).map(pod).collect();
+    format!("version = 1\n[[cluster]]\nname = 'east'\n{pods}")
+}

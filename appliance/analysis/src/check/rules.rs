@@ -1,0 +1,160 @@
+//! Says what is wrong with a rule that no connection reaches at the border.
+
+use picket_model::{Action, Constraint, End, Rule, Selector};
+use picket_policy::Snapshot;
+
+use super::reach::{self, Level, Reach};
+use super::{Finding, Severity};
+use crate::limit::{Budget, TooLarge};
+use crate::space::{SelectorId, Space};
+use crate::walk::{Entry, Plan};
+use crate::{Citation, Family};
+
+/// A finding names at most this many of the entries that cover its rule.
+const MAX_COVERS: usize = 10;
+
+/// What is found of a rule: severity, kind and message.
+type Remark = (Severity, &'static str, String);
+
+pub(super) fn check(space: &Space, findings: &mut Vec<Finding>) -> Result<(), TooLarge> {
+    let mut budget = Budget::new();
+    for plan in Plan::all(space) {
+        let mut isolating = vec![false; plan.stage.tiers.len()];
+        for isolation in plan.entries.iter().filter(|entry| entry.rule.is_none()) {
+            isolating[isolation.tier] = true;
+        }
+        for (entry, reach) in plan
+            .entries
+            .iter()
+            .zip(reach::of(space, &plan, &mut budget)?)
+        {
+            let Some(rule) = entry.rule.filter(|rule| why_impossible(rule).is_none()) else {
+                continue;
+            };
+            let remark = match reach.level {
+                Level::Border => continue,
+                Level::Local => local(rule),
+                Level::Waiting => note("unused", "no pod that exists now reaches it"),
+                Level::Covered => covered(&plan, entry, &reach, &isolating),
+                Level::Unmatched => note("unused", why_unmatched(space, &plan, entry)),
+            };
+            let covers = reach
+                .covers
+                .iter()
+                .filter(|_| reach.level == Level::Covered);
+            let covers = covers.map(|&cover| Citation::of(space.snapshot, plan.entry(cover).id));
+            findings.push(Finding {
+                covered_by: covers.take(MAX_COVERS).collect(),
+                ..finding(Citation::of(space.snapshot, entry.id), remark)
+            });
+        }
+    }
+    Ok(())
+}
+
+/// The rules that could match nothing, whatever pods there were.
+pub(super) fn impossible(snapshot: &Snapshot) -> impl Iterator<Item = Finding> {
+    snapshot.rules().filter_map(|(id, rule)| {
+        let message = format!("it can never match: {}", why_impossible(rule)?);
+        let remark = (Severity::Problem, "never-matches", message);
+        Some(finding(Citation::of(snapshot, id), remark))
+    })
+}
+
+fn finding(rule: Citation, (severity, kind, message): Remark) -> Finding {
+    Finding {
+        rule: Some(rule.clone()),
+        ..Finding::new(severity, kind, rule.origin.unwrap_or_default(), message)
+    }
+}
+
+fn note(kind: &'static str, message: &str) -> Remark {
+    (Severity::Note, kind, message.into())
+}
+
+/// A cluster's own policies are there for its network plugin too. A rule on addresses alone was
+/// written for the border, which will never see its traffic.
+fn local(rule: &Rule) -> Remark {
+    let mut selectors = rule.from.iter().chain(&rule.to);
+    if selectors.all(|s| s.cidr.is_some() && s.required_kind().is_none()) {
+        let message =
+            "it decides only between addresses of one cluster, which never meet this border";
+        return (Severity::Problem, "never-matches", message.into());
+    }
+    note("local", "it decides only inside one cluster")
+}
+
+fn covered(plan: &Plan, entry: &Entry, reach: &Reach, isolating: &[bool]) -> Remark {
+    let effect = |entry: &Entry| match entry.action() {
+        Action::Reject => Action::Deny,
+        action => action,
+    };
+    let covers = || reach.covers.iter().map(|&cover| plan.entry(cover));
+    // A tier that isolates is meant to take its subjects away from the tiers after it.
+    let overrides = |cover: &Entry| cover.tier < entry.tier && isolating[cover.tier];
+    if covers().all(|cover| effect(cover) == effect(entry)) {
+        note(
+            "redundant",
+            "earlier rules already do the same to all that it matches",
+        )
+    } else if covers().any(overrides) {
+        note("overridden", "an earlier tier decides for its subjects")
+    } else {
+        let action = entry.action();
+        let message =
+            format!("its `{action}` never applies: earlier rules take all that it matches");
+        (Severity::Problem, "shadowed", message)
+    }
+}
+
+fn why_unmatched(space: &Space, plan: &Plan, entry: &Entry) -> &'static str {
+    let is_empty = |list: &[SelectorId]| list.iter().all(|&id| space.selected(id).is_empty());
+    let (sources, destinations) = match plan.stage.subject {
+        End::Source => (&entry.subjects, &entry.peers),
+        End::Destination => (&entry.peers, &entry.subjects),
+    };
+    match (is_empty(sources), is_empty(destinations)) {
+        (true, true) => "it selects no source and no destination now",
+        (true, false) => "it selects no source now",
+        (false, true) => "it selects no destination now",
+        (false, false) => "its ends share no address family, or no destination has its port names",
+    }
+}
+
+fn why_impossible(rule: &Rule) -> Option<&'static str> {
+    let ends = [&rule.from, &rule.to];
+    if ends
+        .iter()
+        .any(|end| !end.is_empty() && end.iter().all(contradicts_itself))
+    {
+        return Some("its selector contradicts itself");
+    }
+    let admits = |end: &[Selector], family| {
+        end.is_empty()
+            || (end.iter()).any(|s| s.cidr.is_none_or(|c| Family::of(c.first()) == family))
+    };
+    if !Family::BOTH
+        .iter()
+        .any(|&f| ends.iter().all(|end| admits(end, f)))
+    {
+        return Some("one end is IPv4 and the other IPv6");
+    }
+    None
+}
+
+fn contradicts_itself(selector: &Selector) -> bool {
+    let mut labels = selector
+        .labels
+        .iter()
+        .chain(selector.namespace_labels.iter());
+    let removes_all = |except: &Selector| {
+        except.is_any() || selector.cidr.is_some() && except.as_cidr() == selector.cidr
+    };
+    labels.any(|(_, constraint)| admits_nothing(constraint))
+        || selector.except.iter().any(removes_all)
+}
+
+fn admits_nothing(constraint: &Constraint) -> bool {
+    let values = constraint.one_of.as_ref();
+    values.is_some_and(|values| !values.iter().any(|value| constraint.admits(Some(value))))
+}

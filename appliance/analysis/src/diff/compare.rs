@@ -1,0 +1,142 @@
+//! Compares the path between two roles, in one family, under two policies.
+
+use std::collections::BTreeSet;
+
+use picket_model::Port;
+use picket_policy::RuleId;
+
+use super::Direction;
+use super::parties::{Both, Member, Members};
+use crate::paths::Paths;
+use crate::ports::{self, PortSet, PortSets, SetId};
+use crate::space::ClassId;
+
+pub(super) struct Comparer {
+    pub paths: Both<Paths>,
+    pub sets: PortSets,
+}
+
+/// Ports that open or close.
+#[derive(PartialEq)]
+pub(super) struct Shift {
+    pub direction: Direction,
+    pub ports: PortSet,
+    /// Whether some of them do so for only some of the pods.
+    pub is_partial: bool,
+}
+
+/// The ports that some pair of members may use, and those that every pair may.
+#[derive(Clone, Copy, PartialEq)]
+struct Reach {
+    some: SetId,
+    every: SetId,
+}
+
+impl Comparer {
+    #[inline]
+    pub fn shifts(&mut self, source: &Members, destination: &Members) -> Vec<Shift> {
+        let [old, new] = [0, 1].map(|age| self.reach(age, source, destination));
+        let mut views = Vec::new();
+        if old != new {
+            views.extend([[old.some, new.some], [old.every, new.every]]);
+        }
+        // Where members differ, one may gain what another loses and leave the totals as they were.
+        if old.some != old.every || new.some != new.every {
+            for from in &source.kept {
+                for to in &destination.kept {
+                    views.push([0, 1].map(|age| self.allowed(age, &from[age], &to[age])));
+                }
+            }
+        }
+        if views.is_empty() {
+            return Vec::new();
+        }
+        let shift = |direction, [before, after]: [usize; 2]| {
+            let gain = |from, to| self.sets.get(to).minus(self.sets.get(from));
+            let gains = views.iter().map(|view| gain(view[before], view[after]));
+            let ports = gains.fold(PortSet::none(), |all, gain| all.or(&gain));
+            let for_all = gain([old, new][before].some, [old, new][after].every);
+            let is_partial = ports != for_all;
+            (!ports.is_empty()).then_some(Shift {
+                direction,
+                ports,
+                is_partial,
+            })
+        };
+        let shifts = [
+            shift(Direction::Opened, [0, 1]),
+            shift(Direction::Closed, [1, 0]),
+        ];
+        shifts.into_iter().flatten().collect()
+    }
+
+    #[inline]
+    fn reach(&mut self, age: usize, source: &Members, destination: &Members) -> Reach {
+        let (mut some, mut every) = (SetId::NONE, SetId::ALL);
+        for from in &source.all[age] {
+            for to in &destination.all[age] {
+                let allowed = self.allowed(age, from, to);
+                some = self.sets.or(some, allowed);
+                every = self.sets.and(every, allowed);
+            }
+        }
+        // With no pair at all, nothing is allowed.
+        let every = if some == SetId::NONE { some } else { every };
+        Reach { some, every }
+    }
+
+    #[inline]
+    fn allowed(&mut self, age: usize, source: &Member, destination: &Member) -> SetId {
+        match (source, destination) {
+            (Member::Service(_), _) => SetId::NONE,
+            (&Member::Class(from), &Member::Class(to)) => {
+                self.paths[age].allowed(from, to, &mut self.sets)
+            }
+            (&Member::Class(from), Member::Service(ports)) => {
+                let mut is_open = |&(to, target): &(ClassId, Port)| {
+                    let allowed = self.paths[age].allowed(from, to, &mut self.sets);
+                    self.sets.get(allowed).contains(target)
+                };
+                let open = ports.iter().filter(|(_, all)| all.iter().all(&mut is_open));
+                let open: Vec<Port> = open.map(|&(port, _)| port).collect();
+                match open.is_empty() {
+                    true => SetId::NONE,
+                    false => self.sets.id(open.into_iter().collect()),
+                }
+            }
+        }
+    }
+
+    /// What gives the ports of `shift` their new verdict.
+    pub fn deciders(
+        &self,
+        source: &Members,
+        destination: &Members,
+        shift: &Shift,
+    ) -> BTreeSet<RuleId> {
+        let [_, paths] = &self.paths;
+        let mut decisions = Vec::new();
+        for source in &source.all[1] {
+            let &Member::Class(from) = source else {
+                continue;
+            };
+            for destination in &destination.all[1] {
+                match destination {
+                    &Member::Class(to) => {
+                        let all = paths.decisions(from, to);
+                        let shifted = all.beside(&shift.ports.0).filter(|step| step.2);
+                        decisions.extend(shifted.map(|(_, decision, _)| decision));
+                    }
+                    Member::Service(ports) => {
+                        let shifted = ports.iter().filter(|(port, _)| shift.ports.contains(*port));
+                        for &(to, target) in shifted.flat_map(|(_, backends)| backends) {
+                            decisions.push(paths.decisions(from, to).at(ports::key(target)));
+                        }
+                    }
+                }
+            }
+        }
+        decisions.retain(|d| d.is_allowed() == (shift.direction == Direction::Opened));
+        decisions.into_iter().map(|d| d.decider()).collect()
+    }
+}

@@ -1,0 +1,195 @@
+//! Says which paths and ports open or close between two policies.
+
+mod compare;
+mod parties;
+mod report;
+
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+use picket_model::Policy;
+use picket_policy::Snapshot;
+
+use compare::{Comparer, Shift};
+use parties::{Member, Role};
+pub use report::{Change, Diff, Direction, Party, PartyKind, Presence};
+
+use crate::limit::{self, TooLarge};
+use crate::paths::Paths;
+use crate::ports::PortSets;
+use crate::space::{self, Space, Span, Spans};
+use crate::{Citation, Family, crosses_border, has_stand_ins};
+
+/// Room for 10,000 workloads that are all treated differently, in both families.
+const MAX_PAIRS: u64 = 250_000_000;
+
+/// Changes beyond this are counted, and not listed.
+const MAX_LISTED: usize = 100_000;
+
+/// Which paths to compare.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Everywhere,
+    /// Leaves out paths with both ends in one cluster.
+    Border,
+}
+
+pub fn diff(old: &Policy, new: &Policy, scope: Scope) -> Result<Diff, TooLarge> {
+    let spans = Spans::of(&[old, new]);
+    let snapshots = [old, new].map(space::compile);
+    let spaces = [
+        &Space::new(&snapshots[0], &spans)?,
+        &Space::new(&snapshots[1], &spans)?,
+    ];
+    let roles = parties::cast(spaces, &spans);
+    let pairs = pair_count(roles.keys());
+    limit::at_most(MAX_PAIRS, pairs, "pairs of differently treated ends")?;
+
+    let mut sets = PortSets::new();
+    let paths = [
+        Paths::of(spaces[0], &mut sets)?,
+        Paths::of(spaces[1], &mut sets)?,
+    ];
+    let mut listing = Listing {
+        comparer: Comparer { paths, sets },
+        new: &snapshots[1],
+        changes: Vec::new(),
+        omitted: 0,
+    };
+    // Paths that cross come first, so that they are the last to be left out of a long list.
+    for crosses in [true, false] {
+        if !crosses && scope == Scope::Border {
+            break;
+        }
+        for source in roles.iter().filter(|(role, _)| opens_connections(role)) {
+            let here = source.0.location.as_ref();
+            for destination in &roles {
+                if crosses_border(here, destination.0.location.as_ref()) == crosses {
+                    listing.add(source, destination, crosses);
+                }
+            }
+        }
+    }
+    let changes = join_addresses(listing.changes, |c| [&mut c.destination, &mut c.source]);
+    let mut changes = join_addresses(changes, |c| [&mut c.source, &mut c.destination]);
+    changes.sort_by(|a, b| order(a).cmp(&order(b)));
+    Ok(Diff {
+        changes,
+        omitted: listing.omitted,
+        stand_ins: has_stand_ins(old) || has_stand_ins(new),
+    })
+}
+
+fn order(change: &Change) -> impl Ord {
+    (
+        !change.crosses_border,
+        &change.source,
+        &change.destination,
+        change.direction,
+    )
+}
+
+fn opens_connections(role: &Role) -> bool {
+    let mut members = role.by_family.iter().flat_map(|m| m.all.iter().flatten());
+    members.any(|member| matches!(member, Member::Class(_)))
+}
+
+/// How many pairs of classes must be looked up in each policy.
+fn pair_count<'a>(roles: impl Iterator<Item = &'a Role>) -> u64 {
+    let size = |member: &Member| match member {
+        Member::Class(_) => 1,
+        Member::Service(ports) => 1 + ports.iter().map(|p| p.1.len() as u64).sum::<u64>(),
+    };
+    let (mut sources, mut destinations) = ([0; 2], [0; 2]);
+    for role in roles {
+        for (family, members) in role.by_family.iter().enumerate() {
+            let [old, new] = (members.all.each_ref()).map(|all| all.iter().map(size).sum::<u64>());
+            let count = old.max(new).max(members.kept.len() as u64);
+            destinations[family] += count;
+            sources[family] += count * u64::from(opens_connections(role));
+        }
+    }
+    sources[0] * destinations[0] + sources[1] * destinations[1]
+}
+
+struct Listing<'a> {
+    comparer: Comparer,
+    new: &'a Snapshot,
+    changes: Vec<Change>,
+    omitted: u64,
+}
+
+type Cast<'a> = (&'a Role, &'a Vec<Party>);
+
+impl Listing<'_> {
+    fn add(&mut self, (from, sources): Cast, (to, destinations): Cast, crosses_border: bool) {
+        let mut shifts: Vec<(Shift, Vec<Family>)> = Vec::new();
+        let mut shared_families = 0;
+        for family in Family::BOTH {
+            let ends = [from, to].map(|role| &role.by_family[family as usize]);
+            if ends.iter().any(|end| end.all.iter().all(Vec::is_empty)) {
+                continue;
+            }
+            shared_families += 1;
+            for shift in self.comparer.shifts(ends[0], ends[1]) {
+                match shifts.iter_mut().find(|(earlier, _)| *earlier == shift) {
+                    Some((_, families)) => families.push(family),
+                    None => shifts.push((shift, vec![family])),
+                }
+            }
+        }
+        for (shift, families) in shifts {
+            let count = sources.len() * destinations.len();
+            let room = count.min(MAX_LISTED - self.changes.len());
+            self.omitted += (count - room) as u64;
+            if room == 0 {
+                continue;
+            }
+            let deciders = families.iter().flat_map(|&family| {
+                let [from, to] = [from, to].map(|role| &role.by_family[family as usize]);
+                self.comparer.deciders(from, to, &shift)
+            });
+            let rules: Vec<Citation> = deciders.map(|id| Citation::of(self.new, id)).collect();
+            let pairs = (sources.iter()).flat_map(|s| destinations.iter().map(move |d| (s, d)));
+            self.changes
+                .extend(pairs.take(room).map(|(source, destination)| Change {
+                    direction: shift.direction,
+                    source: source.clone(),
+                    destination: destination.clone(),
+                    ports: shift.ports.clone(),
+                    families: families.iter().copied().collect(),
+                    partial: shift.is_partial,
+                    crosses_border,
+                    rules: rules.iter().cloned().collect(),
+                    spares_a_family: families.len() < shared_families,
+                }));
+        }
+    }
+}
+
+/// Joins changes that differ only in the bare addresses at one end, the first that `ends` gives.
+fn join_addresses(changes: Vec<Change>, ends: fn(&mut Change) -> [&mut Party; 2]) -> Vec<Change> {
+    let mut rest = Vec::new();
+    let mut joined = IndexMap::<_, Change>::new();
+    for mut change in changes {
+        let what = (change.direction, change.ports.clone(), change.partial);
+        let [end, other] = ends(&mut change);
+        if end.kind != PartyKind::Addresses {
+            rest.push(change);
+            continue;
+        }
+        match joined.entry((what, end.cluster.clone(), other.clone())) {
+            Entry::Vacant(slot) => drop(slot.insert(change)),
+            Entry::Occupied(slot) => {
+                let earlier = slot.into_mut();
+                ends(earlier)[0].addresses.append(&mut end.addresses);
+                earlier.families.append(&mut change.families);
+                earlier.rules.append(&mut change.rules);
+            }
+        }
+    }
+    for mut change in joined.into_values() {
+        Span::tidy(&mut ends(&mut change)[0].addresses);
+        rest.push(change);
+    }
+    rest
+}

@@ -1,0 +1,133 @@
+//! What `diff` says. The field names are its JSON.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Formatter};
+
+use picket_model::Name;
+use picket_model::text::Plain;
+use serde::Serialize;
+
+use crate::{Citation, Family, PortSet, Span, list};
+
+#[derive(Debug, Serialize)]
+pub struct Diff {
+    pub changes: Vec<Change>,
+    /// How many more there are than a report lists.
+    pub omitted: u64,
+    pub stand_ins: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    #[serde(rename = "change")]
+    pub direction: Direction,
+    pub source: Party,
+    pub destination: Party,
+    #[serde(flatten)]
+    pub ports: PortSet,
+    pub families: BTreeSet<Family>,
+    /// Whether it holds for only some of the pods at its ends.
+    pub partial: bool,
+    pub crosses_border: bool,
+    /// What decides these ports now. Empty if an end is gone, or a service has lost its backends.
+    pub rules: BTreeSet<Citation>,
+    /// Whether the ends share a family in which this does not happen.
+    #[serde(skip)]
+    pub(super) spares_a_family: bool,
+}
+
+picket_model::keywords! {
+    pub enum Direction {
+        Opened = "opened",
+        Closed = "closed",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Party {
+    pub kind: PartyKind,
+    pub cluster: Option<Name>,
+    pub name: Option<String>,
+    /// Real addresses, less any that an endpoint or service has.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only_in: Option<Presence>,
+}
+
+picket_model::keywords! {
+    pub enum PartyKind {
+        /// Also a pod that belongs to none.
+        Workload = "workload",
+        Service = "service",
+        Nodes = "nodes",
+        Addresses = "addresses",
+    }
+}
+
+picket_model::keywords! {
+    pub enum Presence {
+        Old = "old",
+        New = "new",
+    }
+}
+
+impl Display for Party {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match (&self.name, &self.cluster) {
+            (Some(name), _) => Plain(name).fmt(f),
+            (None, Some(cluster)) => write!(f, "{cluster} [{}]", list(&self.addresses)),
+            (None, None) => write!(f, "outside [{}]", list(&self.addresses)),
+        }?;
+        f.write_str(match self.only_in {
+            None => "",
+            Some(Presence::Old) => " (gone)",
+            Some(Presence::New) => " (new)",
+        })
+    }
+}
+
+impl Display for Change {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (sign, verb) = match self.direction {
+            Direction::Opened => ('+', "allowed"),
+            Direction::Closed => ('-', "denied"),
+        };
+        write!(
+            f,
+            "{sign} {} -> {}: {}",
+            self.source, self.destination, self.ports
+        )?;
+        if let (true, Some(family)) = (self.spares_a_family, self.families.first()) {
+            write!(f, " ({} only)", family.title())?;
+        }
+        if self.partial {
+            f.write_str(" (some pods)")?;
+        }
+        if !self.crosses_border {
+            f.write_str(" (inside one cluster)")?;
+        }
+        writeln!(f)?;
+        (self.rules.iter()).try_for_each(|rule| writeln!(f, "    now {verb} by {rule}"))
+    }
+}
+
+impl Display for Diff {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.changes.is_empty() {
+            return writeln!(f, "No path opens or closes.");
+        }
+        self.changes.iter().try_for_each(|change| change.fmt(f))?;
+        let opened = (self.changes.iter()).filter(|c| c.direction == Direction::Opened);
+        let opened = opened.count();
+        write!(
+            f,
+            "\n{opened} opened, {} closed",
+            self.changes.len() - opened
+        )?;
+        if self.omitted > 0 {
+            write!(f, ", and {} more changes that are not listed", self.omitted)?;
+        }
+        writeln!(f)
+    }
+}

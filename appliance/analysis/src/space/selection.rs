@@ -1,0 +1,196 @@
+//! Finds the sites that each selector matches, without trying every selector on every site.
+//!
+//! A selector is a set of addresses and a condition on the endpoint. The addresses are cut from a
+//! sorted list. For the condition an index gives candidates, and the reference evaluator has the
+//! last word on each.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use hashbrown::HashMap;
+use picket_model::{Cidr, LabelSelector, Labels, Selector, Stage};
+use picket_policy::{ClusterId, Place, Snapshot, reference};
+use roaring::{MultiOps, RoaringBitmap};
+
+use super::spans::between;
+use crate::limit::{Budget, TooLarge};
+
+/// The cost of trying one selector on one site.
+const TRIAL: u64 = 20;
+
+/// Something that one of a site's identities has, and that a selector may require.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Feature<'a> {
+    ListedIn(&'a str),
+    Namespace(&'a str),
+    Name(&'a str),
+    Tag(&'a str),
+    Label(&'a str, &'a str),
+    /// Of a namespace of that name in any cluster, since a selector may read a namesake's labels.
+    NamespaceLabel(&'a str, &'a str),
+}
+
+/// The cluster in whose view ranges are written, if not in real addresses.
+pub(super) type View = Option<ClusterId>;
+
+pub(super) struct Selection<'a> {
+    snapshot: &'a Snapshot,
+    places: &'a [Place],
+    everything: RoaringBitmap,
+    index: HashMap<Feature<'a>, RoaringBitmap>,
+    by_address: HashMap<View, Vec<(IpAddr, u32)>>,
+    ranges: HashMap<(View, Cidr), RoaringBitmap>,
+    /// The conditions of selectors that also have ranges, which many may share.
+    conditions: HashMap<Selector, RoaringBitmap>,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(snapshot: &'a Snapshot, places: &'a [Place]) -> Self {
+        Self {
+            snapshot,
+            places,
+            everything: (0..places.len() as u32).collect(),
+            index: index(snapshot, places),
+            by_address: HashMap::new(),
+            ranges: HashMap::new(),
+            conditions: HashMap::new(),
+        }
+    }
+
+    pub fn sites(
+        &mut self,
+        selector: &'a Selector,
+        view: View,
+        budget: &mut Budget,
+    ) -> Result<RoaringBitmap, TooLarge> {
+        if !has_ranges(selector) {
+            return self.meeting(selector, selector, budget);
+        }
+        let mut sites = match selector.cidr {
+            Some(range) => self.in_range(view, range, budget)?.clone(),
+            None => self.everything.clone(),
+        };
+        for hole in selector.except.iter().filter_map(Selector::as_cidr) {
+            sites -= self.in_range(view, hole, budget)?;
+        }
+        let mut condition = Selector {
+            cidr: None,
+            ..selector.clone()
+        };
+        condition.except.retain(|except| except.cidr.is_none());
+        if !self.conditions.contains_key(&condition) {
+            let meeting = self.meeting(&condition, selector, budget)?;
+            self.conditions.insert(condition.clone(), meeting);
+        }
+        Ok(sites & &self.conditions[&condition])
+    }
+
+    fn in_range(
+        &mut self,
+        view: View,
+        range: Cidr,
+        budget: &mut Budget,
+    ) -> Result<&RoaringBitmap, TooLarge> {
+        let sorted = self.by_address.entry(view).or_insert_with(|| {
+            let seen = |p: &Place| view.map_or(p.address(), |v| self.snapshot.seen_by(v, p));
+            let mut sorted: Vec<(IpAddr, u32)> = self.places.iter().map(seen).zip(0..).collect();
+            sorted.sort_unstable();
+            sorted
+        });
+        let inside = between(sorted, range, |&(address, _)| address);
+        if !self.ranges.contains_key(&(view, range)) {
+            budget.spend(inside.len() as u64 * 4)?;
+        }
+        let sites = self.ranges.entry((view, range));
+        Ok(sites.or_insert_with(|| inside.iter().map(|&(_, site)| site).collect()))
+    }
+
+    /// The sites that meet `condition`, which is `selector` without its ranges.
+    fn meeting(
+        &self,
+        condition: &Selector,
+        selector: &'a Selector,
+        budget: &mut Budget,
+    ) -> Result<RoaringBitmap, TooLarge> {
+        let having = |features: Vec<Feature<'a>>| {
+            let mut sets = features.iter().filter_map(|f| self.index.get(f));
+            match features.len() {
+                1 => sets.next().map_or_else(Cow::default, Cow::Borrowed),
+                _ => Cow::Owned(sets.union()),
+            }
+        };
+        let required: Vec<_> = requirements(selector).into_iter().map(having).collect();
+        let candidates = required
+            .iter()
+            .map(|set| &**set)
+            .min_by_key(|set| set.len());
+        let mut candidates = candidates.unwrap_or(&self.everything).clone();
+        required.iter().for_each(|set| candidates &= &**set);
+        budget.spend(candidates.len() * TRIAL)?;
+        // A stage matters only to ranges, so any will do.
+        let stage: &Stage = &self.snapshot.policy().stages()[0];
+        let meets = |&site: &u32| {
+            reference::selects(self.snapshot, stage, condition, &self.places[site as usize])
+        };
+        Ok(candidates.iter().filter(meets).collect())
+    }
+}
+
+pub(super) fn has_ranges(selector: &Selector) -> bool {
+    selector.cidr.is_some() || selector.except.iter().any(|except| except.cidr.is_some())
+}
+
+/// Lists of features. A site that the selector matches has one from each.
+fn requirements<'a>(selector: &'a Selector) -> Vec<Vec<Feature<'a>>> {
+    let exact = [
+        selector.listed_in.as_deref().map(Feature::ListedIn),
+        selector.namespace.as_deref().map(Feature::Namespace),
+        selector.name.as_deref().map(Feature::Name),
+    ];
+    let tags = selector.tags.iter().map(|tag| Feature::Tag(tag));
+    let labels = |wanted: &'a LabelSelector, feature: fn(&'a str, &'a str) -> Feature<'a>| {
+        wanted.iter().filter_map(move |(key, constraint)| {
+            let values = constraint.one_of.as_ref()?.iter();
+            Some(values.map(|value| feature(key, value)).collect())
+        })
+    };
+    (exact.into_iter().flatten().chain(tags).map(|one| vec![one]))
+        .chain(labels(&selector.labels, Feature::Label))
+        .chain(labels(&selector.namespace_labels, Feature::NamespaceLabel))
+        .collect()
+}
+
+fn index<'a>(snapshot: &'a Snapshot, places: &[Place]) -> HashMap<Feature<'a>, RoaringBitmap> {
+    let mut namesakes = HashMap::<&str, Vec<&Labels>>::new();
+    for namespace in snapshot.policy().namespaces() {
+        namesakes
+            .entry(&namespace.name)
+            .or_default()
+            .push(&namespace.labels);
+    }
+    let mut index = HashMap::<Feature, RoaringBitmap>::new();
+    for (place, site) in places.iter().zip(0..) {
+        let mut add = |feature| {
+            index.entry(feature).or_default().insert(site);
+        };
+        for id in snapshot
+            .endpoint(place)
+            .into_iter()
+            .flat_map(|e| e.identities())
+        {
+            add(Feature::ListedIn(id.listed_in));
+            add(Feature::Namespace(id.namespace));
+            add(Feature::Name(id.name));
+            id.tags.iter().for_each(|tag| add(Feature::Tag(tag)));
+            id.labels
+                .iter()
+                .for_each(|(k, v)| add(Feature::Label(k, v)));
+            for labels in namesakes.get(id.namespace).into_iter().flatten() {
+                labels
+                    .iter()
+                    .for_each(|(k, v)| add(Feature::NamespaceLabel(k, v)));
+            }
+        }
+    }
+    index
+}

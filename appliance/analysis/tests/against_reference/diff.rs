@@ -1,0 +1,137 @@
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use picket_analysis::Family;
+use picket_analysis::diff::{Direction, Party, Scope, diff};
+use picket_model::{Document, Name};
+use picket_policy::testing::Generator;
+use picket_policy::{Place, Snapshot, Standing, reference};
+
+use crate::{appearing, compile, probes, seeds, small_document};
+
+/// Gives each pod a workload and each service an address of its own, so that an address leads to
+/// one party.
+fn distinguished(mut document: Document) -> Document {
+    for endpoint in &mut document.endpoints {
+        endpoint.workload.clone_from(&endpoint.uid);
+    }
+    let mut taken = HashSet::new();
+    (document.services).retain(|s| taken.insert((s.cluster.clone(), s.addresses[0])));
+    document
+}
+
+/// What makes a place the same thing in both policies.
+#[derive(Debug, PartialEq)]
+enum Who {
+    Named(String),
+    Bare(Option<Name>, IpAddr),
+}
+
+impl Who {
+    /// Nodes are compared as one party, which has a test of its own.
+    fn at(snapshot: &Snapshot, place: &Place) -> Option<Self> {
+        let cluster = place.cluster().map(|id| snapshot.cluster_name(id).clone());
+        Some(
+            match (
+                place.standing(),
+                snapshot.endpoint(place),
+                snapshot.service(place),
+            ) {
+                (Standing::Node, ..) => return None,
+                (_, Some(e), _) => {
+                    Self::Named(format!("{}/{}/{}", e.cluster, e.namespace, e.uid.as_ref()?))
+                }
+                (_, _, Some(s)) => {
+                    Self::Named(format!("{}/{}/Service/{}", s.cluster, s.namespace, s.name))
+                }
+                _ => Self::Bare(cluster, place.address()),
+            },
+        )
+    }
+
+    fn is(&self, party: &Party) -> bool {
+        match self {
+            Self::Named(name) => party.name.as_ref() == Some(name),
+            Self::Bare(cluster, address) => {
+                let mut spans = party.addresses.iter();
+                party.cluster == *cluster && spans.any(|s| (s.first..=s.last).contains(address))
+            }
+        }
+    }
+}
+
+/// What `address` is in both policies, if that is the same.
+fn lasting(snapshots: [&Snapshot; 2], address: IpAddr, turn: usize) -> Option<(Who, [Place; 2])> {
+    let [old, new] = snapshots.map(|snapshot| appearing(snapshot, address, turn));
+    let places = [old?, new?];
+    let who = Who::at(snapshots[0], &places[0])?;
+    (Who::at(snapshots[1], &places[1])? == who).then_some((who, places))
+}
+
+#[test]
+fn a_path_is_listed_just_if_its_verdict_changes() {
+    let mut changed = 0;
+    for seed in seeds() {
+        let mut generator = Generator::new(seed);
+        let mut document = small_document(&mut generator);
+        let old = compile(&distinguished(document.clone()));
+        (0..6).for_each(|_| generator.change(&mut document));
+        let new = compile(&distinguished(document));
+        let snapshots = [&*old, &*new];
+        let changes = diff(old.policy(), new.policy(), Scope::Everywhere)
+            .unwrap()
+            .changes;
+        for turn in 0..900 {
+            let (source, destination, _) = generator.question(new.policy());
+            let family = Family::of(source);
+            let ends =
+                lasting(snapshots, source, turn).zip(lasting(snapshots, destination, turn / 3));
+            let Some(((source, from), (destination, to))) = ends else {
+                continue;
+            };
+            if from[0].standing() == Standing::Service {
+                continue;
+            }
+            let listed = changes.iter().filter(|change| {
+                change.families.contains(&family)
+                    && source.is(&change.source)
+                    && destination.is(&change.destination)
+            });
+            let listed: Vec<_> = listed.collect();
+            for port in probes() {
+                let allowed = [0, 1].map(|age| {
+                    reference::trace(snapshots[age], &from[age], &to[age], port)
+                        .decision
+                        .is_allowed()
+                });
+                let expected = match allowed {
+                    [false, true] => vec![Direction::Opened],
+                    [true, false] => vec![Direction::Closed],
+                    _ => Vec::new(),
+                };
+                let found = listed.iter().filter(|change| change.ports.contains(port));
+                let found: Vec<_> = found.map(|change| change.direction).collect();
+                assert_eq!(
+                    found, expected,
+                    "seed {seed}: {source:?} to {destination:?} {family} {port}"
+                );
+                changed += expected.len();
+            }
+        }
+    }
+    assert!(changed > 100, "only {changed} verdicts changed");
+}
+
+#[test]
+fn a_policy_does_not_differ_from_itself_in_another_order() {
+    for seed in seeds() {
+        let mut document = distinguished(Generator::new(seed).document());
+        let old = compile(&document);
+        document.endpoints.reverse();
+        document.services.reverse();
+        let changes = diff(old.policy(), compile(&document).policy(), Scope::Everywhere)
+            .unwrap()
+            .changes;
+        assert!(changes.is_empty(), "seed {seed}: {}", changes[0]);
+    }
+}

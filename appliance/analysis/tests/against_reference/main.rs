@@ -1,0 +1,95 @@
+//! On seeded random policies, each analysis must agree with the reference evaluator, asked about
+//! one connection at a time.
+
+mod check;
+mod diff;
+mod matrix;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use picket_model::{Document, Kind, Policy, Port, Protocol};
+use picket_policy::testing::{CLUSTERS, Generator};
+use picket_policy::{Compiler, Place, Side, Sides, Snapshot, Standing};
+
+/// `PICKET_SEEDS` asks for a longer run.
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("PICKET_SEEDS").map_or(12, |count| count.parse().unwrap())
+}
+
+/// A policy small enough to ask about every pair of pods.
+fn small_document(generator: &mut Generator) -> Document {
+    generator.rules = 14;
+    let mut document = generator.document();
+    document.endpoints.truncate(12);
+    document
+}
+
+/// Each cluster is behind its own side.
+fn compile(document: &Document) -> Arc<Snapshot> {
+    let policy = Policy::from_document(document.clone()).unwrap();
+    let sides = Sides::new(CLUSTERS.map(|name| [name]));
+    Compiler::new(sides).compile(&policy).unwrap()
+}
+
+/// One port from each set of ports that generated rules can tell apart.
+fn probes() -> Vec<Port> {
+    let numbers = [0, 1, 53, 54, 80, 81, 82, 443, 444, 65535];
+    let ported = [Protocol::TCP, Protocol::UDP, Protocol::SCTP];
+    let ported = ported
+        .into_iter()
+        .flat_map(|p| numbers.map(|n| Port::new(p, n)));
+    let others = [
+        "icmp/0", "icmp/8", "icmp/9", "icmp/13", "icmp/14", "icmp/60", "icmp/81", "icmp/255",
+        "esp", "gre",
+    ];
+    ported
+        .chain(others.map(|port| port.parse().unwrap()))
+        .collect()
+}
+
+/// What `address` is on the `turn`-th side, unless it would be spoofed there or always denied.
+fn appearing(snapshot: &Snapshot, address: IpAddr, turn: usize) -> Option<Place> {
+    let place = snapshot.locate(address, Side((turn % CLUSTERS.len()) as u8));
+    let is_denied = matches!(place.standing(), Standing::UnknownPod | Standing::Ambiguous);
+    (!place.is_elsewhere() && !is_denied).then_some(place)
+}
+
+/// Every pair of the pods' and nodes' addresses that is of one family.
+fn endpoint_pairs(snapshot: &Snapshot) -> Vec<[Place; 2]> {
+    let mut places = Vec::new();
+    for endpoint in snapshot
+        .policy()
+        .endpoints()
+        .filter(|e| e.kind != Kind::HostPod)
+    {
+        let cluster = snapshot.cluster_id(&endpoint.cluster).unwrap();
+        places.extend(
+            endpoint
+                .addresses
+                .iter()
+                .map(|&a| snapshot.locate_in(cluster, a)),
+        );
+    }
+    let pairs = places
+        .iter()
+        .flat_map(|&a| places.iter().map(move |&b| [a, b]));
+    pairs
+        .filter(|[a, b]| a.address().is_ipv4() == b.address().is_ipv4())
+        .collect()
+}
+
+/// Random connections between any addresses that rules judge: bare and remapped ones too.
+fn random_connections(generator: &mut Generator, snapshot: &Snapshot) -> Vec<([Place; 2], Port)> {
+    let connections = (0..2000).filter_map(|turn| {
+        let (source, destination, port) = generator.question(snapshot.policy());
+        let ends = [
+            appearing(snapshot, source, turn)?,
+            appearing(snapshot, destination, turn / 3)?,
+        ];
+        ends.iter()
+            .all(|end| end.standing() != Standing::Service)
+            .then_some((ends, port))
+    });
+    connections.collect()
+}

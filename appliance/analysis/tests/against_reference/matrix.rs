@@ -1,0 +1,93 @@
+use std::collections::{HashMap, HashSet};
+
+use picket_analysis::matrix::{Access, Grouping, Matrix, Options, Outcome, matrix};
+use picket_analysis::{Citation, PortSet};
+use picket_model::Port;
+use picket_policy::testing::Generator;
+use picket_policy::{Place, Snapshot, Standing, reference};
+
+use crate::{compile, endpoint_pairs, probes, random_connections, seeds, small_document};
+
+fn by_namespace(snapshot: &Snapshot) -> Matrix {
+    let options = Options {
+        by: Grouping::Namespace,
+        from: String::new(),
+        to: String::new(),
+        ports: PortSet::all(),
+    };
+    matrix(snapshot.policy(), &options).unwrap()
+}
+
+/// The row and the column of `place`.
+fn group(snapshot: &Snapshot, matrix: &Matrix, place: &Place) -> usize {
+    let name = match (
+        place.cluster().map(|id| snapshot.cluster_name(id)),
+        place.standing(),
+    ) {
+        (None, _) => "outside".into(),
+        (Some(cluster), Standing::Node) => format!("{cluster} (nodes)"),
+        (Some(cluster), Standing::Network) => format!("{cluster} (other addresses)"),
+        (Some(cluster), _) => format!("{cluster}/{}", snapshot.endpoint(place).unwrap().namespace),
+    };
+    matrix.sources.iter().position(|g| g.name == name).unwrap()
+}
+
+fn outcome(matrix: &Matrix, [row, column]: [usize; 2]) -> &Outcome {
+    &matrix.outcomes[matrix.cells[row][column] as usize]
+}
+
+fn shown(matrix: &Matrix, cell: [usize; 2], port: Port) -> HashSet<Citation> {
+    let decisions = outcome(matrix, cell).decisions.iter();
+    let decisions = decisions.filter(|decided| decided.ports.contains(port));
+    decisions.map(|d| matrix.rules[d.rule].clone()).collect()
+}
+
+fn decider(snapshot: &Snapshot, [source, destination]: [Place; 2], port: Port) -> Citation {
+    let decision = reference::trace(snapshot, &source, &destination, port).decision;
+    Citation::of(snapshot, decision.rule().unwrap())
+}
+
+#[test]
+fn cells_between_endpoints_show_just_the_rules_that_decide() {
+    for seed in seeds() {
+        let snapshot = compile(&small_document(&mut Generator::new(seed)));
+        let matrix = by_namespace(&snapshot);
+        let mut cells = HashMap::<_, Vec<_>>::new();
+        for pair in endpoint_pairs(&snapshot) {
+            let cell = pair.map(|place| group(&snapshot, &matrix, &place));
+            cells.entry(cell).or_default().push(pair);
+        }
+        for (cell, pairs) in cells {
+            let mut verdicts = HashSet::new();
+            for port in probes() {
+                let deciders: HashSet<_> =
+                    pairs.iter().map(|&p| decider(&snapshot, p, port)).collect();
+                assert_eq!(shown(&matrix, cell, port), deciders, "seed {seed}, {port}");
+                verdicts.extend(deciders.iter().map(|d| d.action.as_str() == "allow"));
+            }
+            let access = match (verdicts.contains(&true), verdicts.contains(&false)) {
+                (true, false) => Access::All,
+                (true, true) => Access::Some,
+                (false, _) => Access::None,
+            };
+            assert_eq!(outcome(&matrix, cell).access, access, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn no_address_is_left_out() {
+    for seed in seeds() {
+        let mut generator = Generator::new(seed);
+        let snapshot = compile(&generator.document());
+        let matrix = by_namespace(&snapshot);
+        for (pair, port) in random_connections(&mut generator, &snapshot) {
+            let cell = pair.map(|place| group(&snapshot, &matrix, &place));
+            let decider = decider(&snapshot, pair, port);
+            assert!(
+                shown(&matrix, cell, port).contains(&decider),
+                "seed {seed}, {pair:?} {port}"
+            );
+        }
+    }
+}

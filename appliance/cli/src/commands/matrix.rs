@@ -1,0 +1,74 @@
+//! `picket matrix`
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use picket_analysis::PortSet;
+use picket_analysis::matrix::{Grouping, Options, matrix};
+use picket_model::Ports;
+
+use super::Outcome;
+use crate::questions;
+
+/// Show who can reach whom, as a table, JSON or a web page
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An exported folder, or a TOML file written by hand
+    #[arg(long)]
+    policy: PathBuf,
+    /// What a row or column stands for: namespace or workload
+    #[arg(long, default_value = "namespace", value_name = "GROUP")]
+    by: Grouping,
+    /// Only sources whose names hold this text
+    #[arg(long, value_name = "TEXT")]
+    from: Option<String>,
+    /// Only destinations whose names hold this text
+    #[arg(long, value_name = "TEXT")]
+    to: Option<String>,
+    /// Only these ports, such as tcp/443,udp/5000-5100,icmp
+    #[arg(long, default_value = "any", value_delimiter = ',', value_parser = numbered)]
+    ports: Vec<Ports>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print a self-contained web page, which also shows the deciding rules
+    #[arg(long, conflicts_with = "json")]
+    html: bool,
+}
+
+fn numbered(text: &str) -> Result<Ports, String> {
+    match text.parse()? {
+        Ports::Named { .. } => Err("give the number: a name can differ from pod to pod".into()),
+        ports => Ok(ports),
+    }
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let options = Options {
+        by: arguments.by,
+        from: arguments.from.unwrap_or_default(),
+        to: arguments.to.unwrap_or_default(),
+        ports: PortSet::of(&arguments.ports),
+    };
+    let matrix = matrix(&questions::load(&arguments.policy)?, &options)
+        .context("too large for one matrix (--from and --to narrow it)")?;
+    for (groups, text) in [
+        (&matrix.sources, &options.from),
+        (&matrix.destinations, &options.to),
+    ] {
+        ensure!(
+            !groups.is_empty(),
+            "no {} has `{text}` in its name",
+            options.by
+        );
+    }
+    if arguments.html {
+        let mut out = BufWriter::new(io::stdout().lock());
+        matrix.write_html(&mut out)?;
+        out.flush()?;
+    } else {
+        questions::print(&matrix, arguments.json)?;
+    }
+    Ok(Outcome::Done)
+}
