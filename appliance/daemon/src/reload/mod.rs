@@ -209,7 +209,12 @@ impl Reloader {
         let began = Instant::now();
         let in_force = self.published.snapshot.load_full();
         match self.source.load(Some(in_force.policy().revision())) {
-            Ok(Load::Unfinished) => return self.waiting = true,
+            Ok(Load::Unfinished) => {
+                if !self.waiting {
+                    log::info!("the policy is open for writing; waiting until it is closed");
+                }
+                return self.waiting = true;
+            }
             Ok(Load::SameRevision) => {
                 if asked || self.failure.is_some() {
                     log::info!("the policy on disk is the one in force");
