@@ -2,8 +2,8 @@
 //! formats no text.
 //!
 //! A round takes a bounded share from each source, so none can starve another, and ends with one
-//! system call for each port that has frames to send. A worker sleeps only after a round in which
-//! it emptied every source.
+//! system call for each port that has frames to send. A worker sleeps only after a round that found
+//! nothing: looking again costs far less than a sleep that ends at once.
 
 mod crew;
 mod layout;
@@ -111,7 +111,7 @@ impl Duty<'_> {
             let now = Instant::now();
             post.status.note_round(now);
             let time = Time::from(now - self.epoch);
-            let has_more = round(
+            let was_busy = round(
                 &mut station,
                 &mut engine,
                 &mut arrivals,
@@ -121,14 +121,14 @@ impl Duty<'_> {
             let finished = station.finish_round();
             if self.spin {
                 std::hint::spin_loop();
-            } else if !has_more {
+            } else if !was_busy {
                 sleeper.sleep(if finished { TICK } else { PAUSE });
             }
         }
     }
 }
 
-/// Gives the engine a share of each source, and says whether any has more.
+/// Gives the engine a share of each source, and says whether there was anything to do.
 #[inline]
 fn round<'u>(
     station: &mut Station<'_, 'u>,
@@ -138,8 +138,8 @@ fn round<'u>(
     now: Time,
 ) -> bool {
     // What was handed over is older than what is in the rings.
-    engine.poll(snapshot, now, station);
-    let mut has_more = station.send_relayed(SHARE) == SHARE;
+    let mut was_busy = engine.poll(snapshot, now, station) > 0;
+    was_busy |= station.send_relayed(SHARE) > 0;
     for socket in 0..station.sockets().len() {
         let taken = station.receive(socket, SHARE, |frame, port| {
             // On a wire, a frame's way out is the other port.
@@ -152,8 +152,8 @@ fn round<'u>(
         });
         if taken > 0 {
             engine.receive(snapshot, now, arrivals, station);
-            has_more |= taken == SHARE;
+            was_busy = true;
         }
     }
-    has_more | engine.maintain(snapshot, now, station) | engine.has_handoffs()
+    was_busy | engine.maintain(snapshot, now, station)
 }
