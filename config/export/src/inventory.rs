@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use picket_model::Name;
 
-use crate::dialects::{admin, draft, liqo, network_policy};
+use crate::dialects::{admin, draft, kuma, liqo, network_policy, smi};
 use crate::object::Meta;
 use crate::resources::{Namespace, Node, Pod, Service, Slice, Workload};
 use crate::{Invalid, Key, Kind, Object};
@@ -113,6 +113,14 @@ tables! {
     offloadings: Offloading(liqo::Offloading),
     links: Link(liqo::Link),
     external_ips: ExternalIp(liqo::ExternalIp),
+    targets: Target(smi::Target),
+    identities: Identities(smi::Identities),
+    routes: Route(smi::Route),
+    pairs: Pairs(smi::Pairs),
+    roles: Role(smi::Role),
+    bindings: Binding(smi::Binding),
+    dataplanes: Dataplane(kuma::Dataplane),
+    permissions: Permission(kuma::Permission),
 }
 
 #[derive(Clone, Debug, PartialEq)]

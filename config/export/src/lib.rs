@@ -4,8 +4,6 @@
 //! cluster. [`lower`] is a pure function of those and the [`Config`], so the order in which objects
 //! arrived never shows. [`export`] does all of it for manifest files.
 
-#![expect(dead_code, reason = "the mesh dialects read the rest")]
-
 mod config;
 mod dialects;
 mod field;
@@ -23,6 +21,7 @@ mod world;
 use picket_model::{Document, Error, Name};
 
 pub use config::{ClusterConfig, Config, Mode, Peering};
+pub use dialects::liqo::companions;
 pub use inventory::{Inventories, Inventory};
 pub use kinds::{Kind, Scope};
 pub use lower::lower;

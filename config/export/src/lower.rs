@@ -3,7 +3,7 @@
 use compact_str::format_compact;
 use picket_model::Document;
 
-use crate::dialects::{admin, direction, draft, liqo, network_policy};
+use crate::dialects::{admin, direction, draft, kuma, liqo, network_policy, smi};
 use crate::world::{Site, World};
 use crate::{Config, Inventories, NoticeKind};
 
@@ -20,6 +20,8 @@ pub fn lower(config: &Config, inventories: &Inventories) -> Document {
         network_policy::lower(site, &mut out);
         report(site, &mut out);
     }
+    smi::lower(&world, &mut out);
+    kuma::lower(&world, &mut out);
     out.notices.sort();
     out.notices.dedup();
     out

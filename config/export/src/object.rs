@@ -9,7 +9,7 @@ use picket_model::{Labels, Name};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::dialects::{admin, draft, liqo, network_policy};
+use crate::dialects::{admin, draft, kuma, liqo, network_policy, smi};
 use crate::field::{self, Checked, Fault};
 use crate::inventory::Body;
 use crate::resources::{Namespace, Node, Pod, Service, Slice, Workload};
@@ -153,6 +153,7 @@ impl Meta {
 
     fn is_read(annotation: &str) -> bool {
         matches!(annotation, IGNORE | liqo::SKIP_REFLECTION)
+            || annotation.ends_with(kuma::PROTOCOL_ANNOTATION)
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -224,8 +225,18 @@ impl Object {
     }
 
     /// The checks that depend on the cluster's settings.
-    pub(crate) fn admit(self, _: &ClusterConfig) -> Result<Self, Box<Invalid>> {
-        Ok(self)
+    pub(crate) fn admit(self, cluster: &ClusterConfig) -> Result<Self, Box<Invalid>> {
+        let Body::Permission(permission) = &self.body else {
+            return Ok(self);
+        };
+        match permission.check_reach(&self.key, cluster) {
+            Ok(()) => Ok(self),
+            Err(fault) => Err(Box::new(Invalid {
+                closed: Some((self.meta, permission.closed().into())),
+                key: self.key,
+                fault,
+            })),
+        }
     }
 }
 
@@ -268,11 +279,19 @@ fn read_body(key: &Key, version: &str, object: &Value) -> Checked<Body> {
         K::Configuration => liqo::Link::read_configuration(object)?.into(),
         K::TunnelEndpoint => liqo::Link::read_tunnel_endpoint(object)?.into(),
         K::Ip => liqo::ExternalIp::read(object)?.into(),
-        _ => {
-            return Err(Fault::at(
-                "apiVersion",
-                format!("{version} of this kind cannot be read"),
-            ));
+        K::TrafficTarget => smi::Target::read(version, object)?.into(),
+        K::IdentityBinding => smi::Identities::read(object)?.into(),
+        K::HttpRouteGroup => smi::Route::read_http(version, object)?.into(),
+        K::TcpRoute | K::UdpRoute => smi::Route::read_ports(version, object)?.into(),
+        K::SmiPolicy => field::spec::<smi::Pairs>(object)?.into(),
+        K::TrafficRole | K::ClusterTrafficRole => smi::Role::read(key, object)?.into(),
+        K::TrafficRoleBinding | K::ClusterTrafficRoleBinding => {
+            smi::Binding::read(key, object)?.into()
+        }
+        K::Dataplane => kuma::Dataplane::read(object)?.into(),
+        K::MeshTrafficPermission => kuma::Permission::read_targeted(object)?.into(),
+        K::TrafficPermission | K::NamespacedTrafficPermission => {
+            kuma::Permission::read_legacy(object)?.into()
         }
     })
 }
@@ -285,6 +304,10 @@ fn closed_body(kind: Kind, object: &Value) -> Option<Body> {
             admin::Policy::closed(kind, object).into()
         }
         K::DraftPolicy => draft::Policy::closed(object).into(),
+        K::SmiPolicy => smi::Pairs::closed().into(),
+        K::MeshTrafficPermission | K::TrafficPermission | K::NamespacedTrafficPermission => {
+            kuma::Permission::closed_for(object).into()
+        }
         _ => return None,
     })
 }

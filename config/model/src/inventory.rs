@@ -77,6 +77,8 @@ pub struct Endpoint {
     pub uid: Option<Name>,
     /// What runs it, such as `Deployment/web`. For reports only.
     pub workload: Option<Name>,
+    /// The node that runs it, which can always reach it. That traffic never crosses a border.
+    pub node: Option<Name>,
     /// Made up from a workload's template: fit for questions, not for traffic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stand_in: bool,

@@ -42,6 +42,13 @@ impl<V> Map<V> {
     }
 }
 
+impl Labels {
+    /// The entries in key order, as text.
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.iter().map(|(k, v)| (k.as_str(), v.as_str()))
+    }
+}
+
 impl<V> Default for Map<V> {
     fn default() -> Self {
         Self(Box::default())

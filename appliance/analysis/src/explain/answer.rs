@@ -39,6 +39,8 @@ picket_model::keywords! {
         NoCommonFamily = "no-common-family",
         /// A pod can always reach itself.
         SamePod = "same-pod",
+        /// A pod can always be reached from its own node.
+        OwnNode = "own-node",
     }
 }
 

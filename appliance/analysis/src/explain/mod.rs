@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use picket_model::text::Plain;
-use picket_model::{Action, End, Policy, Port, Protocol, Stage, Verdict};
+use picket_model::{Action, End, Kind, Policy, Port, Protocol, Stage, Verdict};
 use picket_policy::reference::{self, StageTrace, Step};
 use picket_policy::{Decision, Place, RuleId, Sides, Snapshot, Standing};
 
@@ -120,7 +120,10 @@ impl<'a> Explainer<'a> {
             stand_ins: self.stand_ins,
             notes: ends.notes,
         };
-        let was_judged = !matches!(answer.reason, Reason::SamePod | Reason::NoCommonFamily);
+        let was_judged = !matches!(
+            answer.reason,
+            Reason::SamePod | Reason::OwnNode | Reason::NoCommonFamily
+        );
         if depth == Depth::Tiers && was_judged {
             self.walk(&mut answer, pair);
         }
@@ -134,6 +137,8 @@ impl<'a> Explainer<'a> {
             (Verdict::Deny, Reason::NoCommonFamily)
         } else if source == destination && source.standing() == Standing::Pod {
             (Verdict::Allow, Reason::SamePod)
+        } else if self.is_own_node(pair) {
+            (Verdict::Allow, Reason::OwnNode)
         } else {
             return self.judgement(self.snapshot.judge(&source, &destination, port, on_rule));
         };
@@ -143,6 +148,15 @@ impl<'a> Explainer<'a> {
             reason,
             rule,
         }
+    }
+
+    fn is_own_node(&self, pair: [Place; 2]) -> bool {
+        let [Some(node), Some(pod)] = pair.map(|place| self.snapshot.endpoint(&place)) else {
+            return false;
+        };
+        node.kind == Kind::Node
+            && node.cluster == pod.cluster
+            && pod.node.as_ref() == Some(&node.name)
     }
 
     fn judgement(&self, decision: Decision) -> Judgement {

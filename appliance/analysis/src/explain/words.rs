@@ -27,6 +27,7 @@ impl Display for Judgement {
             Reason::NoBackends => " since the service has no backend for this port and family",
             Reason::NoCommonFamily => " since the two have no address family in common",
             Reason::SamePod => " since a pod can always reach itself",
+            Reason::OwnNode => " since a pod can always be reached from its own node",
         })
     }
 }

@@ -1,10 +1,12 @@
 //! `picket export`.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use picket_export::{Config, Source};
-use picket_model::{Name, store};
+use picket_model::{Error, Name, store};
 
 use super::Outcome;
 
@@ -26,6 +28,10 @@ pub struct Arguments {
     /// Withhold grants that depend on what a packet filter cannot see, such as an HTTP path
     #[arg(long)]
     strict: bool,
+
+    /// Also write PROVIDER.yaml here: NetworkPolicies that enforce protected borders inside a provider
+    #[arg(long, value_name = "DIR")]
+    companions: Option<PathBuf>,
 }
 
 fn cluster_source(text: &str) -> Result<(Name, PathBuf), String> {
@@ -55,8 +61,17 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     );
     config.strict |= arguments.strict;
 
-    let document = picket_export::export(&config, &sources)?;
+    let inventories = picket_export::read(&config, &sources)?;
+    let companions = arguments
+        .companions
+        .as_deref()
+        .map(|folder| (folder, picket_export::companions(&config, &inventories)));
+    let document = picket_export::lower(&config, &inventories);
+    drop(inventories);
     let policy = store::Writer::new(&arguments.out).write(document)?;
+    if let Some((folder, files)) = companions {
+        write_companions(folder, &files)?;
+    }
     for notice in policy.notices() {
         log::warn!("{notice}");
     }
@@ -68,4 +83,15 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         policy.revision()
     );
     Ok(Outcome::Done)
+}
+
+fn write_companions(folder: &Path, files: &BTreeMap<Name, String>) -> Result<(), Error> {
+    if files.is_empty() {
+        log::warn!("no peering has protected borders, so there are no companion policies");
+    }
+    fs::create_dir_all(folder).map_err(Error::io(folder))?;
+    files.iter().try_for_each(|(provider, text)| {
+        let path = folder.join(format!("{provider}.yaml"));
+        store::replace_file(&path, text.as_bytes(), 0o644).map_err(Error::io(&path))
+    })
 }

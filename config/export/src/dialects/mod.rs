@@ -4,8 +4,10 @@
 pub mod admin;
 pub mod direction;
 pub mod draft;
+pub mod kuma;
 pub mod liqo;
 pub mod network_policy;
+pub mod smi;
 
 use picket_model::{Action, Document, End, Isolation, Name, Ports, Rule, Selector, Stage, Verdict};
 

@@ -81,6 +81,7 @@ fn place_own(at: usize, site: &mut Site<'_>, claims: &Claims<'_>, out: &mut Docu
                 uid: pod.meta.uid.clone(),
                 labels: with_cluster(&pod.meta.labels, site.name()),
                 ports: pod.spec.ports.clone(),
+                node: Some(pod.spec.node.clone()).filter(|node| !node.is_empty()),
                 ..named(site, pod, addresses)
             });
         }

@@ -17,6 +17,7 @@ use std::net::IpAddr;
 use hashbrown::HashMap;
 use picket_model::{Document, Labels, Name, Namespace};
 
+pub use claims::Claims;
 pub use label_index::LabelIndex;
 pub use select::PodQuery;
 pub use services::Served;
@@ -29,7 +30,7 @@ use crate::{ClusterConfig, Config, Inventories, Inventory, Key, Kind};
 
 /// Set by the export on every pod, node and namespace, whatever the object says.
 pub const CLUSTER_LABEL: &str = "picket.internal/cluster";
-const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 pub struct World<'a> {
     pub config: &'a Config,
@@ -127,8 +128,6 @@ impl<'a> World<'a> {
         self.sites.iter().find(|site| site.name() == name)
     }
 }
-
-pub use claims::Claims;
 
 impl<'a> Site<'a> {
     fn new(

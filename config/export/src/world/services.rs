@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use hashbrown::HashMap;
-use picket_model::{Document, Labels, Port};
+use picket_model::{Document, Port};
 
 use super::claims::{Claims, conflict};
 use super::{LabelIndex, Site};
@@ -40,10 +40,6 @@ impl Entry<Slice> {
     }
 }
 
-fn pairs(labels: &Labels) -> impl Iterator<Item = (&str, &str)> {
-    labels.iter().map(|(k, v)| (k.as_str(), v.as_str()))
-}
-
 pub fn resolve(sites: &mut [Site<'_>]) {
     for site in sites {
         let inventory = site.inventory;
@@ -77,14 +73,20 @@ fn select<'a>(site: &Site<'a>) -> Vec<Served<'a>> {
     let index = LabelIndex::new(selecting.iter().map(|&Served { service, .. }| {
         (
             Some(&*service.key.namespace),
-            pairs(&service.spec.selector).collect(),
+            service.spec.selector.pairs().collect(),
         )
     }));
     for (at, listed) in site.pods.iter().enumerate() {
         let (key, meta) = (&listed.pod.key, &listed.pod.meta);
-        for candidate in index.candidates(&key.namespace, pairs(&meta.labels)) {
+        for candidate in index.candidates(&key.namespace, meta.labels.pairs()) {
             let served = &mut selecting[candidate];
-            if pairs(&served.service.spec.selector).all(|(k, v)| meta.label(k) == Some(v)) {
+            if served
+                .service
+                .spec
+                .selector
+                .pairs()
+                .all(|(k, v)| meta.label(k) == Some(v))
+            {
                 served.selected.push(at);
             }
         }

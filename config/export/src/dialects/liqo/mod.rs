@@ -1,6 +1,7 @@
 //! Liqo: recognising offloaded pods, address remapping, and the three connectivity modes.
 //! Both Liqo 0.10 and 1.x are read.
 
+mod companions;
 mod modes;
 mod network;
 mod objects;
@@ -8,6 +9,7 @@ mod reflection;
 
 use hashbrown::HashMap;
 
+pub use companions::companions;
 pub use modes::lower;
 pub use network::Network;
 pub use objects::{ExternalIp, Link, Offloading};

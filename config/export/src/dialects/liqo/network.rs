@@ -138,7 +138,14 @@ impl<'a> Network<'a> {
                     .into_iter()
                     .filter(|&viewer| viewer != owner)
                 {
-                    for seen in [self.seen(viewer, at, address), address] {
+                    // The first remap is how the viewer's policies name the pod, and a direct
+                    // peering's name for it must stay.
+                    let is_direct = self.between(viewer, owner).next().is_some();
+                    let direct = is_direct.then(|| self.seen(viewer, owner, real));
+                    for seen in direct
+                        .into_iter()
+                        .chain([self.seen(viewer, at, address), address])
+                    {
                         out.remaps
                             .push(remap(owner, real.into(), viewer, seen.into()));
                     }

@@ -1,0 +1,286 @@
+//! The members of a mesh, with their inbounds and tags: from their `Dataplane` objects, or else
+//! derived from the Services that select them, as Kuma would.
+
+use compact_str::{ToCompactString, format_compact};
+use hashbrown::HashMap;
+use picket_model::{Labels, Name, Protocol};
+
+use super::permission::ProxyType;
+use super::{
+    DEFAULT_MESH, DISPLAY_NAME, Dataplane, MESH, NAMESPACE, ORIGIN, PROTOCOL_ANNOTATION,
+    PROXY_TYPE, SERVICE, ZONE,
+};
+use crate::Kind;
+use crate::inventory::Entry;
+use crate::resources::Service;
+use crate::world::{CLUSTER_LABEL, Listed, Role, Site, World};
+
+const INJECTION: &str = "kuma.io/sidecar-injection";
+const PROTOCOL: &str = "kuma.io/protocol";
+const INSTANCE: &str = "kuma.io/instance";
+/// The port that Kuma writes for a pod with no Service. Nothing listens on it.
+const RESERVED_PORT: u16 = 49151;
+
+pub struct Proxy<'a> {
+    /// The cluster that owns the pod.
+    pub site: &'a Site<'a>,
+    pub listed: &'a Listed<'a>,
+    /// Its zone, if the settings or its `Dataplane` state one.
+    pub stated_zone: Option<&'a str>,
+    pub proxy_type: ProxyType,
+    /// What the kind `Dataplane` selects by.
+    pub labels: Labels,
+    pub inbounds: Vec<Inbound<'a>>,
+    /// Tags that it presents as a client without having an inbound for them.
+    client_tags: Vec<Labels>,
+}
+
+pub struct Inbound<'a> {
+    pub port: u16,
+    pub name: &'a str,
+    pub tags: Labels,
+}
+
+pub fn of_mesh<'a>(world: &'a World<'a>, mesh: &Name) -> Vec<Proxy<'a>> {
+    let is_member = |site: &Site<'_>| site.config.kuma_meshes.contains(mesh);
+    let mut proxies = Vec::new();
+    for site in &world.sites {
+        let mut services = vec![Vec::new(); site.pods.len()];
+        for served in &site.services {
+            for &at in &served.selected {
+                services[at].push(served.service);
+            }
+        }
+        let dataplanes = site.inventory.dataplanes.iter();
+        let by_address: HashMap<_, _> = dataplanes
+            .map(|d| ((&d.key.namespace, d.spec.address), d))
+            .collect();
+        for (listed, services) in site.pods.iter().zip(services) {
+            let counts = match listed.role {
+                Role::Own => is_member(site),
+                Role::Twin { site: provider } => {
+                    is_member(site) || is_member(&world.sites[provider])
+                }
+                Role::Hosted { .. } => false,
+            };
+            let (key, pod) = (&listed.pod.key, &listed.pod.spec);
+            let at_address = |&address| by_address.get(&(&key.namespace, Some(address))).copied();
+            let named = site
+                .inventory
+                .dataplanes
+                .get(Kind::Dataplane, &key.namespace, &key.name);
+            let dataplane = named.or_else(|| pod.addresses.iter().find_map(at_address));
+            if counts && mesh_of(site, listed, dataplane) == Some(mesh) {
+                proxies.push(Proxy::new(site, listed, mesh, dataplane, &services));
+            }
+        }
+    }
+    proxies
+}
+
+fn mesh_of<'a>(
+    site: &'a Site<'_>,
+    listed: &'a Listed<'_>,
+    dataplane: Option<&'a Entry<Dataplane>>,
+) -> Option<&'a str> {
+    let pod = listed.pod;
+    let label = |key| {
+        pod.meta
+            .label(key)
+            .or_else(|| site.namespace_label(&pod.key.namespace, key))
+    };
+    let recorded = dataplane.and_then(|d| d.spec.mesh.as_deref().or(d.meta.label(MESH)));
+    let is_meshed = dataplane.is_some() || matches!(label(INJECTION), Some("enabled" | "true"));
+    is_meshed.then(|| recorded.or(label(MESH)).unwrap_or(DEFAULT_MESH))
+}
+
+/// `labels`, overridden by `more`.
+fn with<'a>(labels: &'a Labels, more: impl IntoIterator<Item = (&'a str, &'a str)>) -> Labels {
+    labels
+        .pairs()
+        .chain(more)
+        .map(|(key, value)| (key, value.into()))
+        .collect()
+}
+
+impl<'a> Proxy<'a> {
+    fn new(
+        site: &'a Site<'a>,
+        listed: &'a Listed<'a>,
+        mesh: &str,
+        dataplane: Option<&'a Entry<Dataplane>>,
+        services: &[&'a Entry<Service>],
+    ) -> Self {
+        let reported_zone = dataplane.and_then(|d| {
+            let tagged = d
+                .spec
+                .inbounds
+                .iter()
+                .find_map(|inbound| inbound.tags.get(ZONE));
+            d.meta.label(ZONE).or(tagged.map(Name::as_str))
+        });
+        let is_gateway = dataplane.is_some_and(|d| d.spec.gateway.is_some());
+        let mut proxy = Self {
+            site,
+            listed,
+            stated_zone: site.config.kuma_zone.as_deref().or(reported_zone),
+            proxy_type: if is_gateway {
+                ProxyType::Gateway
+            } else {
+                ProxyType::Sidecar
+            },
+            labels: Labels::default(),
+            inbounds: Vec::new(),
+            client_tags: Vec::new(),
+        };
+        let pod = listed.pod;
+        let recorded = dataplane.into_iter().flat_map(|d| d.meta.labels.pairs());
+        let kumas_own = [
+            (MESH, mesh),
+            (ORIGIN, "zone"),
+            (DISPLAY_NAME, &pod.key.name),
+            (PROXY_TYPE, proxy.proxy_type.as_label()),
+            ("kuma.io/env", "kubernetes"),
+            ("k8s.kuma.io/service-account", &pod.spec.service_account),
+        ];
+        proxy.labels = with(
+            &pod.meta.labels,
+            recorded.chain(kumas_own).chain(proxy.place()),
+        );
+        match dataplane {
+            Some(dataplane) => proxy.copy(&dataplane.spec),
+            None => proxy.derive(services),
+        }
+        proxy
+    }
+
+    pub fn namespace(&self) -> &'a str {
+        &self.listed.pod.key.namespace
+    }
+
+    pub fn zone(&self) -> &'a str {
+        self.stated_zone.unwrap_or(self.site.name())
+    }
+
+    /// The tags that say where it is, which no object may set otherwise.
+    fn place(&self) -> [(&'a str, &'a str); 3] {
+        [
+            (NAMESPACE, self.namespace()),
+            (ZONE, self.zone()),
+            (CLUSTER_LABEL, self.site.name()),
+        ]
+    }
+
+    fn copy(&mut self, dataplane: &'a Dataplane) {
+        let place = self.place();
+        self.client_tags
+            .extend(dataplane.gateway.iter().map(|tags| with(tags, place)));
+        for inbound in dataplane
+            .inbounds
+            .iter()
+            .filter(|inbound| inbound.state != "Ignored")
+        {
+            let (port, name, tags) = (inbound.port, &*inbound.name, with(&inbound.tags, place));
+            match port {
+                0 | RESERVED_PORT => self.client_tags.push(tags),
+                _ => self.inbounds.push(Inbound { port, name, tags }),
+            }
+        }
+    }
+
+    fn derive(&mut self, services: &[&'a Entry<Service>]) {
+        let (pod, namespace) = (self.listed.pod, self.namespace());
+        let own = pod.meta.labels.pairs();
+        let own = own.filter(|(key, value)| !value.is_empty() && !key.contains("kuma.io/"));
+        let common = with(&Labels::default(), own.chain(self.place()));
+        let instance = (INSTANCE, pod.key.name.as_str());
+        for service in services {
+            for port in service
+                .spec
+                .ports
+                .iter()
+                .filter(|p| p.port().protocol == Protocol::TCP)
+            {
+                let Some(target) = port.target_on(&pod.spec) else {
+                    continue;
+                };
+                let (name, number) = (&service.key.name, port.port().number.to_compact_string());
+                let annotated = service
+                    .meta
+                    .annotations
+                    .get(&format!("{number}{PROTOCOL_ANNOTATION}"));
+                let protocol = port
+                    .app_protocol
+                    .as_ref()
+                    .or(annotated)
+                    .map(|p| p.to_lowercase());
+                let tags = [
+                    (SERVICE, &*format!("{name}_{namespace}_svc_{number}")),
+                    ("k8s.kuma.io/service-name", name),
+                    ("k8s.kuma.io/service-port", &number),
+                    (PROTOCOL, protocol.as_deref().unwrap_or("tcp")),
+                ];
+                self.inbounds.push(Inbound {
+                    port: target.number,
+                    name: &port.name,
+                    tags: with(
+                        &common,
+                        tags.into_iter()
+                            .chain(service.spec.headless.then_some(instance)),
+                    ),
+                });
+            }
+        }
+        if self.inbounds.is_empty() {
+            let workload = self
+                .site
+                .inventory
+                .outermost(pod)
+                .map_or(&*pod.key.name, |(_, name)| name);
+            let service = format!("{workload}_{namespace}_svc");
+            self.client_tags.push(with(
+                &common,
+                [(SERVICE, &*service), (PROTOCOL, "tcp"), instance],
+            ));
+        }
+    }
+
+    /// All that it presents as a client. A key may come with several values.
+    pub fn presented(&self) -> impl Iterator<Item = (&str, &str)> {
+        let sets = self
+            .inbounds
+            .iter()
+            .map(|inbound| &inbound.tags)
+            .chain(&self.client_tags);
+        sets.flat_map(Labels::pairs)
+            .chain([(PROXY_TYPE, self.proxy_type.as_label())])
+    }
+
+    pub fn spiffe_id(&self, mesh: &str) -> String {
+        let default = || format_compact!("{mesh}.{}.mesh.local", self.zone());
+        let domain = self
+            .site
+            .config
+            .trust_domain
+            .clone()
+            .unwrap_or_else(default);
+        let account = &self.listed.pod.spec.service_account;
+        format!("spiffe://{domain}/ns/{}/sa/{account}", self.namespace())
+    }
+
+    /// Whether `section` names `inbound`: by its Service's or its container's name for the port,
+    /// or by number if the Service has none.
+    pub fn has_section(&self, inbound: &Inbound<'_>, section: &str) -> bool {
+        let port = picket_model::Port::new(Protocol::TCP, inbound.port);
+        inbound.name == section
+            || (inbound.name.is_empty() && section.parse() == Ok(inbound.port))
+            || (inbound.name.is_empty()
+                && self
+                    .listed
+                    .pod
+                    .spec
+                    .ports
+                    .get(section)
+                    .is_some_and(|p| p.contains(&port)))
+    }
+}

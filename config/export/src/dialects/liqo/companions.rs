@@ -1,0 +1,210 @@
+//! NetworkPolicies with which a provider's own network plugin can enforce protected borders
+//! between its pods and those it hosts, whose traffic never meets the box.
+//!
+//! They are marked for the export to ignore, since the border knows the mode itself.
+
+use std::collections::BTreeMap;
+
+use picket_model::{Cidr, Document, LabelSelector, Name, Ports};
+use serde_json::{Value, json};
+
+use super::REMOTE_CLUSTER;
+use crate::dialects::direction::Direction;
+use crate::dialects::network_policy::{Peer, PortEntry};
+use crate::object::IGNORE;
+use crate::world::{CLUSTER_LABEL, NAMESPACE_LABEL, Site, World};
+use crate::{Config, Inventories, Mode};
+
+/// A YAML file for each provider in a protected-borders peering, by the provider's name.
+pub fn companions(config: &Config, inventories: &Inventories) -> BTreeMap<Name, String> {
+    let mut placed = Document::default();
+    let world = World::build(config, inventories, &mut placed);
+    let mut files = BTreeMap::<Name, String>::new();
+    for peering in config
+        .peerings
+        .iter()
+        .filter(|p| p.mode == Mode::ProtectedBorders)
+    {
+        let Some((consumer, provider)) = world
+            .site(&peering.consumer)
+            .zip(world.site(&peering.provider))
+        else {
+            continue;
+        };
+        let header = || {
+            format!(
+                "# Written by `picket export`. Apply it to {}.\n",
+                provider.name()
+            )
+        };
+        let file = files.entry(provider.name().clone()).or_insert_with(header);
+        let id = consumer.config.liqo_id();
+        let namespaces = provider.namespaces.keys();
+        for namespace in
+            namespaces.filter(|n| provider.namespace_label(n, REMOTE_CLUSTER) == Some(id))
+        {
+            let shield = shield(consumer, provider, &placed);
+            let holes = holes(provider, namespace, &placed).into_iter().enumerate();
+            let holes = holes.map(|(at, spec)| (format!("picket-hole-{at}"), spec));
+            for (name, spec) in [("picket-shield".into(), shield)].into_iter().chain(holes) {
+                let policy = json!({
+                    "apiVersion": "networking.k8s.io/v1",
+                    "kind": "NetworkPolicy",
+                    "metadata": {
+                        "name": name,
+                        "namespace": namespace,
+                        "labels": {"app.kubernetes.io/managed-by": "picket"},
+                        "annotations": {IGNORE: "true"},
+                    },
+                    "spec": spec,
+                });
+                *file += "---\n";
+                *file += &serde_saphyr::to_string(&policy).expect("JSON is YAML");
+            }
+        }
+    }
+    files
+}
+
+fn pod_ranges<'a>(site: &Site<'_>, placed: &'a Document) -> &'a [Cidr] {
+    let cluster = placed
+        .clusters
+        .iter()
+        .find(|cluster| cluster.name == site.name());
+    cluster.map_or(&[], |cluster| &cluster.pod_cidrs)
+}
+
+/// Isolates a hosted namespace from all pods but the consumer's. Hosts outside stay reachable.
+fn shield(consumer: &Site<'_>, provider: &Site<'_>, placed: &Document) -> Value {
+    let hosted =
+        json!({"namespaceSelector": {"matchLabels": {REMOTE_CLUSTER: consumer.config.liqo_id()}}});
+    let remaps = placed.remaps.iter();
+    let remaps: Vec<_> = remaps
+        .filter(|r| r.cluster == consumer.name() && r.seen_by == provider.name())
+        .collect();
+    let is_remapped = |range: &&Cidr| remaps.iter().any(|remap| remap.real.covers(**range));
+    let plain = pod_ranges(consumer, placed)
+        .iter()
+        .filter(|range| !is_remapped(range));
+    let seen = plain.chain(remaps.iter().map(|remap| &remap.seen));
+    let mut from = vec![hosted];
+    from.extend(seen.map(|range| json!({"ipBlock": {"cidr": range}})));
+
+    let mut to = from.clone();
+    for (everything, is_ipv4) in [("0.0.0.0/0", true), ("::/0", false)] {
+        let own = pod_ranges(provider, placed).iter();
+        let own: Vec<_> = own
+            .filter(|range| range.first().is_ipv4() == is_ipv4)
+            .collect();
+        // Without the provider's pod ranges, "outside" would take in its pods.
+        if !own.is_empty() {
+            to.push(json!({"ipBlock": {"cidr": everything, "except": own}}));
+        }
+    }
+    json!({
+        "podSelector": {},
+        "policyTypes": ["Ingress", "Egress"],
+        "ingress": [{"from": from}],
+        "egress": [{"to": to}],
+    })
+}
+
+/// Each hole for the pods of `namespace`, seen from their side as an egress policy.
+fn holes(provider: &Site<'_>, namespace: &str, placed: &Document) -> Vec<Value> {
+    let labels = &provider.namespaces[namespace];
+    let ranges = pod_ranges(provider, placed);
+    let policies = provider.inventory.network_policies.iter();
+    let policies = policies.filter(|policy| policy.spec.isolates(Direction::Ingress));
+    let mut holes = Vec::new();
+    for policy in policies.filter(|p| {
+        provider
+            .namespace_label(&p.key.namespace, REMOTE_CLUSTER)
+            .is_none()
+    }) {
+        let server = json!({
+            "namespaceSelector": {"matchLabels": {NAMESPACE_LABEL: policy.key.namespace}},
+            "podSelector": selector(&policy.spec.pod_selector.0),
+        });
+        for rule in policy.spec.rules(Direction::Ingress) {
+            let clients = rule.peers.iter().filter_map(|peer| match peer {
+                Peer::Pods { namespaces, pods } => {
+                    let pods = pods.clone().unwrap_or_default().0;
+                    let here = pods
+                        .get(CLUSTER_LABEL)
+                        .is_none_or(|c| c.admits(Some(provider.name())));
+                    (here && namespaces.as_ref()?.0.matches(labels)).then_some(pods)
+                }
+                // A narrower block cannot be told from labels, so it stays closed.
+                Peer::Block(block) => {
+                    let is_whole = |range: &Cidr| {
+                        block.cidr.covers(*range)
+                            && !block.except.iter().any(|e| e.overlaps(*range))
+                    };
+                    (!ranges.is_empty() && ranges.iter().all(is_whole)).then(LabelSelector::default)
+                }
+            });
+            let ports: Vec<Value> = rule.ports.iter().map(port).collect();
+            holes.extend(clients.map(|clients| {
+                json!({
+                    "podSelector": selector(&clients),
+                    "policyTypes": ["Egress"],
+                    "egress": [{"to": [server], "ports": ports}],
+                })
+            }));
+        }
+    }
+    holes
+}
+
+/// The plugin does not know the label that only the export sets, so that is left out.
+fn selector(labels: &LabelSelector) -> Value {
+    let mut expressions = Vec::new();
+    for (key, constraint) in labels.iter().filter(|(key, _)| *key != CLUSTER_LABEL) {
+        let mut require = |operator: &str, values: &[Name]| {
+            expressions.push(json!({"key": key, "operator": operator, "values": values}));
+        };
+        match constraint.one_of.as_deref() {
+            // Contradictory requirements, which `In` cannot say.
+            Some([]) => ["Exists", "DoesNotExist"]
+                .into_iter()
+                .for_each(|op| require(op, &[])),
+            Some(values) => require("In", values),
+            None => {}
+        }
+        if !constraint.not_in.is_empty() {
+            require("NotIn", &constraint.not_in);
+        }
+        if let Some(exists) = constraint.exists {
+            require(if exists { "Exists" } else { "DoesNotExist" }, &[]);
+        }
+    }
+    json!({"matchExpressions": expressions})
+}
+
+fn port(PortEntry(ports): &PortEntry) -> Value {
+    let word = |protocol: &picket_model::Protocol| protocol.to_string().to_uppercase();
+    match ports {
+        Ports::Range {
+            protocol, first: 0, ..
+        } => json!({"protocol": word(protocol)}),
+        Ports::Range {
+            protocol,
+            first,
+            last,
+        } if first == last => {
+            json!({"protocol": word(protocol), "port": first})
+        }
+        Ports::Range {
+            protocol,
+            first,
+            last,
+        } => {
+            json!({"protocol": word(protocol), "port": first, "endPort": last})
+        }
+        Ports::Named {
+            protocol: Some(protocol),
+            name,
+        } => json!({"protocol": word(protocol), "port": name}),
+        Ports::Named { .. } | Ports::Any => unreachable!("a NetworkPolicy's entry has a protocol"),
+    }
+}

@@ -1,0 +1,273 @@
+//! The draft roles and bindings. As in RBAC, a role lists servers and a binding gives it clients.
+
+use picket_model::{Action, Document, Kind as EndpointKind, Name, Ports, Protocol, Selector};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::identity::{self, ACCOUNT, SERVICE, WORKLOADS};
+use super::routes::limits;
+use super::{ANY, GRANTS, Mesh, every_port};
+use crate::dialects::Traffic;
+use crate::field::{self, Checked, ensure};
+use crate::inventory::Entry;
+use crate::world::{PodQuery, Site};
+use crate::{Key, Kind, NoticeKind};
+
+const POD: &str = "Pod";
+const NODE: &str = "Node";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Role {
+    rules: Vec<RoleRule>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct RoleRule {
+    resources: Vec<Reference>,
+    methods: Vec<Name>,
+    paths: Vec<Name>,
+}
+
+/// A role's resource or a binding's subject.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "RawReference")]
+struct Reference {
+    kind: Name,
+    name: Name,
+    namespace: Option<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct RawReference {
+    kind: Name,
+    name: Option<Name>,
+    namespace: Option<Name>,
+    #[serde(rename = "apiGroup")]
+    _api_group: Option<Name>,
+}
+
+impl TryFrom<RawReference> for Reference {
+    type Error = &'static str;
+
+    fn try_from(raw: RawReference) -> Result<Self, Self::Error> {
+        let name = raw.name.or_else(|| (raw.kind == ANY).then(|| ANY.into()));
+        Ok(Self {
+            name: name.ok_or("missing field `name`: write \"*\" for all")?,
+            kind: raw.kind,
+            namespace: raw.namespace.filter(|namespace| !namespace.is_empty()),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binding {
+    subjects: Vec<Reference>,
+    role_kind: Kind,
+    role: Name,
+}
+
+impl Role {
+    pub fn read(key: &Key, object: &Value) -> Checked<Self> {
+        field::top_level(object, &["rules"])?;
+        let rules: Vec<RoleRule> = field::or_default(object, "rules")?;
+        for (at, rule) in rules
+            .iter()
+            .enumerate()
+            .filter(|_| key.kind == Kind::TrafficRole)
+        {
+            let mut named = rule
+                .resources
+                .iter()
+                .flat_map(|resource| &resource.namespace);
+            let message = "a `namespace` must be the role's own";
+            ensure(
+                named.all(|n| *n == key.namespace),
+                format!("rules[{at}].resources"),
+                message,
+            )?;
+        }
+        Ok(Self { rules })
+    }
+}
+
+impl Binding {
+    pub fn read(key: &Key, object: &Value) -> Checked<Self> {
+        field::top_level(object, &["subjects", "roleRef"])?;
+        let role: Reference = field::required(object, "roleRef")?;
+        let is_namespaced = key.kind == Kind::TrafficRoleBinding;
+        let role_kind = match role.kind == Kind::TrafficRole.name() && is_namespaced {
+            true => Kind::TrafficRole,
+            false => Kind::ClusterTrafficRole,
+        };
+        let message = format!("a {} cannot refer to a {}", key.kind.name(), role.kind);
+        ensure(role.kind == role_kind.name(), "roleRef.kind", message)?;
+        ensure(
+            role.namespace.is_none(),
+            "roleRef",
+            "a role is named without its `namespace`",
+        )?;
+        Ok(Self {
+            subjects: field::or_default(object, "subjects")?,
+            role_kind,
+            role: role.name,
+        })
+    }
+}
+
+impl Reference {
+    fn exact_name(&self) -> Option<Name> {
+        Some(self.name.clone()).filter(|name| name != ANY)
+    }
+
+    /// The clients that a subject names, or `None` if its kind is unknown.
+    fn clients(&self, site: &Site<'_>, own_namespace: Option<&Name>) -> Option<Vec<Selector>> {
+        let of_kind = |kind| Selector {
+            kind: Some(kind),
+            ..Selector::default()
+        };
+        let pods = match self.kind.as_str() {
+            ANY => {
+                return Some(vec![
+                    of_kind(EndpointKind::Pod),
+                    of_kind(EndpointKind::Node),
+                ]);
+            }
+            NODE => {
+                let name = self.exact_name();
+                return Some(vec![Selector {
+                    name,
+                    ..site.nodes(&Default::default())
+                }]);
+            }
+            POD => PodQuery::default(),
+            kind if kind == ACCOUNT || WORKLOADS.contains(&kind) => {
+                identity::pods(kind, &self.name)
+            }
+            _ => return None,
+        };
+        let namespace = self.namespace.as_ref().or(own_namespace);
+        let mut clients = site.peers(&match namespace.filter(|namespace| *namespace != ANY) {
+            Some(namespace) => identity::from_namespace(pods, namespace),
+            None => pods,
+        });
+        for client in clients.iter_mut().filter(|_| self.kind == POD) {
+            client.name = self.exact_name();
+        }
+        Some(clients)
+    }
+
+    /// The servers that a resource names with their ports, or `None` if its kind is unknown.
+    fn servers(&self, site: &Site<'_>, reach: Option<&Name>) -> Option<Vec<(Selector, Ports)>> {
+        let all = || [POD, SERVICE].into_iter().chain(WORKLOADS.iter().copied());
+        let kinds: Vec<&str> = match (self.kind.as_str(), self.name.as_str()) {
+            (ANY, ANY) => vec![POD],
+            (ANY, _) => all().collect(),
+            (kind, _) => vec![all().find(|known| *known == kind)?],
+        };
+        let named = self
+            .namespace
+            .as_ref()
+            .filter(|namespace| *namespace != ANY);
+        if reach
+            .zip(named)
+            .is_some_and(|(reach, named)| reach != named)
+        {
+            return Some(Vec::new());
+        }
+        let server = |kind: &str| {
+            let mut pods = if kind == POD {
+                PodQuery::default()
+            } else {
+                identity::pods(kind, &self.name)
+            };
+            pods.namespace = reach.or(named).cloned();
+            let name = self.exact_name().filter(|_| kind == POD);
+            let ports = match kind {
+                SERVICE => Ports::Named {
+                    protocol: Some(Protocol::TCP),
+                    name: identity::service_ports(site, &self.name),
+                },
+                _ => every_port(Protocol::TCP),
+            };
+            (
+                Selector {
+                    name,
+                    ..site.subject(&pods)
+                },
+                ports,
+            )
+        };
+        Some(kinds.into_iter().map(server).collect())
+    }
+}
+
+pub fn lower(mesh: &Mesh<'_>, out: &mut Document) {
+    let inventory = mesh.site.inventory;
+    for binding in inventory.bindings.iter() {
+        let Binding {
+            role_kind, role, ..
+        } = &binding.spec;
+        let namespace = if *role_kind == Kind::TrafficRole {
+            &binding.key.namespace
+        } else {
+            ""
+        };
+        match inventory.roles.get(*role_kind, namespace, role) {
+            Some(role) => bind(mesh, binding, role, out),
+            None => {
+                let message = format!(
+                    "{} {role} is missing, so it grants nothing",
+                    role_kind.name()
+                );
+                NoticeKind::Unresolved.report(out, &mesh.site.origin(&binding.key), message);
+            }
+        }
+    }
+}
+
+fn bind(mesh: &Mesh<'_>, binding: &Entry<Binding>, role: &Entry<Role>, out: &mut Document) {
+    let site = mesh.site;
+    let (origin, role_origin) = (&site.origin(&binding.key), &site.origin(&role.key));
+    let reach = Some(&binding.key.namespace).filter(|namespace| !namespace.is_empty());
+    if let Some(namespace) = reach {
+        mesh.note_if_off(out, origin, namespace);
+    }
+    let unknown = |out: &mut Document, origin, reference: &Reference| {
+        let message = format!(
+            "the kind `{}` is unknown here, so it grants nothing",
+            reference.kind
+        );
+        NoticeKind::Unresolved.report(out, origin, message);
+    };
+    let mut from = Vec::new();
+    for subject in &binding.spec.subjects {
+        match subject.clients(site, reach) {
+            Some(clients) => from.extend(clients),
+            None => unknown(out, origin, subject),
+        }
+    }
+    for (at, rule) in role.spec.rules.iter().enumerate() {
+        let is_limited = limits(&rule.methods) || limits(&rule.paths);
+        if is_limited && !mesh.allows_unseen(out, role_origin, &format!("rules[{at}]")) {
+            continue;
+        }
+        for resource in &rule.resources {
+            let Some(servers) = resource.servers(site, reach) else {
+                unknown(out, role_origin, resource);
+                continue;
+            };
+            let name = format!(
+                "{} rules[{at}] {}/{}",
+                role.key, resource.kind, resource.name
+            );
+            for (to, ports) in servers {
+                let (from, to, ports) = (from.clone(), vec![to], vec![ports]);
+                let traffic = Traffic { from, to, ports };
+                mesh.slot(GRANTS, origin)
+                    .rule(out, name.as_str(), Action::Allow, traffic);
+            }
+        }
+    }
+}

@@ -1,0 +1,278 @@
+use serde_json::Value;
+
+use crate::liqo::{hosted, twin, virtual_node};
+use crate::support::*;
+
+const ON: &str = "[[cluster]]\nname = 'east'\nkuma_meshes = ['default']\n";
+const INJECTED: &str = "metadata: {labels: {kuma.io/sidecar-injection: enabled}}";
+const EVERYONE: &str = "kind: Mesh";
+const WEB: &str = "kind: MeshSubset, tags: {app: web}";
+
+/// `shop` and `bank` are meshed. `ledger` has inbounds on 7000 and 9000, and `audit` on 7001.
+fn mesh() -> Clusters {
+    town().edit("east", "shop", INJECTED).edit("east", "bank", INJECTED).config(ON).east([
+        service("bank/books", "selector: {app: ledger}, ports: [{name: main, port: 80, targetPort: api}, {name: stats, port: 9000}]"),
+        service("bank/logs", "selector: {app: audit}, ports: [{port: 81, targetPort: 7001}]"),
+    ])
+}
+
+fn legacy(id: &str, source: &str, destination: &str) -> Value {
+    let spec = format!("sources: [{{match: {{{source}}}}}], destinations: [{{match: {{{destination}}}}}]");
+    object("kuma.io/v1alpha1", "TrafficPermission", id, "mesh: default").spec(&spec)
+}
+
+fn mtp(id: &str, target: &str, from: &[(&str, &str)]) -> Value {
+    let entry = |(client, action): &(&str, &str)| format!("{{targetRef: {{{client}}}, default: {{action: {action}}}}}");
+    let from: Vec<_> = from.iter().map(entry).collect();
+    object("kuma.io/v1alpha1", "MeshTrafficPermission", id, "")
+        .spec(&format!("targetRef: {{{target}}}, from: [{}]", from.join(", ")))
+}
+
+fn rules(id: &str, lists: &str) -> Value {
+    object("kuma.io/v1alpha1", "MeshTrafficPermission", id, "").spec(&format!("rules: [{{default: {{{lists}}}}}]"))
+}
+
+fn allow_all() -> Value {
+    mtp("kuma-system/all", EVERYONE, &[(EVERYONE, "Allow")])
+}
+
+/// Checks that `strong` decides over `weak`, whichever of them allows. Each is an id, a target and labels.
+#[track_caller]
+fn outranks(strong: [&str; 3], weak: [&str; 3]) {
+    let policy = |[id, target, labels]: [&str; 3], action| mtp(id, target, &[(EVERYONE, action)]).labels(labels);
+    mesh().east([policy(strong, "Allow"), policy(weak, "Deny")]).expect("web ledger tcp/7000 allow");
+    mesh().east([policy(strong, "Deny"), policy(weak, "Allow")]).expect("web ledger tcp/7000 deny");
+}
+
+#[test]
+fn a_meshed_pod_takes_only_tcp_from_its_mesh_on_its_inbounds() {
+    mesh().expect("web ledger tcp/7000 deny\n web probe tcp/1 allow");
+    mesh().config("").expect("probe ledger tcp/1 allow");
+    let open = mesh().east([allow_all()]);
+    open.expect(
+        "web ledger tcp/7000 allow\n web ledger tcp/80 deny\n web ledger udp/7000 deny\n web ledger icmp deny
+         probe ledger tcp/7000 deny\n 8.8.8.8 ledger tcp/7000 deny\n ledger web tcp/80 deny",
+    );
+    open.config(&format!("{ON}kuma_allow_non_tcp = true"))
+        .expect("web ledger udp/1 allow\n probe ledger udp/1 deny\n web ledger tcp/1 deny");
+}
+
+#[test]
+fn a_pod_s_labels_go_before_its_namespace_s() {
+    let open = mesh().east([allow_all()]);
+    open.edit("east", "probe", INJECTED).expect("probe ledger tcp/7000 allow");
+    open.edit("east", "web", "metadata: {labels: {kuma.io/sidecar-injection: disabled}}")
+        .expect("web ledger tcp/7000 deny\n probe web tcp/1 allow");
+    open.edit("east", "shop", "metadata: {labels: {kuma.io/mesh: other}}")
+        .edit("east", "cart", "metadata: {labels: {kuma.io/mesh: default}}")
+        .expect("web ledger tcp/7000 deny\n cart ledger tcp/7000 allow");
+    open.edit("east", "all", "metadata: {labels: {kuma.io/mesh: other}}").expect("web ledger tcp/7000 deny");
+}
+
+#[test]
+fn inbounds_and_clients_have_kuma_s_tags() {
+    let tagged = mesh().edit("east", "web", "metadata: {labels: {empty: '', x.kuma.io/own: a}}");
+    let between = |source, destination| tagged.east([legacy("p", source, destination)]);
+    for destination in [
+        "kuma.io/service: books_bank_svc_80",
+        "k8s.kuma.io/service-name: books, k8s.kuma.io/service-port: '80', kuma.io/protocol: tcp, k8s.kuma.io/namespace: bank",
+    ] {
+        between("kuma.io/service: web_shop_svc", destination)
+            .expect("web ledger tcp/7000 allow\n web ledger tcp/9000 deny\n cart ledger tcp/7000 deny");
+    }
+    for source in ["empty: ''", "x.kuma.io/own: a"] {
+        between(source, "app: ledger").expect("web ledger tcp/7000 deny");
+    }
+    between("kuma.io/service: books_bank_svc_9000, k8s.kuma.io/service-port: '80'", "app: audit")
+        .expect("ledger audit tcp/7001 allow");
+    let instance = between("app: web", "kuma.io/instance: audit");
+    instance.expect("web audit tcp/7001 deny");
+    instance.edit("east", "logs", "spec: {clusterIP: None}").expect("web audit tcp/7001 allow");
+}
+
+#[test]
+fn a_dataplane_replaces_what_would_be_derived() {
+    let inbound = "networking: {address: 10.1.2.1, inbound: [{port: 5, tags: {kuma.io/service: probes}}]}";
+    mesh()
+        .east([object("kuma.io/v1alpha1", "Dataplane", "ops/probe", "mesh: default").spec(inbound)])
+        .east([legacy("p", "app: web", "kuma.io/service: probes")])
+        .expect("web probe tcp/5 allow\n web probe tcp/6 deny\n cart probe tcp/5 deny");
+}
+
+#[test]
+fn inbounds_that_share_a_port_must_all_allow() {
+    let shared = mesh().east([service("bank/more", "selector: {app: ledger}, ports: [{port: 82, targetPort: 7000}]")]);
+    let on = |id, service, from: &[_]| mtp(id, &format!("kind: MeshService, name: {service}"), from);
+    let [books, more] = ["books_bank_svc_80", "more_bank_svc_82"];
+    for [wide, narrow] in [[books, more], [more, books]] {
+        let half = shared.east([on("bank/a", wide, &[(EVERYONE, "Allow")])]);
+        half.expect("web ledger tcp/7000 deny");
+        half.east([on("bank/b", narrow, &[(EVERYONE, "Deny"), (WEB, "Allow")])])
+            .expect("web ledger tcp/7000 allow\n cart ledger tcp/7000 deny");
+    }
+}
+
+#[test]
+fn an_inbound_obeys_only_its_best_legacy_permission() {
+    let at = |year| format!("metadata: {{creationTimestamp: '{year}-01-01T00:00:00Z'}}");
+    let (web, cart) = (|id, to| legacy(id, "app: web", to), |id, to| legacy(id, "app: cart", to));
+    for pair in [
+        [web("b", "app: '*', kuma.io/service: '*'"), cart("a", "app: ledger")],
+        [web("b", "app: ledger"), cart("a", "app: '*'")],
+        [web("b", "app: ledger").with(&at(2021)), cart("a", "app: ledger").with(&at(2020))],
+        [web("a", "app: ledger"), cart("b", "app: ledger")],
+        [web("b", "app: '*'"), cart("a", "app: ledger, absent: '*'")],
+    ] {
+        mesh().east(pair).expect("web ledger tcp/7000 allow\n cart ledger tcp/7000 deny");
+    }
+    mesh().east([legacy("p", "absent: '*'", "app: ledger")]).expect("cart ledger tcp/7000 allow\n probe ledger tcp/7000 deny");
+}
+
+#[test]
+fn a_namespaced_legacy_permission_reaches_only_its_namespace() {
+    let global = legacy("a", "app: cart", "app: ledger");
+    let own = legacy("bank/z", "app: web", "app: ledger");
+    for own in [own.clone(), own.with("apiVersion: picket.internal/v1alpha1")] {
+        mesh().east([global.clone(), own]).expect("web ledger tcp/7000 allow\n cart ledger tcp/7000 deny");
+    }
+    let from = |id| mesh().east([legacy(id, "app: web", "app: ledger")]);
+    from("shop/p").expect("web ledger tcp/7000 deny");
+    from("kuma-system/p").expect("web ledger tcp/7000 allow");
+    from("shop/p").config(&format!("{ON}kuma_system_namespace = 'shop'")).expect("web ledger tcp/7000 allow");
+    mesh().east([legacy("shop/p", "app: web", "k8s.kuma.io/namespace: bank")])
+        .fails("TrafficPermission shop/p: spec.destinations[0].match");
+}
+
+#[test]
+fn a_target_picks_inbounds() {
+    for (target, verdicts) in [
+        ("kind: Mesh, proxyTypes: [Sidecar]", ["allow", "allow", "allow"]),
+        ("kind: Mesh, proxyTypes: [Gateway]", ["deny", "deny", "deny"]),
+        ("kind: Dataplane", ["allow", "allow", "allow"]),
+        ("kind: Dataplane, labels: {app: ledger, k8s.kuma.io/namespace: bank}", ["allow", "allow", "deny"]),
+        ("kind: Dataplane, name: audit", ["deny", "deny", "allow"]),
+        ("kind: Dataplane, name: audit, namespace: shop", ["deny", "deny", "deny"]),
+        ("kind: Dataplane, sectionName: stats", ["deny", "allow", "deny"]),
+        ("kind: Dataplane, sectionName: '7001'", ["deny", "deny", "allow"]),
+        ("kind: Dataplane, sectionName: '9000'", ["deny", "deny", "deny"]),
+        ("kind: MeshSubset, tags: {app: audit}", ["deny", "deny", "allow"]),
+        ("kind: MeshService, name: books_bank_svc_80", ["allow", "deny", "deny"]),
+        ("kind: MeshServiceSubset, name: books_bank_svc_80, tags: {app: audit}", ["deny", "deny", "deny"]),
+    ] {
+        let [main, stats, audit] = verdicts;
+        mesh().east([mtp("bank/p", target, &[(WEB, "Allow")])])
+            .expect(&format!("web ledger tcp/7000 {main}\n web ledger tcp/9000 {stats}\n web audit tcp/7001 {audit}"));
+    }
+}
+
+#[test]
+fn only_the_system_namespace_picks_others_pods() {
+    mesh().east([mtp("shop/p", EVERYONE, &[(EVERYONE, "Allow")]).labels("kuma.io/policy-role: system")])
+        .expect("web ledger tcp/7000 deny");
+    mesh().east([allow_all(), mtp("shop/p", EVERYONE, &[(EVERYONE, "Deny")]), rules("shop/q", "")])
+        .expect("web ledger tcp/7000 allow");
+    mesh().east([allow_all().labels("kuma.io/effect: shadow")]).expect("web ledger tcp/7000 deny");
+}
+
+#[test]
+fn the_last_matching_entry_decides() {
+    let from = |entries: &[_]| mesh().east([mtp("bank/p", EVERYONE, entries)]);
+    from(&[(WEB, "Deny"), (EVERYONE, "AllowWithShadowDeny")]).expect("web ledger tcp/7000 allow");
+    from(&[(EVERYONE, "Allow"), (WEB, "Deny")]).expect("web ledger tcp/7000 deny\n cart ledger tcp/7000 allow");
+    from(&[("kind: MeshSubset, tags: {app: '*'}", "Allow")]).expect("web ledger tcp/7000 deny");
+    let [main, stats] = ["kind: MeshService, name: books_bank_svc_80", "kind: MeshService, name: books_bank_svc_9000"];
+    from(&[(main, "Deny"), (stats, "Allow")]).expect("ledger audit tcp/7001 allow");
+}
+
+#[test]
+fn policies_rank_by_kind_origin_role_and_name() {
+    let weakest_first = [
+        EVERYONE,
+        "kind: Dataplane, labels: {app: ledger}",
+        "kind: Dataplane, labels: {app: ledger}, sectionName: main",
+        "kind: Dataplane, name: ledger, namespace: bank",
+        "kind: MeshSubset, tags: {app: ledger}",
+        "kind: MeshService, name: books_bank_svc_80",
+        "kind: MeshServiceSubset, name: books_bank_svc_80, tags: {app: ledger}",
+    ];
+    for pair in weakest_first.windows(2) {
+        outranks(["kuma-system/z", pair[1], ""], ["bank/a", pair[0], "kuma.io/origin: zone"]);
+    }
+    outranks(["kuma-system/z", EVERYONE, "kuma.io/origin: zone"], ["bank/a", EVERYONE, ""]);
+    outranks(["kuma-system/z", EVERYONE, ""], ["bank/a", EVERYONE, "kuma.io/origin: global"]);
+    outranks(["bank/z", EVERYONE, ""], ["kuma-system/a", EVERYONE, ""]);
+    outranks(["bank/a", EVERYONE, ""], ["bank/z", EVERYONE, ""]);
+    outranks(["bank/z", EVERYONE, "kuma.io/display-name: a"], ["bank/b", EVERYONE, ""]);
+}
+
+#[test]
+fn in_the_rules_form_any_deny_wins() {
+    let id = |kind, path| format!("[{{spiffeID: {{type: {kind}, value: 'spiffe://default.east.mesh.local/ns/{path}'}}}}]");
+    let all = mesh().east([
+        rules("bank/a", &format!("allowWithShadowDeny: {}", id("Prefix", "sho"))),
+        rules("kuma-system/z", &format!("deny: {}", id("Exact", "shop/sa/web"))),
+    ]);
+    all.edit("east", "web", "spec: {serviceAccountName: web}")
+        .expect("web ledger tcp/7000 deny\n cart ledger tcp/7000 allow\n audit ledger tcp/7000 deny");
+    all.config(&format!("{ON}trust_domain = 'example.org'")).expect("cart ledger tcp/7000 deny");
+}
+
+#[test]
+fn sni_is_left_to_the_mesh_unless_strict() {
+    let sni = "[{sni: {type: Exact, value: books}}]";
+    let anyone = "[{spiffeID: {type: Prefix, value: 'spiffe://'}}]";
+    for lists in [format!("allow: {sni}"), format!("allow: {anyone}, deny: {sni}")] {
+        let all = mesh().east([rules("bank/p", &lists)]);
+        all.expect("web ledger tcp/7000 allow").notes("unenforceable", "MeshTrafficPermission east/bank/p");
+        all.config(&format!("strict = true\n{ON}")).expect("web ledger tcp/7000 deny");
+    }
+}
+
+#[test]
+fn newer_forms_hide_older_ones_inbound_by_inbound() {
+    let audit = "kind: Dataplane, name: audit";
+    let lines = "web audit tcp/7001 deny\n web ledger tcp/7000 allow";
+    mesh().east([legacy("p", "app: web", "app: '*'"), mtp("bank/q", audit, &[("kind: MeshSubset, tags: {app: cart}", "Allow")])])
+        .expect(lines);
+    mesh().east([allow_all(), rules("bank/q", "").spec(&format!("targetRef: {{{audit}}}"))]).expect(lines);
+}
+
+#[test]
+fn a_mesh_spans_the_clusters_that_name_it() {
+    let far = mesh().east([allow_all()]).west([
+        pod("lab/rig", "10.2.0.1").with(INJECTED),
+        service("lab/rig", "selector: {app: rig}, ports: [{port: 80}]"),
+    ]);
+    far.expect("rig ledger tcp/7000 deny\n probe rig tcp/1 allow");
+    let joined = far.config(&(ON.to_owned() + &ON.replace("east", "west")));
+    joined.expect("rig ledger tcp/7000 allow\n web rig tcp/80 allow");
+    for zone in ["", ", kuma.io/zone: east", ", kuma.io/zone: zone-1"] {
+        joined.edit("east", "all", &format!("metadata: {{labels: {{kuma.io/origin: zone{zone}}}}}"))
+            .expect("rig ledger tcp/7000 allow\n web rig tcp/80 deny");
+    }
+}
+
+#[test]
+fn an_offloaded_pod_has_its_twin_s_tags() {
+    mesh()
+        .east([virtual_node("west"), twin("shop/away", "10.2.0.4", "west")])
+        .east([legacy("p", "k8s.kuma.io/namespace: shop", "app: ledger")])
+        .west(hosted("shop-east/away", "10.2.0.4"))
+        .expect("away ledger tcp/7000 allow\n probe away tcp/1 deny");
+}
+
+#[test]
+fn invalid_objects_are_refused() {
+    for (object, words) in [
+        (mtp("bank/p", EVERYONE, &[]), "either `from` or `rules`"),
+        (allow_all().spec("rules: [{default: {}}]"), "either `from` or `rules`"),
+        (mtp("bank/p", EVERYONE, &[("kind: Dataplane", "Allow")]), "only for the top level"),
+        (mtp("bank/p", "kind: MeshService", &[(WEB, "Allow")]), "missing field `name`"),
+        (mtp("bank/p", "kind: Mesh, tags: {a: b}", &[(WEB, "Allow")]), "spec.targetRef.tags"),
+        (mtp("bank/p", EVERYONE, &[(WEB, "ALLOW")]), "one of Allow, Deny"),
+        (rules("bank/p", "alow: []"), "did you mean `allow`?"),
+        (legacy("p", "", "app: ledger"), "each with a tag"),
+    ] {
+        mesh().east([object]).fails(words);
+    }
+}

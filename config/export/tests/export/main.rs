@@ -1,0 +1,14 @@
+//! Manifests in, verdicts out: each test exports small clusters and questions the result.
+
+mod addresses;
+mod admin;
+mod draft;
+mod kuma;
+mod liqo;
+mod manifests;
+mod network_policy;
+mod services;
+mod smi;
+mod support;
+mod two_clusters;
+mod watching;
