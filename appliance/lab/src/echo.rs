@@ -22,7 +22,7 @@ pub struct Echo {
 impl Echo {
     pub fn start(netns: &Netns, address: SocketAddr) -> Result<Self> {
         let (tcp, udp) = netns
-            .run(|| io::Result::Ok((TcpListener::bind(address)?, UdpSocket::bind(address)?)))
+            .run(|| io::Result::Ok((TcpListener::bind(address)?, bind_udp(address)?)))
             .with_context(|| format!("cannot listen on {address}"))?;
         let (listener, socket) = (tcp.try_clone()?, udp.try_clone()?);
         thread::spawn(move || {
@@ -47,6 +47,15 @@ impl Drop for Echo {
         let _ = SockRef::from(&self.tcp).shutdown(Shutdown::Both);
         let _ = SockRef::from(&self.udp).shutdown(Shutdown::Both);
     }
+}
+
+/// The last server's thread may hold the address for a moment after it was dropped. The socket
+/// that was bound last gets the datagrams.
+fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket.into())
 }
 
 fn echo_stream(mut stream: &TcpStream) -> io::Result<()> {
