@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::dpdk::Dpdk;
 use crate::report::Report;
-use crate::{rules, scale};
+use crate::{flows, rules, scale};
 
 /// Measures the engine in memory, beside DPDK.
 #[derive(clap::Args)]
@@ -22,6 +22,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
+    Flows,
     Rules,
     Scale,
 }
@@ -32,6 +33,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let flags = Dpdk::find().inspect_err(|why| report.skip("dpdk", why));
     let dpdk = flags.ok().map(|flags| Dpdk::compile(&flags)).transpose()?;
     let dpdk = dpdk.as_ref();
+    if wants(Part::Flows) {
+        flows::run(dpdk, arguments.quick, &mut report)?;
+    }
     if wants(Part::Rules) {
         rules::run(dpdk, arguments.quick, &mut report)?;
     }

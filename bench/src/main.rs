@@ -2,6 +2,7 @@
 
 mod dpdk;
 mod engine;
+mod flows;
 mod live;
 mod report;
 mod rules;

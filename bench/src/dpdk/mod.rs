@@ -53,7 +53,6 @@ pub enum Table<'a> {
     /// `rte_acl`, on its fastest path here. The first matching rule wins.
     Acl(&'a [AclRule]),
     /// `rte_hash`, in bulk. The keys must be distinct.
-    #[expect(dead_code, reason = "the flow benchmarks construct it")]
     Hash(&'a [Key]),
 }
 

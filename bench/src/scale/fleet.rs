@@ -9,7 +9,7 @@ use picket_model::{
 };
 
 pub const CLUSTERS: [&str; 2] = ["east", "west"];
-const REPLICAS: usize = 10;
+pub const REPLICAS: usize = 10;
 const WORKLOADS: usize = 5;
 const TEAMS: usize = 100;
 

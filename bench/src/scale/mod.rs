@@ -1,6 +1,6 @@
 //! What the largest supported policy costs to load and to change, and a tenth of it.
 
-mod fleet;
+pub mod fleet;
 
 use std::path::PathBuf;
 use std::process::Command;

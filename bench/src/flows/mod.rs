@@ -1,0 +1,353 @@
+//! Connection tracking, from frame bytes to verdict, beside `rte_hash` looking up the same keys.
+
+mod lanes;
+mod traffic;
+
+use std::sync::Barrier;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use nix::sched::sched_getaffinity;
+use picket_model::Action;
+use picket_policy::{Compiler, Sides, Snapshot};
+
+use lanes::{Lane, data, handshakes, picks, play, verify};
+use traffic::{Border, Hosts, Segment, Shape, Trace};
+
+use crate::dpdk::{Dpdk, Table};
+use crate::live::sched::{THIS_THREAD, pin};
+use crate::report::Report;
+use crate::scale::fleet::CLUSTERS;
+use crate::stats::{median, median_ratio};
+use crate::timing::{Core, timed};
+
+/// Each round has frames of its own, so that no segment is a repeat and none is in the cache.
+const ROUNDS: usize = 7;
+
+struct Bench<'a> {
+    border: Border,
+    snapshot: &'a Snapshot,
+    dpdk: Option<&'a Dpdk>,
+    /// In one round, and also the large number of flows.
+    frames: usize,
+    few_flows: usize,
+}
+
+pub fn run(dpdk: Option<&Dpdk>, quick: bool, report: &mut Report) -> Result<()> {
+    let divisor = if quick { 100 } else { 1 };
+    let border = Border::new(if quick { 1500 } else { 15_000 });
+    let mut compiler = Compiler::new(Sides::new(CLUSTERS.map(|name| [name])));
+    let snapshot = compiler.compile(&border.policy()?)?;
+    let bench = Bench {
+        border,
+        snapshot: &snapshot,
+        dpdk,
+        frames: 1_000_000 / divisor,
+        few_flows: 10_000 / divisor,
+    };
+    bench.two_workers(report)?;
+    let core = Core::hold()?;
+    bench.few_flows(&core, report)?;
+    bench.many_flows(&core, &mut compiler, report)?;
+    bench.most_flows(report)
+}
+
+/// The traffic of one contender: handshakes, then each round's data.
+struct Script {
+    flows: usize,
+    opening: Trace,
+    rounds: Vec<Trace>,
+}
+
+impl Bench<'_> {
+    fn script(&self, hosts: &mut Hosts, flows: usize, among: &[usize]) -> Script {
+        Script {
+            flows,
+            opening: handshakes(hosts, flows),
+            rounds: (0..ROUNDS)
+                .map(|_| data(hosts, among, self.frames))
+                .collect(),
+        }
+    }
+
+    fn open<'t>(
+        &self,
+        workers: usize,
+        room: usize,
+        flows: usize,
+        opening: &'t Trace,
+    ) -> Result<Vec<Lane<'t>>> {
+        let mut lanes = Lane::several(workers, room);
+        play(&mut lanes, self.snapshot, opening);
+        verify(&mut lanes, 2 * flows, flows)?;
+        Ok(lanes)
+    }
+
+    /// Millions of established frames a second of CPU time.
+    fn rate<'t>(&self, lanes: &mut [Lane<'t>], trace: &'t Trace) -> Result<f64> {
+        let seconds = timed(|| play(lanes, self.snapshot, trace)).1;
+        verify(lanes, trace.len(), 0)?;
+        Ok(trace.len() as f64 / seconds / 1e6)
+    }
+
+    /// One round of `rte_hash` on each call, if it is installed.
+    fn peer(
+        &self,
+        core: &Core,
+        flows: &[usize],
+    ) -> Result<impl FnMut() -> Result<Option<f64>> + use<>> {
+        let keys: Vec<_> = flows
+            .iter()
+            .map(|number| self.border.key(*number))
+            .collect();
+        let queries: Vec<_> = picks(flows, self.frames)
+            .map(|number| keys[number])
+            .collect();
+        let mut peer = self
+            .dpdk
+            .map(|dpdk| dpdk.start(core, Table::Hash(&keys), &queries))
+            .transpose()?;
+        let expected = || picks(flows, self.frames).map(|number| Some(number as u32));
+        ensure!(
+            peer.iter()
+                .all(|peer| expected().eq(peer.matches.iter().copied())),
+            "rte_hash found the wrong key"
+        );
+        let millions = self.frames as f64 / 1e6;
+        Ok(move || {
+            peer.as_mut()
+                .map(|peer| Ok(millions / peer.pass()?))
+                .transpose()
+        })
+    }
+
+    /// The connections that each of two workers owns.
+    fn owners(&self) -> Result<Vec<Vec<usize>>> {
+        let mut hosts = Hosts::new(&self.border, Shape::Ipv4, self.few_flows);
+        let opening = handshakes(&mut hosts, self.few_flows);
+        let lanes = self.open(2, 2 * self.few_flows, self.few_flows, &opening)?;
+        Ok(lanes
+            .iter()
+            .map(|lane| lane.connections(&hosts, self.few_flows))
+            .collect())
+    }
+
+    fn few_flows(&self, core: &Core, report: &mut Report) -> Result<()> {
+        let (all, remote): (Vec<_>, _) =
+            ((0..self.few_flows).collect(), self.owners()?.swap_remove(1));
+        let contenders = [
+            ("ipv4", Shape::Ipv4, 1, &all),
+            ("ipv6", Shape::Ipv6, 1, &all),
+            ("vxlan", Shape::Vxlan, 1, &all),
+            ("handoff", Shape::Ipv4, 2, &remote),
+        ];
+        let scripts = contenders.map(|(_, shape, _, among)| {
+            self.script(
+                &mut Hosts::new(&self.border, shape, all.len()),
+                all.len(),
+                among,
+            )
+        });
+        // The table has its default size, as a user's would.
+        let open = |at: usize| {
+            self.open(
+                contenders[at].2,
+                self.frames,
+                scripts[at].flows,
+                &scripts[at].opening,
+            )
+        };
+        let mut engines = (0..contenders.len())
+            .map(open)
+            .collect::<Result<Vec<_>>>()?;
+        let (mut peer, mut theirs) = (self.peer(core, &all)?, Vec::new());
+        let mut ours = contenders.map(|_| Vec::new());
+        for round in 0..ROUNDS {
+            for ((lanes, script), rates) in engines.iter_mut().zip(&scripts).zip(&mut ours) {
+                rates.push(self.rate(lanes, &script.rounds[round])?);
+            }
+            theirs.extend(peer()?);
+        }
+        beside_peer("flows_10k", &ours[0], &theirs, report);
+        for ((name, ..), rates) in contenders.iter().zip(&ours).skip(1) {
+            report.figure(
+                "flows_10k_million_per_second",
+                &format!("picket, {name}"),
+                median(rates),
+            );
+            report.ratio(name, median_ratio(rates, &ours[0]));
+        }
+        Ok(())
+    }
+
+    fn many_flows(&self, core: &Core, compiler: &mut Compiler, report: &mut Report) -> Result<()> {
+        let (flows, new) = (self.frames, self.frames / 2);
+        let all: Vec<_> = (0..flows).collect();
+        let mut hosts = Hosts::new(&self.border, Shape::Ipv4, flows + new);
+        let script = self.script(&mut hosts, flows, &all);
+        let mut syns = Trace::new(new);
+        let mut numbers: Vec<_> = (flows..flows + new).collect();
+        fastrand::Rng::with_seed(5).shuffle(&mut numbers);
+        numbers
+            .into_iter()
+            .for_each(|number| hosts.send(number, Segment::Syn, &mut syns));
+
+        let mut lanes = self.open(1, flows + new, flows, &script.opening)?;
+        let (mut peer, mut theirs) = (self.peer(core, &all)?, Vec::new());
+        let (mut ours, mut openings) = (Vec::new(), Vec::new());
+        for trace in &script.rounds {
+            ours.push(self.rate(&mut lanes, trace)?);
+            theirs.extend(peer()?);
+            openings.push(new as f64 / timed(|| play(&mut lanes, self.snapshot, &syns)).1 / 1e6);
+            verify(&mut lanes, 0, new)?;
+            // Nobody answers them, so they expire.
+            let lane = &mut lanes[0];
+            lane.now.0 += 70_000;
+            while lane
+                .worker
+                .maintain(self.snapshot, lane.now, &mut lane.tally)
+            {}
+        }
+        beside_peer("flows_1m", &ours, &theirs, report);
+        report.figure(
+            "flows_1m_million_per_second",
+            "picket, new connections",
+            median(&openings),
+        );
+        report.ratio("new_flows", median_ratio(&openings, &ours));
+
+        let stalls = script
+            .rounds
+            .iter()
+            .map(|trace| self.reload(&mut lanes, compiler, trace));
+        report.figure(
+            "reload_longest_step_microseconds",
+            "picket",
+            median(&stalls.collect::<Result<Vec<_>>>()?),
+        );
+        Ok(())
+    }
+
+    /// Changes a rule, so that every flow is judged again, and returns the most CPU time that the
+    /// worker then spends between two looks at its ports.
+    fn reload<'t>(
+        &self,
+        lanes: &mut [Lane<'t>],
+        compiler: &mut Compiler,
+        trace: &'t Trace,
+    ) -> Result<f64> {
+        let mut document = self.border.document.clone();
+        let mut unused = document.rules[0].clone();
+        (unused.action, unused.name) = (Action::Deny, lanes[0].now.0.to_string().into());
+        unused.ports = vec!["udp/9".parse().map_err(anyhow::Error::msg)?];
+        document.rules.push(unused);
+        let snapshot = compiler.compile(&picket_model::Policy::from_document(document)?)?;
+        let steps = trace
+            .bursts(64)
+            .map(|burst| timed(|| lanes[0].burst(&snapshot, burst)).1);
+        let longest = steps.fold(0.0, f64::max);
+        verify(lanes, trace.len(), 0)?;
+        Ok(longest * 1e6)
+    }
+
+    fn most_flows(&self, report: &mut Report) -> Result<()> {
+        let flows = 10 * self.frames;
+        let mut hosts = Hosts::new(&self.border, Shape::Ipv4, flows);
+        let opening = handshakes(&mut hosts, flows);
+        let trace = data(&mut hosts, &(0..flows).collect::<Vec<_>>(), self.frames);
+        let mut lanes = None;
+        let bytes =
+            allocation_counter::measure(|| lanes = Some(self.open(1, flows, flows, &opening)))
+                .bytes_current;
+        let mut lanes = lanes.expect("`measure` runs its closure")?;
+        report.figure(
+            "flows_10m_million_per_second",
+            "picket",
+            self.rate(&mut lanes, &trace)?,
+        );
+        report.figure(
+            "flows_10m_bytes_per_flow",
+            "picket",
+            bytes as f64 / flows as f64,
+        );
+        Ok(())
+    }
+
+    /// Each of two workers gets the frames of its own flows, as under symmetric RSS.
+    fn two_workers(&self, report: &mut Report) -> Result<()> {
+        let allowed = sched_getaffinity(THIS_THREAD)?;
+        let mut cores =
+            (0..nix::sched::CpuSet::count()).filter(|core| allowed.is_set(*core) == Ok(true));
+        let (Some(first), Some(second)) = (cores.next(), cores.next()) else {
+            report.skip("two_workers", &anyhow::anyhow!("it needs two cores"));
+            return Ok(());
+        };
+        let (flows, hosts) = (self.few_flows, || {
+            Hosts::new(&self.border, Shape::Ipv4, self.few_flows)
+        });
+        let single = self.script(&mut hosts(), flows, &(0..flows).collect::<Vec<_>>());
+        let halves: Vec<_> = self
+            .owners()?
+            .iter()
+            .map(|own| self.script(&mut hosts(), flows, own))
+            .collect();
+        let mut one = self.open(1, self.frames, flows, &single.opening)?;
+        let mut two = self.open(2, self.frames, flows, &single.opening)?;
+        let (mut alone, mut together) = (Vec::new(), Vec::new());
+        for round in 0..ROUNDS {
+            alone.push(self.in_parallel(&mut one, &[(&single.rounds[round], first)])?);
+            let work = [
+                (&halves[0].rounds[round], first),
+                (&halves[1].rounds[round], second),
+            ];
+            together.push(self.in_parallel(&mut two, &work)?);
+        }
+        report.figure(
+            "flows_10k_million_per_second",
+            "picket, two workers",
+            median(&together),
+        );
+        report.ratio("two_workers", median_ratio(&together, &alone));
+        Ok(())
+    }
+
+    /// Millions of frames a second on the clock, with each lane given a trace and a core.
+    fn in_parallel<'t>(&self, lanes: &mut [Lane<'t>], work: &[(&'t Trace, usize)]) -> Result<f64> {
+        let (start, snapshot) = (Barrier::new(work.len()), self.snapshot);
+        let spans = thread::scope(|scope| {
+            let run = |lane, trace, core| {
+                let pinned = pin(THIS_THREAD, core);
+                start.wait();
+                let began = Instant::now();
+                play(std::slice::from_mut(lane), snapshot, trace);
+                pinned.map(|()| (began, Instant::now()))
+            };
+            let threads = lanes
+                .iter_mut()
+                .zip(work)
+                .map(|(lane, &(trace, core))| scope.spawn(move || run(lane, trace, core)));
+            let threads: Vec<_> = threads.collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("a lane does not panic"))
+                .collect::<Result<Vec<_>>>()
+        })?;
+        let (began, ended) = spans
+            .into_iter()
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+            .context("no lane")?;
+        let frames = work.iter().map(|(trace, _)| trace.len()).sum();
+        verify(lanes, frames, 0)?;
+        Ok(frames as f64 / (ended - began).as_secs_f64() / 1e6)
+    }
+}
+
+fn beside_peer(name: &str, ours: &[f64], theirs: &[f64], report: &mut Report) {
+    let measure = format!("{name}_million_per_second");
+    report.figure(&measure, "picket", median(ours));
+    if !theirs.is_empty() {
+        report.figure(&measure, "rte_hash", median(theirs));
+        report.ratio(name, median_ratio(ours, theirs));
+    }
+}
