@@ -57,6 +57,8 @@ const SMI_SPECS: &str = "specs.smi-spec.io";
 const KUMA: &str = "kuma.io";
 
 const V1: &[&str] = &["v1"];
+/// Repositories still hold workloads from before `v1`, whose templates are the same.
+const WORKLOAD: &[&str] = &["v1", "v1beta2", "v1beta1"];
 const ALPHA: &[&str] = &["v1alpha1"];
 const SMI: &[&str] = &["v1alpha4", "v1alpha3", "v1alpha2", "v1alpha1"];
 
@@ -67,14 +69,14 @@ kinds! {
     Service: "", "Service", "services", Namespaced, Fact, V1;
     EndpointSlice: "discovery.k8s.io", "EndpointSlice", "endpointslices", Namespaced, Fact, V1;
     Endpoints: "", "Endpoints", "endpoints", Namespaced, FileFact, V1;
-    Deployment: "apps", "Deployment", "deployments", Namespaced, FileFact, V1;
+    Deployment: "apps", "Deployment", "deployments", Namespaced, FileFact, WORKLOAD;
     ReplicaSet: "apps", "ReplicaSet", "replicasets", Namespaced, Fact, V1;
-    StatefulSet: "apps", "StatefulSet", "statefulsets", Namespaced, FileFact, V1;
-    DaemonSet: "apps", "DaemonSet", "daemonsets", Namespaced, FileFact, V1;
+    StatefulSet: "apps", "StatefulSet", "statefulsets", Namespaced, FileFact, WORKLOAD;
+    DaemonSet: "apps", "DaemonSet", "daemonsets", Namespaced, FileFact, WORKLOAD;
     ReplicationController: "", "ReplicationController", "replicationcontrollers", Namespaced,
         FileFact, V1;
     Job: "batch", "Job", "jobs", Namespaced, Fact, V1;
-    CronJob: "batch", "CronJob", "cronjobs", Namespaced, FileFact, V1;
+    CronJob: "batch", "CronJob", "cronjobs", Namespaced, FileFact, WORKLOAD;
 
     NetworkPolicy: "networking.k8s.io", "NetworkPolicy", "networkpolicies", Namespaced, Policy, V1;
     ClusterNetworkPolicy: ADMIN, "ClusterNetworkPolicy", "clusternetworkpolicies", Cluster, Policy,

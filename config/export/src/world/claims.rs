@@ -199,6 +199,40 @@ impl<'a> Claims<'a> {
         own.declared.overlaps(range) || own.reported.overlaps(range) || own.held.overlaps(range)
     }
 
+    /// Like [`Self::occupies`], but by the cluster's best evidence alone, so that it cannot void
+    /// another's remap by planting one pod or node.
+    pub fn is_settled_in(&self, site: usize, range: Cidr) -> bool {
+        let own = &self.0[site];
+        let has_pods = |ranges: &Ranges| ranges.has_family_of(range.first());
+        own.declared.overlaps(range)
+            || match (has_pods(&own.declared_pods), has_pods(&own.reported)) {
+                (true, _) => false,
+                (false, true) => own.reported.overlaps(range),
+                (false, false) => own.held.overlaps(range),
+            }
+    }
+
+    /// Takes from the cluster at `site` its addresses in `range`, which stands for `owner`.
+    pub fn evict(
+        &mut self,
+        sites: &[Site<'_>],
+        site: usize,
+        range: Cidr,
+        owner: usize,
+        out: &mut Document,
+    ) {
+        let own = &mut self.0[site];
+        if own.held.overlaps(range) {
+            for (address, key) in own
+                .holders
+                .extract_if(|address, _| range.contains(*address))
+            {
+                conflict(out, &sites[site].origin(key), address, sites[owner].name());
+            }
+            own.held = own.holders.keys().map(|&a| a.into()).collect();
+        }
+    }
+
     /// Whether `clusters.toml` gives `address` to the cluster at `site`.
     pub fn is_declared(&self, site: usize, address: IpAddr) -> bool {
         self.0[site].declared.covers(address.into())

@@ -115,8 +115,8 @@ impl<'a> World<'a> {
                 }));
         }
         let mut network = liqo::Network::read(&world.sites);
-        let claims = claims::Claims::settle(&world.sites, &network, out);
-        network.drop_untrusted(&world.sites, &claims, out);
+        let mut claims = claims::Claims::settle(&world.sites, &network, out);
+        network.settle(&world.sites, &mut claims, out);
         endpoints::place(&mut world.sites, &claims, &network, out);
         network.write(&world.sites, &claims, out);
         services::resolve(&mut world.sites);

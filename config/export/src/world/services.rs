@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use picket_model::{Document, Port};
 
 use super::claims::{Claims, conflict};
+use super::ranges::Ranges;
 use super::{LabelIndex, Site};
 use crate::inventory::Entry;
 use crate::resources::{Claim, Service, Slice};
@@ -182,6 +183,11 @@ fn claimants<'s, 'a>(
 ) -> Claimants<'s, 'a> {
     let site = &sites[at];
     let mut claimants = Claimants::new();
+    let foreign = out
+        .remaps
+        .iter()
+        .filter(|remap| remap.cluster != site.name());
+    let remapped: Ranges = foreign.map(|remap| remap.seen).collect();
     for served in &site.services {
         for &(address, claim) in &served.service.spec.addresses {
             let origin = || site.origin(&served.service.key);
@@ -190,6 +196,10 @@ fn claimants<'s, 'a>(
                 continue;
             } else if let Some(owner) = claims.other_owner(at, address) {
                 conflict(out, &origin(), address, sites[owner].name());
+            } else if remapped.covers(address.into()) && !claims.is_declared(at, address) {
+                let message =
+                    format!("{address} is left out, as it is another cluster's, remapped");
+                NoticeKind::AddressConflict.report(out, &origin(), message);
             } else if claim == Claim::External && claims.is_in_pod_range(at, address) {
                 let message = format!("{address} is left out, as it is in a pod range");
                 NoticeKind::AddressConflict.report(out, &origin(), message);

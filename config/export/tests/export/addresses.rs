@@ -12,7 +12,10 @@ const RANGES: &str = "cluster = [
 fn guarded() -> Clusters {
     let shop = "{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: shop}}}";
     town()
-        .east([netpol("bank/p", &format!("ingress: [{{from: [{shop}]}}]")), node("n1", "192.168.1.1")])
+        .east([
+            netpol("bank/p", &format!("ingress: [{{from: [{shop}]}}]")),
+            node("n1", "192.168.1.1"),
+        ])
         .west([pod("lab/rig", "10.2.0.1")])
 }
 
@@ -24,9 +27,12 @@ fn with_pod_range(node: Value, range: &str) -> Value {
 fn a_finished_pod_owns_no_address_in_any_order() {
     for phase in ["Succeeded", "Failed"] {
         for id in ["aaa/done", "zzz/done"] {
-            let mut all = guarded().east([pod(id, "10.1.0.1").with(&format!("status: {{phase: {phase}}}"))]);
+            let mut all =
+                guarded().east([pod(id, "10.1.0.1").with(&format!("status: {{phase: {phase}}}"))]);
             all.expect("10.1.0.1 audit tcp/1 allow");
-            all.objects.values_mut().for_each(|objects| objects.reverse());
+            all.objects
+                .values_mut()
+                .for_each(|objects| objects.reverse());
             all.expect("10.1.0.1 audit tcp/1 allow");
         }
     }
@@ -35,17 +41,25 @@ fn a_finished_pod_owns_no_address_in_any_order() {
 #[test]
 fn of_two_running_pods_the_newer_has_the_address_unless_it_is_leaving() {
     let created = |year| format!("metadata: {{creationTimestamp: '{year}-01-01T00:00:00Z'}}");
-    let both = guarded().edit("east", "web", &created(2020)).east([pod("ops/new", "10.1.0.1").with(&created(2021))]);
+    let both = guarded()
+        .edit("east", "web", &created(2020))
+        .east([pod("ops/new", "10.1.0.1").with(&created(2021))]);
     both.expect("10.1.0.1 audit tcp/1 deny");
-    both.edit("east", "new", "metadata: {deletionTimestamp: '2022-01-01T00:00:00Z'}")
-        .expect("10.1.0.1 audit tcp/1 allow");
+    both.edit(
+        "east",
+        "new",
+        "metadata: {deletionTimestamp: '2022-01-01T00:00:00Z'}",
+    )
+    .expect("10.1.0.1 audit tcp/1 allow");
 }
 
 #[test]
 fn an_unknown_address_in_a_pod_range_is_denied() {
     let lines = "10.1.9.9 web tcp/1 deny\n web 10.1.9.9 tcp/1 deny\n web 10.9.9.9 tcp/1 allow";
     guarded().config(RANGES).expect(lines);
-    town().east([with_pod_range(node("n1", "192.168.1.1"), "10.1.9.0/24")]).expect(lines);
+    town()
+        .east([with_pod_range(node("n1", "192.168.1.1"), "10.1.9.0/24")])
+        .expect(lines);
 }
 
 #[test]
@@ -56,10 +70,15 @@ fn a_peer_cannot_take_or_disable_a_declared_address() {
         node("thief", "192.168.1.1"),
         with_pod_range(node("thief", "192.168.2.1"), "10.1.0.0/24"),
         with_pod_range(node("thief", "192.168.2.1"), "0.0.0.0/0"),
-        service("lab/thief", "clusterIP: 10.1.1.2, externalIPs: [10.1.9.9], selector: {app: rig}, ports: [{port: 1}]"),
+        service(
+            "lab/thief",
+            "clusterIP: 10.1.1.2, externalIPs: [10.1.9.9], selector: {app: rig}, ports: [{port: 1}]",
+        ),
     ];
     for claim in claims {
-        guarded().config(RANGES).west([claim])
+        guarded()
+            .config(RANGES)
+            .west([claim])
             .expect(
                 "10.1.0.1 10.1.1.2 tcp/1 allow\n rig 10.1.1.2 tcp/1 deny\n rig 10.1.9.9 tcp/1 deny
                  web 192.168.1.1 tcp/1 allow\n web 8.8.8.8 tcp/1 allow",
@@ -88,8 +107,14 @@ fn a_node_s_range_alone_does_not_disable_another_cluster_s_pods() {
 #[test]
 fn a_peer_s_external_ip_does_not_take_a_service_s_address() {
     guarded()
-        .east([service("bank/books", "clusterIP: 10.96.0.1, selector: {app: audit}, ports: [{port: 1}]")])
-        .west([service("lab/thief", "externalIPs: [10.96.0.1], selector: {app: rig}, ports: [{port: 1}]")])
+        .east([service(
+            "bank/books",
+            "clusterIP: 10.96.0.1, selector: {app: audit}, ports: [{port: 1}]",
+        )])
+        .west([service(
+            "lab/thief",
+            "externalIPs: [10.96.0.1], selector: {app: rig}, ports: [{port: 1}]",
+        )])
         .expect("web 10.96.0.1 tcp/1 allow\n probe 10.96.0.1 tcp/1 deny");
 }
 
@@ -97,11 +122,17 @@ fn a_peer_s_external_ip_does_not_take_a_service_s_address() {
 fn declared_overlap_keeps_both_pods_and_undeclared_overlap_is_reported() {
     let both = guarded().west([pod("shop/double", "10.1.0.1")]);
     let lines = "web audit tcp/1 allow\n double audit tcp/1 deny";
-    both.expect(lines).notes("address-conflict", "nothing says whose it is");
-    both.config(&RANGES.replace("10.2.0.0/16", "10.0.0.0/8")).expect(lines).is_silent();
+    both.expect(lines)
+        .notes("address-conflict", "nothing says whose it is");
+    both.config(&RANGES.replace("10.2.0.0/16", "10.0.0.0/8"))
+        .expect(lines)
+        .is_silent();
 }
 
 #[test]
 fn a_pod_outside_its_cluster_s_ranges_keeps_its_policies() {
-    guarded().config(RANGES).east([pod("bank/stray", "172.16.0.1")]).expect("rig 172.16.0.1 tcp/1 deny");
+    guarded()
+        .config(RANGES)
+        .east([pod("bank/stray", "172.16.0.1")])
+        .expect("rig 172.16.0.1 tcp/1 deny");
 }

@@ -29,22 +29,37 @@ fn the_draft_interleaves_with_the_released_kinds() {
     let admin = |action| [cnp("a", "Admin", 0, &from_pods(action))];
     let baseline = |action| [cnp("a", "Baseline", 0, &from_pods(action))];
     let shut = [netpol("bank/p", "")];
-    ingress("{action: Deny}").east(admin("Accept")).expect("web audit tcp/1 deny");
-    ingress("{action: Allow}").east(admin("Deny")).expect("web audit tcp/1 deny");
-    ingress("{action: Allow}").east(admin("Pass")).east(shut).expect("web audit tcp/1 allow");
-    ingress("{action: BaselineAllow}").east(baseline("Deny")).expect("web audit tcp/1 deny");
+    ingress("{action: Deny}")
+        .east(admin("Accept"))
+        .expect("web audit tcp/1 deny");
+    ingress("{action: Allow}")
+        .east(admin("Deny"))
+        .expect("web audit tcp/1 deny");
+    ingress("{action: Allow}")
+        .east(admin("Pass"))
+        .east(shut)
+        .expect("web audit tcp/1 allow");
+    ingress("{action: BaselineAllow}")
+        .east(baseline("Deny"))
+        .expect("web audit tcp/1 deny");
     let narrow = ingress("{action: BaselineAllow, ports: [{port: 9}]}");
-    narrow.east(baseline("Accept")).expect("web audit tcp/1 allow");
-    narrow.east(baseline("Pass")).expect("web audit tcp/1 deny\n web audit tcp/9 allow");
+    narrow
+        .east(baseline("Accept"))
+        .expect("web audit tcp/1 allow");
+    narrow
+        .east(baseline("Pass"))
+        .expect("web audit tcp/1 deny\n web audit tcp/9 allow");
 }
 
 #[test]
 fn a_network_policy_replaces_the_baseline_in_its_direction() {
     let baseline = ingress("{action: BaselineAllow, ports: [{port: 1}]}");
     baseline.expect("web audit tcp/2 deny\n audit probe tcp/2 allow");
-    baseline.east([netpol("bank/p", "ingress: [{ports: [{port: 2}]}]")])
+    baseline
+        .east([netpol("bank/p", "ingress: [{ports: [{port: 2}]}]")])
         .expect("web audit tcp/1 deny\n web audit tcp/2 allow");
-    baseline.east([netpol("bank/p", "policyTypes: [Egress]")])
+    baseline
+        .east([netpol("bank/p", "policyTypes: [Egress]")])
         .expect("web audit tcp/1 allow\n web audit tcp/2 deny");
 }
 
@@ -52,8 +67,10 @@ fn a_network_policy_replaces_the_baseline_in_its_direction() {
 fn self_is_the_namespace_of_each_subject() {
     ingress("{action: BaselineAllow, from: [{namespaces: {self: true}}]}")
         .expect("web cart tcp/1 allow\n ledger audit tcp/1 allow\n web audit tcp/1 deny\n web probe tcp/1 allow");
-    let rule = "{action: Deny, to: [{namespaces: {self: true}, podSelector: {matchLabels: {app: cart}}}]}";
-    town().east([draft("d", &format!("egress: [{rule}]"))])
+    let rule =
+        "{action: Deny, to: [{namespaces: {self: true}, podSelector: {matchLabels: {app: cart}}}]}";
+    town()
+        .east([draft("d", &format!("egress: [{rule}]"))])
         .expect("web cart tcp/1 deny\n cart web tcp/1 allow\n audit cart tcp/1 allow");
     ingress("{action: Deny, except: [{namespaces: {self: true}}]}")
         .expect("web cart tcp/1 allow\n audit cart tcp/1 deny\n 8.8.8.8 cart tcp/1 deny");
@@ -63,9 +80,13 @@ fn self_is_the_namespace_of_each_subject() {
 fn an_exception_only_misses_its_rule() {
     let deny = "{action: Deny, from: [{namespaces: {selector: {}, except: [{matchLabels: {team: ops}}]}}]}";
     ingress(deny).expect("probe web tcp/1 allow\n audit web tcp/1 deny\n 8.8.8.8 web tcp/1 allow");
-    let isolated = ingress(&format!("{deny}, {{action: BaselineAllow, ports: [{{port: 9}}]}}"));
+    let isolated = ingress(&format!(
+        "{deny}, {{action: BaselineAllow, ports: [{{port: 9}}]}}"
+    ));
     isolated.expect("probe web tcp/1 deny");
-    isolated.east([netpol("shop/p", "ingress: [{}]")]).expect("probe web tcp/1 allow");
+    isolated
+        .east([netpol("shop/p", "ingress: [{}]")])
+        .expect("probe web tcp/1 allow");
 }
 
 #[test]
@@ -84,6 +105,10 @@ fn invalid_objects_are_refused() {
     ingress("{action: Deny, to: []}").fails("ingress[0] has `to`");
     ingress("{action: Deny, from: [{podSelector: {}}]}").fails("set `namespaces`");
     ingress("{action: Deny, from: [{namespaces: {self: true, selector: {}}}]}").fails("is either");
-    ingress("").edit("east", "d", "spec: {appliedTo: {namespaceSelector: null}}").fails("`namespaceSelector`");
-    ingress("").edit("east", "d", "apiVersion: networking.k8s.io/v1alpha1").fails("picket.internal/v1alpha1");
+    ingress("")
+        .edit("east", "d", "spec: {appliedTo: {namespaceSelector: null}}")
+        .fails("`namespaceSelector`");
+    ingress("")
+        .edit("east", "d", "apiVersion: networking.k8s.io/v1alpha1")
+        .fails("picket.internal/v1alpha1");
 }

@@ -17,19 +17,25 @@ fn mesh() -> Clusters {
 }
 
 fn legacy(id: &str, source: &str, destination: &str) -> Value {
-    let spec = format!("sources: [{{match: {{{source}}}}}], destinations: [{{match: {{{destination}}}}}]");
+    let spec =
+        format!("sources: [{{match: {{{source}}}}}], destinations: [{{match: {{{destination}}}}}]");
     object("kuma.io/v1alpha1", "TrafficPermission", id, "mesh: default").spec(&spec)
 }
 
 fn mtp(id: &str, target: &str, from: &[(&str, &str)]) -> Value {
-    let entry = |(client, action): &(&str, &str)| format!("{{targetRef: {{{client}}}, default: {{action: {action}}}}}");
+    let entry = |(client, action): &(&str, &str)| {
+        format!("{{targetRef: {{{client}}}, default: {{action: {action}}}}}")
+    };
     let from: Vec<_> = from.iter().map(entry).collect();
-    object("kuma.io/v1alpha1", "MeshTrafficPermission", id, "")
-        .spec(&format!("targetRef: {{{target}}}, from: [{}]", from.join(", ")))
+    object("kuma.io/v1alpha1", "MeshTrafficPermission", id, "").spec(&format!(
+        "targetRef: {{{target}}}, from: [{}]",
+        from.join(", ")
+    ))
 }
 
 fn rules(id: &str, lists: &str) -> Value {
-    object("kuma.io/v1alpha1", "MeshTrafficPermission", id, "").spec(&format!("rules: [{{default: {{{lists}}}}}]"))
+    object("kuma.io/v1alpha1", "MeshTrafficPermission", id, "")
+        .spec(&format!("rules: [{{default: {{{lists}}}}}]"))
 }
 
 fn allow_all() -> Value {
@@ -39,9 +45,15 @@ fn allow_all() -> Value {
 /// Checks that `strong` decides over `weak`, whichever of them allows. Each is an id, a target and labels.
 #[track_caller]
 fn outranks(strong: [&str; 3], weak: [&str; 3]) {
-    let policy = |[id, target, labels]: [&str; 3], action| mtp(id, target, &[(EVERYONE, action)]).labels(labels);
-    mesh().east([policy(strong, "Allow"), policy(weak, "Deny")]).expect("web ledger tcp/7000 allow");
-    mesh().east([policy(strong, "Deny"), policy(weak, "Allow")]).expect("web ledger tcp/7000 deny");
+    let policy = |[id, target, labels]: [&str; 3], action| {
+        mtp(id, target, &[(EVERYONE, action)]).labels(labels)
+    };
+    mesh()
+        .east([policy(strong, "Allow"), policy(weak, "Deny")])
+        .expect("web ledger tcp/7000 allow");
+    mesh()
+        .east([policy(strong, "Deny"), policy(weak, "Allow")])
+        .expect("web ledger tcp/7000 deny");
 }
 
 #[test]
@@ -60,49 +72,80 @@ fn a_meshed_pod_takes_only_tcp_from_its_mesh_on_its_inbounds() {
 #[test]
 fn a_pod_s_labels_go_before_its_namespace_s() {
     let open = mesh().east([allow_all()]);
-    open.edit("east", "probe", INJECTED).expect("probe ledger tcp/7000 allow");
-    open.edit("east", "web", "metadata: {labels: {kuma.io/sidecar-injection: disabled}}")
-        .expect("web ledger tcp/7000 deny\n probe web tcp/1 allow");
+    open.edit("east", "probe", INJECTED)
+        .expect("probe ledger tcp/7000 allow");
+    open.edit(
+        "east",
+        "web",
+        "metadata: {labels: {kuma.io/sidecar-injection: disabled}}",
+    )
+    .expect("web ledger tcp/7000 deny\n probe web tcp/1 allow");
     open.edit("east", "shop", "metadata: {labels: {kuma.io/mesh: other}}")
-        .edit("east", "cart", "metadata: {labels: {kuma.io/mesh: default}}")
+        .edit(
+            "east",
+            "cart",
+            "metadata: {labels: {kuma.io/mesh: default}}",
+        )
         .expect("web ledger tcp/7000 deny\n cart ledger tcp/7000 allow");
-    open.edit("east", "all", "metadata: {labels: {kuma.io/mesh: other}}").expect("web ledger tcp/7000 deny");
+    open.edit("east", "all", "metadata: {labels: {kuma.io/mesh: other}}")
+        .expect("web ledger tcp/7000 deny");
 }
 
 #[test]
 fn inbounds_and_clients_have_kuma_s_tags() {
-    let tagged = mesh().edit("east", "web", "metadata: {labels: {empty: '', x.kuma.io/own: a}}");
+    let tagged = mesh().edit(
+        "east",
+        "web",
+        "metadata: {labels: {empty: '', x.kuma.io/own: a}}",
+    );
     let between = |source, destination| tagged.east([legacy("p", source, destination)]);
     for destination in [
         "kuma.io/service: books_bank_svc_80",
         "k8s.kuma.io/service-name: books, k8s.kuma.io/service-port: '80', kuma.io/protocol: tcp, k8s.kuma.io/namespace: bank",
     ] {
-        between("kuma.io/service: web_shop_svc", destination)
-            .expect("web ledger tcp/7000 allow\n web ledger tcp/9000 deny\n cart ledger tcp/7000 deny");
+        between("kuma.io/service: web_shop_svc", destination).expect(
+            "web ledger tcp/7000 allow\n web ledger tcp/9000 deny\n cart ledger tcp/7000 deny",
+        );
     }
     for source in ["empty: ''", "x.kuma.io/own: a"] {
         between(source, "app: ledger").expect("web ledger tcp/7000 deny");
     }
-    between("kuma.io/service: books_bank_svc_9000, k8s.kuma.io/service-port: '80'", "app: audit")
-        .expect("ledger audit tcp/7001 allow");
+    between(
+        "kuma.io/service: books_bank_svc_9000, k8s.kuma.io/service-port: '80'",
+        "app: audit",
+    )
+    .expect("ledger audit tcp/7001 allow");
     let instance = between("app: web", "kuma.io/instance: audit");
     instance.expect("web audit tcp/7001 deny");
-    instance.edit("east", "logs", "spec: {clusterIP: None}").expect("web audit tcp/7001 allow");
+    instance
+        .edit("east", "logs", "spec: {clusterIP: None}")
+        .expect("web audit tcp/7001 allow");
 }
 
 #[test]
 fn a_dataplane_replaces_what_would_be_derived() {
-    let inbound = "networking: {address: 10.1.2.1, inbound: [{port: 5, tags: {kuma.io/service: probes}}]}";
+    let inbound =
+        "networking: {address: 10.1.2.1, inbound: [{port: 5, tags: {kuma.io/service: probes}}]}";
     mesh()
-        .east([object("kuma.io/v1alpha1", "Dataplane", "ops/probe", "mesh: default").spec(inbound)])
+        .east([object(
+            "kuma.io/v1alpha1",
+            "Dataplane",
+            "ops/probe",
+            "mesh: default",
+        )
+        .spec(inbound)])
         .east([legacy("p", "app: web", "kuma.io/service: probes")])
         .expect("web probe tcp/5 allow\n web probe tcp/6 deny\n cart probe tcp/5 deny");
 }
 
 #[test]
 fn inbounds_that_share_a_port_must_all_allow() {
-    let shared = mesh().east([service("bank/more", "selector: {app: ledger}, ports: [{port: 82, targetPort: 7000}]")]);
-    let on = |id, service, from: &[_]| mtp(id, &format!("kind: MeshService, name: {service}"), from);
+    let shared = mesh().east([service(
+        "bank/more",
+        "selector: {app: ledger}, ports: [{port: 82, targetPort: 7000}]",
+    )]);
+    let on =
+        |id, service, from: &[_]| mtp(id, &format!("kind: MeshService, name: {service}"), from);
     let [books, more] = ["books_bank_svc_80", "more_bank_svc_82"];
     for [wide, narrow] in [[books, more], [more, books]] {
         let half = shared.east([on("bank/a", wide, &[(EVERYONE, "Allow")])]);
@@ -115,49 +158,100 @@ fn inbounds_that_share_a_port_must_all_allow() {
 #[test]
 fn an_inbound_obeys_only_its_best_legacy_permission() {
     let at = |year| format!("metadata: {{creationTimestamp: '{year}-01-01T00:00:00Z'}}");
-    let (web, cart) = (|id, to| legacy(id, "app: web", to), |id, to| legacy(id, "app: cart", to));
+    let (web, cart) = (
+        |id, to| legacy(id, "app: web", to),
+        |id, to| legacy(id, "app: cart", to),
+    );
     for pair in [
-        [web("b", "app: '*', kuma.io/service: '*'"), cart("a", "app: ledger")],
+        [
+            web("b", "app: '*', kuma.io/service: '*'"),
+            cart("a", "app: ledger"),
+        ],
         [web("b", "app: ledger"), cart("a", "app: '*'")],
-        [web("b", "app: ledger").with(&at(2021)), cart("a", "app: ledger").with(&at(2020))],
+        [
+            web("b", "app: ledger").with(&at(2021)),
+            cart("a", "app: ledger").with(&at(2020)),
+        ],
         [web("a", "app: ledger"), cart("b", "app: ledger")],
         [web("b", "app: '*'"), cart("a", "app: ledger, absent: '*'")],
     ] {
-        mesh().east(pair).expect("web ledger tcp/7000 allow\n cart ledger tcp/7000 deny");
+        mesh()
+            .east(pair)
+            .expect("web ledger tcp/7000 allow\n cart ledger tcp/7000 deny");
     }
-    mesh().east([legacy("p", "absent: '*'", "app: ledger")]).expect("cart ledger tcp/7000 allow\n probe ledger tcp/7000 deny");
+    mesh()
+        .east([legacy("p", "absent: '*'", "app: ledger")])
+        .expect("cart ledger tcp/7000 allow\n probe ledger tcp/7000 deny");
 }
 
 #[test]
 fn a_namespaced_legacy_permission_reaches_only_its_namespace() {
     let global = legacy("a", "app: cart", "app: ledger");
     let own = legacy("bank/z", "app: web", "app: ledger");
-    for own in [own.clone(), own.with("apiVersion: picket.internal/v1alpha1")] {
-        mesh().east([global.clone(), own]).expect("web ledger tcp/7000 allow\n cart ledger tcp/7000 deny");
+    for own in [
+        own.clone(),
+        own.with("apiVersion: picket.internal/v1alpha1"),
+    ] {
+        mesh()
+            .east([global.clone(), own])
+            .expect("web ledger tcp/7000 allow\n cart ledger tcp/7000 deny");
     }
     let from = |id| mesh().east([legacy(id, "app: web", "app: ledger")]);
     from("shop/p").expect("web ledger tcp/7000 deny");
     from("kuma-system/p").expect("web ledger tcp/7000 allow");
-    from("shop/p").config(&format!("{ON}kuma_system_namespace = 'shop'")).expect("web ledger tcp/7000 allow");
-    mesh().east([legacy("shop/p", "app: web", "k8s.kuma.io/namespace: bank")])
+    from("shop/p")
+        .config(&format!("{ON}kuma_system_namespace = 'shop'"))
+        .expect("web ledger tcp/7000 allow");
+    mesh()
+        .east([legacy("shop/p", "app: web", "k8s.kuma.io/namespace: bank")])
         .fails("TrafficPermission shop/p: spec.destinations[0].match");
 }
 
 #[test]
 fn a_target_picks_inbounds() {
     for (target, verdicts) in [
-        ("kind: Mesh, proxyTypes: [Sidecar]", ["allow", "allow", "allow"]),
-        ("kind: Mesh, proxyTypes: [Gateway]", ["deny", "deny", "deny"]),
+        (
+            "kind: Mesh, proxyTypes: [Sidecar]",
+            ["allow", "allow", "allow"],
+        ),
+        (
+            "kind: Mesh, proxyTypes: [Gateway]",
+            ["deny", "deny", "deny"],
+        ),
         ("kind: Dataplane", ["allow", "allow", "allow"]),
-        ("kind: Dataplane, labels: {app: ledger, k8s.kuma.io/namespace: bank}", ["allow", "allow", "deny"]),
+        (
+            "kind: Dataplane, labels: {app: ledger, k8s.kuma.io/namespace: bank}",
+            ["allow", "allow", "deny"],
+        ),
         ("kind: Dataplane, name: audit", ["deny", "deny", "allow"]),
-        ("kind: Dataplane, name: audit, namespace: shop", ["deny", "deny", "deny"]),
-        ("kind: Dataplane, sectionName: stats", ["deny", "allow", "deny"]),
-        ("kind: Dataplane, sectionName: '7001'", ["deny", "deny", "allow"]),
-        ("kind: Dataplane, sectionName: '9000'", ["deny", "deny", "deny"]),
-        ("kind: MeshSubset, tags: {app: audit}", ["deny", "deny", "allow"]),
-        ("kind: MeshService, name: books_bank_svc_80", ["allow", "deny", "deny"]),
-        ("kind: MeshServiceSubset, name: books_bank_svc_80, tags: {app: audit}", ["deny", "deny", "deny"]),
+        (
+            "kind: Dataplane, name: audit, namespace: shop",
+            ["deny", "deny", "deny"],
+        ),
+        (
+            "kind: Dataplane, sectionName: stats",
+            ["deny", "allow", "deny"],
+        ),
+        (
+            "kind: Dataplane, sectionName: '7001'",
+            ["deny", "deny", "allow"],
+        ),
+        (
+            "kind: Dataplane, sectionName: '9000'",
+            ["deny", "deny", "deny"],
+        ),
+        (
+            "kind: MeshSubset, tags: {app: audit}",
+            ["deny", "deny", "allow"],
+        ),
+        (
+            "kind: MeshService, name: books_bank_svc_80",
+            ["allow", "deny", "deny"],
+        ),
+        (
+            "kind: MeshServiceSubset, name: books_bank_svc_80, tags: {app: audit}",
+            ["deny", "deny", "deny"],
+        ),
     ] {
         let [main, stats, audit] = verdicts;
         mesh().east([mtp("bank/p", target, &[(WEB, "Allow")])])
@@ -167,20 +261,34 @@ fn a_target_picks_inbounds() {
 
 #[test]
 fn only_the_system_namespace_picks_others_pods() {
-    mesh().east([mtp("shop/p", EVERYONE, &[(EVERYONE, "Allow")]).labels("kuma.io/policy-role: system")])
+    mesh()
+        .east([
+            mtp("shop/p", EVERYONE, &[(EVERYONE, "Allow")]).labels("kuma.io/policy-role: system")
+        ])
         .expect("web ledger tcp/7000 deny");
-    mesh().east([allow_all(), mtp("shop/p", EVERYONE, &[(EVERYONE, "Deny")]), rules("shop/q", "")])
+    mesh()
+        .east([
+            allow_all(),
+            mtp("shop/p", EVERYONE, &[(EVERYONE, "Deny")]),
+            rules("shop/q", ""),
+        ])
         .expect("web ledger tcp/7000 allow");
-    mesh().east([allow_all().labels("kuma.io/effect: shadow")]).expect("web ledger tcp/7000 deny");
+    mesh()
+        .east([allow_all().labels("kuma.io/effect: shadow")])
+        .expect("web ledger tcp/7000 deny");
 }
 
 #[test]
 fn the_last_matching_entry_decides() {
     let from = |entries: &[_]| mesh().east([mtp("bank/p", EVERYONE, entries)]);
     from(&[(WEB, "Deny"), (EVERYONE, "AllowWithShadowDeny")]).expect("web ledger tcp/7000 allow");
-    from(&[(EVERYONE, "Allow"), (WEB, "Deny")]).expect("web ledger tcp/7000 deny\n cart ledger tcp/7000 allow");
+    from(&[(EVERYONE, "Allow"), (WEB, "Deny")])
+        .expect("web ledger tcp/7000 deny\n cart ledger tcp/7000 allow");
     from(&[("kind: MeshSubset, tags: {app: '*'}", "Allow")]).expect("web ledger tcp/7000 deny");
-    let [main, stats] = ["kind: MeshService, name: books_bank_svc_80", "kind: MeshService, name: books_bank_svc_9000"];
+    let [main, stats] = [
+        "kind: MeshService, name: books_bank_svc_80",
+        "kind: MeshService, name: books_bank_svc_9000",
+    ];
     from(&[(main, "Deny"), (stats, "Allow")]).expect("ledger audit tcp/7001 allow");
 }
 
@@ -196,35 +304,65 @@ fn policies_rank_by_kind_origin_role_and_name() {
         "kind: MeshServiceSubset, name: books_bank_svc_80, tags: {app: ledger}",
     ];
     for pair in weakest_first.windows(2) {
-        outranks(["kuma-system/z", pair[1], ""], ["bank/a", pair[0], "kuma.io/origin: zone"]);
+        outranks(
+            ["kuma-system/z", pair[1], ""],
+            ["bank/a", pair[0], "kuma.io/origin: zone"],
+        );
     }
-    outranks(["kuma-system/z", EVERYONE, "kuma.io/origin: zone"], ["bank/a", EVERYONE, ""]);
-    outranks(["kuma-system/z", EVERYONE, ""], ["bank/a", EVERYONE, "kuma.io/origin: global"]);
+    outranks(
+        ["kuma-system/z", EVERYONE, "kuma.io/origin: zone"],
+        ["bank/a", EVERYONE, ""],
+    );
+    outranks(
+        ["kuma-system/z", EVERYONE, ""],
+        ["bank/a", EVERYONE, "kuma.io/origin: global"],
+    );
     outranks(["bank/z", EVERYONE, ""], ["kuma-system/a", EVERYONE, ""]);
     outranks(["bank/a", EVERYONE, ""], ["bank/z", EVERYONE, ""]);
-    outranks(["bank/z", EVERYONE, "kuma.io/display-name: a"], ["bank/b", EVERYONE, ""]);
+    outranks(
+        ["bank/z", EVERYONE, "kuma.io/display-name: a"],
+        ["bank/b", EVERYONE, ""],
+    );
 }
 
 #[test]
 fn in_the_rules_form_any_deny_wins() {
-    let id = |kind, path| format!("[{{spiffeID: {{type: {kind}, value: 'spiffe://default.east.mesh.local/ns/{path}'}}}}]");
+    let id = |kind, path| {
+        format!(
+            "[{{spiffeID: {{type: {kind}, value: 'spiffe://default.east.mesh.local/ns/{path}'}}}}]"
+        )
+    };
     let all = mesh().east([
-        rules("bank/a", &format!("allowWithShadowDeny: {}", id("Prefix", "sho"))),
-        rules("kuma-system/z", &format!("deny: {}", id("Exact", "shop/sa/web"))),
+        rules(
+            "bank/a",
+            &format!("allowWithShadowDeny: {}", id("Prefix", "sho")),
+        ),
+        rules(
+            "kuma-system/z",
+            &format!("deny: {}", id("Exact", "shop/sa/web")),
+        ),
     ]);
     all.edit("east", "web", "spec: {serviceAccountName: web}")
-        .expect("web ledger tcp/7000 deny\n cart ledger tcp/7000 allow\n audit ledger tcp/7000 deny");
-    all.config(&format!("{ON}trust_domain = 'example.org'")).expect("cart ledger tcp/7000 deny");
+        .expect(
+            "web ledger tcp/7000 deny\n cart ledger tcp/7000 allow\n audit ledger tcp/7000 deny",
+        );
+    all.config(&format!("{ON}trust_domain = 'example.org'"))
+        .expect("cart ledger tcp/7000 deny");
 }
 
 #[test]
 fn sni_is_left_to_the_mesh_unless_strict() {
     let sni = "[{sni: {type: Exact, value: books}}]";
     let anyone = "[{spiffeID: {type: Prefix, value: 'spiffe://'}}]";
-    for lists in [format!("allow: {sni}"), format!("allow: {anyone}, deny: {sni}")] {
+    for lists in [
+        format!("allow: {sni}"),
+        format!("allow: {anyone}, deny: {sni}"),
+    ] {
         let all = mesh().east([rules("bank/p", &lists)]);
-        all.expect("web ledger tcp/7000 allow").notes("unenforceable", "MeshTrafficPermission east/bank/p");
-        all.config(&format!("strict = true\n{ON}")).expect("web ledger tcp/7000 deny");
+        all.expect("web ledger tcp/7000 allow")
+            .notes("unenforceable", "MeshTrafficPermission east/bank/p");
+        all.config(&format!("strict = true\n{ON}"))
+            .expect("web ledger tcp/7000 deny");
     }
 }
 
@@ -232,9 +370,22 @@ fn sni_is_left_to_the_mesh_unless_strict() {
 fn newer_forms_hide_older_ones_inbound_by_inbound() {
     let audit = "kind: Dataplane, name: audit";
     let lines = "web audit tcp/7001 deny\n web ledger tcp/7000 allow";
-    mesh().east([legacy("p", "app: web", "app: '*'"), mtp("bank/q", audit, &[("kind: MeshSubset, tags: {app: cart}", "Allow")])])
+    mesh()
+        .east([
+            legacy("p", "app: web", "app: '*'"),
+            mtp(
+                "bank/q",
+                audit,
+                &[("kind: MeshSubset, tags: {app: cart}", "Allow")],
+            ),
+        ])
         .expect(lines);
-    mesh().east([allow_all(), rules("bank/q", "").spec(&format!("targetRef: {{{audit}}}"))]).expect(lines);
+    mesh()
+        .east([
+            allow_all(),
+            rules("bank/q", "").spec(&format!("targetRef: {{{audit}}}")),
+        ])
+        .expect(lines);
 }
 
 #[test]
@@ -247,7 +398,12 @@ fn a_mesh_spans_the_clusters_that_name_it() {
     let joined = far.config(&(ON.to_owned() + &ON.replace("east", "west")));
     joined.expect("rig ledger tcp/7000 allow\n web rig tcp/80 allow");
     for zone in ["", ", kuma.io/zone: east", ", kuma.io/zone: zone-1"] {
-        joined.edit("east", "all", &format!("metadata: {{labels: {{kuma.io/origin: zone{zone}}}}}"))
+        joined
+            .edit(
+                "east",
+                "all",
+                &format!("metadata: {{labels: {{kuma.io/origin: zone{zone}}}}}"),
+            )
             .expect("rig ledger tcp/7000 allow\n web rig tcp/80 deny");
     }
 }
@@ -265,11 +421,26 @@ fn an_offloaded_pod_has_its_twin_s_tags() {
 fn invalid_objects_are_refused() {
     for (object, words) in [
         (mtp("bank/p", EVERYONE, &[]), "either `from` or `rules`"),
-        (allow_all().spec("rules: [{default: {}}]"), "either `from` or `rules`"),
-        (mtp("bank/p", EVERYONE, &[("kind: Dataplane", "Allow")]), "only for the top level"),
-        (mtp("bank/p", "kind: MeshService", &[(WEB, "Allow")]), "missing field `name`"),
-        (mtp("bank/p", "kind: Mesh, tags: {a: b}", &[(WEB, "Allow")]), "spec.targetRef.tags"),
-        (mtp("bank/p", EVERYONE, &[(WEB, "ALLOW")]), "one of Allow, Deny"),
+        (
+            allow_all().spec("rules: [{default: {}}]"),
+            "either `from` or `rules`",
+        ),
+        (
+            mtp("bank/p", EVERYONE, &[("kind: Dataplane", "Allow")]),
+            "only for the top level",
+        ),
+        (
+            mtp("bank/p", "kind: MeshService", &[(WEB, "Allow")]),
+            "missing field `name`",
+        ),
+        (
+            mtp("bank/p", "kind: Mesh, tags: {a: b}", &[(WEB, "Allow")]),
+            "spec.targetRef.tags",
+        ),
+        (
+            mtp("bank/p", EVERYONE, &[(WEB, "ALLOW")]),
+            "one of Allow, Deny",
+        ),
         (rules("bank/p", "alow: []"), "did you mean `allow`?"),
         (legacy("p", "", "app: ledger"), "each with a tag"),
     ] {

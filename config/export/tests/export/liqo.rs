@@ -7,26 +7,46 @@ use crate::support::*;
 
 pub fn virtual_node(provider: &str) -> Value {
     // Its address is that of the pod that runs it.
-    node(&format!("liqo-{provider}"), "10.1.0.1")
-        .labels(&format!("liqo.io/type: virtual-node, liqo.io/remote-cluster-id: {provider}"))
+    node(&format!("liqo-{provider}"), "10.1.0.1").labels(&format!(
+        "liqo.io/type: virtual-node, liqo.io/remote-cluster-id: {provider}"
+    ))
 }
 
 pub fn twin(id: &str, address: &str, provider: &str) -> Value {
-    pod(id, address).labels("liqo.io/shadowPod: 'true'").spec(&format!("nodeName: liqo-{provider}"))
+    pod(id, address)
+        .labels("liqo.io/shadowPod: 'true'")
+        .spec(&format!("nodeName: liqo-{provider}"))
 }
 
 pub fn hosted(id: &str, address: &str) -> [Value; 2] {
     [
-        namespace(id.split('/').next().unwrap(), "liqo.io/remote-cluster-id: east"),
+        namespace(
+            id.split('/').next().unwrap(),
+            "liqo.io/remote-cluster-id: east",
+        ),
         pod(id, address).labels("liqo.io/managed-by: shadowpod, offloading.liqo.io/origin: east"),
     ]
 }
 
-fn configuration(peer: &str, [real, seen]: [&str; 2], [external, seen_external]: [&str; 2]) -> Value {
-    let remote = |pod, external| format!("{{remote: {{cidr: {{pod: [{pod}], external: [{external}]}}}}}}");
-    let body = format!("spec: {}, status: {}", remote(real, external), remote(seen, seen_external));
-    object("networking.liqo.io/v1beta1", "Configuration", &format!("liqo/{peer}"), &body)
-        .labels(&format!("liqo.io/remote-cluster-id: {peer}"))
+fn configuration(
+    peer: &str,
+    [real, seen]: [&str; 2],
+    [external, seen_external]: [&str; 2],
+) -> Value {
+    let remote =
+        |pod, external| format!("{{remote: {{cidr: {{pod: [{pod}], external: [{external}]}}}}}}");
+    let body = format!(
+        "spec: {}, status: {}",
+        remote(real, external),
+        remote(seen, seen_external)
+    );
+    object(
+        "networking.liqo.io/v1beta1",
+        "Configuration",
+        &format!("liqo/{peer}"),
+        &body,
+    )
+    .labels(&format!("liqo.io/remote-cluster-id: {peer}"))
 }
 
 fn mode(mode: &str) -> String {
@@ -40,12 +60,20 @@ fn peered(name: &str) -> Clusters {
     east([
         virtual_node("west"),
         node("n1", "192.168.1.1"),
-        object("offloading.liqo.io/v1beta1", "NamespaceOffloading", "shop/offloading", "spec: {}"),
+        object(
+            "offloading.liqo.io/v1beta1",
+            "NamespaceOffloading",
+            "shop/offloading",
+            "spec: {}",
+        ),
         pod("home/p1", "10.1.0.1"),
         pod("shop/p2", "10.1.0.2"),
         pod("shop/p3", "10.1.0.3"),
         twin("shop/p4", "10.2.0.4", "west"),
-        service("shop/s2", "clusterIP: 10.96.0.2, selector: {app: p2}, ports: [{port: 80}]"),
+        service(
+            "shop/s2",
+            "clusterIP: 10.96.0.2, selector: {app: p2}, ports: [{port: 80}]",
+        ),
         slice("shop/s2", backed).with("metadata: {name: s2-1}"),
     ])
     .west(hosted("shop-east/p4", "10.2.0.4"))
@@ -67,8 +95,15 @@ fn hole(rule: &str) -> [Value; 1] {
 fn matrix(clusters: &Clusters, rows: [&str; 5]) {
     let mut lines = String::new();
     for (source, row) in (1..).zip(rows) {
-        let s2 = if source <= 3 { "10.96.0.2" } else { "10.97.0.2" };
-        for (destination, cell) in ["p1", "p2", "p3", "p4", "p5", s2, "8.8.8.8"].iter().zip(row.chars()) {
+        let s2 = if source <= 3 {
+            "10.96.0.2"
+        } else {
+            "10.97.0.2"
+        };
+        for (destination, cell) in ["p1", "p2", "p3", "p4", "p5", s2, "8.8.8.8"]
+            .iter()
+            .zip(row.chars())
+        {
             let verdict = if cell == '-' { "deny" } else { "allow" };
             lines += &format!("p{source} {destination} tcp/80 {verdict}\n");
         }
@@ -83,15 +118,24 @@ fn the_full_matrix() {
 
 #[test]
 fn the_segregation_matrix() {
-    matrix(&peered("segregation"), ["YYYY-Y-", "YYYY-Y-", "YYYY-Y-", "-Y-YYY-", "-Y-YYY-"]);
+    matrix(
+        &peered("segregation"),
+        ["YYYY-Y-", "YYYY-Y-", "YYYY-Y-", "-Y-YYY-", "-Y-YYY-"],
+    );
 }
 
 #[test]
 fn the_protected_borders_matrix() {
     let closed = peered("protected-borders");
-    matrix(&closed, ["YYYY-Y-", "YYYY-Y-", "YYYY-Y-", "YYYY-Y-", "----Y--"]);
+    matrix(
+        &closed,
+        ["YYYY-Y-", "YYYY-Y-", "YYYY-Y-", "YYYY-Y-", "----Y--"],
+    );
     let open = closed.west(hole("{from: [{ipBlock: {cidr: 10.0.0.0/8}}]}"));
-    matrix(&open, ["YYYYYY-", "YYYYYY-", "YYYYYY-", "YYYYYY-", "----Y--"]);
+    matrix(
+        &open,
+        ["YYYYYY-", "YYYYYY-", "YYYYYY-", "YYYYYY-", "----Y--"],
+    );
     closed.export().notes("off-border", "Peering east/west");
 }
 
@@ -99,8 +143,12 @@ fn the_protected_borders_matrix() {
 fn a_node_counts_as_its_cluster_s_pod_except_towards_nodes() {
     let common = "n1 n2 udp/4789 allow\n n2 n1 tcp/22 allow\n n1 p4 tcp/1 allow\n n1 p5 tcp/1 deny
                   p1 n2 tcp/1 deny\n n2 p1 tcp/1 deny\n 8.8.8.8 n1 tcp/1 deny\n 8.8.8.8 p4 tcp/1 deny";
-    peered("segregation").expect(common).expect("n2 p2 tcp/1 allow\n p4 n1 tcp/443 deny");
-    peered("protected-borders").expect(common).expect("n2 p2 tcp/1 deny\n p4 n1 tcp/443 allow");
+    peered("segregation")
+        .expect(common)
+        .expect("n2 p2 tcp/1 allow\n p4 n1 tcp/443 deny");
+    peered("protected-borders")
+        .expect(common)
+        .expect("n2 p2 tcp/1 deny\n p4 n1 tcp/443 allow");
 }
 
 #[test]
@@ -115,32 +163,65 @@ fn segregation_opens_whole_addresses_unless_narrowed() {
 fn segregation_opens_only_what_is_really_reflected() {
     let all = peered("segregation");
     let selector = |term| format!("spec: {{clusterSelector: {{nodeSelectorTerms: [{term}]}}}}");
-    let peer = |id| selector(format!("{{matchExpressions: [{{key: liqo.io/remote-cluster-id, operator: In, values: [{id}]}}]}}"));
+    let peer = |id| {
+        selector(format!(
+            "{{matchExpressions: [{{key: liqo.io/remote-cluster-id, operator: In, values: [{id}]}}]}}"
+        ))
+    };
     for closed in [
-        all.edit("east", "s2", "metadata: {annotations: {liqo.io/skip-reflection: 'true'}}"),
-        all.edit("east", "s2-1", "metadata: {labels: {endpointslice.kubernetes.io/managed-by: me}}"),
-        all.edit("east", "s2-1", "endpoints: [{addresses: [10.1.0.2], nodeName: liqo-west}]"),
+        all.edit(
+            "east",
+            "s2",
+            "metadata: {annotations: {liqo.io/skip-reflection: 'true'}}",
+        ),
+        all.edit(
+            "east",
+            "s2-1",
+            "metadata: {labels: {endpointslice.kubernetes.io/managed-by: me}}",
+        ),
+        all.edit(
+            "east",
+            "s2-1",
+            "endpoints: [{addresses: [10.1.0.2], nodeName: liqo-west}]",
+        ),
         all.edit("east", "offloading", "metadata: {name: other}"),
         all.edit("east", "offloading", &peer("north")),
     ] {
         closed.expect("p5 p2 tcp/80 deny");
     }
-    all.edit("east", "offloading", &peer("west")).expect("p5 p2 tcp/80 allow");
-    all.edit("east", "s2-1", "endpoints: [{addresses: [10.1.0.1]}, {addresses: [10.1.0.3], conditions: {ready: false}}]")
-        .expect("p5 p1 tcp/80 deny\n p5 p3 tcp/80 allow");
+    all.edit("east", "offloading", &peer("west"))
+        .expect("p5 p2 tcp/80 allow");
+    all.edit(
+        "east",
+        "s2-1",
+        "endpoints: [{addresses: [10.1.0.1]}, {addresses: [10.1.0.3], conditions: {ready: false}}]",
+    )
+    .expect("p5 p1 tcp/80 deny\n p5 p3 tcp/80 allow");
 }
 
 #[test]
 fn a_hole_must_name_its_sources_and_lifts_only_the_mode() {
     let closed = peered("protected-borders");
     closed.west(hole("{}")).expect("p1 p5 tcp/80 deny");
-    closed.west(hole("{from: [], ports: [{port: 80}]}")).expect("p1 p5 tcp/80 deny");
-    closed.west(hole("{from: [{namespaceSelector: {}}]}")).expect("p4 p5 tcp/80 allow\n p1 p5 tcp/80 deny");
-    let open = closed.west(hole("{from: [{ipBlock: {cidr: 10.1.0.1/32}}], ports: [{port: 80}]}"));
+    closed
+        .west(hole("{from: [], ports: [{port: 80}]}"))
+        .expect("p1 p5 tcp/80 deny");
+    closed
+        .west(hole("{from: [{namespaceSelector: {}}]}"))
+        .expect("p4 p5 tcp/80 allow\n p1 p5 tcp/80 deny");
+    let open = closed.west(hole(
+        "{from: [{ipBlock: {cidr: 10.1.0.1/32}}], ports: [{port: 80}]}",
+    ));
     open.expect("p1 p5 tcp/80 allow\n p1 p5 tcp/81 deny\n p2 p5 tcp/80 deny");
-    open.east([netpol("home/p", "policyTypes: [Egress]")]).expect("p1 p5 tcp/80 deny");
-    open.edit("west", "hole", "spec: {policyTypes: [Egress]}").expect("p1 p5 tcp/80 deny");
-    closed.east([netpol("home/p", "ingress: [{from: [{ipBlock: {cidr: 10.2.0.0/16}}]}]")])
+    open.east([netpol("home/p", "policyTypes: [Egress]")])
+        .expect("p1 p5 tcp/80 deny");
+    open.edit("west", "hole", "spec: {policyTypes: [Egress]}")
+        .expect("p1 p5 tcp/80 deny");
+    closed
+        .east([netpol(
+            "home/p",
+            "ingress: [{from: [{ipBlock: {cidr: 10.2.0.0/16}}]}]",
+        )])
         .expect("p5 p1 tcp/80 deny");
 }
 
@@ -149,7 +230,10 @@ fn mutual_consumers_each_have_their_holes() {
     let back = "[[peering]]\nconsumer = 'west'\nprovider = 'east'\nmode = 'protected-borders'";
     peered("full")
         .config(&(mode("protected-borders") + back))
-        .east([netpol("home/p", "ingress: [{from: [{ipBlock: {cidr: 10.2.0.0/16}}]}]")])
+        .east([netpol(
+            "home/p",
+            "ingress: [{from: [{ipBlock: {cidr: 10.2.0.0/16}}]}]",
+        )])
         .expect("p5 p1 tcp/80 allow\n p5 p2 tcp/80 deny\n p1 p5 tcp/80 deny");
 }
 
@@ -157,20 +241,33 @@ fn mutual_consumers_each_have_their_holes() {
 fn both_clusters_policies_apply_to_an_offloaded_pod() {
     let full = peered("full");
     full.east([netpol("shop/p", "ingress: [{from: [{podSelector: {}}]}]")])
-        .expect("p4 p3 tcp/1 allow\n p3 p4 tcp/1 allow\n p1 p4 tcp/1 deny\n p5 east/shop/p4 tcp/1 deny");
-    full.west([netpol("shop-east/p", "")]).expect("p3 p4 tcp/1 deny");
+        .expect(
+            "p4 p3 tcp/1 allow\n p3 p4 tcp/1 allow\n p1 p4 tcp/1 deny\n p5 east/shop/p4 tcp/1 deny",
+        );
+    full.west([netpol("shop-east/p", "")])
+        .expect("p3 p4 tcp/1 deny");
 }
 
 #[test]
 fn a_pod_is_hosted_only_if_its_namespace_and_a_twin_agree() {
     let all = peered("protected-borders");
     for unconfirmed in [
-        all.edit("west", "shop-east", "metadata: {labels: {liqo.io/remote-cluster-id: north}}"),
+        all.edit(
+            "west",
+            "shop-east",
+            "metadata: {labels: {liqo.io/remote-cluster-id: north}}",
+        ),
         all.edit("west", "p4", "metadata: {labels: {liqo.io/managed-by: me}}"),
         all.edit("east", "p4", "status: {podIPs: [{ip: 10.2.0.9}]}"),
-        all.edit("east", "p4", "metadata: {labels: {liqo.io/shadowPod: 'false'}}"),
+        all.edit(
+            "east",
+            "p4",
+            "metadata: {labels: {liqo.io/shadowPod: 'false'}}",
+        ),
     ] {
-        unconfirmed.expect("p4 p1 tcp/1 deny\n p4 p5 tcp/1 allow").notes("unconfirmed-pod", "p4");
+        unconfirmed
+            .expect("p4 p1 tcp/1 deny\n p4 p5 tcp/1 allow")
+            .notes("unconfirmed-pod", "p4");
     }
     all.east([twin("shop/thief", "10.2.0.5", "west")])
         .expect("p1 10.2.0.5 tcp/1 deny")
@@ -179,17 +276,32 @@ fn a_pod_is_hosted_only_if_its_namespace_and_a_twin_agree() {
 
 /// Both clusters use 10.1.0.0/16, and each has a pod at 10.1.0.1.
 fn overlapping(east_link: Value, west_link: Value) -> Clusters {
-    east([virtual_node("west"), east_link, pod("home/p1", "10.1.0.1"), twin("shop/p4", "10.72.0.4", "west")])
-        .west(hosted("shop-east/p4", "10.1.0.4"))
-        .west([west_link, pod("own/p5", "10.1.0.1")])
-        .west(hole("{from: [{ipBlock: {cidr: 10.71.0.0/16}}], ports: [{port: 80}]}"))
-        .config(&mode("protected-borders"))
+    east([
+        virtual_node("west"),
+        east_link,
+        pod("home/p1", "10.1.0.1"),
+        twin("shop/p4", "10.72.0.4", "west"),
+    ])
+    .west(hosted("shop-east/p4", "10.1.0.4"))
+    .west([west_link, pod("own/p5", "10.1.0.1")])
+    .west(hole(
+        "{from: [{ipBlock: {cidr: 10.71.0.0/16}}], ports: [{port: 80}]}",
+    ))
+    .config(&mode("protected-borders"))
 }
 
 fn overlapping_v1() -> Clusters {
     overlapping(
-        configuration("west", ["10.1.0.0/16", "10.72.0.0/16"], ["10.70.0.0/16", "10.82.0.0/16"]),
-        configuration("east", ["10.1.0.0/16", "10.71.0.0/16"], ["10.70.0.0/16", "10.81.0.0/16"]),
+        configuration(
+            "west",
+            ["10.1.0.0/16", "10.72.0.0/16"],
+            ["10.70.0.0/16", "10.82.0.0/16"],
+        ),
+        configuration(
+            "east",
+            ["10.1.0.0/16", "10.71.0.0/16"],
+            ["10.70.0.0/16", "10.81.0.0/16"],
+        ),
     )
 }
 
@@ -202,9 +314,15 @@ fn remapped_ranges_are_read_from_both_generations() {
              remoteExternalCIDR: 10.70.0.0/16, remoteNATExternalCIDR: None"
         ))
     };
-    let old = overlapping(tunnel("west", "10.72.0.0/16", "10.71.0.0/16"), tunnel("east", "10.71.0.0/16", "10.72.0.0/16"))
-        .edit("west", "p4", "metadata: {labels: {virtualkubelet.liqo.io/origin: east}}");
-    let mut old = old;
+    let mut old = overlapping(
+        tunnel("west", "10.72.0.0/16", "10.71.0.0/16"),
+        tunnel("east", "10.71.0.0/16", "10.72.0.0/16"),
+    )
+    .edit(
+        "west",
+        "p4",
+        "metadata: {labels: {virtualkubelet.liqo.io/origin: east}}",
+    );
     let labels = old.objects.get_mut("west").unwrap()[1]["metadata"]["labels"].as_object_mut();
     labels.unwrap().remove("offloading.liqo.io/origin").unwrap();
     for clusters in [overlapping_v1(), old] {
@@ -218,32 +336,71 @@ fn remapped_ranges_are_read_from_both_generations() {
 #[test]
 fn on_the_wire_an_overlapping_address_is_told_by_its_side() {
     let policy = overlapping_v1().export().0;
-    let snapshot = Compiler::new(Sides::new([["east"], ["west"]])).compile(&policy).unwrap();
+    let snapshot = Compiler::new(Sides::new([["east"], ["west"]]))
+        .compile(&policy)
+        .unwrap();
     let name = |address: &str, side| {
         let place = snapshot.locate(address.parse().unwrap(), Side(side));
         snapshot.endpoint(&place).unwrap().name.clone()
     };
-    assert_eq!([name("10.1.0.1", 0), name("10.1.0.1", 1), name("10.72.0.1", 1)], ["p1", "p5", "p5"]);
+    assert_eq!(
+        [
+            name("10.1.0.1", 0),
+            name("10.1.0.1", 1),
+            name("10.72.0.1", 1)
+        ],
+        ["p1", "p5", "p5"]
+    );
 }
 
 #[test]
 fn a_remap_cannot_cover_another_cluster_s_addresses() {
     let shifted = configuration("east", ["10.1.0.0/24", "10.1.1.0/24"], ["10.70.0.0/16"; 2]);
-    town().east([netpol("bank/p", "")])
+    town()
+        .east([netpol("bank/p", "")])
         .west([shifted, pod("lab/rig", "10.2.0.1")])
         .expect("rig 10.1.1.1 tcp/1 deny\n rig 10.1.0.1 tcp/1 allow")
         .notes("address-conflict", "Configuration west/liqo/east");
 }
 
 #[test]
+fn a_peer_cannot_void_or_squat_on_a_remap() {
+    let ranges = "cluster = [{name = 'east', pod_cidrs = '10.1.0.0/16'}, {name = 'west', pod_cidrs = '10.1.0.0/16'}]\n";
+    let squatter = "externalIPs: [10.71.0.1], selector: {app: p5}, ports: [{port: 1}]";
+    for claim in [
+        pod("own/thief", "10.72.0.9"),
+        pod("own/thief", "10.71.0.1"),
+        service("own/thief", squatter),
+    ] {
+        overlapping_v1()
+            .config(ranges)
+            .east([netpol(
+                "home/p",
+                "ingress: [{from: [{ipBlock: {cidr: 10.1.0.0/16}}]}]",
+            )])
+            .west([claim])
+            .expect("p5 p1 tcp/1 deny\n 10.71.0.1 p5 tcp/80 allow");
+    }
+}
+
+#[test]
 fn an_external_address_counts_only_if_it_resolves_to_a_pod() {
     let ip = |name: &str, host, external| {
         let body = format!("spec: {{ip: {host}}}, status: {{ip: {external}}}");
-        object("ipam.liqo.io/v1alpha1", "IP", &format!("shop/{name}"), &body)
+        object(
+            "ipam.liqo.io/v1alpha1",
+            "IP",
+            &format!("shop/{name}"),
+            &body,
+        )
     };
     let all = overlapping_v1()
         .east([virtual_node("north"), twin("shop/p6", "10.3.0.6", "north")])
-        .east([ip("p6", "10.3.0.6", "10.70.0.6"), ip("host", "172.16.0.1", "10.70.0.7"), ip("all", "10.3.0.6", "10.70.0.0")])
+        .east([
+            ip("p6", "10.3.0.6", "10.70.0.6"),
+            ip("host", "172.16.0.1", "10.70.0.7"),
+            ip("all", "10.3.0.6", "10.70.0.0"),
+        ])
         .add("north", hosted("shop-east/p6", "10.3.0.6"));
     all.expect(
         "10.81.0.6 p4 tcp/1 allow\n 10.70.0.6 p4 tcp/1 allow\n p4 10.81.0.6 tcp/1 allow\n p5 10.81.0.6 tcp/1 deny
@@ -269,8 +426,15 @@ fn each_of_three_clusters_peerings_has_its_own_mode() {
 #[test]
 fn a_cluster_may_have_a_liqo_id_of_its_own() {
     peered("full")
-        .edit("east", "liqo-west", "metadata: {labels: {liqo.io/remote-cluster-id: id-2}}")
-        .config(&format!("cluster = [{{name = 'west', liqo_id = 'id-2'}}]\n{}", mode("segregation")))
+        .edit(
+            "east",
+            "liqo-west",
+            "metadata: {labels: {liqo.io/remote-cluster-id: id-2}}",
+        )
+        .config(&format!(
+            "cluster = [{{name = 'west', liqo_id = 'id-2'}}]\n{}",
+            mode("segregation")
+        ))
         .expect("p1 p4 tcp/1 allow\n p5 p2 tcp/1 allow");
 }
 
@@ -280,14 +444,24 @@ fn companions_let_the_provider_s_plugin_enforce_the_mode() {
     let from = "{namespaceSelector: {}, podSelector: {matchLabels: {app: p4}}}";
     let all = peered("full")
         .west([pod("other/p8", "10.2.0.8")])
-        .west(hole(&format!("{{from: [{from}], ports: [{{port: 80, endPort: 81}}]}}")));
-    let (config, inventories) = all.config(&(ranges.to_owned() + &mode("protected-borders"))).read().unwrap();
+        .west(hole(&format!(
+            "{{from: [{from}], ports: [{{port: 80, endPort: 81}}]}}"
+        )));
+    let (config, inventories) = all
+        .config(&(ranges.to_owned() + &mode("protected-borders")))
+        .read()
+        .unwrap();
     let text = &picket_export::companions(&config, &inventories)["west"];
     let written: Vec<Value> = text.split("---\n").skip(1).map(yaml).collect();
     all.west(written.clone()).expect("p5 p4 tcp/1 allow");
 
     // The plugin knows neither the mode nor the annotation.
-    all.west(written.into_iter().map(|policy| policy.with("metadata: {annotations: null}"))).expect(
+    all.west(
+        written
+            .into_iter()
+            .map(|policy| policy.with("metadata: {annotations: null}")),
+    )
+    .expect(
         "p5 p4 tcp/1 deny\n p4 p8 tcp/1 deny\n p4 p5 tcp/81 allow\n p4 p5 tcp/82 deny
          p1 p4 tcp/1 allow\n p4 p1 tcp/1 allow\n p4 8.8.8.8 tcp/1 allow",
     );

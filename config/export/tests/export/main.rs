@@ -3,6 +3,7 @@
 mod addresses;
 mod admin;
 mod draft;
+mod examples;
 mod kuma;
 mod liqo;
 mod manifests;

@@ -31,7 +31,10 @@ fn export(files: &[(&str, &[u8])]) -> Result<Document, Error> {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, bytes).unwrap();
     }
-    picket_export::export(&Config::default(), &[("east".into(), Source::Path(folder.path()))])
+    picket_export::export(
+        &Config::default(),
+        &[("east".into(), Source::Path(folder.path()))],
+    )
 }
 
 #[track_caller]
@@ -43,8 +46,13 @@ fn reads_as_clean(files: &[(&str, &[u8])]) {
 
 #[track_caller]
 fn refuses(name: &str, text: &str, words: &str) {
-    let message = export(&[(name, text.as_bytes())]).expect_err(words).to_string();
-    assert!(message.contains(words) && message.contains(name), "{message}");
+    let message = export(&[(name, text.as_bytes())])
+        .expect_err(words)
+        .to_string();
+    assert!(
+        message.contains(words) && message.contains(name),
+        "{message}"
+    );
 }
 
 #[test]
@@ -61,12 +69,23 @@ fn encodings_and_line_endings_change_nothing() {
 fn comments_empty_documents_anchors_and_bare_labels_change_nothing() {
     let helm = format!("---\n# Source: chart/templates/none.yaml\n---\n\n---\n{CLEAN}---\n...\n");
     let anchored = CLEAN
-        .replacen("podSelector: {matchLabels", "podSelector: &web {matchLabels", 1)
-        .replace("{podSelector: {matchLabels: {app: web}}}", "{podSelector: {<<: *web}}");
+        .replacen(
+            "podSelector: {matchLabels",
+            "podSelector: &web {matchLabels",
+            1,
+        )
+        .replace(
+            "{podSelector: {matchLabels: {app: web}}}",
+            "{podSelector: {<<: *web}}",
+        );
     for text in [helm, anchored, CLEAN.replace('\'', "")] {
         reads_as_clean(&[("a.yaml", text.as_bytes())]);
     }
-    refuses("a.yaml", &CLEAN.replace("'7'", "1.10"), "labels.shard: put this value in quotes");
+    refuses(
+        "a.yaml",
+        &CLEAN.replace("'7'", "1.10"),
+        "labels.shard: put this value in quotes",
+    );
 }
 
 #[test]
@@ -81,8 +100,16 @@ fn lists_are_read_in_every_shape() {
     ] {
         reads_as_clean(&[("a.json", text.as_bytes())]);
     }
-    refuses("a.yaml", &format!("apiVersion: v1\nitems:\n- {pod}\n"), "cut short");
-    refuses("a.json", r#"{"kind": "PodList", "metadata": {"continue": "x"}, "items": []}"#, "one page");
+    refuses(
+        "a.yaml",
+        &format!("apiVersion: v1\nitems:\n- {pod}\n"),
+        "cut short",
+    );
+    refuses(
+        "a.json",
+        r#"{"kind": "PodList", "metadata": {"continue": "x"}, "items": []}"#,
+        "one page",
+    );
 }
 
 #[test]
@@ -93,14 +120,29 @@ fn unrelated_files_and_kinds_are_passed_over() {
         ("README.md", b"kind: {"),
         (".git/a.yaml", b"kind: {"),
         ("Chart.yaml", b"apiVersion: v2\nname: shop\n"),
-        ("values.yaml", b"items: [1, 2]\n8080: .inf\nkind: Deployment\n"),
+        (
+            "values.yaml",
+            b"items: [1, 2]\n8080: .inf\nkind: Deployment\n",
+        ),
         ("tsconfig.json", b"// no JSON\n{}"),
         ("empty.json", b""),
         ("play.yml", b"- hosts: all\n- text\n"),
-        ("kustomization.yaml", b"apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n"),
-        ("k.yaml", b"{apiVersion: kyverno.io/v1, kind: Policy, metadata: {name: a}}"),
-        ("s.yaml", b"{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}}"),
-        ("c.yaml", b"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"),
+        (
+            "kustomization.yaml",
+            b"apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n",
+        ),
+        (
+            "k.yaml",
+            b"{apiVersion: kyverno.io/v1, kind: Policy, metadata: {name: a}}",
+        ),
+        (
+            "s.yaml",
+            b"{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}}",
+        ),
+        (
+            "c.yaml",
+            b"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}",
+        ),
     ]);
 }
 
@@ -114,38 +156,77 @@ fn a_file_that_may_hide_a_policy_is_an_error() {
         "apiVersion: networking.k8s.io/v1\nkind: Networkpolicy",
         "kind: NetworkPolicy",
     ] {
-        refuses("a.yaml", &typed(header), "it knows NetworkPolicy as networking.k8s.io/v1");
+        refuses(
+            "a.yaml",
+            &typed(header),
+            "it knows NetworkPolicy as networking.k8s.io/v1",
+        );
     }
-    refuses("a.yaml", &typed("apiVersion: networking.k8s.io/v1"), "has no `kind`");
-    refuses("a.yaml", &CLEAN.replace("{name: web}", "{{ .Values.metadata }}"), "helm template");
+    refuses(
+        "a.yaml",
+        &typed("apiVersion: networking.k8s.io/v1"),
+        "has no `kind`",
+    );
+    refuses(
+        "a.yaml",
+        &CLEAN.replace("{name: web}", "{{ .Values.metadata }}"),
+        "helm template",
+    );
     refuses("a.yaml", &format!("{CLEAN}  ingress: []\n"), "ingress");
-    refuses("a.json", r#"{"kind": "Pod", "kind": "Node"}"#, "`kind` is set twice");
-    refuses("a.yaml", &format!("{CLEAN}---\n{}", CLEAN.replace("80", "81")), "also defined, differently");
+    refuses(
+        "a.json",
+        r#"{"kind": "Pod", "kind": "Node"}"#,
+        "`kind` is set twice",
+    );
+    refuses(
+        "a.yaml",
+        &format!("{CLEAN}---\n{}", CLEAN.replace("80", "81")),
+        "also defined, differently",
+    );
 }
 
 #[test]
 fn another_project_s_policy_is_reported() {
     town()
-        .east([object("cilium.io/v2", "CiliumNetworkPolicy", "bank/c", ""), object("projectcalico.org/v3", "NetworkPolicy", "bank/d", "")])
+        .east([
+            object("cilium.io/v2", "CiliumNetworkPolicy", "bank/c", ""),
+            object("projectcalico.org/v3", "NetworkPolicy", "bank/d", ""),
+        ])
         .export()
-        .notes("unsupported-kind", "CiliumNetworkPolicy.cilium.io east/bank/c")
-        .notes("unsupported-kind", "NetworkPolicy.projectcalico.org east/bank/d");
+        .notes(
+            "unsupported-kind",
+            "CiliumNetworkPolicy.cilium.io east/bank/c",
+        )
+        .notes(
+            "unsupported-kind",
+            "NetworkPolicy.projectcalico.org east/bank/d",
+        );
 }
 
 #[test]
 fn input_beyond_the_limits_is_refused() {
     let mut bomb = "kind: Pod\nl0: &l0 [a, a, a, a, a, a, a, a, a, a]\n".to_owned();
     for level in 1..12 {
-        bomb += &format!("l{level}: &l{level} [{}]\n", format!("*l{}, ", level - 1).repeat(10));
+        bomb += &format!(
+            "l{level}: &l{level} [{}]\n",
+            format!("*l{}, ", level - 1).repeat(10)
+        );
     }
     refuses("a.yaml", &bomb, "limit");
-    let deep = format!("{{\"kind\": {}1{}}}", "[".repeat(10_000), "]".repeat(10_000));
+    let deep = format!(
+        "{{\"kind\": {}1{}}}",
+        "[".repeat(10_000),
+        "]".repeat(10_000)
+    );
     refuses("a.yaml", &deep, "limit");
     refuses("a.json", &deep, "limit");
 
     let huge = tempfile::NamedTempFile::new().unwrap();
     huge.as_file().set_len(5 << 30).unwrap();
-    let error = picket_export::export(&Config::default(), &[("east".into(), Source::Path(huge.path()))]);
+    let error = picket_export::export(
+        &Config::default(),
+        &[("east".into(), Source::Path(huge.path()))],
+    );
     assert!(error.unwrap_err().to_string().contains("larger than 4 GiB"));
 }
 
@@ -156,15 +237,33 @@ fn workloads_without_pods_get_stand_ins() {
         object("apps/v1", "Deployment", "shop/web", "").spec(template),
         object("batch/v1", "CronJob", "shop/web", "").spec("jobTemplate: {spec: {template: {}}}"),
         object("v1", "Pod", "shop/solo", ""),
-        netpol("shop/p", "ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]"),
+        netpol(
+            "shop/p",
+            "ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]",
+        ),
     ]);
-    for (config, range) in [("", "240.0.0.0/4"), ("cluster = [{name = 'east', pod_cidrs = '10.1.0.0/16'}]", "10.1.0.0/16")] {
-        let exported = repository.config(config)
+    for (config, range) in [
+        ("", "240.0.0.0/4"),
+        (
+            "cluster = [{name = 'east', pod_cidrs = '10.1.0.0/16'}]",
+            "10.1.0.0/16",
+        ),
+    ] {
+        let exported = repository
+            .config(config)
             .expect("web solo tcp/1 allow\n east/shop/CronJob/web solo tcp/1 deny")
             .notes("stand-in", "cluster east");
         let range: picket_model::Cidr = range.parse().unwrap();
-        assert!(exported.0.endpoints().all(|pod| pod.stand_in && range.contains(pod.addresses[0])));
+        assert!(
+            exported
+                .0
+                .endpoints()
+                .all(|pod| pod.stand_in && range.contains(pod.addresses[0]))
+        );
     }
-    let running = repository.east([pod("shop/real", "10.1.0.9")]).export().is_silent();
+    let running = repository
+        .east([pod("shop/real", "10.1.0.9")])
+        .export()
+        .is_silent();
     assert_eq!(running.0.endpoints().count(), 1);
 }

@@ -6,19 +6,27 @@ fn in_bank(spec: &str) -> Clusters {
 
 #[test]
 fn without_policy_everything_is_allowed() {
-    town().expect("web ledger tcp/1 allow\n web 8.8.8.8 icmp allow\n 8.8.8.8 web gre allow").is_silent();
+    town()
+        .expect("web ledger tcp/1 allow\n web 8.8.8.8 icmp allow\n 8.8.8.8 web gre allow")
+        .is_silent();
 }
 
 #[test]
 fn a_selected_pod_accepts_the_union_of_its_policies() {
-    let on = |port| format!("podSelector: {{matchLabels: {{app: ledger}}}}, ingress: [{{ports: [{{port: {port}}}]}}]");
-    town().east([netpol("bank/a", &on(1)), netpol("bank/b", &on(2))]).expect(
-        "web ledger tcp/1 allow
+    let on = |port| {
+        format!(
+            "podSelector: {{matchLabels: {{app: ledger}}}}, ingress: [{{ports: [{{port: {port}}}]}}]"
+        )
+    };
+    town()
+        .east([netpol("bank/a", &on(1)), netpol("bank/b", &on(2))])
+        .expect(
+            "web ledger tcp/1 allow
          8.8.8.8 ledger tcp/2 allow
          web ledger tcp/3 deny
          web audit tcp/3 allow
          ledger web tcp/3 allow",
-    );
+        );
 }
 
 #[test]
@@ -39,7 +47,8 @@ fn rules_of_an_unlisted_direction_are_ignored() {
 #[test]
 fn empty_lists_in_a_rule_match_everything() {
     for rule in ["{}", "{from: [], ports: []}", "{from: null}"] {
-        in_bank(&format!("ingress: [{rule}]")).expect("8.8.8.8 audit icmp allow\n web audit esp allow");
+        in_bank(&format!("ingress: [{rule}]"))
+            .expect("8.8.8.8 audit icmp allow\n web audit esp allow");
     }
     in_bank("ingress: []").expect("web audit tcp/1 deny");
 }
@@ -55,22 +64,43 @@ fn peers_select_by_pod_namespace_or_both() {
         "podSelector: {matchLabels: {app: web}}",
     );
     from(&format!("{{{shop}, {web}}}")).expect("web audit tcp/1 allow\n cart audit tcp/1 deny");
-    from(&format!("{{{shop}}}, {{{web}}}")).expect("cart audit tcp/1 allow\n probe audit tcp/1 deny");
+    from(&format!("{{{shop}}}, {{{web}}}"))
+        .expect("cart audit tcp/1 allow\n probe audit tcp/1 deny");
 }
 
 #[test]
 fn selector_requirements_are_all_needed() {
     let cases = [
-        ("{key: team, operator: In, values: [ops, dev]}", "deny", "allow"),
-        ("{key: team, operator: NotIn, values: [ops]}", "allow", "deny"),
+        (
+            "{key: team, operator: In, values: [ops, dev]}",
+            "deny",
+            "allow",
+        ),
+        (
+            "{key: team, operator: NotIn, values: [ops]}",
+            "allow",
+            "deny",
+        ),
         ("{key: team, operator: Exists}", "deny", "allow"),
         ("{key: team, operator: DoesNotExist}", "allow", "deny"),
-        ("{key: team, operator: Exists}, {key: team, operator: NotIn, values: [ops]}", "deny", "deny"),
-        ("{key: team, operator: In, values: [ops]}, {key: team, operator: In, values: [dev]}", "deny", "deny"),
+        (
+            "{key: team, operator: Exists}, {key: team, operator: NotIn, values: [ops]}",
+            "deny",
+            "deny",
+        ),
+        (
+            "{key: team, operator: In, values: [ops]}, {key: team, operator: In, values: [dev]}",
+            "deny",
+            "deny",
+        ),
     ];
     for (all, web, probe) in cases {
-        in_bank(&format!("ingress: [{{from: [{{namespaceSelector: {{matchExpressions: [{all}]}}}}]}}]"))
-            .expect(&format!("web audit tcp/1 {web}\n probe audit tcp/1 {probe}"));
+        in_bank(&format!(
+            "ingress: [{{from: [{{namespaceSelector: {{matchExpressions: [{all}]}}}}]}}]"
+        ))
+        .expect(&format!(
+            "web audit tcp/1 {web}\n probe audit tcp/1 {probe}"
+        ));
     }
 }
 
@@ -86,7 +116,8 @@ fn an_exception_narrows_only_its_own_entry() {
     let wide = "ingress: [{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.9.0.0/16]}}]}]";
     let narrow = "ingress: [{from: [{ipBlock: {cidr: 10.9.1.0/24}}]}]";
     for [a, b] in [[wide, narrow], [narrow, wide]] {
-        town().east([netpol("bank/a", a), netpol("bank/b", b)])
+        town()
+            .east([netpol("bank/a", a), netpol("bank/b", b)])
             .expect("10.9.1.1 audit tcp/1 allow\n 10.9.2.1 audit tcp/1 deny");
     }
 }
@@ -94,7 +125,9 @@ fn an_exception_narrows_only_its_own_entry() {
 #[test]
 fn ranges_are_read_as_the_api_server_accepts_them() {
     in_bank("ingress: [{from: [{ipBlock: {cidr: 10.2.3.4/16}}, {ipBlock: {cidr: 010.3.0.0/16}}]}]")
-        .expect("10.2.0.1 audit tcp/1 allow\n 10.3.0.1 audit tcp/1 allow\n 8.3.0.1 audit tcp/1 deny");
+        .expect(
+            "10.2.0.1 audit tcp/1 allow\n 10.3.0.1 audit tcp/1 allow\n 8.3.0.1 audit tcp/1 deny",
+        );
 }
 
 #[test]
@@ -109,17 +142,26 @@ fn ports_default_to_tcp_and_cover_only_what_they_list() {
 
 #[test]
 fn a_port_name_resolves_on_each_destination() {
-    town().east([netpol("shop/p", "policyTypes: [Egress], egress: [{ports: [{port: api}]}]")]).expect(
-        "web ledger tcp/7000 allow\n web ledger tcp/7001 deny\n web audit tcp/7001 allow
+    town()
+        .east([netpol(
+            "shop/p",
+            "policyTypes: [Egress], egress: [{ports: [{port: api}]}]",
+        )])
+        .expect(
+            "web ledger tcp/7000 allow\n web ledger tcp/7001 deny\n web audit tcp/7001 allow
          web probe tcp/7000 deny\n web 8.8.8.8 tcp/7000 deny",
-    );
+        );
     in_bank("ingress: [{ports: [{port: api, protocol: UDP}]}]")
         .expect("web ledger udp/7000 deny\n web ledger tcp/7000 deny");
 }
 
 #[test]
 fn an_allow_in_one_direction_does_not_override_the_other() {
-    town().east([netpol("shop/p", "policyTypes: [Egress]"), netpol("bank/p", "ingress: [{}]")])
+    town()
+        .east([
+            netpol("shop/p", "policyTypes: [Egress]"),
+            netpol("bank/p", "ingress: [{}]"),
+        ])
         .expect("web audit tcp/1 deny");
 }
 
@@ -134,15 +176,23 @@ fn a_pod_is_reached_by_itself_and_its_own_node() {
 #[test]
 fn a_host_network_pod_is_a_plain_node_address() {
     in_bank("ingress: [{from: [{podSelector: {}}]}]")
-        .east([node("n1", "192.168.1.1"), pod("bank/agent", "192.168.1.1").spec("hostNetwork: true")])
+        .east([
+            node("n1", "192.168.1.1"),
+            pod("bank/agent", "192.168.1.1").spec("hostNetwork: true"),
+        ])
         .expect("agent audit tcp/1 deny\n web agent tcp/1 allow");
 }
 
 #[test]
 fn an_ignored_policy_is_left_out() {
-    let marked = |value| format!("metadata: {{annotations: {{picket.internal/ignore: '{value}'}}}}");
-    in_bank("").edit("east", "p", &marked("true")).expect("web audit tcp/1 allow");
-    in_bank("").edit("east", "p", &marked("false")).expect("web audit tcp/1 deny");
+    let marked =
+        |value| format!("metadata: {{annotations: {{picket.internal/ignore: '{value}'}}}}");
+    in_bank("")
+        .edit("east", "p", &marked("true"))
+        .expect("web audit tcp/1 allow");
+    in_bank("")
+        .edit("east", "p", &marked("false"))
+        .expect("web audit tcp/1 deny");
 }
 
 #[test]
@@ -153,16 +203,34 @@ fn an_invalid_policy_is_named_with_its_file_and_field() {
     for (rule, words) in [
         ("{from: [{}]}", "spec.ingress[0].from[0]: set `podSelector`"),
         ("{from: [{podSelector: null}]}", "set `podSelector`"),
-        ("{from: [{podSelector: []}]}", "expected a mapping, found a list"),
+        (
+            "{from: [{podSelector: []}]}",
+            "expected a mapping, found a list",
+        ),
         ("null", "ingress[0]: expected a mapping"),
         ("{to: []}", "unknown field `to`"),
         ("{from: [{podSelector: {app: web}}]}", "unknown field `app`"),
-        ("{from: [{ipBlock: {cidr: 10.0.0.0/8}, podSelector: {}}]}", "cannot share an entry"),
+        (
+            "{from: [{ipBlock: {cidr: 10.0.0.0/8}, podSelector: {}}]}",
+            "cannot share an entry",
+        ),
         ("{from: [{ipBlock: {cidr: 10.0.0.1}}]}", "is not a range"),
-        ("{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.0.0.0/8]}}]}", "strictly inside"),
-        ("{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [11.0.0.0/9]}}]}", "strictly inside"),
-        ("{from: [{podSelector: {matchExpressions: [{key: a, operator: In}]}}]}", "at least one value"),
-        ("{from: [{podSelector: {matchExpressions: [{key: a, operator: Exists, values: [b]}]}}]}", "no values"),
+        (
+            "{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.0.0.0/8]}}]}",
+            "strictly inside",
+        ),
+        (
+            "{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [11.0.0.0/9]}}]}",
+            "strictly inside",
+        ),
+        (
+            "{from: [{podSelector: {matchExpressions: [{key: a, operator: In}]}}]}",
+            "at least one value",
+        ),
+        (
+            "{from: [{podSelector: {matchExpressions: [{key: a, operator: Exists, values: [b]}]}}]}",
+            "no values",
+        ),
         ("{ports: [{port: 9, endPort: 8}]}", "`endPort` needs"),
         ("{ports: [{port: api, endPort: 8}]}", "`endPort` needs"),
         ("{ports: [{endPort: 8}]}", "`endPort` needs"),
@@ -172,6 +240,10 @@ fn an_invalid_policy_is_named_with_its_file_and_field() {
     ] {
         in_bank(&format!("ingress: [{rule}]")).fails(words);
     }
-    in_bank("").edit("east", "p", "ingress: []").fails("unknown field `ingress`");
-    in_bank("").edit("east", "p", "metadata: {namspace: shop}").fails("did you mean `namespace`?");
+    in_bank("")
+        .edit("east", "p", "ingress: []")
+        .fails("unknown field `ingress`");
+    in_bank("")
+        .edit("east", "p", "metadata: {namspace: shop}")
+        .fails("did you mean `namespace`?");
 }

@@ -11,8 +11,13 @@ fn bank() -> Clusters {
 #[test]
 fn a_service_is_allowed_only_if_every_backend_is() {
     let ports = "ports: [{name: a, port: 80, targetPort: api}, {name: b, port: 7000}]";
-    let books = service("bank/books", &format!("clusterIP: 10.96.0.1, externalIPs: [203.0.113.1], selector: {{books: 'yes'}}, {ports}"))
-        .with("status: {loadBalancer: {ingress: [{ip: 203.0.113.2}, {hostname: lb.example}]}}");
+    let books = service(
+        "bank/books",
+        &format!(
+            "clusterIP: 10.96.0.1, externalIPs: [203.0.113.1], selector: {{books: 'yes'}}, {ports}"
+        ),
+    )
+    .with("status: {loadBalancer: {ingress: [{ip: 203.0.113.2}, {hostname: lb.example}]}}");
     for address in ["10.96.0.1", "203.0.113.1", "203.0.113.2"] {
         bank().east([books.clone()]).expect(&format!(
             "web {address} tcp/80 allow\n web {address} tcp/7000 deny\n web {address} tcp/81 deny\n web {address} icmp deny"
@@ -22,14 +27,24 @@ fn a_service_is_allowed_only_if_every_backend_is() {
 
 #[test]
 fn slices_say_who_the_backends_are_ready_or_not() {
-    let empty = bank().east([service("bank/books", "clusterIP: 10.96.0.1, ports: [{port: 80}]")]);
+    let empty = bank().east([service(
+        "bank/books",
+        "clusterIP: 10.96.0.1, ports: [{port: 80}]",
+    )]);
     empty.expect("web 10.96.0.1 tcp/80 deny");
     let ledger = "{addresses: [10.1.1.1], conditions: {ready: false}}";
-    let backed = |endpoints: &str| empty.east([slice("bank/books", &format!("ports: [{{port: 7000}}], endpoints: [{endpoints}]"))]);
+    let backed = |endpoints: &str| {
+        empty.east([slice(
+            "bank/books",
+            &format!("ports: [{{port: 7000}}], endpoints: [{endpoints}]"),
+        )])
+    };
     backed(ledger).expect("web 10.96.0.1 tcp/80 allow");
     backed(&format!("{ledger}, {{addresses: [10.1.1.2]}}")).expect("web 10.96.0.1 tcp/80 deny");
     let subsets = "subsets: [{addresses: [{ip: 10.1.1.1}], ports: [{port: 7000}]}]";
-    empty.east([object("v1", "Endpoints", "bank/books", subsets)]).expect("web 10.96.0.1 tcp/80 allow");
+    empty
+        .east([object("v1", "Endpoints", "bank/books", subsets)])
+        .expect("web 10.96.0.1 tcp/80 allow");
 }
 
 #[test]
@@ -45,9 +60,13 @@ fn external_ips_take_no_address_from_a_pod_node_or_service() {
 #[test]
 fn services_may_share_a_load_balancer() {
     let on = |id, app, port| {
-        service(id, &format!("selector: {{app: {app}}}, ports: [{{port: {port}}}]"))
-            .with("status: {loadBalancer: {ingress: [{ip: 203.0.113.2}]}}")
+        service(
+            id,
+            &format!("selector: {{app: {app}}}, ports: [{{port: {port}}}]"),
+        )
+        .with("status: {loadBalancer: {ingress: [{ip: 203.0.113.2}]}}")
     };
-    bank().east([on("bank/a", "ledger", 7000), on("bank/b", "audit", 7001)])
+    bank()
+        .east([on("bank/a", "ledger", 7000), on("bank/b", "audit", 7001)])
         .expect("web 203.0.113.2 tcp/7000 allow\n web 203.0.113.2 tcp/7001 allow");
 }

@@ -22,15 +22,30 @@ fn mesh() -> Clusters {
 }
 
 fn route(kind: &str, name: &str, spec: &str) -> Value {
-    object("specs.smi-spec.io/v1alpha4", kind, &format!("bank/{name}"), "").spec(spec)
+    object(
+        "specs.smi-spec.io/v1alpha4",
+        kind,
+        &format!("bank/{name}"),
+        "",
+    )
+    .spec(spec)
 }
 
 fn target(version: &str, spec: &str) -> Value {
-    object(&format!("access.smi-spec.io/{version}"), "TrafficTarget", "bank/t", "").spec(spec)
+    object(
+        &format!("access.smi-spec.io/{version}"),
+        "TrafficTarget",
+        "bank/t",
+        "",
+    )
+    .spec(spec)
 }
 
 fn with_rules(rules: &str) -> Clusters {
-    mesh().east([target("v1alpha3", &format!("{LEDGER}, {WEB}, rules: [{rules}]"))])
+    mesh().east([target(
+        "v1alpha3",
+        &format!("{LEDGER}, {WEB}, rules: [{rules}]"),
+    )])
 }
 
 const ALL: &str = "{kind: TCPRoute, name: all}";
@@ -38,7 +53,10 @@ const ALL: &str = "{kind: TCPRoute, name: all}";
 #[test]
 fn only_the_settings_switch_default_deny_on() {
     mesh().expect("web audit tcp/1 deny\n 8.8.8.8 audit icmp deny\n audit web tcp/1 allow");
-    with_rules(ALL).config("").expect("cart ledger tcp/1 allow").notes("no-effect", "smi_namespaces");
+    with_rules(ALL)
+        .config("")
+        .expect("cart ledger tcp/1 allow")
+        .notes("no-effect", "smi_namespaces");
 }
 
 #[test]
@@ -55,7 +73,11 @@ fn a_target_grants_its_routes_ports_between_accounts() {
 #[test]
 fn a_missing_namespace_is_the_target_s_and_a_missing_account_is_default() {
     with_rules(ALL)
-        .edit("east", "t", "spec: {sources: [{kind: ServiceAccount, name: default}]}")
+        .edit(
+            "east",
+            "t",
+            "spec: {sources: [{kind: ServiceAccount, name: default}]}",
+        )
         .expect("audit ledger tcp/1 allow\n cart ledger tcp/1 deny");
 }
 
@@ -65,23 +87,41 @@ fn older_versions_narrow_by_the_destination_s_port() {
     let old_route = object("specs.smi-spec.io/v1alpha1", "TCPRoute", "bank/old", "");
     let rules = "[{kind: TCPRoute, name: old}]";
     for target in [
-        object("access.smi-spec.io/v1alpha1", "TrafficTarget", "bank/t", &format!("{fields}, specs: {rules}")),
+        object(
+            "access.smi-spec.io/v1alpha1",
+            "TrafficTarget",
+            "bank/t",
+            &format!("{fields}, specs: {rules}"),
+        ),
         target("v1alpha2", &format!("{fields}, rules: {rules}")),
     ] {
-        mesh().east([target, old_route.clone()]).expect("web ledger tcp/9 allow\n web ledger tcp/8 deny\n web ledger udp/9 deny");
+        mesh()
+            .east([target, old_route.clone()])
+            .expect("web ledger tcp/9 allow\n web ledger tcp/8 deny\n web ledger udp/9 deny");
     }
-    mesh().east([target("v1alpha3", &format!("{fields}, rules: {rules}"))]).fails("spec.destination.port");
+    mesh()
+        .east([target("v1alpha3", &format!("{fields}, rules: {rules}"))])
+        .fails("spec.destination.port");
 }
 
 #[test]
 fn http_conditions_open_their_ports_unless_strict() {
     let strict = format!("strict = true\n{ON}");
     let get = "{kind: HTTPRouteGroup, name: http, matches: [get]}";
-    with_rules(get).expect("web ledger tcp/9 allow").notes("unenforceable", "TrafficTarget east/bank/t");
-    let mixed = with_rules(&format!("{get}, {{kind: TCPRoute, name: tcp}}, {{kind: UDPRoute, name: udp}}"));
+    with_rules(get)
+        .expect("web ledger tcp/9 allow")
+        .notes("unenforceable", "TrafficTarget east/bank/t");
+    let mixed = with_rules(&format!(
+        "{get}, {{kind: TCPRoute, name: tcp}}, {{kind: UDPRoute, name: udp}}"
+    ));
     mixed.expect("web ledger tcp/1 allow\n web ledger tcp/9 deny");
-    mixed.config(&strict).expect("web ledger tcp/1 deny\n web ledger udp/53 allow");
-    with_rules("{kind: HTTPRouteGroup, name: http, matches: [any]}").config(&strict).expect("web ledger tcp/9 allow").is_silent();
+    mixed
+        .config(&strict)
+        .expect("web ledger tcp/1 deny\n web ledger udp/53 allow");
+    with_rules("{kind: HTTPRouteGroup, name: http, matches: [any]}")
+        .config(&strict)
+        .expect("web ledger tcp/9 allow")
+        .is_silent();
 }
 
 #[test]
@@ -94,10 +134,16 @@ fn what_is_missing_or_unknown_grants_nothing() {
         "{kind: TCPRoute, name: tcp, matches: [gone]}",
         "{kind: GRPCRoute, name: all}",
     ] {
-        with_rules(rules).expect("web ledger tcp/1 deny").notes("unresolved", "bank/t");
+        with_rules(rules)
+            .expect("web ledger tcp/1 deny")
+            .notes("unresolved", "bank/t");
     }
     with_rules(ALL)
-        .edit("east", "t", "spec: {sources: [{kind: Group, name: web, namespace: shop}]}")
+        .edit(
+            "east",
+            "t",
+            "spec: {sources: [{kind: Group, name: web, namespace: shop}]}",
+        )
         .expect("web ledger tcp/1 deny")
         .notes("unresolved", "`Group`");
 }
@@ -106,7 +152,11 @@ fn what_is_missing_or_unknown_grants_nothing() {
 fn a_target_cannot_open_another_namespace() {
     with_rules(ALL)
         .edit("east", "all", "metadata: {namespace: shop}")
-        .edit("east", "t", "metadata: {namespace: shop}, spec: {destination: {namespace: bank}}")
+        .edit(
+            "east",
+            "t",
+            "metadata: {namespace: shop}, spec: {destination: {namespace: bank}}",
+        )
         .expect("web ledger tcp/1 deny")
         .notes("no-effect", "another namespace");
 }
@@ -114,7 +164,8 @@ fn a_target_cannot_open_another_namespace() {
 #[test]
 fn identity_bindings_name_accounts_labels_and_spiffe_ids() {
     let binding = |id, schemes: &str| {
-        object("access.smi-spec.io/v1alpha4", "IdentityBinding", id, "").spec(&format!("schemes: {{{schemes}}}"))
+        object("access.smi-spec.io/v1alpha4", "IdentityBinding", id, "")
+            .spec(&format!("schemes: {{{schemes}}}"))
     };
     let bound = |servers, clients| {
         let spec = format!(
@@ -122,17 +173,32 @@ fn identity_bindings_name_accounts_labels_and_spiffe_ids() {
              sources: [{{kind: IdentityBinding, name: c, namespace: shop}}]"
         );
         mesh()
-            .east([target("v1alpha4", &spec), binding("bank/s", servers), binding("shop/c", clients)])
+            .east([
+                target("v1alpha4", &spec),
+                binding("bank/s", servers),
+                binding("shop/c", clients),
+            ])
             .west([pod("lab/rig", "10.2.0.1")])
-            .config(&format!("{ON}[[cluster]]\nname = 'west'\ntrust_domain = 'west.example'"))
+            .config(&format!(
+                "{ON}[[cluster]]\nname = 'west'\ntrust_domain = 'west.example'"
+            ))
     };
-    bound("podLabelSelector: {matchLabels: {app: audit}}", "serviceAccount: web")
-        .expect("web audit tcp/1 allow\n web ledger tcp/1 deny\n cart audit tcp/1 deny");
-    bound("serviceAccount: ledger", "podLabelSelector: {}, spiffeIdentities: [west.example/ns/lab/sa/default]")
-        .expect("cart ledger tcp/1 allow\n probe ledger tcp/1 deny\n rig ledger tcp/1 allow");
-    bound("serviceAccount: ledger", "spiffeIdentities: [other.example/ns/lab/sa/default, west.example/lab]")
-        .expect("rig ledger tcp/1 deny")
-        .notes("unresolved", "other.example");
+    bound(
+        "podLabelSelector: {matchLabels: {app: audit}}",
+        "serviceAccount: web",
+    )
+    .expect("web audit tcp/1 allow\n web ledger tcp/1 deny\n cart audit tcp/1 deny");
+    bound(
+        "serviceAccount: ledger",
+        "podLabelSelector: {}, spiffeIdentities: [west.example/ns/lab/sa/default]",
+    )
+    .expect("cart ledger tcp/1 allow\n probe ledger tcp/1 deny\n rig ledger tcp/1 allow");
+    bound(
+        "serviceAccount: ledger",
+        "spiffeIdentities: [other.example/ns/lab/sa/default, west.example/lab]",
+    )
+    .expect("rig ledger tcp/1 deny")
+    .notes("unresolved", "other.example");
     bound("serviceAccount: a, podLabelSelector: {}", "").fails("not both");
 }
 
@@ -140,18 +206,27 @@ fn identity_bindings_name_accounts_labels_and_spiffe_ids() {
 fn a_remote_namesake_counts_only_under_sameness() {
     let all = with_rules(ALL).west([pod("shop/far", "10.2.0.1").spec("serviceAccountName: web")]);
     all.expect("far ledger tcp/1 deny");
-    all.config(&format!("{ON}[[peering]]\nconsumer = 'east'\nprovider = 'west'\nnamespace_sameness = true"))
-        .expect("far ledger tcp/1 allow");
+    all.config(&format!(
+        "{ON}[[peering]]\nconsumer = 'east'\nprovider = 'west'\nnamespace_sameness = true"
+    ))
+    .expect("far ledger tcp/1 allow");
 }
 
 #[test]
 fn an_offloaded_pod_has_its_twin_s_identity() {
     let offloaded = with_rules(ALL)
-        .east([virtual_node("west"), twin("shop/away", "10.2.0.4", "west").spec("serviceAccountName: web")])
+        .east([
+            virtual_node("west"),
+            twin("shop/away", "10.2.0.4", "west").spec("serviceAccountName: web"),
+        ])
         .west(hosted("shop-east/away", "10.2.0.4"));
     offloaded.expect("away ledger tcp/1 allow");
     let from = |source| {
-        let policy = ours("Policy", "own/p", &format!("spec: {{deny: [{{source: {source}, destination: '*'}}]}}"));
+        let policy = ours(
+            "Policy",
+            "own/p",
+            &format!("spec: {{deny: [{{source: {source}, destination: '*'}}]}}"),
+        );
         offloaded.west([pod("own/p5", "10.2.0.5"), policy])
     };
     from("shop/web").expect("away p5 tcp/1 deny");
@@ -169,8 +244,12 @@ fn in_the_draft_policy_allow_beats_deny() {
     let lines = "web ledger udp/1 allow\n audit ledger icmp allow\n cart ledger tcp/1 deny
                  8.8.8.8 ledger tcp/1 deny\n cart web tcp/1 allow";
     all.expect(lines).expect("cart audit tcp/1 deny");
-    all.config("").expect(lines).expect("cart audit tcp/1 allow");
-    with_rules(ALL).east([policy("bank/a", "deny: [{source: '*', destination: '*'}]")]).expect("web ledger tcp/1 allow");
+    all.config("")
+        .expect(lines)
+        .expect("cart audit tcp/1 allow");
+    with_rules(ALL)
+        .east([policy("bank/a", "deny: [{source: '*', destination: '*'}]")])
+        .expect("web ledger tcp/1 allow");
 }
 
 fn owned_by(kind: &str, name: &str) -> String {
@@ -186,8 +265,16 @@ fn bound(role: &str, binding: &str, resource: &str, subject: &str) -> Clusters {
         .edit("east", "ledger", &owned_by("ReplicaSet", "books-1"))
         .edit("east", "web", &owned_by("StatefulSet", "front"))
         .east([
-            object("apps/v1", "ReplicaSet", "bank/books-1", &owned_by("Deployment", "books")),
-            service("bank/api", "selector: {app: ledger}, ports: [{port: 80, targetPort: api}]"),
+            object(
+                "apps/v1",
+                "ReplicaSet",
+                "bank/books-1",
+                &owned_by("Deployment", "books"),
+            ),
+            service(
+                "bank/api",
+                "selector: {app: ledger}, ports: [{port: 80, targetPort: api}]",
+            ),
             node("n1", "192.168.1.1"),
             ours(role, "bank/r", &rules),
             ours(binding, "bank/b", &subjects),
@@ -197,8 +284,14 @@ fn bound(role: &str, binding: &str, resource: &str, subject: &str) -> Clusters {
 #[test]
 fn a_role_names_its_servers() {
     let role = |resource| bound("TrafficRole", "TrafficRoleBinding", resource, "kind: '*'");
-    for resource in ["kind: Deployment, name: books", "kind: ReplicaSet, name: '*'", "kind: Pod, name: ledger", "kind: '*', name: books"] {
-        role(resource).expect("web ledger tcp/1 allow\n web ledger udp/1 deny\n web audit tcp/1 deny");
+    for resource in [
+        "kind: Deployment, name: books",
+        "kind: ReplicaSet, name: '*'",
+        "kind: Pod, name: ledger",
+        "kind: '*', name: books",
+    ] {
+        role(resource)
+            .expect("web ledger tcp/1 allow\n web ledger udp/1 deny\n web audit tcp/1 deny");
     }
     role("kind: Service, name: api").expect("web ledger tcp/7000 allow\n web ledger tcp/80 deny");
     role("kind: '*', name: '*'")
@@ -209,10 +302,19 @@ fn a_role_names_its_servers() {
 #[test]
 fn a_binding_names_its_clients() {
     let binding = |subject| bound("TrafficRole", "TrafficRoleBinding", "kind: '*'", subject);
-    for subject in ["kind: StatefulSet, name: front", "kind: ServiceAccount, name: web", "kind: Pod, name: web"] {
+    for subject in [
+        "kind: StatefulSet, name: front",
+        "kind: ServiceAccount, name: web",
+        "kind: Pod, name: web",
+    ] {
         binding(subject).expect("web audit tcp/1 deny");
-        bound("TrafficRole", "TrafficRoleBinding", "kind: '*'", &format!("{subject}, namespace: shop"))
-            .expect("web audit tcp/1 allow\n cart audit tcp/1 deny");
+        bound(
+            "TrafficRole",
+            "TrafficRoleBinding",
+            "kind: '*'",
+            &format!("{subject}, namespace: shop"),
+        )
+        .expect("web audit tcp/1 allow\n cart audit tcp/1 deny");
     }
     binding("kind: Deployment, name: books").expect("ledger audit tcp/1 allow");
     binding("kind: Node, name: n1").expect("n1 audit tcp/1 allow\n web audit tcp/1 deny");
@@ -220,19 +322,44 @@ fn a_binding_names_its_clients() {
 
 #[test]
 fn a_cluster_role_reaches_as_far_as_its_binding() {
-    let (role, everywhere, web) = ("ClusterTrafficRole", "ClusterTrafficRoleBinding", "kind: ServiceAccount, name: web");
-    bound(role, "TrafficRoleBinding", "kind: '*'", "kind: '*'").expect("web audit tcp/1 allow\n web probe tcp/1 deny");
-    bound(role, "TrafficRoleBinding", "kind: '*', namespace: ops", "kind: '*'")
-        .expect("web audit tcp/1 deny\n web probe tcp/1 deny");
-    bound(role, everywhere, "kind: '*'", web).expect("web audit tcp/1 allow\n web probe tcp/1 allow\n cart probe tcp/1 deny");
-    bound(role, everywhere, "kind: '*', namespace: ops", web).expect("web audit tcp/1 deny\n web probe tcp/1 allow");
+    let (role, everywhere, web) = (
+        "ClusterTrafficRole",
+        "ClusterTrafficRoleBinding",
+        "kind: ServiceAccount, name: web",
+    );
+    bound(role, "TrafficRoleBinding", "kind: '*'", "kind: '*'")
+        .expect("web audit tcp/1 allow\n web probe tcp/1 deny");
+    bound(
+        role,
+        "TrafficRoleBinding",
+        "kind: '*', namespace: ops",
+        "kind: '*'",
+    )
+    .expect("web audit tcp/1 deny\n web probe tcp/1 deny");
+    bound(role, everywhere, "kind: '*'", web)
+        .expect("web audit tcp/1 allow\n web probe tcp/1 allow\n cart probe tcp/1 deny");
+    bound(role, everywhere, "kind: '*', namespace: ops", web)
+        .expect("web audit tcp/1 deny\n web probe tcp/1 allow");
     bound("TrafficRole", everywhere, "kind: '*'", web).fails("cannot refer to a TrafficRole");
 }
 
 #[test]
 fn a_role_s_paths_are_treated_like_an_http_route() {
-    let limited = bound("TrafficRole", "TrafficRoleBinding", "kind: '*'", "kind: '*'")
-        .edit("east", "r", "rules: [{resources: [{kind: '*'}], paths: [/health]}]");
-    limited.expect("web audit tcp/1 allow").notes("unenforceable", "TrafficRole east/bank/r");
-    limited.config(&format!("strict = true\n{ON}")).expect("web audit tcp/1 deny");
+    let limited = bound(
+        "TrafficRole",
+        "TrafficRoleBinding",
+        "kind: '*'",
+        "kind: '*'",
+    )
+    .edit(
+        "east",
+        "r",
+        "rules: [{resources: [{kind: '*'}], paths: [/health]}]",
+    );
+    limited
+        .expect("web audit tcp/1 allow")
+        .notes("unenforceable", "TrafficRole east/bank/r");
+    limited
+        .config(&format!("strict = true\n{ON}"))
+        .expect("web audit tcp/1 deny");
 }

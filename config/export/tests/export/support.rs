@@ -39,12 +39,17 @@ impl Manifest for Value {
         fn merge(into: &mut Value, from: Value) {
             match from {
                 Value::Object(fields) if into.is_object() => {
-                    fields.into_iter().for_each(|(key, value)| merge(&mut into[key], value));
+                    fields
+                        .into_iter()
+                        .for_each(|(key, value)| merge(&mut into[key], value));
                 }
                 other => *into = other,
             }
         }
-        merge(&mut self, yaml(&format!("{{{}}}", fields.replace('\n', " "))));
+        merge(
+            &mut self,
+            yaml(&format!("{{{}}}", fields.replace('\n', " "))),
+        );
         self
     }
 }
@@ -55,7 +60,8 @@ pub fn namespace(name: &str, labels: &str) -> Value {
 
 /// A running pod, labelled `app` with its name. `addresses` are separated by spaces.
 pub fn pod(id: &str, addresses: &str) -> Value {
-    let mut pod = object("v1", "Pod", id, "").labels(&format!("app: {}", id.rsplit('/').next().unwrap()));
+    let mut pod =
+        object("v1", "Pod", id, "").labels(&format!("app: {}", id.rsplit('/').next().unwrap()));
     let addresses: Vec<_> = addresses.split(' ').map(|ip| json!({"ip": ip})).collect();
     pod["status"] = json!({"phase": "Running", "podIPs": addresses});
     pod
@@ -118,9 +124,13 @@ impl Clusters {
     pub fn edit(&self, cluster: &str, name: &str, fields: &str) -> Self {
         let mut all = self.clone();
         let objects = all.objects.get_mut(cluster).unwrap().iter_mut();
-        let named: Vec<_> = objects.filter(|object| object["metadata"]["name"] == name).collect();
+        let named: Vec<_> = objects
+            .filter(|object| object["metadata"]["name"] == name)
+            .collect();
         assert!(!named.is_empty(), "no object is called {name}");
-        named.into_iter().for_each(|object| *object = object.take().with(fields));
+        named
+            .into_iter()
+            .for_each(|object| *object = object.take().with(fields));
         all
     }
 
@@ -131,9 +141,16 @@ impl Clusters {
 
     pub fn read(&self) -> Result<(Config, Inventories), Error> {
         let config = Config::parse(Path::new("clusters.toml"), &self.config)?;
-        let texts: Vec<_> = self.objects.iter().map(|(name, all)| (*name, json!(all).to_string())).collect();
+        let texts: Vec<_> = self
+            .objects
+            .iter()
+            .map(|(name, all)| (*name, json!(all).to_string()))
+            .collect();
         let name = "all.json";
-        let sources: Vec<_> = texts.iter().map(|(c, text)| ((*c).into(), Source::Text { name, text })).collect();
+        let sources: Vec<_> = texts
+            .iter()
+            .map(|(c, text)| ((*c).into(), Source::Text { name, text }))
+            .collect();
         let inventories = picket_export::read(&config, &sources)?;
         Ok((config, inventories))
     }
@@ -177,7 +194,8 @@ impl Exported {
             let [source, destination, port, wanted] = explain::words(line)[..] else {
                 panic!("malformed: {line}");
             };
-            let question = Question::from_words(&[&self.name(source), &self.name(destination), port]);
+            let question =
+                Question::from_words(&[&self.name(source), &self.name(destination), port]);
             let answer = explainer.answer(&question.unwrap(), Depth::Tiers).unwrap();
             if answer.verdict.as_str() != wanted {
                 wrong.push(format!("expected {}\n{answer}", line.trim()));
@@ -195,7 +213,9 @@ impl Exported {
     #[track_caller]
     pub fn notes(self, kind: &str, words: &str) -> Self {
         let all: Vec<_> = self.0.notices().collect();
-        let found = all.iter().any(|n| n.kind == kind && n.to_string().contains(words));
+        let found = all
+            .iter()
+            .any(|n| n.kind == kind && n.to_string().contains(words));
         assert!(found, "no {kind} notice with `{words}` in {all:#?}");
         self
     }

@@ -29,9 +29,15 @@ impl Watched {
 
 #[test]
 fn the_order_of_objects_does_not_show() {
-    let mut all = town().east([netpol("bank/a", "ingress: [{}]"), netpol("bank/b", ""), pod("ops/same", "10.1.0.1")]);
+    let mut all = town().east([
+        netpol("bank/a", "ingress: [{}]"),
+        netpol("bank/b", ""),
+        pod("ops/same", "10.1.0.1"),
+    ]);
     let forward = all.export().0;
-    all.objects.values_mut().for_each(|objects| objects.reverse());
+    all.objects
+        .values_mut()
+        .for_each(|objects| objects.reverse());
     assert_eq!(all.export().0.revision(), forward.revision());
 }
 
@@ -39,16 +45,22 @@ fn the_order_of_objects_does_not_show() {
 fn only_a_change_that_matters_is_reported() {
     let mut watched = Watched::of(&town());
     let web = pod("shop/web", "10.1.0.1");
-    assert!(!watched.apply(Kind::Pod, &web.clone().with("metadata: {resourceVersion: '9'}")));
+    assert!(!watched.apply(
+        Kind::Pod,
+        &web.clone().with("metadata: {resourceVersion: '9'}")
+    ));
     assert!(watched.apply(Kind::Pod, &web.labels("tier: front")));
 }
 
 #[test]
 fn an_invalid_update_keeps_the_last_valid_version() {
-    let mut watched = Watched::of(&town().east([netpol("bank/p", "ingress: [{ports: [{port: 1}]}]")]));
+    let mut watched =
+        Watched::of(&town().east([netpol("bank/p", "ingress: [{ports: [{port: 1}]}]")]));
     for typo in ["ingres: []", "egres: []"] {
         assert!(watched.apply(Kind::NetworkPolicy, &netpol("bank/p", typo)));
-        watched.expect("web audit tcp/1 allow\n web audit tcp/2 deny").notes("invalid-object", "last valid");
+        watched
+            .expect("web audit tcp/1 allow\n web audit tcp/2 deny")
+            .notes("invalid-object", "last valid");
     }
     let key = Key::of(Kind::NetworkPolicy, &netpol("bank/p", ""));
     assert!(watched.1.get_mut("east").unwrap().remove(&key));
@@ -63,24 +75,55 @@ fn an_object_that_was_never_valid_closes_only_its_own_reach() {
     let clusters = town()
         .edit("east", "shop", injected)
         .edit("east", "bank", injected)
-        .east([service("bank/s", &format!("{ports}: {{app: audit}}")), service("shop/s", &format!("{ports}: {{app: cart}}"))])
-        .east([object("kuma.io/v1alpha1", "MeshTrafficPermission", "kuma-system/all", open)])
+        .east([
+            service("bank/s", &format!("{ports}: {{app: audit}}")),
+            service("shop/s", &format!("{ports}: {{app: cart}}")),
+        ])
+        .east([object(
+            "kuma.io/v1alpha1",
+            "MeshTrafficPermission",
+            "kuma-system/all",
+            open,
+        )])
         .config("cluster = [{name = 'east', kuma_meshes = ['default']}]");
     let vault = "{matchLabels: {vault: 'yes'}}";
     for (kind, spec) in [
         (Kind::NetworkPolicy, String::new()),
-        (Kind::AdminNetworkPolicy, format!("subject: {{namespaces: {vault}}},")),
-        (Kind::BaselineAdminNetworkPolicy, format!("subject: {{namespaces: {vault}}},")),
-        (Kind::ClusterNetworkPolicy, format!("subject: {{namespaces: {vault}}},")),
-        (Kind::DraftPolicy, format!("appliedTo: {{namespaceSelector: {vault}}},")),
+        (
+            Kind::AdminNetworkPolicy,
+            format!("subject: {{namespaces: {vault}}},"),
+        ),
+        (
+            Kind::BaselineAdminNetworkPolicy,
+            format!("subject: {{namespaces: {vault}}},"),
+        ),
+        (
+            Kind::ClusterNetworkPolicy,
+            format!("subject: {{namespaces: {vault}}},"),
+        ),
+        (
+            Kind::DraftPolicy,
+            format!("appliedTo: {{namespaceSelector: {vault}}},"),
+        ),
         (Kind::SmiPolicy, String::new()),
         (Kind::MeshTrafficPermission, String::new()),
         (Kind::NamespacedTrafficPermission, String::new()),
     ] {
         let mut watched = Watched::of(&clusters);
-        watched.apply(kind, &object("v1", kind.name(), "bank/bad", "").spec(&format!("{spec} typo: 1")));
-        watched.expect("web audit tcp/1 deny\n web cart tcp/1 allow").notes("invalid-object", "bad");
-        assert!(watched.1.get_mut("east").unwrap().retain(kind, |key| key.name != "bad"));
+        watched.apply(
+            kind,
+            &object("v1", kind.name(), "bank/bad", "").spec(&format!("{spec} typo: 1")),
+        );
+        watched
+            .expect("web audit tcp/1 deny\n web cart tcp/1 allow")
+            .notes("invalid-object", "bad");
+        assert!(
+            watched
+                .1
+                .get_mut("east")
+                .unwrap()
+                .retain(kind, |key| key.name != "bad")
+        );
         watched.expect("web audit tcp/1 allow").is_silent();
     }
 }

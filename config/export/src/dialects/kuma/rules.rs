@@ -116,8 +116,8 @@ pub fn lower(
 fn id(policy: &Policy<'_>) -> Name {
     let key = &policy.entry.key;
     format_compact!(
-        "{}:{}:{}:{}",
-        key.kind.name(),
+        "{:?}:{}:{}:{}",
+        key.kind,
         policy.site.name(),
         key.namespace,
         key.name

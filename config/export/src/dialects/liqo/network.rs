@@ -84,12 +84,14 @@ impl<'a> Network<'a> {
             .unwrap_or(real)
     }
 
-    pub fn drop_untrusted(&mut self, sites: &[Site<'_>], claims: &Claims<'_>, out: &mut Document) {
+    /// Leaves out the remaps that would hide real addresses. A cluster's own pods and nodes yield
+    /// to the ranges in which it says it sees another.
+    pub fn settle(&mut self, sites: &[Site<'_>], claims: &mut Claims<'_>, out: &mut Document) {
         self.0.retain(|view| {
             let (reporter, key) = view.source;
             let seen = view.mapping.seen;
             let mut others = (0..sites.len()).filter(|&other| other != reporter);
-            let victim = others.find(|&other| view.is_remap() && claims.occupies(other, seen));
+            let victim = others.find(|&other| view.is_remap() && claims.is_settled_in(other, seen));
             if let Some(victim) = victim {
                 let message = format!(
                     "the remapping to {seen} is left out, as the cluster `{}` has addresses there",
@@ -99,6 +101,13 @@ impl<'a> Network<'a> {
             }
             victim.is_none()
         });
+        for view in self
+            .0
+            .iter()
+            .filter(|v| v.is_remap() && v.source.0 == v.viewer)
+        {
+            claims.evict(sites, view.viewer, view.mapping.seen, view.owner, out);
+        }
     }
 
     /// Writes the remaps, and locates the external ranges.
