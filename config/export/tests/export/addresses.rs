@@ -126,7 +126,7 @@ fn declared_overlap_keeps_both_pods_and_undeclared_overlap_is_reported() {
         .notes("address-conflict", "nothing says whose it is");
     both.config(&RANGES.replace("10.2.0.0/16", "10.0.0.0/8"))
         .expect(lines)
-        .is_silent();
+        .notes_nothing();
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn lower_priorities_go_first_and_ties_go_by_name() {
         ],
         "deny",
     )
-    .is_silent();
+    .notes_nothing();
     web_to_audit(
         [
             anp("b", 1, &from_pods("Allow")),
@@ -111,7 +111,7 @@ fn the_baseline_tier_follows_the_admin_tier_and_precedes_the_old_kind() {
         ],
         "deny",
     );
-    web_to_audit([baseline("Accept"), banp(&from_pods("Deny"))], "allow").is_silent();
+    web_to_audit([baseline("Accept"), banp(&from_pods("Deny"))], "allow").notes_nothing();
     web_to_audit([baseline("Pass"), banp(&from_pods("Deny"))], "allow");
 }
 

@@ -264,6 +264,6 @@ fn workloads_without_pods_get_stand_ins() {
     let running = repository
         .east([pod("shop/real", "10.1.0.9")])
         .export()
-        .is_silent();
+        .notes_nothing();
     assert_eq!(running.0.endpoints().count(), 1);
 }

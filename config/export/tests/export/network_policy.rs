@@ -8,7 +8,7 @@ fn in_bank(spec: &str) -> Clusters {
 fn without_policy_everything_is_allowed() {
     town()
         .expect("web ledger tcp/1 allow\n web 8.8.8.8 icmp allow\n 8.8.8.8 web gre allow")
-        .is_silent();
+        .notes_nothing();
 }
 
 #[test]

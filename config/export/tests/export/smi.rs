@@ -66,7 +66,7 @@ fn a_target_grants_its_routes_ports_between_accounts() {
             "web ledger tcp/2 allow\n web ledger tcp/3 deny\n web ledger udp/53 allow\n web ledger udp/2 deny
              cart ledger tcp/2 deny\n web audit tcp/2 deny",
         )
-        .is_silent();
+        .notes_nothing();
     with_rules(ALL).expect("web ledger tcp/65535 allow\n web ledger udp/1 deny\n web ledger sctp/1 deny\n web ledger icmp deny");
 }
 
@@ -121,7 +121,7 @@ fn http_conditions_open_their_ports_unless_strict() {
     with_rules("{kind: HTTPRouteGroup, name: http, matches: [any]}")
         .config(&strict)
         .expect("web ledger tcp/9 allow")
-        .is_silent();
+        .notes_nothing();
 }
 
 #[test]

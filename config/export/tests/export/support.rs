@@ -221,7 +221,7 @@ impl Exported {
     }
 
     #[track_caller]
-    pub fn is_silent(self) -> Self {
+    pub fn notes_nothing(self) -> Self {
         assert_eq!(self.0.notices().next(), None);
         self
     }

@@ -64,7 +64,7 @@ fn an_invalid_update_keeps_the_last_valid_version() {
     }
     let key = Key::of(Kind::NetworkPolicy, &netpol("bank/p", ""));
     assert!(watched.1.get_mut("east").unwrap().remove(&key));
-    watched.expect("web audit tcp/2 allow").is_silent();
+    watched.expect("web audit tcp/2 allow").notes_nothing();
 }
 
 #[test]
@@ -124,6 +124,6 @@ fn an_object_that_was_never_valid_closes_only_its_own_reach() {
                 .unwrap()
                 .retain(kind, |key| key.name != "bad")
         );
-        watched.expect("web audit tcp/1 allow").is_silent();
+        watched.expect("web audit tcp/1 allow").notes_nothing();
     }
 }
