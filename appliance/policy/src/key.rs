@@ -8,6 +8,15 @@ use picket_model::Cidr;
 /// The first and the last key of a range.
 pub(crate) type Span<K> = (K, K);
 
+/// An address of either family, as a number.
+#[inline]
+pub(crate) fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
 pub(crate) trait Key:
     Copy
     + Ord

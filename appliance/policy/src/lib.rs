@@ -9,6 +9,7 @@ mod compile;
 mod condition;
 mod decision;
 mod intervals;
+mod judge;
 mod key;
 mod locate;
 mod namespaces;
@@ -22,6 +23,7 @@ pub mod testing;
 
 pub use compile::{Compiler, Error};
 pub use decision::{Cause, Decider, Decision, RuleId, Ruling};
+pub use judge::Connection;
 pub use locate::{Place, Standing};
 pub use sides::{ClusterId, Side, Sides};
 pub use snapshot::Snapshot;

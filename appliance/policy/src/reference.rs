@@ -84,13 +84,13 @@ pub fn trace<'a>(
         _ => vec![(*destination, port)],
     };
     for (destination, port) in targets {
-        let connection = Connection {
+        let walk = Walk {
             snapshot,
             source: *source,
             destination,
             port,
         };
-        trace.paths.push(connection.path());
+        trace.paths.push(walk.path());
     }
     if let Some(path) = trace.deciding_path() {
         trace.decision = path.decision;
@@ -98,14 +98,14 @@ pub fn trace<'a>(
     trace
 }
 
-struct Connection<'a> {
+struct Walk<'a> {
     snapshot: &'a Snapshot,
     source: Place,
     destination: Place,
     port: Port,
 }
 
-impl<'a> Connection<'a> {
+impl<'a> Walk<'a> {
     fn path(&self) -> Path<'a> {
         let mut path = Path {
             destination: self.destination,

@@ -11,7 +11,7 @@ use crate::locate::{Entry, Locator};
 use crate::namespaces::Namespaces;
 use crate::numbering::Numbering;
 use crate::tables::Tables;
-use crate::{Cause, ClusterId, Decider, Decision, Place, RuleId, Side, Standing, reference};
+use crate::{ClusterId, Decider, Place, RuleId, Side};
 
 pub struct Snapshot {
     pub(crate) policy: Policy,
@@ -27,69 +27,9 @@ pub struct Snapshot {
 /// The packet path. Nothing here allocates.
 impl Snapshot {
     /// What `address` is, on a packet that comes from or goes to `side`.
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, address: IpAddr, side: Side) -> Place {
         self.locator.on_side(address, side)
-    }
-
-    /// Judges the opening of a connection. Whether an end is elsewhere plays no part.
-    ///
-    /// `on_rule` hears what decided each stage, up to the first that denies. For a service it
-    /// hears of one backend: the first that is denied, or else the first.
-    #[inline]
-    pub fn judge(
-        &self,
-        source: &Place,
-        destination: &Place,
-        port: Port,
-        mut on_rule: impl FnMut(RuleId),
-    ) -> Decision {
-        if let Some(cause) = source.fault().or(destination.fault()) {
-            return Decision::denied(cause);
-        }
-        if source.real.is_ipv4() != destination.real.is_ipv4() {
-            return self.judge_across_families(source, destination, port, &mut on_rule);
-        }
-        if destination.standing == Standing::Service {
-            return self.judge_service(source, destination, port, &mut on_rule);
-        }
-        (self.tables).judge(&self.locator.atlas, [source, destination], port, on_rule)
-    }
-
-    fn judge_service(
-        &self,
-        source: &Place,
-        service: &Place,
-        port: Port,
-        on_rule: &mut dyn FnMut(RuleId),
-    ) -> Decision {
-        let judge = |(backend, port): &(Place, Port), on_rule: &mut dyn FnMut(RuleId)| {
-            let is_nested = backend.standing == Standing::Service;
-            match backend.fault().or(is_nested.then_some(Cause::NoBackends)) {
-                Some(cause) => Decision::denied(cause),
-                None => (self.tables).judge(&self.locator.atlas, [source, backend], *port, on_rule),
-            }
-        };
-        let mut backends = self.backends(service, port).peekable();
-        let Some(&first) = backends.peek() else {
-            return Decision::denied(Cause::NoBackends);
-        };
-        let denied = backends.find(|backend| !judge(backend, &mut |_| ()).is_allowed());
-        judge(&denied.unwrap_or(first), on_rule)
-    }
-
-    /// A person can ask this, but no packet can, so the tables leave it out.
-    #[cold]
-    fn judge_across_families(
-        &self,
-        source: &Place,
-        destination: &Place,
-        port: Port,
-        on_rule: &mut dyn FnMut(RuleId),
-    ) -> Decision {
-        let trace = reference::trace(self, source, destination, port);
-        trace.deciders().for_each(on_rule);
-        trace.decision
     }
 
     /// Counts this compiler's snapshots, from 1.
@@ -146,8 +86,8 @@ impl Snapshot {
 
     /// The address by which `viewer` knows `place`.
     pub fn seen_by(&self, viewer: ClusterId, place: &Place) -> IpAddr {
-        let seen = |cluster| self.locator.atlas.seen_by(viewer, cluster, place.real);
-        place.cluster.map_or(place.real, seen)
+        let seen = |cluster| self.locator.atlas.seen_by(viewer, cluster, place.address());
+        place.cluster().map_or(place.address(), seen)
     }
 
     pub fn endpoint(&self, place: &Place) -> Option<&Endpoint> {

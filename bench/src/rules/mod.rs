@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
-use picket_policy::{Compiler, Decider, Decision, Side, Sides, Snapshot};
+use picket_policy::{Compiler, Connection, Decider, Decision, Side, Sides, Snapshot};
 
 use crate::dpdk::{Dpdk, Peer, Table};
 use crate::report::Report;
@@ -16,6 +16,8 @@ use workload::{CLUSTERS, Query, Workload};
 
 /// The prefix lengths of each rule set.
 const SETS: [(&str, RangeInclusive<u8>); 2] = [("narrow", 24..=32), ("wide", 12..=24)];
+/// The smaller of the bursts that the peer may choose.
+const BURST: usize = 64;
 const ROUNDS: usize = 11;
 
 pub fn run(dpdk: Option<&Dpdk>, quick: bool, report: &mut Report) -> Result<()> {
@@ -61,17 +63,24 @@ fn compare(
 
     let queries = &workload.queries;
     let rate = |seconds: f64| queries.len() as f64 / seconds / 1e6;
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    let mut decisions = Vec::with_capacity(queries.len());
+    let (mut ours, mut singly, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut decisions, mut single_decisions] = [(); 2].map(|()| Vec::with_capacity(queries.len()));
     for _ in 0..ROUNDS {
         decisions.clear();
+        single_decisions.clear();
+        singly.push(rate(
+            timed(|| judge_singly(&snapshot, queries, &mut single_decisions)).1,
+        ));
         ours.push(rate(
-            timed(|| judge_all(&snapshot, queries, &mut decisions)).1,
+            timed(|| judge_in_bursts(&snapshot, queries, &mut decisions)).1,
         ));
         theirs.extend(peer.as_mut().map(Peer::pass).transpose()?.map(rate));
     }
+    ensure!(decisions == single_decisions, "bursts changed a decision");
+    let measure = format!("{name}_million_per_second");
+    report.figure(&measure, "picket, one at a time", median(&singly));
     let mut figures = |who: &str, rates: &[f64], seconds: f64, bytes: f64| {
-        report.figure(&format!("{name}_million_per_second"), who, median(rates));
+        report.figure(&measure, who, median(rates));
         report.figure(&format!("{name}_compile_seconds"), who, seconds);
         report.figure(&format!("{name}_megabytes"), who, bytes / 1e6);
     };
@@ -89,14 +98,40 @@ fn compare(
     ]))
 }
 
-/// What the engine does for each new flow.
+#[inline(always)]
+fn locate(snapshot: &Snapshot, query: &Query, [near, far]: [Side; 2]) -> Connection {
+    Connection {
+        source: snapshot.locate(query.source.into(), near),
+        destination: snapshot.locate(query.destination.into(), far),
+        port: query.port,
+    }
+}
+
 #[inline(never)]
-fn judge_all(snapshot: &Snapshot, queries: &[Query], decisions: &mut Vec<Decision>) {
-    let (near, far) = black_box((Side(0), Side(1)));
+fn judge_in_bursts(snapshot: &Snapshot, queries: &[Query], decisions: &mut Vec<Decision>) {
+    let sides = black_box([Side(0), Side(1)]);
+    let mut connections = Vec::with_capacity(BURST);
+    for burst in queries.chunks(BURST) {
+        connections.clear();
+        connections.extend(burst.iter().map(|query| locate(snapshot, query, sides)));
+        snapshot.judge_all(
+            &connections,
+            |_, _| (),
+            |_, decision| decisions.push(decision),
+        );
+    }
+}
+
+#[inline(never)]
+fn judge_singly(snapshot: &Snapshot, queries: &[Query], decisions: &mut Vec<Decision>) {
+    let sides = black_box([Side(0), Side(1)]);
     decisions.extend(queries.iter().map(|query| {
-        let source = snapshot.locate(query.source.into(), near);
-        let destination = snapshot.locate(query.destination.into(), far);
-        snapshot.judge(&source, &destination, query.port, |_| ())
+        let Connection {
+            source,
+            destination,
+            port,
+        } = locate(snapshot, query, sides);
+        snapshot.judge(&source, &destination, port, |_| ())
     }));
 }
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use picket_model::{Endpoint, Port};
+use picket_model::{End, Endpoint, Port};
 
 use super::index::Index;
 use super::rules::{Built, Rules};
@@ -152,10 +152,19 @@ impl Classes {
             }
             groups.extend(tier.iter().map(|(_, b)| (b.tier, b.group.clone())));
         }
+        let stages = rules.stages();
+        let groups = [End::Source, End::Destination].map(|end| {
+            let is_subject = |tier: &TierId| stages[usize::from(tier.stage)].subject == end;
+            groups
+                .iter()
+                .filter(|(tier, _)| is_subject(tier))
+                .cloned()
+                .collect()
+        });
         self.table.push(Class {
             conditions,
             names: names.into(),
-            groups: groups.into(),
+            groups,
         });
         Ok(ClassId(self.table.len() as u32 - 1))
     }

@@ -1,11 +1,11 @@
 //! The clusters' address ranges, real and remapped, cut into regions that are alike throughout.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use picket_model::{Cidr, Policy};
 
 use crate::intervals::Intervals;
-use crate::key::Key;
+use crate::key::{Key, bits};
 use crate::sides::{ClusterSet, Layout};
 use crate::{ClusterId, Place, Side, Standing};
 
@@ -52,9 +52,8 @@ pub(super) struct Claim {
 /// What an address is if no endpoint or service has it.
 #[derive(Clone, Copy)]
 pub(super) struct Ground {
-    standing: Standing,
-    cluster: Option<ClusterId>,
-    is_elsewhere: bool,
+    /// All but the address.
+    place: Place,
     via: Option<Remap>,
 }
 
@@ -71,27 +70,30 @@ impl Ground {
             let tie = (claim.cluster, claim.via.is_some());
             (!claim.is_pods, std::cmp::Reverse(length), is_elsewhere, tie)
         });
+        let standing = match best {
+            Some(claim) if claim.is_pods => Standing::UnknownPod,
+            Some(_) => Standing::Network,
+            None => Standing::Outside,
+        };
+        let cluster = best.map(|claim| claim.cluster);
         Self {
-            standing: match best {
-                Some(claim) if claim.is_pods => Standing::UnknownPod,
-                Some(_) => Standing::Network,
-                None => Standing::Outside,
+            place: Place {
+                is_elsewhere: cluster.is_some_and(|cluster| !here.contains(cluster)),
+                ..Place::bare(Ipv4Addr::UNSPECIFIED.into(), standing, cluster)
             },
-            cluster: best.map(|claim| claim.cluster),
-            is_elsewhere: best.is_some_and(|claim| !here.contains(claim.cluster)),
             via: best.and_then(|claim| claim.via),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn place(&self, address: IpAddr) -> Place {
-        let real = match &self.via {
-            Some(remap) => remap.to_real(address),
-            None => address,
-        };
         Place {
-            is_elsewhere: self.is_elsewhere,
-            ..Place::bare(real, self.standing, self.cluster)
+            bits: match &self.via {
+                Some(remap) => bits(remap.to_real(address)),
+                None => bits(address),
+            },
+            is_v6: address.is_ipv6(),
+            ..self.place
         }
     }
 }
@@ -197,7 +199,7 @@ impl Atlas {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn region(&self, address: IpAddr) -> &Region {
         match address {
             IpAddr::V4(address) => self.v4.at(address.to_bits()),
@@ -205,8 +207,12 @@ impl Atlas {
         }
     }
 
-    /// How `viewer` knows the address `real` of `cluster`.
     #[inline]
+    pub fn is_remapped(&self, cluster: ClusterId) -> bool {
+        !self.remaps[cluster.index()].is_empty()
+    }
+
+    /// How `viewer` knows the address `real` of `cluster`.
     pub fn seen_by(&self, viewer: ClusterId, cluster: ClusterId, real: IpAddr) -> IpAddr {
         let mut remaps = self.remaps[cluster.index()].iter();
         let remap = remaps.find(|remap| remap.seen_by == viewer && remap.real.contains(real));

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use picket_model::{Port, Service};
 
 pub(crate) use atlas::Atlas;
-use atlas::{Ground, Remap};
+use atlas::{Ground, Region, Remap};
 pub use place::{Place, Standing};
 pub(crate) use residents::{Entry, Residents};
 
@@ -24,19 +24,22 @@ pub(crate) struct Locator {
 }
 
 impl Locator {
-    #[inline]
+    #[inline(always)]
     pub fn on_side(&self, address: IpAddr, side: Side) -> Place {
         let region = self.atlas.region(address);
-        let ground = region.ground(side).place(address);
         if self.residents.is_empty() {
-            return ground;
+            return region.ground(side).place(address);
         }
+        self.among_residents(address, side, region)
+    }
+
+    fn among_residents(&self, address: IpAddr, side: Side, region: &Region) -> Place {
         let mut search = Search::new(address, self.atlas.layout.behind(side));
         self.residents.at(address).for_each(|p| search.meet(p));
         for remap in &region.remaps {
             self.behind(remap, address).for_each(|p| search.meet(p));
         }
-        search.finish(ground)
+        search.finish(region.ground(side).place(address))
     }
 
     /// Locates one of a cluster's real addresses.
@@ -44,7 +47,7 @@ impl Locator {
         let here = ClusterSet::from_iter([cluster]);
         let mut search = Search::new(real, here);
         let residents = self.residents.at(real);
-        (residents.filter(|p| p.cluster == Some(cluster))).for_each(|p| search.meet(p));
+        (residents.filter(|p| p.cluster() == Some(cluster))).for_each(|p| search.meet(p));
         let claims = self.atlas.region(real).claims.iter();
         let claims = claims.filter(|claim| claim.cluster == cluster && claim.via.is_none());
         search.finish(Ground::of(claims, here).place(real))
@@ -64,7 +67,7 @@ impl Locator {
         let here = ClusterSet::from_iter([viewer]);
         let mut search = Search::new(address, here);
         let residents = self.residents.at(address);
-        (residents.filter(|p| p.cluster.is_some_and(is_direct))).for_each(|p| search.meet(p));
+        (residents.filter(|p| p.cluster().is_some_and(is_direct))).for_each(|p| search.meet(p));
         for remap in remaps {
             self.behind(&remap, address).for_each(|p| search.meet(p));
         }
@@ -80,14 +83,14 @@ impl Locator {
 
     fn behind(&self, remap: &Remap, seen: IpAddr) -> impl Iterator<Item = &Place> {
         let residents = self.residents.at(remap.to_real(seen));
-        residents.filter(|place| place.cluster == Some(remap.cluster))
+        residents.filter(|place| place.cluster() == Some(remap.cluster))
     }
 
     /// The services at `place`, by namespace and name. Load balancers may share an address.
     pub fn services(&self, place: &Place) -> impl Iterator<Item = &Service> {
         let all = move || {
-            let residents = self.residents.at(place.real);
-            let residents = residents.filter(|other| other.cluster == place.cluster);
+            let residents = self.residents.at(place.address());
+            let residents = residents.filter(|other| other.cluster() == place.cluster());
             residents.filter_map(|other| match self.residents.entry(other)? {
                 Entry::Service(s) => Some((&s.namespace, &s.name, other.entry, s)),
                 Entry::Endpoint(_) => None,
@@ -106,10 +109,10 @@ impl Locator {
     pub fn backends(&self, place: &Place, port: Port) -> impl Iterator<Item = (Place, Port)> {
         let ports = self.services(place).flat_map(|service| &service.ports);
         let backends = (ports.filter(move |p| p.port == port)).flat_map(|p| &p.backends);
-        let backends = backends.filter(|backend| backend.is_ipv4() == place.real.is_ipv4());
+        let backends = backends.filter(|backend| backend.is_ipv4() == place.address().is_ipv4());
         backends.filter_map(move |backend| {
             let target = Port::new(port.protocol, backend.port());
-            Some((self.seen_by(place.cluster?, backend.ip()), target))
+            Some((self.seen_by(place.cluster()?, backend.ip()), target))
         })
     }
 }
@@ -141,7 +144,7 @@ impl<'a> Search<'a> {
 
     #[inline]
     fn meet(&mut self, place: &'a Place) {
-        let is_here = place.cluster.is_some_and(|id| self.here.contains(id));
+        let is_here = place.cluster().is_some_and(|id| self.here.contains(id));
         let found = &mut self.found[usize::from(!is_here)];
         let Some(earlier) = found.place else {
             found.place = Some(place);
@@ -149,8 +152,8 @@ impl<'a> Search<'a> {
         };
         let is_service = |place: &Place| place.standing == Standing::Service;
         let two_endpoints = !is_service(earlier) && !is_service(place) && earlier != place;
-        found.is_ambiguous |=
-            two_endpoints || (earlier.cluster, earlier.real) != (place.cluster, place.real);
+        found.is_ambiguous |= two_endpoints
+            || (earlier.cluster(), earlier.address()) != (place.cluster(), place.address());
         if (is_service(place), place.entry) < (is_service(earlier), earlier.entry) {
             found.place = Some(place);
         }

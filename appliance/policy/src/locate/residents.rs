@@ -62,7 +62,7 @@ impl Residents {
     #[inline]
     pub fn at(&self, real: IpAddr) -> impl Iterator<Item = &Place> {
         let alike = self.places.iter_hash(hash(&self.hasher, real));
-        alike.filter(move |place| place.real == real)
+        alike.filter(move |place| place.is_at(real))
     }
 
     pub fn entry(&self, place: &Place) -> Option<Entry<'_>> {
@@ -111,7 +111,7 @@ impl Residents {
         let mut departed = HashMap::<IpAddr, Vec<Entry>>::new();
         for (number, entry) in turnover.removed.iter().flat_map(entries) {
             for &real in entry.addresses() {
-                let is_it = |place: &Place| place.entry == number && place.real == real;
+                let is_it = |place: &Place| place.entry == number && place.is_at(real);
                 if let Ok(found) = self.places.find_entry(hash(&self.hasher, real), is_it) {
                     found.remove();
                 }
@@ -151,7 +151,7 @@ impl Residents {
                 token,
                 ..Place::bare(real, standing, Some(cluster))
             };
-            let rehash = |place: &Place| hash(&self.hasher, place.real);
+            let rehash = |place: &Place| hash(&self.hasher, place.address());
             self.places.insert_unique(rehash(&place), place, rehash);
         }
     }

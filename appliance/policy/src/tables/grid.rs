@@ -3,6 +3,7 @@
 use super::Hit;
 use super::ports::PortMap;
 use super::tree::{Point, Row, Tree};
+use super::walk::{Query, Visitor};
 use crate::key::{Key, Span};
 
 /// A rule may take this many boxes for each range that it lists.
@@ -10,12 +11,6 @@ const BOXES_PER_RANGE: usize = 8;
 
 /// The sources, destinations and ports of a rule, each sorted and disjoint.
 pub(crate) type Sets<K> = [Vec<Span<K>>; 3];
-
-#[derive(Clone, Copy)]
-pub(crate) enum Addresses {
-    V4([u32; 2]),
-    V6([u128; 2]),
-}
 
 #[derive(Default)]
 pub(crate) struct Grid {
@@ -26,16 +21,27 @@ pub(crate) struct Grid {
 
 impl Grid {
     #[inline(always)]
-    pub fn find(&self, addresses: &Addresses, port: u32, ranks: &[u32]) -> Hit {
-        let hit = self.ports.find(port);
-        let Some(ranged) = &self.ranged else {
-            return hit;
+    pub(super) fn search<'a>(&'a self, query: &Query, visitor: &mut impl Visitor<'a>) {
+        if !self.ports.is_empty() {
+            visitor.hit(self.ports.find(query.port));
+        }
+        let Some((v4, v6)) = self.ranged.as_deref() else {
+            return;
         };
-        let other = match *addresses {
-            Addresses::V4([from, to]) => ranged.0.find(&[from, to, port], ranks),
-            Addresses::V6([from, to]) => ranged.1.find(&[from, to, port.into()], ranks),
-        };
-        hit.earlier(other, ranks)
+        let [from, to] = query.addresses;
+        if query.is_v6 {
+            let point = [from, to, query.port.into()];
+            v6.search_rough(&point, visitor);
+            if let Some(tree) = &v6.exact {
+                visitor.tree_v6(tree, point);
+            }
+        } else {
+            let point = [from as u32, to as u32, query.port];
+            v4.search_rough(&point, visitor);
+            if let Some(tree) = &v4.exact {
+                visitor.tree_v4(tree, point);
+            }
+        }
     }
 }
 
@@ -48,12 +54,10 @@ struct Ranged<K> {
 }
 
 impl<K: Key> Ranged<K> {
-    #[inline]
-    fn find(&self, point: &Point<K>, ranks: &[u32]) -> Hit {
-        let hit = (self.exact.as_ref()).map_or(Hit::NONE, |tree| tree.find(point, |_| true));
-        match &self.rough {
-            Some(tree) => hit.earlier(self.find_rough(tree, point), ranks),
-            None => hit,
+    #[inline(always)]
+    fn search_rough<'a>(&self, point: &Point<K>, visitor: &mut impl Visitor<'a>) {
+        if let Some(tree) = &self.rough {
+            visitor.hit(self.find_rough(tree, point));
         }
     }
 

@@ -1,7 +1,9 @@
 //! The rules of one tier that share a subject condition, by their peer's condition.
 
-use super::Hit;
-use super::grid::{Addresses, Grid};
+use prefetch_index::prefetch_index;
+
+use super::grid::Grid;
+use super::walk::{Query, Visitor};
 
 /// Names a distinct condition: a selector without its ranges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,41 +33,43 @@ impl Group {
         }
     }
 
-    /// The first rule for a peer that meets the sorted conditions `met`.
+    /// Searches the grids of a peer that meets the sorted conditions `met`.
     #[inline(always)]
-    pub fn find(
-        &self,
+    pub(super) fn search<'a>(
+        &'a self,
         met: &[ConditionId],
-        addresses: &Addresses,
-        port: u32,
-        ranks: &[u32],
-    ) -> Hit {
-        let hit = self.any_peer.find(addresses, port, ranks);
-        if self.peers.is_empty() {
-            return hit;
+        query: &Query,
+        visitor: &mut impl Visitor<'a>,
+    ) {
+        self.any_peer.search(query, visitor);
+        if !self.peers.is_empty() {
+            self.search_by_peer(met, query, visitor);
         }
-        hit.earlier(self.find_by_peer(met, addresses, port, ranks), ranks)
     }
 
-    fn find_by_peer(
-        &self,
+    #[inline(never)]
+    fn search_by_peer<'a>(
+        &'a self,
         met: &[ConditionId],
-        addresses: &Addresses,
-        port: u32,
-        ranks: &[u32],
-    ) -> Hit {
+        query: &Query,
+        visitor: &mut impl Visitor<'a>,
+    ) {
         let is_ours_shorter = self.peers.len() <= met.len();
         let (shorter, longer) = match is_ours_shorter {
             true => (&*self.peers, met),
             false => (met, &*self.peers),
         };
-        let mut hit = Hit::NONE;
         for (at, condition) in shorter.iter().enumerate() {
             if let Ok(found) = longer.binary_search(condition) {
-                let grid = &self.grids[if is_ours_shorter { at } else { found }];
-                hit = hit.earlier(grid.find(addresses, port, ranks), ranks);
+                self.grids[if is_ours_shorter { at } else { found }].search(query, visitor);
             }
         }
-        hit
+    }
+
+    pub(super) fn prefetch(&self) {
+        prefetch_index(&self.peers, 0);
+        (0..self.grids.len().min(8))
+            .step_by(2)
+            .for_each(|at| prefetch_index(&self.grids, at));
     }
 }

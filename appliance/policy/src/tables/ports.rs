@@ -20,13 +20,25 @@ pub(crate) fn named(name: u32, protocol: Protocol) -> u32 {
     NAMED + (name << 8 | u32::from(protocol.0))
 }
 
-/// The first rule for each stretch of the axis, under the key at which the stretch starts.
+/// The first rule for each port.
 #[derive(Default)]
-pub(super) struct PortMap(Box<[(u32, Hit)]>);
+pub(super) enum PortMap {
+    #[default]
+    Empty,
+    /// The usual case, kept in place to save a memory access.
+    One(Span<u32>, Hit),
+    /// Each stretch of the axis, under the key at which it starts.
+    Steps(Box<[(u32, Hit)]>),
+}
 
 impl PortMap {
     /// `rules` are in order of precedence.
     pub fn new(rules: &[(Span<u32>, Hit)]) -> Self {
+        match *rules {
+            [] => return Self::Empty,
+            [(span, hit)] => return Self::One(span, hit),
+            _ => {}
+        }
         let bounds = rules
             .iter()
             .map(|&((first, last), _)| [Some(first), last.next()]);
@@ -47,12 +59,23 @@ impl PortMap {
             }
         }
         steps.dedup_by_key(|&mut (_, hit)| hit);
-        Self(steps.into())
+        Self::Steps(steps.into())
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Empty)
     }
 
     #[inline]
     pub fn find(&self, port: u32) -> Hit {
-        let after = self.0.partition_point(|&(start, _)| start <= port);
-        after.checked_sub(1).map_or(Hit::NONE, |at| self.0[at].1)
+        match self {
+            Self::One((first, last), hit) if (first..=last).contains(&&port) => *hit,
+            Self::Empty | Self::One(..) => Hit::NONE,
+            Self::Steps(steps) => {
+                let after = steps.partition_point(|&(start, _)| start <= port);
+                after.checked_sub(1).map_or(Hit::NONE, |at| steps[at].1)
+            }
+        }
     }
 }

@@ -6,7 +6,9 @@ use std::net::IpAddr;
 use picket_model::Port;
 use picket_model::store::Writer;
 use picket_policy::testing::Generator;
-use picket_policy::{Cause, Compiler, Decider, Decision, Side, Sides, Snapshot, reference};
+use picket_policy::{
+    Cause, Compiler, Connection, Decider, Decision, Side, Sides, Snapshot, reference,
+};
 
 pub type Question = (IpAddr, IpAddr, Port);
 
@@ -23,6 +25,31 @@ pub fn agreed(snapshot: &Snapshot, question: Question, to: Side, seed: u64) -> D
     let expected = (trace.decision, trace.deciders().collect());
     assert_eq!((decision, heard), expected, "seed {seed}: {question:?}");
     decision
+}
+
+/// Judging many connections at once must change nothing.
+pub fn assert_batch_agrees(snapshot: &Snapshot, questions: &[Question], to: Side) {
+    let locate = |&(source, destination, port): &Question| Connection {
+        source: snapshot.locate(source, Side(0)),
+        destination: snapshot.locate(destination, to),
+        port,
+    };
+    let connections: Vec<_> = questions.iter().map(locate).collect();
+    let (mut heard, mut decisions) = (Vec::new(), Vec::new());
+    let singly = connections.iter().enumerate().map(|(at, c)| {
+        (
+            at,
+            snapshot.judge(&c.source, &c.destination, c.port, |id| heard.push((at, id))),
+        )
+    });
+    let singly: Vec<_> = singly.collect();
+    let mut expected = heard.into_iter();
+    snapshot.judge_all(
+        &connections,
+        |at, id| assert_eq!(Some((at, id)), expected.next()),
+        |at, decision| decisions.push((at, decision)),
+    );
+    assert_eq!((decisions, expected.next()), (singly, None));
 }
 
 fn sides(seed: u64) -> (Sides, Side) {
@@ -54,8 +81,10 @@ fn generated_policies() {
         let policy = generator.policy();
         let (sides, to) = sides(seed);
         let snapshot = Compiler::new(sides).compile(&policy).unwrap();
-        for _ in 0..300 {
-            let decision = agreed(&snapshot, generator.question(&policy), to, seed);
+        let questions: Vec<_> = (0..300).map(|_| generator.question(&policy)).collect();
+        assert_batch_agrees(&snapshot, &questions, to);
+        for question in questions {
+            let decision = agreed(&snapshot, question, to, seed);
             outcomes.insert(outcome(&snapshot, decision));
         }
     }

@@ -64,11 +64,13 @@ impl<K: Key> Builder<K> {
             && count > 2 * WINDOW
             && let Some(halves) = short_and_long(&crowd)
         {
-            let [short, long] = halves.map(|rows| {
+            let links = halves.map(|rows| {
                 let crowd = crowd.with(&rows);
                 self.subtree(crowd, budget * rows.len() / count, depth + 1)
             });
-            return self.node(Node::Both(short, long));
+            let children = self.children.len() as u32;
+            self.children.extend(links);
+            return self.node(Node::Both { children });
         }
         match best.filter(|trial| is_good(trial) || trial.total <= budget) {
             Some(trial) => self.cut(crowd, &trial, budget, depth),

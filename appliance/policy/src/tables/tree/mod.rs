@@ -6,8 +6,11 @@
 
 mod build;
 mod cut;
+mod probes;
 
 use std::hint::select_unpredictable;
+
+pub(super) use probes::Probes;
 
 use super::Hit;
 use crate::key::{Key, Span};
@@ -33,6 +36,10 @@ struct Found(u64);
 
 impl Found {
     const NOTHING: Self = Self(u64::MAX);
+
+    fn hit(self) -> Hit {
+        Hit(self.0 as u32)
+    }
 
     fn order(self) -> usize {
         (self.0 >> 32) as usize
@@ -73,7 +80,7 @@ enum Node<K> {
     /// Its cells' links start at `children`.
     Cut { cut: cut::Cut<K>, children: u32 },
     /// Rows that no cut separates without copying too many, kept in two trees.
-    Both(Link, Link),
+    Both { children: u32 },
     /// Rows that overlap too much for either.
     Run { start: u32, end: u32 },
 }
@@ -89,7 +96,7 @@ impl<K: Key> Tree<K> {
     /// The first rule with a box around `point` whose order `confirm` accepts.
     #[inline]
     pub fn find(&self, point: &Point<K>, confirm: impl Fn(usize) -> bool + Copy) -> Hit {
-        Hit(self.descend(self.root, point, confirm).0 as u32)
+        self.descend(self.root, point, confirm).hit()
     }
 
     #[inline(always)]
@@ -106,9 +113,10 @@ impl<K: Key> Tree<K> {
                 Node::Cut { cut, children } => {
                     self.children[*children as usize + cut.cell(point[cut.axis()])]
                 }
-                Node::Both(one, other) => {
-                    best = best.min(self.branch(*one, point, confirm));
-                    *other
+                Node::Both { children } => {
+                    let at = *children as usize;
+                    best = best.min(self.branch(self.children[at], point, confirm));
+                    self.children[at + 1]
                 }
                 Node::Run { start, end } => {
                     let mut rows = self.rows[*start as usize..*end as usize].iter();
@@ -118,7 +126,13 @@ impl<K: Key> Tree<K> {
                 }
             };
         }
-        for row in &self.rows[link.0 as usize..][..WINDOW] {
+        best.min(self.scan(link, matches))
+    }
+
+    #[inline(always)]
+    fn scan(&self, leaf: Link, matches: impl Fn(&Row<K>) -> bool) -> Found {
+        let mut best = Found::NOTHING;
+        for row in &self.rows[leaf.0 as usize..][..WINDOW] {
             best = best.min(select_unpredictable(
                 matches(row),
                 row.found,

@@ -1,0 +1,143 @@
+//! Looks many connections up together. Large tables do not fit in cache, and one lookup is a chain
+//! of dependent misses; taking a batch one step at a time lets them overlap.
+
+use std::slice;
+
+use arrayvec::ArrayVec;
+use prefetch_index::prefetch_index;
+
+use super::tally::Tally;
+use super::tree::{Point, Probes, Tree};
+use super::walk::Visitor;
+use super::{Hit, Tables, TierId};
+use crate::locate::Atlas;
+use crate::{Connection, Decision, RuleId};
+
+/// Candidates in a batch. Connections that find no room are judged alone.
+const CANDIDATES: usize = 512;
+
+/// Up to this many classes stay in cache by themselves.
+const FEW_CLASSES: usize = 256;
+
+pub(crate) struct Batch<'a> {
+    tables: &'a Tables,
+    /// The candidates of each connection, if it has them all.
+    spans: ArrayVec<Option<(u16, u16)>, { Batch::CONNECTIONS }>,
+    candidates: ArrayVec<(TierId, Hit), CANDIDATES>,
+    tier: TierId,
+    is_full: bool,
+    v4: Probes<'a, u32>,
+    v6: Probes<'a, u128>,
+}
+
+impl<'a> Batch<'a> {
+    pub const CONNECTIONS: usize = 64;
+
+    #[inline(always)]
+    pub fn new(tables: &'a Tables) -> Self {
+        Self {
+            tables,
+            spans: ArrayVec::new(),
+            candidates: ArrayVec::new(),
+            tier: TierId { stage: 0, tier: 0 },
+            is_full: false,
+            v4: Probes::new(),
+            v6: Probes::new(),
+        }
+    }
+
+    /// Finds the candidates for at most [`Self::CONNECTIONS`].
+    pub fn search(&mut self, atlas: &Atlas, connections: &[Connection]) {
+        let tables = self.tables;
+        if tables.classes.len() > FEW_CLASSES {
+            prefetch_groups(tables, connections);
+        }
+        for connection in connections {
+            let start = self.candidates.len() as u16;
+            let is_walked = connection.is_plain() && !self.is_full;
+            if is_walked {
+                let ends = [&connection.source, &connection.destination];
+                tables.walk(atlas, ends, connection.port, self);
+            }
+            let span = (start, self.candidates.len() as u16);
+            self.spans
+                .push((is_walked && !self.is_full).then_some(span));
+        }
+        self.v4.finish(|at, hit| self.candidates[at].1 = hit);
+        self.v6.finish(|at, hit| self.candidates[at].1 = hit);
+    }
+
+    /// The decision for the connection at `position`, unless it must be judged alone.
+    #[inline(always)]
+    pub fn decide(&self, position: usize, on_rule: impl FnMut(RuleId)) -> Option<Decision> {
+        let (start, end) = self.spans[position]?;
+        let mut tally = Tally::new(self.tables, on_rule);
+        for &(tier, hit) in &self.candidates[start.into()..end.into()] {
+            if tally.enter(tier) {
+                tally.hit(hit);
+            }
+        }
+        Some(tally.finish())
+    }
+
+    /// Adds a candidate, and returns its position.
+    #[inline(always)]
+    fn add(&mut self, hit: Hit) -> Option<usize> {
+        let at = self.candidates.len();
+        self.is_full |= self.candidates.try_push((self.tier, hit)).is_err();
+        (at < CANDIDATES).then_some(at)
+    }
+}
+
+impl<'a> Visitor<'a> for Batch<'a> {
+    #[inline(always)]
+    fn enter(&mut self, tier: TierId) -> bool {
+        self.tier = tier;
+        true
+    }
+
+    #[inline(always)]
+    fn hit(&mut self, hit: Hit) {
+        if hit != Hit::NONE {
+            prefetch_index(&self.tables.ranks, hit.id().0 as usize);
+            self.add(hit);
+        }
+    }
+
+    #[inline(always)]
+    fn tree_v4(&mut self, tree: &'a Tree<u32>, point: Point<u32>) {
+        if self.v4.is_full() {
+            self.v4.finish(|at, hit| self.candidates[at].1 = hit);
+        }
+        if let Some(at) = self.add(Hit::NONE) {
+            self.v4.start(tree, point, at);
+        }
+    }
+
+    #[inline(always)]
+    fn tree_v6(&mut self, tree: &'a Tree<u128>, point: Point<u128>) {
+        if self.v6.is_full() {
+            self.v6.finish(|at, hit| self.candidates[at].1 = hit);
+        }
+        if let Some(at) = self.add(Hit::NONE) {
+            self.v6.start(tree, point, at);
+        }
+    }
+}
+
+/// Fetches what the walks will read, a level of pointers at a time.
+fn prefetch_groups(tables: &Tables, connections: &[Connection]) {
+    let ends = || {
+        connections
+            .iter()
+            .flat_map(|c| [(0, &c.source), (1, &c.destination)])
+    };
+    let groups = || ends().flat_map(|(end, place)| &*tables.class(place).groups[end]);
+    ends().for_each(|(_, place)| prefetch_index(&tables.classes, place.class.0 as usize));
+    for (end, place) in ends() {
+        prefetch_index(&tables.class(place).conditions, 0);
+        prefetch_index(&tables.class(place).groups[end], 0);
+    }
+    groups().for_each(|(_, group)| prefetch_index(slice::from_ref(&**group), 0));
+    groups().for_each(|(_, group)| group.prefetch());
+}
