@@ -27,19 +27,20 @@ impl Locator {
     #[inline(always)]
     pub fn on_side(&self, address: IpAddr, side: Side) -> Place {
         let region = self.atlas.region(address);
+        let ground = region.ground(side).place(address);
         if self.residents.is_empty() {
-            return region.ground(side).place(address);
+            return ground;
         }
-        self.among_residents(address, side, region)
+        self.search(address, side, region).finish(ground)
     }
 
-    fn among_residents(&self, address: IpAddr, side: Side, region: &Region) -> Place {
+    fn search(&self, address: IpAddr, side: Side, region: &Region) -> Search<'_> {
         let mut search = Search::new(address, self.atlas.layout.behind(side));
         self.residents.at(address).for_each(|p| search.meet(p));
         for remap in &region.remaps {
             self.behind(remap, address).for_each(|p| search.meet(p));
         }
-        search.finish(region.ground(side).place(address))
+        search
     }
 
     /// Locates one of a cluster's real addresses.
@@ -81,9 +82,10 @@ impl Locator {
         }
     }
 
-    fn behind(&self, remap: &Remap, seen: IpAddr) -> impl Iterator<Item = &Place> {
+    fn behind(&self, remap: &Remap, seen: IpAddr) -> impl Iterator<Item = &Place> + use<'_> {
+        let cluster = Some(remap.cluster);
         let residents = self.residents.at(remap.to_real(seen));
-        residents.filter(|place| place.cluster() == Some(remap.cluster))
+        residents.filter(move |place| place.cluster() == cluster)
     }
 
     /// The services at `place`, by namespace and name. Load balancers may share an address.
@@ -159,10 +161,14 @@ impl<'a> Search<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(self, ground: Place) -> Place {
         let is_elsewhere = self.found[0].place.is_none();
-        let found = self.found[usize::from(is_elsewhere)];
+        let found = if is_elsewhere {
+            self.found[1]
+        } else {
+            self.found[0]
+        };
         let place = match found.place {
             None => return ground,
             _ if is_elsewhere

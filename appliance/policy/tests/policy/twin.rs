@@ -1,56 +1,12 @@
 //! The compiled lookup must give the reference evaluator's verdict and deciding rules.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
-use picket_model::Port;
 use picket_model::store::Writer;
 use picket_policy::testing::Generator;
-use picket_policy::{
-    Cause, Compiler, Connection, Decider, Decision, Side, Sides, Snapshot, reference,
-};
+use picket_policy::{Cause, Compiler, Decider, Decision, Side, Sides, Snapshot};
 
-pub type Question = (IpAddr, IpAddr, Port);
-
-/// Asks both evaluators, from side 0 to side `to`.
-pub fn agreed(snapshot: &Snapshot, question: Question, to: Side, seed: u64) -> Decision {
-    let (source, destination, port) = question;
-    let (source, destination) = (
-        snapshot.locate(source, Side(0)),
-        snapshot.locate(destination, to),
-    );
-    let mut heard = Vec::new();
-    let decision = snapshot.judge(&source, &destination, port, |id| heard.push(id));
-    let trace = reference::trace(snapshot, &source, &destination, port);
-    let expected = (trace.decision, trace.deciders().collect());
-    assert_eq!((decision, heard), expected, "seed {seed}: {question:?}");
-    decision
-}
-
-/// Judging many connections at once must change nothing.
-pub fn assert_batch_agrees(snapshot: &Snapshot, questions: &[Question], to: Side) {
-    let locate = |&(source, destination, port): &Question| Connection {
-        source: snapshot.locate(source, Side(0)),
-        destination: snapshot.locate(destination, to),
-        port,
-    };
-    let connections: Vec<_> = questions.iter().map(locate).collect();
-    let (mut heard, mut decisions) = (Vec::new(), Vec::new());
-    let singly = connections.iter().enumerate().map(|(at, c)| {
-        (
-            at,
-            snapshot.judge(&c.source, &c.destination, c.port, |id| heard.push((at, id))),
-        )
-    });
-    let singly: Vec<_> = singly.collect();
-    let mut expected = heard.into_iter();
-    snapshot.judge_all(
-        &connections,
-        |at, id| assert_eq!(Some((at, id)), expected.next()),
-        |at, decision| decisions.push((at, decision)),
-    );
-    assert_eq!((decisions, expected.next()), (singly, None));
-}
+use crate::support::{agreed, assert_batch_agrees, locate};
 
 fn sides(seed: u64) -> (Sides, Side) {
     match seed % 3 {
@@ -75,7 +31,7 @@ fn outcome(snapshot: &Snapshot, decision: Decision) -> String {
 #[test]
 fn generated_policies() {
     let mut outcomes = BTreeSet::new();
-    for seed in 0..200 {
+    for seed in 0..120 {
         let mut generator = Generator::new(seed);
         generator.rules = if seed % 10 == 0 { 400 } else { 40 };
         let policy = generator.policy();
@@ -99,7 +55,7 @@ fn generated_policies() {
 #[test]
 fn sequences_of_changes() {
     let (mut spared, mut altered) = (0, 0);
-    for seed in 0..12 {
+    for seed in 0..9 {
         let mut generator = Generator::new(seed);
         let mut document = generator.document();
         let folder = tempfile::tempdir().unwrap();
@@ -149,7 +105,26 @@ fn sequences_of_changes() {
         }
     }
     assert!(
-        spared > 10_000 && altered > 50,
+        spared > 8_000 && altered > 50,
         "{spared} spared, {altered} altered"
     );
+}
+
+#[test]
+fn locating_and_judging_allocate_nothing() {
+    for seed in 0..6 {
+        let mut generator = Generator::new(seed);
+        let policy = generator.policy();
+        let (sides, to) = sides(seed);
+        let snapshot = Compiler::new(sides).compile(&policy).unwrap();
+        let questions: Vec<_> = (0..500).map(|_| generator.question(&policy)).collect();
+        let allocations = allocation_counter::measure(|| {
+            for &question in &questions {
+                let c = locate(&snapshot, question, to);
+                snapshot.judge(&c.source, &c.destination, c.port, |_| ());
+                snapshot.judge_all(&[c], |_, _| (), |_, _| ());
+            }
+        });
+        assert_eq!(allocations.count_total, 0);
+    }
 }

@@ -25,7 +25,7 @@ const TRAILER: &str = "# end of file\n";
 /// Hexadecimal digits kept of a digest: 96 bits.
 const DIGEST_LEN: usize = 24;
 
-/// At about a thousand entries a file, this is room for ten million.
+/// At about 400 entries a file, this is room for four million.
 const MAX_FILES: usize = 10_000;
 
 #[derive(Deserialize)]

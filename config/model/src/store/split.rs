@@ -10,9 +10,10 @@ use compact_str::format_compact;
 use crate::{Document, Name, Stage};
 
 /// One name in this many starts a new file.
-const SPACING: u16 = 512;
-const MIN_ENTRIES: usize = 256;
-const MAX_ENTRIES: usize = 4096;
+const SPACING: u16 = 256;
+const MIN_ENTRIES: usize = 192;
+/// Parsing this many takes about 20 ms, which bounds the reload after a change to one.
+const MAX_ENTRIES: usize = 1024;
 
 /// The files of `document` with their titles. The first holds the declarations.
 pub fn split(mut document: Document) -> Vec<(Name, Document)> {

@@ -8,7 +8,7 @@ use super::{AXES, Link, Node, Row, Tree, WINDOW};
 use crate::key::Key;
 
 /// The copies of a row that a tree aims to stay within, and that one cut may make.
-const COPIES: usize = 12;
+const COPIES: usize = 24;
 const COPIES_PER_CUT: usize = 4;
 
 /// A row is short on an axis if it spans no more than the region shifted right by this.

@@ -1,6 +1,6 @@
 //! Cuts a region of the tree into equal cells along one axis.
 
-use super::{AXES, Row};
+use super::{AXES, Row, least};
 use crate::key::{Key, Span};
 use crate::tables::open::OpenCells;
 
@@ -33,7 +33,10 @@ impl<K: Key> Cut<K> {
 
     #[inline(always)]
     pub fn cell(&self, key: K) -> usize {
-        (key.offset(self.origin, self.shift.into())).min(self.last as usize)
+        least(
+            key.offset(self.origin, self.shift.into()),
+            self.last as usize,
+        )
     }
 
     pub fn cells(&self) -> usize {

@@ -24,6 +24,7 @@ pub(super) type Point<K> = [K; AXES];
 
 /// A box of the rule that is `order`-th in precedence.
 #[derive(Clone, Copy)]
+#[repr(align(32))]
 pub(super) struct Row<K> {
     first: Point<K>,
     width: Point<K>,
@@ -64,6 +65,12 @@ impl<K: Key> Row<K> {
         let within = |axis: usize| point[axis].wrapping_sub(self.first[axis]) <= self.width[axis];
         within(0) & within(1) & within(2)
     }
+}
+
+/// `min`, which the compiler would turn into a branch that it cannot predict.
+#[inline(always)]
+fn least<T: Ord>(one: T, other: T) -> T {
+    select_unpredictable(one < other, one, other)
 }
 
 /// Where a leaf's rows start or, from [`Link::NODES`] up, the number of a node.
@@ -126,18 +133,14 @@ impl<K: Key> Tree<K> {
                 }
             };
         }
-        best.min(self.scan(link, matches))
+        least(best, self.scan(link, matches))
     }
 
     #[inline(always)]
     fn scan(&self, leaf: Link, matches: impl Fn(&Row<K>) -> bool) -> Found {
         let mut best = Found::NOTHING;
-        for row in &self.rows[leaf.0 as usize..][..WINDOW] {
-            best = best.min(select_unpredictable(
-                matches(row),
-                row.found,
-                Found::NOTHING,
-            ));
+        for row in self.rows[leaf.0 as usize..][..WINDOW].iter().rev() {
+            best = select_unpredictable(matches(row), row.found, best);
         }
         best
     }

@@ -6,7 +6,7 @@ use std::hint::select_unpredictable;
 use arrayvec::ArrayVec;
 use prefetch_index::prefetch_index;
 
-use super::{Found, Link, Node, Point, Tree, WINDOW};
+use super::{Found, Link, Node, Point, Tree, WINDOW, least};
 use crate::key::Key;
 use crate::tables::Hit;
 
@@ -125,7 +125,7 @@ fn descend<K: Key>(probes: &mut [Probe<K>]) {
     for &(at, leaf) in leaves.drain() {
         let probe = &mut probes[at as usize];
         let found = probe.tree.scan(Link(leaf), |row| row.holds(&probe.point));
-        probe.best = probe.best.min(found);
+        probe.best = least(probe.best, found);
     }
 }
 
@@ -136,7 +136,7 @@ fn follow<K: Key>(tree: &Tree<K>, link: Link, probe: u32, nodes: &mut Queue, lea
     prefetch_index(&tree.nodes, link.0.saturating_sub(Link::NODES) as usize);
     prefetch_index(&tree.rows, row);
     prefetch_index(&tree.rows, row + WINDOW / 2);
-    prefetch_index(&tree.rows, row + WINDOW);
+    prefetch_index(&tree.rows, row + WINDOW - 1);
     leaves.push_if(is_leaf, (probe, link.0));
     nodes.push_if(!is_leaf, (probe, link.0));
 }

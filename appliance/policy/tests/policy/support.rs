@@ -1,0 +1,85 @@
+//! Asks questions of both evaluators at once.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use picket_model::{Policy, Port};
+use picket_policy::{
+    Cause, Compiler, Connection, Decider, Decision, Side, Sides, Snapshot, reference,
+};
+
+pub fn parse(text: &str) -> Policy {
+    Policy::parse(Path::new("test.toml"), &format!("version = 1\n{text}")).unwrap()
+}
+
+pub fn compile(text: &str) -> Arc<Snapshot> {
+    Compiler::new(Sides::single())
+        .compile(&parse(text))
+        .unwrap()
+}
+
+/// Answers `SOURCE DESTINATION PORT` with the ruling and its cause, such as `Allow: NAME`.
+pub fn ask(snapshot: &Snapshot, question: &str) -> String {
+    let words: Vec<_> = question.split(' ').collect();
+    let question = (
+        words[0].parse().unwrap(),
+        words[1].parse().unwrap(),
+        words[2].parse().unwrap(),
+    );
+    let decision = agreed(snapshot, question, Side(0), 0);
+    let cause = match decision.cause {
+        Cause::Rule(id) => match snapshot.decider(id).unwrap() {
+            Decider::Rule(rule) => rule.name.to_string(),
+            Decider::Isolation(_) => "isolation".into(),
+            Decider::Default(stage) => format!("{} default", stage.name),
+        },
+        other => format!("{other:?}"),
+    };
+    format!("{:?}: {cause}", decision.ruling)
+}
+
+pub fn locate(snapshot: &Snapshot, (source, destination, port): Question, to: Side) -> Connection {
+    Connection {
+        source: snapshot.locate(source, Side(0)),
+        destination: snapshot.locate(destination, to),
+        port,
+    }
+}
+
+pub type Question = (IpAddr, IpAddr, Port);
+
+/// Asks both evaluators, from side 0 to side `to`.
+pub fn agreed(snapshot: &Snapshot, question: Question, to: Side, seed: u64) -> Decision {
+    let Connection {
+        source,
+        destination,
+        port,
+    } = locate(snapshot, question, to);
+    let mut heard = Vec::new();
+    let decision = snapshot.judge(&source, &destination, port, |id| heard.push(id));
+    let trace = reference::trace(snapshot, &source, &destination, port);
+    let expected = (trace.decision, trace.deciders().collect());
+    assert_eq!((decision, heard), expected, "seed {seed}: {question:?}");
+    decision
+}
+
+/// Judging many connections at once must change nothing.
+pub fn assert_batch_agrees(snapshot: &Snapshot, questions: &[Question], to: Side) {
+    let connections: Vec<_> = questions.iter().map(|q| locate(snapshot, *q, to)).collect();
+    let (mut heard, mut decisions) = (Vec::new(), Vec::new());
+    let singly = connections.iter().enumerate().map(|(at, c)| {
+        (
+            at,
+            snapshot.judge(&c.source, &c.destination, c.port, |id| heard.push((at, id))),
+        )
+    });
+    let singly: Vec<_> = singly.collect();
+    let mut expected = heard.into_iter();
+    snapshot.judge_all(
+        &connections,
+        |at, id| assert_eq!(Some((at, id)), expected.next()),
+        |at, decision| decisions.push((at, decision)),
+    );
+    assert_eq!((decisions, expected.next()), (singly, None));
+}
