@@ -1,5 +1,7 @@
 //! The benchmarks that run in memory, with no kernel in the way.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use crate::dpdk::Dpdk;
@@ -18,6 +20,9 @@ pub struct Arguments {
     /// Run only these parts.
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
+    /// A release build of picket, to measure its exporter too.
+    #[arg(long)]
+    picket: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -40,7 +45,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         rules::run(dpdk, arguments.quick, &mut report)?;
     }
     if wants(Part::Scale) {
-        scale::run(arguments.quick, &mut report)?;
+        scale::run(arguments.picket.as_deref(), arguments.quick, &mut report)?;
     }
     Ok(report.print(arguments.json)?)
 }

@@ -32,7 +32,10 @@ pub fn run(dpdk: Option<&Dpdk>, quick: bool, report: &mut Report) -> Result<()> 
             let name = format!("rules_{size}_{set}");
             leads.extend(compare(&name, &workload, peer.transpose()?, report)?);
         }
-        for (at, suffix) in ["", "_compile", "_memory"].into_iter().enumerate() {
+        for (at, suffix) in ["", "_singly", "_compile", "_memory"]
+            .into_iter()
+            .enumerate()
+        {
             if let Some(worse) = leads.iter().map(|lead| lead[at]).reduce(f64::min) {
                 report.ratio(&format!("rules_{size}{suffix}"), worse);
             }
@@ -41,13 +44,13 @@ pub fn run(dpdk: Option<&Dpdk>, quick: bool, report: &mut Report) -> Result<()> 
     Ok(())
 }
 
-/// Reports the figures, and returns our lead in lookups, compile time and memory.
+/// Reports the figures, and returns our lead in bursts, single lookups, compile time and memory.
 fn compare(
     name: &str,
     workload: &Workload,
     mut peer: Option<Peer>,
     report: &mut Report,
-) -> Result<Option<[f64; 3]>> {
+) -> Result<Option<[f64; 4]>> {
     let policy = workload.policy()?;
     let compile = || {
         let mut compiler = Compiler::new(Sides::new(CLUSTERS.map(|name| [name])));
@@ -93,6 +96,7 @@ fn compare(
     verify(&snapshot, queries, &decisions, &peer.matches)?;
     Ok(Some([
         median_ratio(&ours, &theirs),
+        median_ratio(&singly, &theirs),
         peer.build_seconds / compile_seconds,
         peer.bytes / bytes,
     ]))

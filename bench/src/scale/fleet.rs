@@ -14,7 +14,7 @@ const WORKLOADS: usize = 5;
 const TEAMS: usize = 100;
 
 /// Workloads that are next to each other are in different clusters.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Workload(usize);
 
 impl Workload {
@@ -26,7 +26,7 @@ impl Workload {
         self.0 / 2 / WORKLOADS
     }
 
-    fn namespace(self) -> Name {
+    pub fn namespace(self) -> Name {
         format!("namespace-{}", self.namespace_number()).into()
     }
 
@@ -35,7 +35,7 @@ impl Workload {
     }
 
     /// The same few names recur in every namespace.
-    fn app(self) -> Name {
+    pub fn app(self) -> Name {
         ["web", "api", "db", "cache", "queue"][self.0 / 2 % WORKLOADS].into()
     }
 

@@ -1,17 +1,18 @@
 //! What the largest supported policy costs to load and to change, and a tenth of it.
 
+mod export;
 pub mod fleet;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Instant;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use picket_model::store::{Reader, Writer};
 use picket_model::{Action, Document};
-use picket_policy::{Compiler, Side, Sides, Snapshot};
+use picket_policy::{Compiler, Connection, Side, Sides, Snapshot};
 
 use crate::report::Report;
 use crate::stats::median;
@@ -20,13 +21,30 @@ use fleet::{CLUSTERS, Fleet, Grant};
 
 const PODS: usize = 150_000;
 
-pub fn run(quick: bool, report: &mut Report) -> Result<()> {
+pub fn run(picket: Option<&Path>, quick: bool, report: &mut Report) -> Result<()> {
     let pods = if quick { PODS / 50 } else { PODS };
     let tenth = measure(pods / 10, report)?;
     let whole = measure(pods, report)?;
     // Above 1, the time grows more slowly than the input.
     report.ratio("scale_load", 10.0 * tenth / whole);
+
+    let Some(picket) = picket else {
+        report.skip("export", &anyhow!("give the binary with --picket"));
+        return Ok(());
+    };
+    let mut export = |pods| -> Result<f64> {
+        let (seconds, megabytes) = export::measure(picket, &Fleet::new(pods))?;
+        report.figure("scale_export_seconds", &label(pods), seconds);
+        report.figure("scale_export_peak_megabytes", &label(pods), megabytes);
+        Ok(seconds)
+    };
+    let ratio = 10.0 * export(pods / 10)? / export(pods)?;
+    report.ratio("scale_export", ratio);
     Ok(())
+}
+
+fn label(pods: usize) -> String {
+    format!("{pods} pods")
 }
 
 /// Reports the figures for a fleet of `pods`, and returns the seconds that it takes to load.
@@ -38,7 +56,7 @@ fn measure(pods: usize, report: &mut Report) -> Result<f64> {
     let folder = tempfile::tempdir()?;
     let mut writer = Writer::new(folder.path());
     writer.write(document.clone())?;
-    let who = format!("{pods} pods, {} rules", grants.len());
+    let who = label(pods);
 
     let mut load = Command::new(env::current_exe()?);
     load.arg("load").arg(folder.path());
@@ -104,10 +122,20 @@ fn lookup_rate(snapshot: &Snapshot, grants: &[Grant]) -> Result<f64> {
     };
     let queries: Vec<_> = (0..grants.len() * 10).map(query).collect();
     let (allowed, seconds) = timed(|| {
-        queries.iter().all(|(ends, port)| {
-            let [source, destination] = ends.map(|(address, side)| snapshot.locate(address, side));
-            (snapshot.judge(&source, &destination, *port, |_| ())).is_allowed()
-        })
+        let (mut connections, mut allowed) = (Vec::new(), true);
+        for burst in queries.chunks(64) {
+            connections.clear();
+            connections.extend(burst.iter().map(|&(ends, port)| {
+                let [source, destination] = ends.map(|(ip, side)| snapshot.locate(ip, side));
+                Connection {
+                    source,
+                    destination,
+                    port,
+                }
+            }));
+            snapshot.judge_all(&connections, |_, _| (), |_, d| allowed &= d.is_allowed());
+        }
+        allowed
     });
     ensure!(allowed, "a granted connection was denied");
     Ok(queries.len() as f64 / seconds / 1e6)
@@ -145,14 +173,15 @@ pub fn load(arguments: LoadArguments) -> Result<()> {
     let mut follower = Follower::new(arguments.folder);
     follower.reload()?;
     let seconds = start.elapsed().as_secs_f64();
-    let status = fs::read_to_string("/proc/self/status")?;
+    println!("[{seconds}, {}]", peak_megabytes(std::process::id())?);
+    Ok(())
+}
+
+fn peak_megabytes(process: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let peak = status
         .lines()
         .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    let kibibytes: f64 = peak
-        .context("no peak in /proc/self/status")?
-        .trim()
-        .parse()?;
-    println!("[{seconds}, {}]", kibibytes * 1024.0 / 1e6);
-    Ok(())
+    let kibibytes: f64 = peak.context("the process has ended")?.trim().parse()?;
+    Ok(kibibytes * 1024.0 / 1e6)
 }

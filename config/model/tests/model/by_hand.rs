@@ -144,8 +144,8 @@ fn each_limit_admits_its_number_and_no_more() {
         let names = Vec::from_iter((0..n).map(|n: usize| n.to_string()));
         format!("[[stage]]\nname = 's'\ntiers = {names:?}")
     };
-    let limits: [(fn(usize) -> String, usize); 3] =
-        [(clusters, MAX_CLUSTERS), (stages, 1024), (tiers, 64)];
+    type Entries = fn(usize) -> String;
+    let limits: [(Entries, usize); 3] = [(clusters, MAX_CLUSTERS), (stages, 1024), (tiers, 64)];
     for (entries, limit) in limits {
         load(format!("{HEAD}{}", entries(limit))).unwrap();
         let refusal = refusal(&format!("{HEAD}{}", entries(limit + 1)));
