@@ -33,7 +33,7 @@ pub(crate) fn is_answerable(packet: &Packet) -> bool {
 }
 
 /// Writes into `out` the frame that rejects `frame`, which was judged as `packet`. There is none
-/// for a tunnel whose outer header has IPv6 extension headers.
+/// for a tunnel whose outer header has IPv6 extension headers or goes to a group.
 pub fn answer<'a>(
     frame: &[u8],
     packet: &Packet,
@@ -105,6 +105,7 @@ fn swap_hardware_addresses(ethernet: &mut [u8]) -> Option<()> {
 /// Readdresses the outer headers at the start of `packet`, and fits them to its new length.
 fn turn_tunnel_round(packet: &mut [u8]) -> Option<()> {
     if let Ok(outer) = Ipv6HeaderSlice::from_slice(packet) {
+        (!outer.destination_addr().is_multicast()).then_some(())?;
         let mut outer = outer.to_header();
         let (header, payload) = packet.split_at_mut(outer.header_len());
         (outer.source, outer.destination, outer.hop_limit) =
@@ -115,7 +116,9 @@ fn turn_tunnel_round(packet: &mut [u8]) -> Option<()> {
             udp.calc_checksum_ipv6(&outer, rest).ok()
         })
     } else {
-        let mut outer = Ipv4HeaderSlice::from_slice(packet).ok()?.to_header();
+        let outer = Ipv4HeaderSlice::from_slice(packet).ok()?;
+        (!outer.destination_addr().is_multicast()).then_some(())?;
+        let mut outer = outer.to_header();
         let (header, payload) = packet.split_at_mut(outer.header_len());
         (outer.source, outer.destination, outer.time_to_live) =
             (outer.destination, outer.source, HOP_LIMIT);

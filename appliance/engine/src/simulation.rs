@@ -14,7 +14,7 @@ impl<F: Frame> Simulation<F> {
     pub fn new(setup: Setup) -> Self {
         Self {
             workers: setup.build(),
-            batch: Vec::new(),
+            batch: Vec::with_capacity(1),
             now: Time::default(),
         }
     }

@@ -101,6 +101,21 @@ impl Flow {
         }
     }
 
+    /// Whether `packet` is a SYN from the end that was taken for the server in mid-stream.
+    pub fn is_contested_by(&self, packet: &Packet) -> bool {
+        matches!((&packet.body, &self.state), (Body::Tcp(segment), State::Tcp(tcp))
+            if segment.flags == Flags::SYN && packet.sender != self.opener && tcp.has_guessed_roles())
+    }
+
+    /// Makes the other end the opener. The caller sets the tokens and the account.
+    pub fn swap_roles(&mut self) {
+        self.opener = self.opener.other();
+        self.bytes.reverse();
+        if let State::Tcp(tcp) = &mut self.state {
+            tcp.swap_roles();
+        }
+    }
+
     /// The bytes that `sender` and its peer have sent.
     #[inline(always)]
     fn sent(&self, sender: Party) -> [u64; 2] {

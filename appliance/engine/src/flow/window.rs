@@ -69,6 +69,13 @@ impl Half {
         (self.end, self.acked, self.limit) = (end, end, end);
     }
 
+    /// Allows for a window scale that may or may not be in force.
+    pub fn assume_scaling(&mut self) {
+        if self.scale == Scale(0) {
+            self.scale = Scale(ASSUMED_SHIFT);
+        }
+    }
+
     /// Whether `ack` acknowledges this end's SYN and nothing that it has not sent.
     pub fn is_answered_by(&self, ack: Seq) -> bool {
         ack.is_between(self.acked, self.end)

@@ -21,10 +21,9 @@ enum Role {
 /// A redirect is not an error here: as one, it would let a peer steer our hosts' traffic.
 fn role(is_v6: bool, message: u8) -> Role {
     match (is_v6, message) {
-        (false, 8 | 13) | (true, 128) => Role::Request,
+        (false, 8 | 13 | 15 | 17) | (true, 128 | 139) => Role::Request,
         (false, 0) => Role::Reply(8),
-        (false, 14) => Role::Reply(13),
-        (true, 129) => Role::Reply(128),
+        (false, 14 | 16 | 18) | (true, 129 | 140) => Role::Reply(message - 1),
         (false, 3 | 4 | 11 | 12) | (true, 1..=4) => Role::Error,
         _ => Role::Lone,
     }

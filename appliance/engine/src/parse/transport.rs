@@ -12,7 +12,7 @@ pub fn ports<const N: usize>(header: &[u8; N]) -> [u16; 2] {
 /// Read by hand, since a snap length may have cut the options and that must not change a verdict.
 #[inline(always)]
 pub fn tcp(mut rest: Cursor<'_>) -> Result<([u16; 2], Segment), Reason> {
-    let (bytes, header) = (rest.bytes, rest.peek::<16>()?);
+    let (bytes, header) = (rest.bytes, rest.peek::<14>()?);
     let header_len = usize::from(header[12] >> 4) * 4;
     if header_len < 20 {
         return Err(Reason::Malformed);
@@ -28,7 +28,8 @@ pub fn tcp(mut rest: Cursor<'_>) -> Result<([u16; 2], Segment), Reason> {
         seq,
         end: seq + (rest.len as u32 + flags.sequence_space()),
         ack: Seq(be32(header, 8)),
-        window: be16(header, 14),
+        // The classic snap length of 68 ends just before it in IPv6.
+        window: (bytes.first_chunk::<16>()).map_or(u16::MAX, |header| be16(header, 14)),
         flags,
         scale,
     };

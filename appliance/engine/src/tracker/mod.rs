@@ -84,6 +84,11 @@ impl Tracker {
                 if self.starts_over(slot, packet) {
                     return self.open(Some(slot), hash, packet, bytes, at, sink);
                 }
+                if self.table[slot].is_contested_by(packet)
+                    && let Some(denial) = self.turn_round(slot, at, sink)
+                {
+                    return denial;
+                }
                 let outcome = self.follow(slot, packet, bytes, at);
                 audited.unwrap_or(outcome)
             }
@@ -103,6 +108,33 @@ impl Tracker {
                     && self.can_open(packet).is_ok()
             }
         }
+    }
+
+    /// Puts a flow to policy as opened by its other end, and makes it so unless that is denied.
+    #[cold]
+    fn turn_round<F>(
+        &mut self,
+        slot: Slot,
+        at: Moment<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> Option<Outcome> {
+        let flow = &self.table[slot];
+        let hit = |rule| sink.hit(rule);
+        let admission = Admission::of(
+            &flow.key,
+            flow.opener.other(),
+            at.snapshot,
+            &self.settings,
+            hit,
+        );
+        if !admission.outcome.verdict.forwards() {
+            return Some(admission.outcome);
+        }
+        self.table.refile(slot, |flow| {
+            flow.swap_roles();
+            (flow.tokens, flow.account) = (admission.tokens, admission.account);
+        });
+        None
     }
 
     fn follow(&mut self, slot: Slot, packet: &Packet, bytes: usize, at: Moment<'_>) -> Outcome {

@@ -4,13 +4,12 @@
 //! includes the odd ones by which they recover from a reused port or a crash. It *changes the
 //! state* only if it fits exactly. A segment that is dropped changes nothing.
 
+mod opening;
+
 use super::Phase;
 use super::segment::{Flags, Scale, Segment, Seq};
 use super::window::Half;
 use crate::Reason;
-
-/// The longest SYN, with Fast Open data.
-const MAX_SYN_LEN: u32 = 9216;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Handshake {
@@ -34,7 +33,8 @@ pub struct Tcp {
     pub(super) handshake: Handshake,
     pub(super) marks: u8,
     /// The end and scale of a different SYN from the client. Either the client has started over,
-    /// or it is a stray or forged; the server's answer will tell.
+    /// or it is a stray or forged; the server's answer will tell. Without one, the end of the server's
+    /// latest SYN.
     retry_end: Seq,
     retry_scale: Scale,
 }
@@ -115,6 +115,15 @@ impl Tcp {
         }
     }
 
+    /// Whether the client is only the end that happened to speak first.
+    pub fn has_guessed_roles(&self) -> bool {
+        self.has(Self::JOINED)
+    }
+
+    pub fn swap_roles(&mut self) {
+        self.halves.reverse();
+    }
+
     /// The sender's half, then the receiver's.
     fn sides(&mut self, sender: Party) -> (&mut Half, &mut Half) {
         let [client, server] = &mut self.halves;
@@ -156,7 +165,10 @@ impl Tcp {
             return Err(Reason::TcpFlags);
         }
         if self.has(Self::LOOSE) {
-            self.learn(sender, segment);
+            match (segment.flags, sender) {
+                (Flags::SYN, Party::Client) => *self = Self::new(segment, true),
+                _ => self.learn(sender, segment),
+            }
             return Ok(());
         }
         match (segment.flags, sender) {
@@ -178,149 +190,21 @@ impl Tcp {
         Ok(())
     }
 
-    fn client_syn(&mut self, syn: &Segment) {
-        let client = &mut self.halves[Party::Client as usize];
-        if self.handshake != Handshake::Done && client.acked == syn.seq + 1 {
-            // Sent again, perhaps without its Fast Open data.
-            client.end = client.end.later(syn.end);
-        } else {
-            (self.retry_end, self.retry_scale) = (syn.end, syn.scale);
-            self.marks |= Self::RETRYING;
-        }
-    }
-
-    /// A simultaneous open (RFC 9293, 3.5).
-    fn server_syn(&mut self, syn: &Segment) -> Result<(), Reason> {
-        if self.handshake == Handshake::Sent {
-            self.answer(syn);
-            self.marks |= Self::SIMULTANEOUS;
-        }
-        self.has(Self::SIMULTANEOUS)
-            .then_some(())
-            .ok_or(Reason::TcpState)
-    }
-
-    fn server_syn_ack(&mut self, segment: &Segment, sent: [u64; 2]) -> Result<(), Reason> {
-        let [client, server] = &mut self.halves;
-        let is_answer = client.is_answered_by(segment.ack);
-        match self.handshake {
-            Handshake::Sent if is_answer => self.answer(segment),
-            // A server that uses SYN cookies answers each copy of a SYN with another number, and
-            // the client's next segment will show which it took.
-            Handshake::Answered if is_answer && server.acked != segment.seq + 1 => {
-                server.marks &= !Half::SEEN;
-            }
-            Handshake::Answered if is_answer => server.end = server.end.later(segment.end),
-            _ if self.is_retry_answered_by(segment.ack) && !self.is_duplicate(segment, sent) => {
-                self.restart(segment);
-            }
-            Handshake::Sent if segment.ack.is_after(self.halves[0].end) => {
-                return Err(Reason::TcpWindow);
-            }
-            // A duplicate, or the answer to an old SYN that the client must get to reset.
-            Handshake::Done => {}
-            _ => self.marks |= Self::PROVOKED,
-        }
-        Ok(())
-    }
-
-    fn answer(&mut self, segment: &Segment) {
-        let [client, server] = &mut self.halves;
-        *server = Half::opening(segment);
-        Half::synchronise(client, server);
-        client.marks = Half::SEEN;
-        self.handshake = Handshake::Answered;
-    }
-
-    fn is_retry_answered_by(&self, ack: Seq) -> bool {
-        self.has(Self::RETRYING) && ack.is_between(self.retry_end - MAX_SYN_LEN, self.retry_end)
-    }
-
-    /// Whether a SYN-ACK lies in this connection's own past in both directions. A late copy of the
-    /// first SYN and of its answer must not take the connection back to its start.
-    fn is_duplicate(&self, syn_ack: &Segment, sent: [u64; 2]) -> bool {
-        let [client, server] = &self.halves;
-        self.handshake == Handshake::Done
-            && !self.has(Self::JOINED)
-            && syn_ack.seq.is_between(server.first(sent[0]), server.end)
-            && syn_ack.ack.is_between(client.first(sent[1]), client.end)
-    }
-
-    /// The server has accepted the client's other SYN, so the old connection is over.
-    fn restart(&mut self, syn_ack: &Segment) {
-        let syn = Segment {
-            seq: syn_ack.ack - 1,
-            end: self.retry_end,
-            ack: Seq(0),
-            window: u16::MAX,
-            flags: Flags::SYN,
-            scale: self.retry_scale,
-        };
-        *self = Self::new(&syn, false);
-        self.answer(syn_ack);
-    }
-
-    /// Any segment without SYN, while the server has not answered.
-    fn before_answer(&mut self, sender: Party, segment: &Segment) -> Result<(), Reason> {
-        let is_provoked = self.has(Self::PROVOKED);
-        let [client, server] = &mut self.halves;
-        match (sender, segment.flags) {
-            (Party::Server, Flags::RST_ACK) if client.is_answered_by(segment.ack) => {
-                server.marks |= Half::SENT_RESET;
-            }
-            (Party::Server, Flags::RST_ACK)
-                if segment.ack != Seq(0) && segment.ack.is_after(client.end) =>
-            {
-                return Err(Reason::TcpWindow);
-            }
-            (Party::Server, Flags::RST | Flags::RST_ACK) => {}
-            // From a server still in TIME-WAIT or holding a half-open connection.
-            (Party::Server, Flags::ACK) => self.marks |= Self::PROVOKED,
-            (Party::Server, _) => return Err(Reason::TcpState),
-            (Party::Client, Flags::RST | Flags::RST_ACK) if client.is_answered_by(segment.seq) => {
-                client.marks |= Half::SENT_RESET;
-            }
-            (Party::Client, Flags::RST | Flags::RST_ACK) => {
-                if !is_provoked && segment.seq.is_after(client.end) {
-                    return Err(Reason::TcpWindow);
-                }
-            }
-            (Party::Client, _) => return Err(Reason::OneWay),
-        }
-        Ok(())
-    }
-
-    /// Passes what does not fit the connection but may concern the client's other SYN.
-    fn during_retry(&mut self, sender: Party, segment: &Segment) -> Option<()> {
-        let fits = match (sender, segment.flags) {
-            (Party::Server, Flags::RST_ACK) => self.is_retry_answered_by(segment.ack),
-            (Party::Client, Flags::RST | Flags::RST_ACK) => {
-                self.has(Self::PROVOKED) || self.is_retry_answered_by(segment.seq)
-            }
-            (Party::Server, Flags::ACK) if self.has(Self::RETRYING) => {
-                self.marks |= Self::PROVOKED;
-                true
-            }
-            _ => false,
-        };
-        fits.then_some(())
-    }
-
     /// A reset ends the flow only if the receiver could be waiting for exactly its number
     /// (RFC 5961, 3.2). One merely near passes, and draws an ACK that a true sender resets again.
     fn reset(&mut self, sender: Party, segment: &Segment, sent: u64) -> Result<(), Reason> {
-        let (phase, is_resumed) = (self.phase(), self.has(Self::RESUMED));
+        let (phase, is_joined) = (self.phase(), self.has(Self::JOINED));
         let (sending, receiving) = self.sides(sender);
-        if is_resumed && !sending.has(Half::SEEN) && segment.seq != sending.end {
+        if !sending.has(Half::SEEN) && segment.seq != sending.end {
             // There is nothing to check it against, and a blind one must not end the flow.
             return Ok(());
         }
         let oldest = match phase {
-            Phase::TcpEstablished => sending.acked,
+            Phase::TcpEstablished if !is_joined => sending.acked,
             _ => sending.oldest(receiving, sent),
         };
         let fin = u32::from(sending.has(Half::SENT_FIN));
-        if !sending.has(Half::SEEN) || segment.seq.is_between(sending.acked - fin, sending.end) {
+        if segment.seq.is_between(sending.acked - fin, sending.end) {
             sending.marks |= Half::SENT_RESET;
             self.marks &= !Self::RETRYING;
             return Ok(());
@@ -334,10 +218,9 @@ impl Tcp {
     }
 
     fn data(&mut self, sender: Party, segment: &Segment, sent: [u64; 2]) -> Result<(), Reason> {
-        let (is_joined, is_answered) = (
-            self.has(Self::JOINED),
-            self.handshake == Handshake::Answered,
-        );
+        let is_joined = self.has(Self::JOINED);
+        let is_third = self.handshake == Handshake::Answered && sender == Party::Client;
+        let completes = is_third && self.is_proof(segment.ack);
         let (sending, receiving) = self.sides(sender);
         let newest_ack = receiving.end + if is_joined { sending.slack() } else { 0 };
         let seq_fits = segment.seq.is_between(
@@ -348,12 +231,18 @@ impl Tcp {
             .ack
             .is_between(receiving.oldest(sending, sent[1]), newest_ack);
         if sending.has(Half::SEEN) && !seq_fits || receiving.has(Half::SEEN) && !ack_fits {
-            return Err(Reason::TcpWindow);
+            if !is_joined || sending.has(Half::SEEN) && receiving.has(Half::SEEN) {
+                return Err(Reason::TcpWindow);
+            }
+            // One end's word is all we had, and that may have been a stray or a forgery.
+            sending.marks &= !Half::SEEN;
+            receiving.marks &= !Half::SEEN;
         }
-        // Only a client that got the server's SYN knows its number, so a flood from forged
-        // addresses never gets this far.
-        let is_proof = !receiving.has(Half::SEEN) || receiving.is_answered_by(segment.ack);
-        let completes = is_answered && sender == Party::Client && is_proof;
+        if is_third && !completes && !receiving.has(Half::SEEN) {
+            // A guess, or a cookie that we did not keep. The server's next segment will tell.
+            sending.end = sending.end.later(segment.end);
+            return Ok(());
+        }
         self.learn(sender, segment);
         if completes {
             self.halves[Party::Server as usize].marks |= Half::SEEN;
@@ -367,7 +256,7 @@ impl Tcp {
     fn learn(&mut self, sender: Party, segment: &Segment) {
         let (sending, receiving) = self.sides(sender);
         if !sending.has(Half::SEEN) {
-            sending.adopt(segment.end);
+            sending.adopt(segment.seq);
             sending.marks |= Half::SEEN;
         }
         if segment.flags.has(Flags::RST) {
