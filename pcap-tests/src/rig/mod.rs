@@ -107,6 +107,23 @@ impl Rig {
         (self.simulation).advance(&self.snapshot, now, &mut self.ledger);
     }
 
+    /// Ends every flow, as an operator may.
+    pub fn kill_flows(&mut self) {
+        let now = self.simulation.now();
+        for worker in self.simulation.workers() {
+            let (mut records, mut from) = (Vec::new(), Some(0));
+            while let Some(slot) = from {
+                from = worker.scan(slot, now, |record| {
+                    records.push(*record);
+                    true
+                });
+            }
+            for record in &records {
+                worker.kill(record, now, &mut self.ledger);
+            }
+        }
+    }
+
     pub fn ip(&self, host: Host) -> IpAddr {
         host.address(self.variant.is_v6)
     }
@@ -118,6 +135,12 @@ impl Rig {
     /// A tally, summed over the workers.
     pub fn count(&self, tally: impl Fn(&Counters) -> &Tally) -> u64 {
         self.counters.iter().map(|one| tally(one).get()).sum()
+    }
+
+    /// How many frames the workers counted under `verdict`.
+    pub fn packets(&self, verdict: Verdict) -> u64 {
+        let both = |one: &Arc<Counters>| one.packets(EAST, verdict) + one.packets(WEST, verdict);
+        self.counters.iter().map(both).sum()
     }
 
     pub fn flows(&self) -> u64 {
@@ -248,6 +271,18 @@ impl Rig {
     #[track_caller]
     pub fn drops(&mut self, packet: impl Into<Ip>, reason: Reason) {
         assert_eq!(self.send(packet), Verdict::Drop(reason));
+    }
+
+    /// Sends `packets` one by one, and gives the verdicts that they have after the last.
+    pub fn verdicts(&mut self, packets: impl IntoIterator<Item: Into<Ip>>) -> Vec<Option<Verdict>> {
+        let tickets: Vec<_> = packets.into_iter().map(|one| self.offer(one)).collect();
+        tickets.iter().map(|one| self.verdict(*one)).collect()
+    }
+
+    /// A datagram from `web` to `db` that policy allows, and its reply.
+    pub fn datagrams(&self, len: usize) -> [Ip; 2] {
+        let [client, server] = self.connection().ends;
+        [Ip::udp(client, server, len), Ip::udp(server, client, len)]
     }
 
     /// A connection from `web` to `db` that policy allows, with nothing sent yet.
