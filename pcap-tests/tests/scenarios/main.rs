@@ -5,6 +5,7 @@ mod allocation;
 mod audit;
 mod control;
 mod datagrams;
+mod differential;
 mod explain;
 mod fragments;
 mod fuzzing;

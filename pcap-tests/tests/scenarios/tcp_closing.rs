@@ -118,3 +118,32 @@ fn crashed_server_may_refuse_a_new_syn() {
         rig.all_pass([syn, syn.refusal()]);
     });
 }
+
+#[test]
+fn fast_open_syn_on_reused_ports_may_be_repeated_without_its_data() {
+    everywhere(|rig| {
+        let mut c = rig.established().numbered([3_000_000_000, 77]);
+        let syn = c.send(Client, SYN, 500);
+        rig.all_pass([syn, syn.len(0), c.syn_ack(), c.ack(Client)]);
+    });
+}
+
+#[test]
+fn resets_keep_passing_after_one_overtook_an_acknowledgement() {
+    everywhere(|rig| {
+        let mut c = rig.established();
+        let (data, request) = (c.data(Server, 100), c.data(Client, 100));
+        rig.all_pass([data, request.ack_moved(-100), c.ack(Server)]);
+        rig.all_pass([c.peek(Client, RST), c.ack(Client), data.refusal()]);
+    });
+}
+
+#[test]
+fn reset_for_the_old_connection_may_follow_the_new_syn() {
+    everywhere(|rig| {
+        let old = rig.established();
+        let mut c = old.numbered([5, 6]);
+        rig.all_pass([old.peek(Client, RST), c.syn(), old.peek(Client, RST)]);
+        rig.all_pass([c.syn_ack(), c.ack(Client)]);
+    });
+}

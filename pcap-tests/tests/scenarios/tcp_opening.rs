@@ -93,6 +93,7 @@ fn answer_to_something_not_sent_is_dropped() {
         rig.passes(syn);
         rig.drops(syn_ack.ack_moved(5000), Reason::TcpWindow);
         rig.drops(syn.refusal().ack_moved(5000), Reason::TcpWindow);
+        rig.drops(ack.flags(RST).seq_moved(FAR), Reason::TcpWindow);
         rig.all_pass([syn_ack, ack]);
     });
 }

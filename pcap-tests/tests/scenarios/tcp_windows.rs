@@ -15,6 +15,7 @@ fn segment_far_outside_the_window_is_dropped_and_the_flow_lives() {
                     rig.drops(c.peek(who, flags).seq_moved(by), Reason::TcpWindow);
                 }
             }
+            rig.drops(c.peek(who, RST | ACK).ack_moved(1000), Reason::TcpWindow);
             for by in [1, FAR, -FAR] {
                 rig.drops(c.ack(who).ack_moved(by), Reason::TcpWindow);
             }

@@ -107,6 +107,13 @@ impl Flow {
             if segment.flags == Flags::SYN && packet.sender != self.opener && tcp.has_guessed_roles())
     }
 
+    /// Says that it takes the place of an earlier flow.
+    pub fn note_reuse(&mut self) {
+        if let State::Tcp(tcp) = &mut self.state {
+            tcp.note_reuse();
+        }
+    }
+
     /// Makes the other end the opener. The caller sets the tokens and the account.
     pub fn swap_roles(&mut self) {
         self.opener = self.opener.other();

@@ -37,6 +37,8 @@ impl Half {
     pub const SEEN: u8 = 1;
     pub const SENT_FIN: u8 = 2;
     pub const SENT_RESET: u8 = 4;
+    /// It carried on after a reset, or its reset overtook its last segments and more may follow.
+    pub const DOUBTFUL_RESET: u8 = 8;
 
     /// The state after `syn`, before any answer.
     pub fn opening(syn: &Segment) -> Self {

@@ -223,6 +223,9 @@ impl Tracker {
             admission.tokens,
             admission.account,
         );
+        if old.is_some() {
+            flow.note_reuse();
+        }
         flow.count(packet.sender, bytes, at.seconds);
         match self.insert(flow, hash, at.seconds, sink) {
             Ok(_) => {

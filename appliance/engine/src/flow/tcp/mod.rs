@@ -51,6 +51,8 @@ impl Tcp {
     const PROVOKED: u8 = 16;
     /// Both ends were seen, but by another process.
     const RESUMED: u8 = 32;
+    /// It replaced a connection on the same ports, whose last segments may still be on their way.
+    const REUSED: u8 = 64;
 
     /// The state after a flow's first segment: a SYN, or anything in mid-stream.
     pub fn new(first: &Segment, is_loose: bool) -> Self {
@@ -120,6 +122,10 @@ impl Tcp {
         self.has(Self::JOINED)
     }
 
+    pub fn note_reuse(&mut self) {
+        self.marks |= Self::REUSED;
+    }
+
     pub fn swap_roles(&mut self) {
         self.halves.reverse();
     }
@@ -175,7 +181,9 @@ impl Tcp {
             (Flags::SYN, Party::Client) => self.client_syn(segment),
             (Flags::SYN, Party::Server) => return self.server_syn(segment),
             (Flags::SYN_ACK, Party::Server) => return self.server_syn_ack(segment, sent),
-            (Flags::SYN_ACK, Party::Client) if !self.has(Self::SIMULTANEOUS) => {
+            (Flags::SYN_ACK, Party::Client)
+                if !self.has(Self::SIMULTANEOUS) && self.handshake != Handshake::Answered =>
+            {
                 return Err(Reason::TcpState);
             }
             _ => {
@@ -200,9 +208,17 @@ impl Tcp {
             return Ok(());
         }
         let oldest = match phase {
-            Phase::TcpEstablished if !is_joined => sending.acked,
+            Phase::TcpEstablished if !is_joined && !sending.has(Half::DOUBTFUL_RESET) => {
+                sending.acked
+            }
             _ => sending.oldest(receiving, sent),
         };
+        let acks_too_much = segment.flags.has(Flags::ACK)
+            && segment.ack != Seq(0)
+            && segment.ack.is_after(receiving.end);
+        if acks_too_much && phase == Phase::TcpEstablished && !is_joined {
+            return Err(Reason::TcpWindow);
+        }
         let fin = u32::from(sending.has(Half::SENT_FIN));
         if segment.seq.is_between(sending.acked - fin, sending.end) {
             sending.marks |= Half::SENT_RESET;
@@ -271,8 +287,10 @@ impl Tcp {
         }
         // An end that makes progress after its reset did not send it: it was forged, and the
         // receiver saw through it by a checksum or timestamp that we do not read.
-        if segment.end.is_after(sending.end) || segment.ack.is_after(receiving.acked) {
-            sending.marks &= !Half::SENT_RESET;
+        let is_progress =
+            segment.end.is_after(sending.end) || segment.ack.is_after(receiving.acked);
+        if is_progress && sending.has(Half::SENT_RESET) {
+            sending.marks = sending.marks & !Half::SENT_RESET | Half::DOUBTFUL_RESET;
         }
         if segment.flags.has(Flags::FIN) {
             sending.marks |= Half::SENT_FIN;

@@ -13,11 +13,12 @@ const MAX_SYN_LEN: u32 = 9216;
 
 impl Tcp {
     pub(super) fn client_syn(&mut self, syn: &Segment) {
+        // Any SYN may be sent again without its Fast Open data.
+        let is_known_retry = self.is_retry_answered_by(syn.end) && self.retry_scale == syn.scale;
         let client = &mut self.halves[Party::Client as usize];
         if self.handshake != Handshake::Done && client.acked == syn.seq + 1 {
-            // Sent again, perhaps without its Fast Open data.
             client.end = client.end.later(syn.end);
-        } else {
+        } else if !is_known_retry {
             (self.retry_end, self.retry_scale) = (syn.end, syn.scale);
             self.marks |= Self::RETRYING;
         }
@@ -50,7 +51,9 @@ impl Tcp {
             _ if self.is_retry_answered_by(segment.ack) && !self.is_duplicate(segment, sent) => {
                 self.restart(segment);
             }
-            Handshake::Sent if segment.ack.is_after(self.halves[0].end) => {
+            Handshake::Sent
+                if !self.has(Self::REUSED) && segment.ack.is_after(self.halves[0].end) =>
+            {
                 return Err(Reason::TcpWindow);
             }
             // A duplicate, or the answer to an old SYN that the client must get to reset.
@@ -118,14 +121,14 @@ impl Tcp {
 
     /// Any segment without SYN, while the server has not answered.
     pub(super) fn before_answer(&mut self, sender: Party, segment: &Segment) -> Result<(), Reason> {
-        let is_provoked = self.has(Self::PROVOKED);
+        let (is_provoked, is_reused) = (self.has(Self::PROVOKED), self.has(Self::REUSED));
         let [client, server] = &mut self.halves;
         match (sender, segment.flags) {
             (Party::Server, Flags::RST_ACK) if client.is_answered_by(segment.ack) => {
                 server.marks |= Half::SENT_RESET;
             }
             (Party::Server, Flags::RST_ACK)
-                if segment.ack != Seq(0) && segment.ack.is_after(client.end) =>
+                if !is_reused && segment.ack != Seq(0) && segment.ack.is_after(client.end) =>
             {
                 return Err(Reason::TcpWindow);
             }
@@ -137,7 +140,7 @@ impl Tcp {
                 client.marks |= Half::SENT_RESET;
             }
             (Party::Client, Flags::RST | Flags::RST_ACK) => {
-                if !is_provoked && segment.seq.is_after(client.end) {
+                if !is_provoked && !is_reused && segment.seq.is_after(client.end) {
                     return Err(Reason::TcpWindow);
                 }
             }
