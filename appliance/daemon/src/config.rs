@@ -1,5 +1,6 @@
 //! `picket.toml`. `docs/configuration.md` lists its keys.
 
+use std::collections::BTreeSet;
 use std::fs::DirBuilder;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::DirBuilderExt;
@@ -10,7 +11,7 @@ use picket_engine::MAX_WORKERS;
 use picket_engine::settings::{self, Settings};
 use picket_model::lenient::{Parsed, list, parsed, parsed_list};
 use picket_model::{Name, text};
-use picket_policy::Sides;
+use picket_policy::{Side, Sides};
 use serde::{Deserialize, Deserializer};
 
 use crate::Error;
@@ -20,6 +21,8 @@ use crate::Error;
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub policy: PathBuf,
+    #[serde(default = "default_mode")]
+    pub mode: Mode,
     #[serde(default = "default_runtime_dir")]
     pub runtime_dir: PathBuf,
     state_dir: Option<PathBuf>,
@@ -48,6 +51,20 @@ pub struct Config {
     #[serde(default)]
     control: settings::Control,
 }
+
+picket_model::keywords! {
+    pub enum Mode {
+        Wire = "wire",
+        Routed = "routed",
+    }
+}
+
+fn default_mode() -> Mode {
+    Mode::Wire
+}
+
+/// Of a router.
+const MAX_PORTS: usize = 32;
 
 fn default_runtime_dir() -> PathBuf {
     "/run/picket".into()
@@ -191,28 +208,7 @@ impl Config {
         if self.policy.as_os_str().is_empty() {
             return Err("`policy` is empty: name an exported folder or a policy file".into());
         }
-        let [one, other] = &self.ports[..] else {
-            let count = self.ports.len();
-            return Err(format!(
-                "a wire has two ports, not {count}: write exactly two [[port]] tables"
-            ));
-        };
-        if one.interface == other.interface {
-            return Err(format!(
-                "both ports are {}: name two interfaces",
-                one.interface
-            ));
-        }
-        if let Some(cluster) = one
-            .clusters
-            .iter()
-            .find(|name| other.clusters.contains(name))
-        {
-            return Err(format!(
-                "cluster {cluster} is behind both {} and {}: name it on the port that leads to it",
-                one.interface, other.interface
-            ));
-        }
+        self.check_ports()?;
         match self.workers.repeated_core() {
             Some(core) if self.workers.spin => Err(format!(
                 "workers that spin cannot share core {core}: list it once"
@@ -221,13 +217,77 @@ impl Config {
         }
     }
 
+    fn check_ports(&self) -> Result<(), String> {
+        match (self.mode, self.ports.len()) {
+            (Mode::Wire, 2) | (Mode::Routed, 2..=MAX_PORTS) => {}
+            (Mode::Wire, count) => {
+                return Err(format!(
+                    "a wire has two ports, not {count}: write exactly two [[port]] tables, or `mode = \"routed\"` for more"
+                ));
+            }
+            (Mode::Routed, count) => {
+                return Err(format!(
+                    "routed mode takes from 2 to {MAX_PORTS} [[port]] tables, not {count}"
+                ));
+            }
+        }
+        let pairs = (0..self.ports.len()).flat_map(|at| (0..at).map(move |before| (before, at)));
+        for (before, at) in pairs {
+            let (one, other) = (&self.ports[before], &self.ports[at]);
+            if one.interface == other.interface {
+                return Err(format!(
+                    "both ports are {}: name two interfaces",
+                    one.interface
+                ));
+            }
+            let shared = one
+                .clusters
+                .iter()
+                .find(|name| other.clusters.contains(name));
+            if let Some(cluster) = shared.filter(|_| self.side_of(before) != self.side_of(at)) {
+                let remedy = match self.mode {
+                    Mode::Wire => "name it on the port that leads to it",
+                    Mode::Routed => "ports that share a cluster must list the same clusters",
+                };
+                return Err(format!(
+                    "cluster {cluster} is behind both {} and {}: {remedy}",
+                    one.interface, other.interface
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Routed ports with the same clusters share a side, so that a flow may use any of them. Sides
+    /// are numbered in the order of their first ports.
+    pub fn side_of(&self, port: usize) -> Side {
+        let first = self.first_like(port);
+        Side(
+            self.first_ports()
+                .take_while(|&other| other < first)
+                .count() as u8,
+        )
+    }
+
+    /// The first port of each side.
+    pub fn first_ports(&self) -> impl Iterator<Item = usize> {
+        (0..self.ports.len()).filter(|&port| self.first_like(port) == port)
+    }
+
+    fn first_like(&self, port: usize) -> usize {
+        let clusters = |port: usize| BTreeSet::from_iter(&self.ports[port].clusters);
+        let is_alike =
+            |other: &usize| self.mode == Mode::Routed && clusters(*other) == clusters(port);
+        (0..port).find(is_alike).unwrap_or(port)
+    }
+
     /// Where to keep what must outlive a reboot.
     pub fn state_dir(&self) -> &Path {
         self.state_dir.as_ref().unwrap_or(&self.runtime_dir)
     }
 
     pub fn sides(&self) -> Sides {
-        Sides::new(self.ports.iter().map(|port| &port.clusters))
+        Sides::new(self.first_ports().map(|port| &self.ports[port].clusters))
     }
 
     pub fn settings(&self) -> Settings {

@@ -20,7 +20,7 @@ pub enum Error {
     )]
     NoCore { core: usize, available: String },
 
-    #[error("{one} and {other} are names of one interface; a wire needs two")]
+    #[error("{one} and {other} are names of one interface; name two interfaces")]
     SameInterface { one: String, other: String },
 
     #[error(
@@ -33,6 +33,12 @@ pub enum Error {
         large: String,
         large_mtu: u32,
     },
+
+    #[error(
+        "{name} is a member of a bridge, a bond or a VRF, so it cannot be a routed port; free it \
+         with `ip link set dev {name} nomaster`"
+    )]
+    Member { name: String },
 
     #[error("{name} was removed; start picket again once it is back")]
     PortRemoved { name: String },

@@ -12,6 +12,7 @@ mod metrics;
 mod ports;
 mod reload;
 mod requests;
+mod routing;
 mod session;
 mod shift;
 mod status;

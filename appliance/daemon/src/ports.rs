@@ -1,10 +1,11 @@
-//! Taking the configured interfaces over as a wire.
+//! Taking the configured interfaces over.
 
-use picket_xdp::{Interface, Link, PeerOffloads, Port, XdpMode, peer_offloads};
+use picket_xdp::{Interface, Link, Netlink, PeerOffloads, Port, XdpMode, peer_offloads};
 
+use crate::config::Mode;
 use crate::{Config, Error};
 
-/// Finds the interfaces and checks that they can form a wire.
+/// Finds the interfaces and checks that they can work together.
 pub fn find(config: &Config) -> Result<Vec<Interface>, Error> {
     let found = config
         .ports
@@ -17,10 +18,31 @@ pub fn find(config: &Config) -> Result<Vec<Interface>, Error> {
                 let (one, other) = (one.name.clone(), other.name.clone());
                 return Err(Error::SameInterface { one, other });
             }
-            equal_mtus((&one.name, one.mtu), (&other.name, other.mtu))?;
+            if config.mode == Mode::Wire {
+                equal_mtus((&one.name, one.mtu), (&other.name, other.mtu))?;
+            }
         }
     }
     Ok(interfaces)
+}
+
+/// Reserves the interfaces, changing nothing.
+pub fn claim(mode: Mode, interfaces: &[Interface]) -> Result<Vec<Port>, Error> {
+    let claim = |interface: &Interface| {
+        if mode == Mode::Wire {
+            return Ok(Port::claim(interface.clone())?);
+        }
+        let mut port = Port::claim_routed(interface.clone())?;
+        match port.link()? {
+            Link {
+                is_member: true,
+                name,
+                ..
+            } => Err(Error::Member { name }),
+            _ => Ok(port),
+        }
+    };
+    interfaces.iter().map(claim).collect()
 }
 
 pub fn equal_mtus(one: (&str, u32), other: (&str, u32)) -> Result<(), Error> {
@@ -49,10 +71,18 @@ pub fn close(ports: &mut [Port]) -> Result<Vec<XdpMode>, Error> {
 /// Warns of what is probably a mistake, but is not picket's to change.
 pub fn advise(port: &mut Port) -> Result<(), Error> {
     let link = port.link()?;
-    if let Some(address) = port.addresses()?.first() {
+    let addresses = Netlink::open().and_then(|mut netlink| netlink.addresses());
+    let mut addresses = addresses
+        .map_err(Error::system("list the addresses"))?
+        .into_iter();
+    let found = addresses.find(|own| own.is_global && own.interface == port.interface().index);
+    if let Some(address) = found
+        .filter(|_| port.own_addresses().is_none())
+        .map(|own| own.address)
+    {
         log::warn!(
             "{name} has the address {address}, which nothing can reach while it is a port of the \
-             wire; remove it with `ip address flush dev {name}`",
+             wire; remove it with `ip address flush dev {name}`, or set `mode = \"routed\"`",
             name = link.name
         );
     }

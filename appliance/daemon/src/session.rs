@@ -15,6 +15,7 @@ use picket_xdp::{BindOptions, Bound, Ethtool, Interface, Pool, Port, Umem, XdpMo
 use crate::links::{Ending, Monitor};
 use crate::metrics::{self, Sources};
 use crate::reload::Reloader;
+use crate::routing::Routing;
 use crate::shift::Shift;
 use crate::status::PortStatus;
 use crate::worker::{Crew, Duty, Station};
@@ -30,8 +31,7 @@ impl Session<'_> {
     pub fn run(&self, reloader: &mut Reloader) -> Result<Ending, Error> {
         let interfaces = ports::find(self.config)?;
         let umem = Umem::new(self.buffers(&interfaces), &interfaces)?;
-        let claims = interfaces.iter().cloned().map(Port::claim);
-        let mut ports = claims.collect::<Result<Vec<_>, _>>()?;
+        let mut ports = ports::claim(self.config.mode, &interfaces)?;
         let listener = self
             .config
             .metrics
@@ -102,7 +102,13 @@ impl Session<'_> {
                 .iter()
                 .map(|socket| socket.probe())
                 .collect();
-            PortStatus::new(name, modes[port], socket_mode, probes)
+            PortStatus::new(
+                name,
+                self.config.side_of(port),
+                modes[port],
+                socket_mode,
+                probes,
+            )
         };
         interfaces.iter().enumerate().map(describe).collect()
     }
@@ -117,7 +123,8 @@ impl Session<'_> {
         reloader: &mut Reloader,
     ) -> Result<Ending, Error> {
         let queues: Vec<_> = ports.iter().map(|port| port.interface().queues).collect();
-        let crew = Crew::new(self.cores, &queues, self.config.xdp.ring_size.0);
+        let routing = Routing::of(self.config, ports)?;
+        let crew = Crew::new(self.cores, &queues, self.config.xdp.ring_size.0, routing);
         let crew = crew.map_err(Error::system("make the workers' doorbells"))?;
         let stations = Station::deal(&crew, umem, bound.sockets);
         // Frames wait in the rings from here on, rather than be lost while the tables are made.
@@ -173,7 +180,7 @@ impl Session<'_> {
 
             let monitor = Monitor::new(ports, status, bound.max_mtu);
             let monitor = spawn(scope, "links", || {
-                let ending = monitor.run(&watching);
+                let ending = monitor.run(&watching, &crew);
                 drop(watching.end_on_drop());
                 self.requests.doorbell.ring();
                 ending

@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use picket_policy::Side;
 use picket_xdp::{Probe, XdpMode};
 
 /// A worker that has not been round its loop for this long is stuck. An idle one goes round too.
@@ -11,6 +12,7 @@ const STALL: Duration = Duration::from_secs(5);
 
 pub struct PortStatus {
     pub name: String,
+    pub side: Side,
     pub mode: XdpMode,
     pub socket_mode: &'static str,
     /// One for each queue.
@@ -21,9 +23,16 @@ pub struct PortStatus {
 }
 
 impl PortStatus {
-    pub fn new(name: &str, mode: XdpMode, socket_mode: &'static str, probes: Vec<Probe>) -> Self {
+    pub fn new(
+        name: &str,
+        side: Side,
+        mode: XdpMode,
+        socket_mode: &'static str,
+        probes: Vec<Probe>,
+    ) -> Self {
         Self {
             name: name.into(),
+            side,
             mode,
             socket_mode,
             probes,

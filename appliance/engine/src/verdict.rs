@@ -75,6 +75,16 @@ reasons! {
     TooDeep = "too_deep": "too many VLAN tags, extension headers or nested tunnels",
     SourceRouted = "source_routed": "source routing hides the real destination",
     NotIp = "not_ip": "neither IP nor control traffic that is switched on",
+    Tagged = "tagged": "a VLAN tag, on a routed port",
+    OtherHost = "other_host": "addressed to another host's Ethernet address, on a routed port",
+    LinkOnly = "link_only": "a link-local address or neighbour discovery, which no router forwards",
+    NoRoute = "no_route": "there is no route, or it is `unreachable` or `prohibit`",
+    Blackhole = "blackhole": "the route is a `blackhole`, or the destination is a subnet's broadcast address",
+    ForeignRoute = "foreign_route": "the route leads to an interface that is not a port, or into a tunnel",
+    TtlExpired = "ttl_expired": "the TTL or hop limit ran out",
+    TooBig = "too_big": "longer than the outgoing MTU, and not to be fragmented",
+    NoNeighbour = "no_neighbour": "the next hop did not answer ARP or neighbour discovery",
+    NeighbourQueue = "neighbour_queue": "too many packets are waiting for their next hop to answer",
 }
 
 picket_model::keywords! {

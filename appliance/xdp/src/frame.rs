@@ -67,6 +67,39 @@ impl<'u> Frame<'u> {
         self.wire_len.into()
     }
 
+    /// Copies the whole frame to the start of `out`, if it fits.
+    pub fn copy_to<'a>(&self, out: &'a mut [u8]) -> Option<&'a mut [u8]> {
+        let out = out.get_mut(..self.wire_len())?;
+        let mut at = 0;
+        for Piece { offset, len } in self.pieces() {
+            // SAFETY: the range is within a buffer that this frame alone owns.
+            let piece = unsafe { slice::from_raw_parts(self.umem.address(offset), len.into()) };
+            out[at..][..piece.len()].copy_from_slice(piece);
+            at += piece.len();
+        }
+        Some(out)
+    }
+
+    /// What [`Frame::set_note`] wrote. Before that it has no meaning.
+    #[inline]
+    pub fn note(&self) -> u64 {
+        // SAFETY: see `note_address`.
+        unsafe { self.note_address().read() }
+    }
+
+    /// Keeps a number with the frame, in its buffer's headroom, so that the handle stays small.
+    #[inline]
+    pub fn set_note(&mut self, note: u64) {
+        // SAFETY: see `note_address`; `self` is borrowed exclusively.
+        unsafe { self.note_address().write(note) }
+    }
+
+    /// The start of the first buffer, which is aligned, initialised, and this frame's alone.
+    #[inline]
+    fn note_address(&self) -> *mut u64 {
+        self.umem.address(self.umem.buffer_of(self.offset)).cast()
+    }
+
     /// The buffers that it takes up.
     #[inline]
     pub fn buffers(&self) -> usize {

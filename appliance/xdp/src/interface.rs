@@ -2,12 +2,10 @@
 
 use std::fmt;
 use std::io;
-use std::net::IpAddr;
 use std::os::fd::RawFd;
 
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
+use netlink_packet_core::NLM_F_CREATE;
 use netlink_packet_route::RouteNetlinkMessage as Message;
-use netlink_packet_route::address::{AddressAttribute, AddressMessage, AddressScope};
 use netlink_packet_route::link::{
     InfoKind, LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo, LinkLayerType, LinkMessage,
     LinkXdp, Prop,
@@ -108,6 +106,9 @@ impl Interface {
 pub struct Link {
     pub name: String,
     pub mtu: u32,
+    pub mac: [u8; 6],
+    /// A member of a bridge, a bond or a VRF.
+    pub is_member: bool,
     /// Administratively up.
     pub up: bool,
     /// Up, and something is at the other end.
@@ -143,6 +144,8 @@ impl Link {
             match attribute {
                 LinkAttribute::IfName(name) => link.name = name,
                 LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::Address(mac) => link.mac = mac.try_into().unwrap_or_default(),
+                LinkAttribute::Controller(_) => link.is_member = true,
                 LinkAttribute::NumRxQueues(count) => link.allocated_queues.receive = count,
                 LinkAttribute::NumTxQueues(count) => link.allocated_queues.transmit = count,
                 LinkAttribute::Link(index) => link.peer_index = Some(index),
@@ -191,7 +194,7 @@ fn alternative_name(index: u32, name: String) -> LinkMessage {
 
 impl Netlink {
     /// The interface numbered `index`, if there is one.
-    pub(crate) fn link(&mut self, index: u32) -> io::Result<Option<Link>> {
+    pub fn link(&mut self, index: u32) -> io::Result<Option<Link>> {
         // Some drivers ask their firmware for statistics, which is slow.
         let brief = LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]);
         match self.request(Message::GetLink(about(index, vec![brief])), 0) {
@@ -202,25 +205,6 @@ impl Netlink {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
             Err(error) => Err(error),
         }
-    }
-
-    /// The interface's addresses, link-local ones aside.
-    pub(crate) fn addresses(&mut self, index: u32) -> io::Result<Vec<IpAddr>> {
-        let replies = self.request(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
-        let addresses = replies
-            .into_iter()
-            .filter_map(|reply| match reply {
-                Message::NewAddress(message) => Some(message),
-                _ => None,
-            })
-            .filter(|message| message.header.index == index)
-            .filter(|message| message.header.scope != AddressScope::Link)
-            .flat_map(|message| message.attributes)
-            .filter_map(|attribute| match attribute {
-                AddressAttribute::Address(address) => Some(address),
-                _ => None,
-            });
-        Ok(addresses.collect())
     }
 
     pub(crate) fn set_flag(&mut self, index: u32, flag: LinkFlags, on: bool) -> io::Result<()> {

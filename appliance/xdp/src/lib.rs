@@ -13,20 +13,27 @@
 
 #![allow(unsafe_code, reason = "this crate is the system boundary")]
 
+mod assembler;
+mod attributes;
 mod bind;
+mod bpf;
 mod doorbell;
 mod error;
 mod ethtool;
 mod frame;
+mod guard;
 mod interface;
 mod lock;
 mod mark;
+mod neighbours;
 mod netlink;
+mod own;
 mod peer;
 mod pool;
 mod port;
 mod program;
 mod ring;
+mod routes;
 mod socket;
 mod sys;
 mod umem;
@@ -37,9 +44,12 @@ pub use error::Error;
 pub use ethtool::{Ethtool, Rss};
 pub use frame::Frame;
 pub use interface::{Attachment, Interface, Link, Queues, XdpMode};
-pub use netlink::{LinkEvents, Netlink};
+pub use neighbours::NeighbourEntry;
+pub use netlink::{Events, Netlink, Topic};
+pub use own::{Address, OwnAddresses};
 pub use peer::{PeerOffloads, peer_offloads};
 pub use pool::Pool;
-pub use port::{Detached, Port, detach};
+pub use port::{Detached, Port, active_offloads, detach};
+pub use routes::{Hop, Route, Target};
 pub use socket::{KernelCounters, Probe, Socket};
 pub use umem::{MAX_MTU, Umem};

@@ -37,6 +37,8 @@ impl Changes {
     pub const RAISED: Self = Self(1 << 1);
     /// picket has set it down for now, because the other port lost its link.
     pub const HELD_DOWN: Self = Self(1 << 2);
+    /// It has the [guards](crate::guard) of a routed port.
+    pub const GUARDED: Self = Self(1 << 3);
     const FIRST_OFFLOAD_BIT: usize = 8;
 
     pub fn has(self, change: Self) -> bool {

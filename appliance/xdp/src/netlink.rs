@@ -1,13 +1,16 @@
-//! Blocking requests to the kernel's routing netlink, and its notices of changed links.
+//! Blocking requests to the kernel's routing netlink, and its notices of change.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use netlink_packet_core::{
-    ErrorMessage, NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload, NlasIterator,
+    ErrorMessage, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
+    NetlinkSerializable, NlasIterator,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
+
+use crate::attributes::{u16_at, u32_at};
 
 const HEADER_LEN: usize = 16;
 const NLMSGERR_ATTR_MSG: u16 = 1;
@@ -38,36 +41,88 @@ impl Netlink {
         message: RouteNetlinkMessage,
         flags: u16,
     ) -> io::Result<Vec<RouteNetlinkMessage>> {
-        self.sequence = self.sequence.wrapping_add(1);
-        let mut request = NetlinkMessage::from(message);
-        request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
-        request.header.sequence_number = self.sequence;
-        request.finalize();
-        let mut bytes = vec![0; request.buffer_len()];
-        request.serialize(&mut bytes);
-        self.socket.send(&bytes, 0)?;
-
+        let mut body = vec![0; message.buffer_len()];
+        message.serialize(&mut body);
         let mut replies = Vec::new();
+        self.exchange(message.message_type(), flags, &body, |reply| {
+            if let NetlinkPayload::InnerMessage(inner) = parse(reply)? {
+                replies.push(inner);
+            }
+            Ok(())
+        })?;
+        Ok(replies)
+    }
+
+    /// Makes a change, with a request of type `kind`.
+    pub(crate) fn order(&mut self, kind: u16, flags: u16, body: &[u8]) -> io::Result<()> {
+        self.exchange(kind, flags, body, |_| Ok(()))
+    }
+
+    /// Passes on each entry of a table as its fixed header and its attributes. After an error the
+    /// connection may be in the middle of the table, and is of no more use.
+    pub(crate) fn dump<const N: usize>(
+        &mut self,
+        kind: u16,
+        header: [u8; N],
+        mut each: impl FnMut(&[u8; N], &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.exchange(kind, NLM_F_DUMP, &header, |reply| {
+            let parts = reply[HEADER_LEN..].split_first_chunk();
+            parts.map_or(Ok(()), |(header, attributes)| each(header, attributes))
+        })
+    }
+
+    /// Sends a request, and passes on each reply with its netlink header.
+    fn exchange(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        body: &[u8],
+        mut each: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let request = [
+            &((HEADER_LEN + body.len()) as u32).to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &(NLM_F_REQUEST | NLM_F_ACK | flags).to_ne_bytes(),
+            &self.sequence.to_ne_bytes(),
+            &[0; 4],
+            body,
+        ];
+        self.socket.send(&request.concat(), 0)?;
         loop {
             let (datagram, _) = self.socket.recv_from_full()?;
             let mut rest = datagram.as_slice();
             while !rest.is_empty() {
-                let reply = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
-                let len = (reply.header.length as usize).next_multiple_of(4);
-                rest = rest.get(len..).unwrap_or_default();
-                if reply.header.sequence_number != self.sequence {
+                let len = u32_at(rest, 0) as usize;
+                let reply = rest.get(..len).filter(|_| len >= HEADER_LEN);
+                let reply = reply.ok_or(io::ErrorKind::InvalidData)?;
+                rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
+                if u32_at(reply, 8) != self.sequence {
                     continue;
                 }
-                match reply.payload {
-                    NetlinkPayload::InnerMessage(inner) => replies.push(inner),
-                    NetlinkPayload::Error(error) if error.code.is_some() => {
-                        return Err(explained(&error));
-                    }
-                    NetlinkPayload::Error(_) | NetlinkPayload::Done(_) => return Ok(replies),
-                    _ => {}
+                match i32::from(u16_at(reply, 4)) {
+                    libc::NLMSG_ERROR | libc::NLMSG_DONE => return conclusion(reply),
+                    _ => each(reply)?,
                 }
             }
         }
+    }
+}
+
+fn parse(reply: &[u8]) -> io::Result<NetlinkPayload<RouteNetlinkMessage>> {
+    Ok(NetlinkMessage::deserialize(reply)
+        .map_err(io::Error::other)?
+        .payload)
+}
+
+fn conclusion(reply: &[u8]) -> io::Result<()> {
+    match parse(reply)? {
+        NetlinkPayload::Error(error) if error.code.is_some() => Err(explained(&error)),
+        NetlinkPayload::Done(done) if done.code < 0 => {
+            Err(io::Error::from_raw_os_error(-done.code))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -85,26 +140,58 @@ fn explained(error: &ErrorMessage) -> io::Error {
     }
 }
 
-/// Becomes readable when any link changes. Notices can be lost, so they are only a cue to look.
-pub struct LinkEvents(Socket);
+/// Something whose changes the kernel announces.
+#[derive(Clone, Copy)]
+pub enum Topic {
+    Links,
+    Addresses,
+    Neighbours,
+    /// With nexthop objects.
+    Routes,
+}
 
-impl LinkEvents {
-    pub fn open() -> io::Result<Self> {
+impl Topic {
+    fn groups(self) -> &'static [u32] {
+        const RTNLGRP_NEXTHOP: u32 = 32;
+        match self {
+            Self::Links => &[libc::RTNLGRP_LINK],
+            Self::Addresses => &[libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR],
+            Self::Neighbours => &[libc::RTNLGRP_NEIGH],
+            Self::Routes => &[
+                libc::RTNLGRP_IPV4_ROUTE,
+                libc::RTNLGRP_IPV6_ROUTE,
+                RTNLGRP_NEXTHOP,
+            ],
+        }
+    }
+}
+
+/// Becomes readable when something changes. A notice is only a cue to look, so an overrun does no
+/// harm: a queue that loses notices is full, and therefore readable.
+pub struct Events(Socket);
+
+impl Events {
+    pub fn open(topics: &[Topic]) -> io::Result<Self> {
         let mut socket = Socket::new(NETLINK_ROUTE)?;
         socket.bind_auto()?;
-        socket.add_membership(libc::RTNLGRP_LINK)?;
+        for &group in topics.iter().flat_map(|topic| topic.groups()) {
+            socket.add_membership(group)?;
+        }
         socket.set_no_enobufs(true)?;
         socket.set_non_blocking(true)?;
         Ok(Self(socket))
     }
 
-    /// Discards the notices so far.
-    pub fn clear(&self) {
-        while self.0.recv(&mut &mut [0; HEADER_LEN][..], 0).is_ok() {}
+    /// Discards the notices so far, and says whether there were any. Look after it, not before.
+    pub fn clear(&self) -> bool {
+        // More than the queue holds, yet an end to it while notices keep coming.
+        const MOST: usize = 4096;
+        let take = |_: &usize| self.0.recv(&mut &mut [0; HEADER_LEN][..], 0).is_ok();
+        (0..MOST).take_while(take).count() > 0
     }
 }
 
-impl AsFd for LinkEvents {
+impl AsFd for Events {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -28,6 +28,11 @@ impl<'u> Pool<'u> {
         self.free.len()
     }
 
+    /// The largest MTU whose frames [`Pool::frame_from`] can make.
+    pub fn single_buffer_mtu(&self) -> u32 {
+        self.umem.single_buffer_mtu()
+    }
+
     /// A frame holding `bytes`, if they fit one buffer and one is free.
     #[inline]
     pub fn frame_from(&mut self, bytes: &[u8]) -> Option<Frame<'u>> {

@@ -4,8 +4,8 @@
 //! instant, through crashes and restarts. Dropping a [`Port`] only releases its lock.
 
 use std::io;
-use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 
 use netlink_packet_route::link::LinkFlags;
 
@@ -13,7 +13,7 @@ use crate::error::Context;
 use crate::lock::PortLock;
 use crate::mark::{Changes, Mark, OFFLOADS};
 use crate::program::Program;
-use crate::{Error, Ethtool, Interface, Link, Netlink, Socket, XdpMode};
+use crate::{Error, Ethtool, Interface, Link, Netlink, OwnAddresses, Socket, XdpMode, guard};
 
 const NET_ADMIN: &str = "CAP_NET_ADMIN";
 
@@ -31,13 +31,20 @@ pub enum Detached {
 }
 
 impl Port {
-    /// Reserves the interface and readies a program for it, changing nothing.
+    /// Reserves the interface for a wire and readies a program for it, changing nothing.
     pub fn claim(interface: Interface) -> Result<Self, Error> {
-        let program = Program::load(interface.queues.receive)
-            .doing_with("CAP_BPF and CAP_NET_ADMIN", "load an XDP program")?;
+        Self::claim_with(Program::for_wire(interface.queues.receive), interface)
+    }
+
+    /// As [`Port::claim`], for a port that leaves the host's own traffic to the host.
+    pub fn claim_routed(interface: Interface) -> Result<Self, Error> {
+        Self::claim_with(Program::for_router(interface.queues.receive), interface)
+    }
+
+    fn claim_with(program: io::Result<Program>, interface: Interface) -> Result<Self, Error> {
+        let program = program.doing_with("CAP_BPF and CAP_NET_ADMIN", "load an XDP program")?;
         let mut locked = Locked::new(interface)?;
-        let link = locked.link()?;
-        locked.own_mode(&link)?;
+        locked.link()?.own_mode()?;
         Ok(Self { locked, program })
     }
 
@@ -49,14 +56,17 @@ impl Port {
         self.locked.link()
     }
 
-    /// The interface's addresses, link-local ones aside.
-    pub fn addresses(&mut self) -> Result<Vec<IpAddr>, Error> {
+    /// The destinations that a routed port passes to the host.
+    pub fn own_addresses(&self) -> Option<&Arc<OwnAddresses>> {
+        self.program.own.as_ref()
+    }
+
+    /// Puts back the guards of a routed port, and says whether any was missing.
+    pub fn keep_guarded(&mut self, link: &Link) -> Result<bool, Error> {
         let Locked {
             netlink, interface, ..
         } = &mut self.locked;
-        netlink
-            .addresses(interface.index)
-            .doing(format!("list the addresses of {}", interface.name))
+        guard::raise(netlink, interface.index, &link.name)
     }
 
     /// Whether `link` shows this port's program in place.
@@ -64,11 +74,11 @@ impl Port {
         link.xdp.is_some_and(|xdp| xdp.program == self.program.id)
     }
 
-    /// Attaches the program, which drops every frame that it has no socket for. Only then is the
-    /// interface made promiscuous and set up.
+    /// Attaches the program, after which no frame crosses the port but through a socket. Only then
+    /// is the interface set up. A routed port's guards are there for as long as its program is.
     pub fn close(&mut self) -> Result<XdpMode, Error> {
         let link = self.locked.link()?;
-        let attached = self.locked.own_mode(&link)?;
+        let attached = link.own_mode()?;
         let offloads = active_offloads(&link)?;
 
         let mut changes = recorded_changes(&link);
@@ -76,7 +86,10 @@ impl Port {
         for (_, change) in made {
             changes = changes.with(change, true);
         }
-        if !link.promiscuous {
+        let is_routed = self.program.own.is_some();
+        if is_routed {
+            changes = changes.with(Changes::GUARDED, true);
+        } else if !link.promiscuous {
             changes = changes.with(Changes::PROMISCUOUS, true);
         }
         if !link.up && !changes.has(Changes::HELD_DOWN) {
@@ -84,10 +97,20 @@ impl Port {
         }
         self.locked.add_mark(&link, self.mark(changes))?;
 
+        if is_routed {
+            self.keep_guarded(&link)?;
+        }
         // Several drivers refuse a native program while they merge frames.
         turn_off(&link, &offloads)?;
         let mode = self.attach(attached)?;
-        self.locked.set_flag(LinkFlags::Promisc, true)?;
+        if !is_routed {
+            self.locked.set_flag(LinkFlags::Promisc, true)?;
+            self.locked.unguard(&link)?;
+            changes = changes.with(Changes::GUARDED, false);
+        } else if changes.has(Changes::PROMISCUOUS) {
+            self.locked.set_flag(LinkFlags::Promisc, false)?;
+            changes = changes.with(Changes::PROMISCUOUS, false);
+        }
         self.locked.set_flag(LinkFlags::Up, true)?;
         self.record(changes.with(Changes::HELD_DOWN, false))?;
         Ok(mode)
@@ -158,7 +181,7 @@ impl Port {
 pub fn detach(interface: Interface) -> Result<Detached, Error> {
     let mut locked = Locked::new(interface)?;
     let link = locked.link()?;
-    let attached = locked.own_mode(&link)?;
+    let attached = link.own_mode()?;
     if marks(&link).next().is_none() {
         return Ok(Detached::NotAttached);
     }
@@ -180,6 +203,7 @@ pub fn detach(interface: Interface) -> Result<Detached, Error> {
     Ethtool::open()
         .and_then(|ethtool| ethtool.set_features(name, &offloads, true))
         .doing_with(NET_ADMIN, format!("restore the offloads of {name}"))?;
+    locked.unguard(&link)?;
     locked.remove_marks(&link, None)?;
     Ok(Detached::HandedBack)
 }
@@ -207,18 +231,11 @@ impl Locked {
             .ok_or_else(|| Error::NoInterface { name: name.clone() })
     }
 
-    /// The mode of picket's program on the link, if one is attached; an error if another's is.
-    fn own_mode(&self, link: &Link) -> Result<Option<XdpMode>, Error> {
-        match link.xdp {
-            Some(xdp) if !marks(link).any(|mark| mark.program == xdp.program) => {
-                Err(Error::ForeignProgram {
-                    name: self.interface.name.clone(),
-                    id: xdp.program,
-                    keyword: xdp.mode.keyword(),
-                })
-            }
-            xdp => Ok(xdp.map(|xdp| xdp.mode)),
+    fn unguard(&mut self, link: &Link) -> Result<(), Error> {
+        if !recorded_changes(link).has(Changes::GUARDED) {
+            return Ok(());
         }
+        guard::lower(&mut self.netlink, self.interface.index, &link.name)
     }
 
     fn set_flag(&mut self, flag: LinkFlags, on: bool) -> Result<(), Error> {
@@ -252,6 +269,22 @@ impl Locked {
     }
 }
 
+impl Link {
+    /// The mode of picket's program on the link, if one is attached; an error if another's is.
+    pub fn own_mode(&self) -> Result<Option<XdpMode>, Error> {
+        match self.xdp {
+            Some(xdp) if !marks(self).any(|mark| mark.program == xdp.program) => {
+                Err(Error::ForeignProgram {
+                    name: self.name.clone(),
+                    id: xdp.program,
+                    keyword: xdp.mode.keyword(),
+                })
+            }
+            xdp => Ok(xdp.map(|xdp| xdp.mode)),
+        }
+    }
+}
+
 fn marks(link: &Link) -> impl Iterator<Item = Mark> {
     link.alternative_names
         .iter()
@@ -263,7 +296,8 @@ fn recorded_changes(link: &Link) -> Changes {
     marks(link).fold(Changes::default(), |all, mark| all.with(mark.changes, true))
 }
 
-fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
+/// The offloads that are on, of those that picket turns off.
+pub fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
     let active = Ethtool::open()
         .and_then(|ethtool| ethtool.active_features(&link.name))
         .doing(format!("read the offloads of {}", link.name))?;

@@ -8,11 +8,12 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use picket_xdp::{Link, LinkEvents, MAX_MTU, Port, Sleeper};
+use picket_xdp::{Events, Link, MAX_MTU, Port, Sleeper, Topic};
 
 use self::propagation::Propagation;
 use crate::shift::Shift;
 use crate::status::PortStatus;
+use crate::worker::Crew;
 use crate::{Error, ports};
 
 /// The kernel gives no notice of a changed queue count, and may delay one of a lost carrier.
@@ -31,6 +32,8 @@ pub struct Monitor<'a> {
     status: &'a [PortStatus],
     /// The largest MTU that the sockets carry.
     max_mtu: u32,
+    /// Routed ports fail one by one, and need not have equal MTUs.
+    is_wire: bool,
     propagation: Propagation,
     held: Option<usize>,
     mtus: Vec<u32>,
@@ -40,6 +43,7 @@ impl<'a> Monitor<'a> {
     pub fn new(ports: &'a mut [Port], status: &'a [PortStatus], max_mtu: u32) -> Self {
         Self {
             mtus: ports.iter().map(|port| port.interface().mtu).collect(),
+            is_wire: ports.iter().all(|port| port.own_addresses().is_none()),
             ports,
             status,
             max_mtu,
@@ -48,8 +52,16 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    pub fn run(mut self, shift: &Shift) -> Result<Ending, Error> {
-        let events = LinkEvents::open().map_err(Error::system("watch the links"))?;
+    /// In routed mode it also keeps `crew` supplied with the kernel's routes and neighbours.
+    pub fn run(self, shift: &Shift, crew: &Crew<'_>) -> Result<Ending, Error> {
+        match &crew.routing {
+            Some(routing) => routing.follow_during(|| crew.wake_all(), || self.watch(shift)),
+            None => self.watch(shift),
+        }
+    }
+
+    fn watch(mut self, shift: &Shift) -> Result<Ending, Error> {
+        let events = Events::open(&[Topic::Links]).map_err(Error::system("watch the links"))?;
         let mut sleeper = Sleeper::new(&shift.doorbell, [events.as_fd()]);
         let mut was_blind = false;
         while !shift.is_over() {
@@ -63,10 +75,12 @@ impl<'a> Monitor<'a> {
                     self.propagate(&links);
                 }
                 Err(picket_xdp::Error::NoInterface { name }) => {
-                    // That is a lost link too. Setting the missing port down fails, harmlessly.
-                    self.ports
-                        .iter_mut()
-                        .for_each(|port| drop(port.hold_down(true)));
+                    if self.is_wire {
+                        // That is a lost link too. Setting the missing port down fails, harmlessly.
+                        self.ports
+                            .iter_mut()
+                            .for_each(|port| drop(port.hold_down(true)));
+                    }
                     return Err(Error::PortRemoved { name });
                 }
                 // Frames are still judged, which is no reason to stop.
@@ -94,8 +108,11 @@ impl<'a> Monitor<'a> {
             return false;
         }
         self.mtus = mtus;
-        let (Link { name, mtu, .. }, other) = (&links[0], &links[1]);
-        if let Err(error) = ports::equal_mtus((name, *mtu), (&other.name, other.mtu)) {
+        let (one, other) = (&links[0], &links[1]);
+        let Link { name, mtu, .. } = links.iter().max_by_key(|link| link.mtu).unwrap_or(one);
+        if self.is_wire
+            && let Err(error) = ports::equal_mtus((&one.name, one.mtu), (&other.name, other.mtu))
+        {
             log::warn!("{error}");
         } else if *mtu > MAX_MTU {
             log::warn!(
@@ -112,16 +129,25 @@ impl<'a> Monitor<'a> {
         false
     }
 
-    /// Puts the program back on a port that it was removed from.
+    /// Puts back a port's program, or a routed port's guards, if they were removed.
     fn keep_closed(&mut self, links: &[Link]) {
         for ((port, link), status) in self.ports.iter_mut().zip(links).zip(self.status) {
-            let restored = (!port.is_attached(link)).then(|| port.close());
+            let restored = if !port.is_attached(link) {
+                Some(port.close().map(|_| "XDP program"))
+            } else if self.is_wire {
+                None
+            } else {
+                let guarded = port.keep_guarded(link);
+                guarded
+                    .map(|was_missing| was_missing.then_some("routing rule or filter"))
+                    .transpose()
+            };
             let was_attached = status
                 .attached
                 .swap(!matches!(restored, Some(Err(_))), Relaxed);
             match restored {
-                Some(Ok(_)) => log::warn!(
-                    "{}: picket's XDP program was removed, and is now back; to hand the port \
+                Some(Ok(what)) => log::warn!(
+                    "{}: picket's {what} was removed, and is now back; to hand the port \
                      back, stop picket and run `picket detach`",
                     link.name
                 ),
@@ -134,6 +160,9 @@ impl<'a> Monitor<'a> {
     fn propagate(&mut self, links: &[Link]) {
         for (link, status) in links.iter().zip(self.status) {
             status.carrier.store(link.carrier, Relaxed);
+        }
+        if !self.is_wire {
+            return;
         }
         let carrier = [links[0].carrier, links[1].carrier];
         let wanted = self.propagation.update(carrier, Instant::now());

@@ -28,8 +28,10 @@ pub fn gather(sources: &Sources<'_, '_>) -> Page {
 }
 
 impl Sources<'_, '_> {
+    /// Each with its first port, under whose name all its frames are counted.
     fn sides(&self) -> impl Iterator<Item = (Side, &PortStatus)> {
-        (0..).map(Side).zip(self.ports)
+        let first_port = |side| Some((side, self.ports.iter().find(|port| port.side == side)?));
+        (0..).map(Side).map_while(first_port)
     }
 
     fn sum(&self, of: impl Fn(&Counters) -> u64) -> u64 {

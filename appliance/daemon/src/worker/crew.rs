@@ -7,6 +7,7 @@ use crossbeam::utils::CachePadded;
 use picket_xdp::{Frame, Queues};
 
 use super::layout::{Layout, Outlet};
+use crate::routing::Routing;
 use crate::shift::Shift;
 use crate::status::WorkerStatus;
 
@@ -23,11 +24,18 @@ pub struct Crew<'u> {
     pub posts: Vec<Post<'u>>,
     pub layout: Layout,
     pub ports: usize,
+    /// Only in routed mode.
+    pub routing: Option<Routing>,
 }
 
 impl Crew<'_> {
     /// A relay queue holds as many frames as a ring of `ring_size`.
-    pub fn new(cores: &[usize], queues: &[Queues], ring_size: u32) -> io::Result<Self> {
+    pub fn new(
+        cores: &[usize],
+        queues: &[Queues],
+        ring_size: u32,
+        routing: Option<Routing>,
+    ) -> io::Result<Self> {
         let ports = queues.len();
         let layout = Layout::new(cores.len(), queues.iter().copied());
         let outlets: Vec<_> = (0..cores.len())
@@ -52,6 +60,7 @@ impl Crew<'_> {
             posts,
             layout,
             ports,
+            routing,
         })
     }
 

@@ -13,7 +13,9 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use arc_swap::Cache;
-use picket_engine::{Arrival, Blueprint, MAX_ANSWER, Outcome, Packet, Sink, Time, Worker, answer};
+use picket_engine::{
+    Arrival, Blueprint, MAX_ANSWER, Outcome, Packet, Reason, Sink, Time, Verdict, Worker, answer,
+};
 use picket_policy::{Side, Snapshot};
 use picket_xdp::{Frame, Sleeper};
 
@@ -57,12 +59,22 @@ impl<'u> Sink<Held<'u>> for Station<'_, 'u> {
             to,
         } = arrival;
         if outcome.verdict.forwards() {
-            return self.send(frame, to.0.into());
+            return self.forward(frame, to);
         }
         if let Some(packet) = packet.filter(|_| outcome.answer) {
             reject(self, &frame, packet, from);
         }
         self.release(frame);
+    }
+
+    #[inline]
+    fn obstacle(
+        &mut self,
+        arrival: &Arrival<Held<'u>>,
+        verdict: Verdict,
+        packet: &Packet,
+    ) -> Option<Reason> {
+        self.find_obstacle(arrival, verdict, packet)
     }
 
     #[inline]
@@ -75,7 +87,7 @@ impl<'u> Sink<Held<'u>> for Station<'_, 'u> {
 fn reject(station: &mut Station<'_, '_>, frame: &Frame<'_>, packet: &Packet, from: Side) {
     let mut reply = [0; MAX_ANSWER];
     if let Some(reply) = answer(frame.bytes(), packet, &mut reply) {
-        station.send_new(reply, from.0.into());
+        station.send_back(reply, frame, from);
     }
 }
 
@@ -137,23 +149,28 @@ fn round<'u>(
     snapshot: &Snapshot,
     now: Time,
 ) -> bool {
+    station.begin_round();
+    count_refused(station, engine, snapshot);
     // What was handed over is older than what is in the rings.
     let mut was_busy = engine.poll(snapshot, now, station) > 0;
     was_busy |= station.send_relayed(SHARE) > 0;
     for socket in 0..station.sockets().len() {
-        let taken = station.receive(socket, SHARE, |frame, port| {
-            // On a wire, a frame's way out is the other port.
-            let (from, to) = (Side(port as u8), Side(port as u8 ^ 1));
-            arrivals.push(Arrival {
-                frame: Held(frame),
-                from,
-                to,
-            });
-        });
-        if taken > 0 {
+        if station.receive(socket, snapshot, arrivals) {
             engine.receive(snapshot, now, arrivals, station);
             was_busy = true;
         }
+        count_refused(station, engine, snapshot);
     }
     was_busy | engine.maintain(snapshot, now, station)
+}
+
+#[inline]
+fn count_refused<'u>(
+    station: &mut Station<'_, 'u>,
+    engine: &mut Worker<Held<'u>>,
+    snapshot: &Snapshot,
+) {
+    while let Some((arrival, reason)) = station.next_refused() {
+        engine.refuse(snapshot, arrival, reason, station);
+    }
 }

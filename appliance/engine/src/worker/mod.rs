@@ -21,7 +21,7 @@ pub use setup::{Blueprint, MAX_WORKERS, Setup};
 use crate::flow::Slot;
 use crate::hash::Hash;
 use crate::tracker::Moment;
-use crate::{Arrival, Counters, Frame, Packet, Passage, Sink, Time, memory};
+use crate::{Arrival, Counters, Frame, Packet, Passage, Reason, Sink, Time, memory};
 
 const BATCH: usize = 32;
 
@@ -75,6 +75,25 @@ impl<F: Frame> Worker<F> {
                 .run(&mut self.staged[..len], &mut rest, Origin::Wire, at, sink);
         }
         self.dispatcher.finish(sink);
+    }
+
+    /// Counts and settles a frame that the caller has dropped. Audit mode does not forward it.
+    #[cold]
+    pub fn refuse(
+        &mut self,
+        snapshot: &Snapshot,
+        arrival: Arrival<F>,
+        reason: Reason,
+        sink: &mut impl Sink<F>,
+    ) {
+        let at = self.moment(snapshot, self.latest);
+        let mut packet = Packet::default();
+        self.dispatcher
+            .parser(at)
+            .parse(&arrival, None, &mut packet);
+        self.dispatcher
+            .settler
+            .give(arrival, reason.into(), &packet, sink);
     }
 
     /// Takes frames that other workers have handed over, and says how many.

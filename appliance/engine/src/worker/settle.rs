@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::answer::is_answerable;
 use crate::settings::{Enforcement, Mode};
-use crate::{Arrival, Counters, Frame, Outcome, Packet, Sink, Time};
+use crate::{Arrival, Counters, Frame, Outcome, Packet, RateLimit, Sink, Time};
 
 pub struct Settler {
     pub counters: Arc<Counters>,
@@ -27,10 +27,15 @@ impl Settler {
     pub fn give<F: Frame>(
         &self,
         arrival: Arrival<F>,
-        outcome: Outcome,
+        mut outcome: Outcome,
         packet: &Packet,
         sink: &mut impl Sink<F>,
     ) {
+        if outcome.verdict.forwards()
+            && let Some(reason) = sink.obstacle(&arrival, outcome.verdict, packet)
+        {
+            outcome = reason.into();
+        }
         let counters = &*self.counters;
         counters.count(arrival.from, outcome.verdict, arrival.frame.wire_len());
         if packet.is_tunnelled() {
@@ -67,31 +72,5 @@ impl Settler {
             }
         }
         self.give(arrival, outcome, packet, sink);
-    }
-}
-
-/// A token bucket that holds one second's worth.
-struct RateLimit {
-    per_second: u64,
-    /// In thousandths.
-    tokens: u64,
-    updated: Time,
-}
-
-impl RateLimit {
-    fn new(per_second: u64) -> Self {
-        Self {
-            per_second,
-            tokens: per_second * 1000,
-            updated: Time::default(),
-        }
-    }
-
-    fn take(&mut self, now: Time) -> bool {
-        let elapsed = (now.0 - self.updated.0).min(1000);
-        self.updated = now;
-        self.tokens = (self.tokens + elapsed * self.per_second).min(self.per_second * 1000);
-        let rest = self.tokens.checked_sub(1000);
-        rest.inspect(|rest| self.tokens = *rest).is_some()
     }
 }

@@ -1,10 +1,13 @@
 //! One worker's sockets and free buffers: everything about its frames but their verdicts.
 
+mod crossing;
+
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
 use picket_xdp::{Frame, Pool, Socket, Umem};
 
+use self::crossing::Routed;
 use super::crew::{Crew, Post};
 use super::layout::Outlet;
 
@@ -30,6 +33,7 @@ pub struct Station<'a, 'u> {
     ways: Vec<Way>,
     /// The workers that have been given frames since they were last woken.
     to_wake: WorkerSet,
+    routed: Option<Box<Routed<'a, 'u>>>,
 }
 
 impl<'a, 'u> Station<'a, 'u> {
@@ -69,13 +73,14 @@ impl<'a, 'u> Station<'a, 'u> {
             sockets,
             pool,
             to_wake: 0,
+            routed: crew.routing.as_ref().map(Routed::new),
         };
         station.finish_round();
         station
     }
 
     /// Sends a frame that holds `bytes`, if a buffer is free.
-    pub fn send_new(&mut self, bytes: &[u8], port: usize) {
+    fn send_new(&mut self, bytes: &[u8], port: usize) {
         if let Some(frame) = self.pool.frame_from(bytes) {
             self.send(frame, port);
         }
@@ -93,21 +98,9 @@ impl<'a, 'u> Station<'a, 'u> {
         self.sockets.iter().map(|(_, socket)| socket.as_fd())
     }
 
-    /// Passes on the frames in up to `limit` buffers of one socket, each with its port.
-    #[inline]
-    pub fn receive(
-        &mut self,
-        socket: usize,
-        limit: u32,
-        mut each: impl FnMut(Frame<'u>, usize),
-    ) -> u32 {
-        let (port, socket) = &mut self.sockets[socket];
-        socket.receive(limit, |frame| each(frame, *port))
-    }
-
     /// Queues a frame to leave by `port`. If there is no room it is counted and freed.
     #[inline]
-    pub fn send(&mut self, frame: Frame<'u>, port: usize) {
+    fn send(&mut self, frame: Frame<'u>, port: usize) {
         match self.ways[port] {
             Way::Socket(at) => {
                 if let Err(frame) = self.sockets[at].1.send(frame) {

@@ -1,0 +1,66 @@
+//! The kernel's ARP and neighbour discovery tables.
+
+use std::io;
+use std::net::IpAddr;
+
+use netlink_packet_core::NLM_F_CREATE;
+
+use crate::Netlink;
+use crate::attributes::{self, u16_at, u32_at};
+
+const NTF_EXT_LEARNED: u8 = 0x10;
+
+/// A neighbour whose Ethernet address is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NeighbourEntry {
+    pub interface: u32,
+    pub address: IpAddr,
+    pub mac: [u8; 6],
+    /// The kernel will check that it still holds, but only once it is told that it is in use.
+    pub is_stale: bool,
+}
+
+impl Netlink {
+    pub fn neighbours(&mut self) -> io::Result<Vec<NeighbourEntry>> {
+        let mut all = Vec::new();
+        // ndmsg: family, padding, index, state, flags, type
+        self.dump(libc::RTM_GETNEIGH, [0; 12], |header, rest| {
+            let (mut address, mut mac) = (None, None);
+            for (kind, value) in attributes::each(rest) {
+                match kind {
+                    libc::NDA_DST => address = attributes::address(value),
+                    // The kernel gives it only while it is valid.
+                    libc::NDA_LLADDR => mac = value.try_into().ok(),
+                    _ => {}
+                }
+            }
+            // Using an entry that a routing daemon made would take it from that daemon.
+            let is_stale =
+                u16_at(header, 8) == libc::NUD_STALE && header[10] & NTF_EXT_LEARNED == 0;
+            all.extend(address.zip(mac).map(|(address, mac)| NeighbourEntry {
+                interface: u32_at(header, 4),
+                address,
+                mac,
+                is_stale,
+            }));
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// Has the kernel resolve or confirm a neighbour, as if it had a packet for it. A permanent
+    /// entry would cease to be one, so use it only on those that are missing or stale.
+    pub fn use_neighbour(&mut self, interface: u32, address: IpAddr) -> io::Result<()> {
+        let (family, octets) = match address {
+            IpAddr::V4(v4) => (libc::AF_INET, v4.octets().to_vec()),
+            IpAddr::V6(v6) => (libc::AF_INET6, v6.octets().to_vec()),
+        };
+        let body = [
+            &[family as u8, 0, 0, 0][..],
+            &interface.to_ne_bytes(),
+            &[0, 0, libc::NTF_USE, 0],
+            &attributes::encode(libc::NDA_DST, &octets),
+        ];
+        self.order(libc::RTM_NEWNEIGH, NLM_F_CREATE, &body.concat())
+    }
+}
