@@ -52,6 +52,10 @@ impl<K: Key> Intervals<K> {
     pub fn find(&self, key: K) -> usize {
         let slice = key.offset(self.base, self.shift).min(self.index.len() - 2);
         let (low, high) = (self.index[slice] as usize, self.index[slice + 1] as usize);
+        if high - low <= 1 {
+            // Whether a slice has a cut is unpredictable, and one beyond it is above the key anyway.
+            return low + usize::from(self.cuts.get(low).is_some_and(|&cut| cut <= key));
+        }
         low + self.cuts[low..high].partition_point(|&cut| cut <= key)
     }
 
