@@ -19,6 +19,20 @@ const EXTRAS: &str = "[[cluster]]
     name = 'empty'
     addresses = '10.96.0.10'";
 
+/// The daemon gives these in routed mode, so only the live tests can reach them.
+const ROUTED: [Reason; 10] = [
+    Reason::Tagged,
+    Reason::OtherHost,
+    Reason::LinkOnly,
+    Reason::NoRoute,
+    Reason::Blackhole,
+    Reason::ForeignRoute,
+    Reason::TtlExpired,
+    Reason::TooBig,
+    Reason::NoNeighbour,
+    Reason::NeighbourQueue,
+];
+
 /// Sends traffic that ends in `reason`, beside the established connection `c`.
 fn provoke(rig: &mut Rig, c: Connection, reason: Reason) {
     let udp = |from: &str, to: &str| Ip::udp(from.parse().unwrap(), to.parse().unwrap(), 100);
@@ -86,6 +100,7 @@ fn provoke(rig: &mut Rig, c: Connection, reason: Reason) {
             vec![request]
         }
         Reason::NotIp => return frame(rig, EAST, ethernet(0x8847, &[0; 46])),
+        routed => panic!("{routed} needs a scenario, or a place in ROUTED"),
     };
     rig.verdicts(packets);
 }
@@ -95,7 +110,7 @@ fn every_reason_is_reached_and_counted() {
     let mut plan = Plan::plain().v4().with(EXTRAS);
     (plan.workers, plan.settings.flows.max.0) = (vec![4], 40);
     plan.sides[0].push("north");
-    for &reason in Reason::ALL {
+    for &reason in Reason::ALL.iter().filter(|reason| !ROUTED.contains(reason)) {
         plan.run(|rig| {
             let c = rig.established();
             provoke(rig, c, reason);
