@@ -5,6 +5,7 @@
 
 mod border;
 mod frames;
+mod routed;
 mod traffic;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -14,6 +15,7 @@ use std::sync::OnceLock;
 pub use border::{Border, Site};
 pub use frames::RawSender;
 pub use picket_lab::is_silent;
+pub use routed::gateway_of;
 pub use traffic::{Host, transfer};
 
 pub const EAST: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 1, 0, 10));

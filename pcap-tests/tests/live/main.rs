@@ -8,4 +8,5 @@ mod liqo;
 mod metrics;
 mod overload;
 mod reload;
+mod routed;
 mod startup;
