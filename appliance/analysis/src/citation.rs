@@ -5,9 +5,9 @@ use std::fmt;
 use picket_model::text::Plain;
 use picket_model::{Action, Name, Verdict};
 use picket_policy::{Decider, RuleId, Snapshot};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Citation {
     pub kind: Kind,
     pub action: Action,

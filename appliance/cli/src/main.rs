@@ -1,6 +1,7 @@
 //! The `picket` binary: parses arguments, calls a command, and turns its result into an exit status.
 
 mod commands;
+mod daemon;
 mod questions;
 
 use std::io;

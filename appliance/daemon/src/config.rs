@@ -8,13 +8,14 @@ use std::path::{self, Path, PathBuf};
 use std::str::FromStr;
 
 use picket_engine::MAX_WORKERS;
-use picket_engine::settings::{self, Settings};
+use picket_engine::settings::{self, Settings, Within};
 use picket_model::lenient::{Parsed, list, parsed, parsed_list};
 use picket_model::{Name, text};
 use picket_policy::{Side, Sides};
 use serde::{Deserialize, Deserializer};
 
 use crate::Error;
+use crate::events::FlowLogSettings;
 
 /// A configuration that has passed every check that needs no look at the machine.
 #[derive(Debug, PartialEq, Deserialize)]
@@ -34,6 +35,7 @@ pub struct Config {
     pub xdp: Xdp,
     #[serde(default)]
     pub metrics: Metrics,
+    pub(crate) flow_log: Option<FlowLogSettings>,
 
     // The engine's sections. `flatten` would lose the check for unknown keys, and their lines.
     #[serde(default)]
@@ -67,7 +69,7 @@ fn default_mode() -> Mode {
 const MAX_PORTS: usize = 32;
 
 fn default_runtime_dir() -> PathBuf {
-    "/run/picket".into()
+    Config::DEFAULT_RUNTIME_DIR.into()
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -110,9 +112,15 @@ impl Default for Xdp {
 #[serde(default, deny_unknown_fields)]
 pub struct Metrics {
     listen: Option<Parsed<Listen>>,
+    max_rules: Option<Parsed<Within<0, 1_000_000>>>,
 }
 
 impl Metrics {
+    /// How many rules may have a series of their own.
+    pub fn max_rules(&self) -> usize {
+        self.max_rules.map_or(200, |Parsed(Within(limit))| limit)
+    }
+
     pub fn address(&self) -> Option<SocketAddr> {
         self.listen.map(|Parsed(Listen(address))| address)
     }
@@ -185,6 +193,7 @@ fn cores<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<usize>>, D::Er
 
 impl Config {
     pub const DEFAULT_PATH: &str = "/etc/picket/picket.toml";
+    pub const DEFAULT_RUNTIME_DIR: &str = "/run/picket";
 
     pub fn load(path: &Path) -> Result<Self, picket_model::Error> {
         let mut config: Self = text::read_toml(path)?;
@@ -193,7 +202,9 @@ impl Config {
             .map_err(|message| picket_model::Error::invalid(path, message))?;
         let file = path::absolute(path).map_err(picket_model::Error::io(path))?;
         let paths = [&mut config.policy, &mut config.runtime_dir];
-        for path in paths.into_iter().chain(&mut config.state_dir) {
+        let log = config.flow_log.as_mut().map(|log| &mut log.path);
+        let log = log.filter(|path| path.as_os_str() != FlowLogSettings::STDOUT);
+        for path in paths.into_iter().chain(&mut config.state_dir).chain(log) {
             *path = file
                 .parent()
                 .unwrap_or(&file)
@@ -287,7 +298,13 @@ impl Config {
     }
 
     pub fn sides(&self) -> Sides {
-        Sides::new(self.first_ports().map(|port| &self.ports[port].clusters))
+        Sides::new(self.side_clusters())
+    }
+
+    /// The clusters behind each side.
+    pub(crate) fn side_clusters(&self) -> Vec<Vec<Name>> {
+        let clusters = self.first_ports().map(|port| &self.ports[port].clusters);
+        clusters.cloned().collect()
     }
 
     pub fn settings(&self) -> Settings {

@@ -58,6 +58,12 @@ pub enum Error {
         cause: io::Error,
     },
 
+    #[error("cannot use {}: {cause}; set `runtime_dir` to a folder for this picket alone", path.display())]
+    RuntimeDir { path: PathBuf, cause: io::Error },
+
+    #[error("cannot open the flow log {}: {cause}; set `path` under [flow_log] to a file that picket may write", path.display())]
+    FlowLog { path: PathBuf, cause: io::Error },
+
     #[error("cannot {action}: {cause}")]
     System {
         action: &'static str,

@@ -1,28 +1,39 @@
 //! The running appliance. `docs/dataplane.md` describes it.
 //!
 //! Frames move on pinned workers, which take no lock, allocate nothing and format no text. Beside
-//! them are three threads: the caller's, which reloads the policy; one that watches the links; and
-//! one that serves metrics.
+//! them, the caller's thread reloads the policy, and others watch the links, save flows, relay
+//! events, and serve metrics and the control socket.
 
+mod clock;
 mod config;
+pub mod control;
 mod cores;
 mod error;
+mod events;
+mod flows;
 mod links;
 mod metrics;
+mod notify;
 mod ports;
 mod reload;
+pub mod reports;
 mod requests;
 mod routing;
+mod runtime;
 mod session;
 mod shift;
 mod status;
 mod worker;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use config::Config;
 pub use error::Error;
 pub use picket_xdp::Detached;
 pub use requests::Requests;
 
+use crate::clock::Clock;
+use crate::events::FlowLog;
 use crate::links::Ending;
 use crate::reload::Reloader;
 use crate::session::Session;
@@ -37,7 +48,7 @@ pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
     if let Some(core) = config.workers.repeated_core() {
         log::warn!("core {core} is listed more than once, so workers will take turns on it");
     }
-    let Some(mut reloader) = Reloader::start(&config.policy, config.sides(), requests)? else {
+    let Some(mut reloader) = Reloader::start(config, cores.len(), requests)? else {
         return Ok(());
     };
     cores::avoid(&cores);
@@ -45,7 +56,17 @@ pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
         config,
         cores: &cores,
         requests,
+        clock: Clock::start(),
+        feed: Arc::default(),
+        flow_log: Arc::default(),
     };
+    let start_log = |settings| {
+        // The log may well lie in one of them.
+        config.make_folders()?;
+        let (counts, hangups) = (session.flow_log.clone(), requests.hangups.clone());
+        FlowLog::start(settings, &session.feed, counts, hangups)
+    };
+    let _flow_log = config.flow_log.as_ref().map(start_log).transpose()?;
     while session.run(&mut reloader)? == Ending::Rebind {}
     log::info!(
         "stopped; the ports stay closed until picket starts again or `picket detach` is run"
@@ -56,4 +77,9 @@ pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
 /// Hands an interface back to the kernel, as picket first found it.
 pub fn detach(interface: &str) -> Result<Detached, Error> {
     Ok(picket_xdp::detach(picket_xdp::Interface::find(interface)?)?)
+}
+
+/// For what threads other than workers share. A panic ends the process, so poison means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

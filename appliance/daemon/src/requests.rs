@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 
 use nix::sys::signal::{SigSet, Signal};
@@ -12,6 +12,8 @@ use picket_xdp::Doorbell;
 pub struct Requests {
     stop: AtomicBool,
     reload: AtomicBool,
+    /// How many reloads have been asked for.
+    pub(crate) hangups: Arc<AtomicU64>,
     pub(crate) doorbell: Doorbell,
 }
 
@@ -20,6 +22,7 @@ impl Requests {
         Ok(Self {
             stop: AtomicBool::new(false),
             reload: AtomicBool::new(false),
+            hangups: Arc::default(),
             doorbell: Doorbell::new()?,
         })
     }
@@ -49,8 +52,9 @@ impl Requests {
         self.doorbell.ring();
     }
 
-    /// Reads the policy again, whether or not it seems to have changed.
+    /// Reads the policy again, whether or not it seems to have changed, and reopens the flow log.
     pub fn reload(&self) {
+        self.hangups.fetch_add(1, SeqCst);
         self.reload.store(true, SeqCst);
         self.doorbell.ring();
     }

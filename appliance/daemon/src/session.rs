@@ -5,26 +5,39 @@
 
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, Scope, ScopedJoinHandle};
-use std::time::Instant;
 
+use picket_engine::settings::Mode;
 use picket_engine::{Setup, Steering};
 use picket_xdp::{BindOptions, Bound, Ethtool, Interface, Pool, Port, Umem, XdpMode};
 
+use crate::clock::Clock;
+use crate::control::{self, Services, Socket};
+use crate::events::{Feed, LogCounts, Relay};
+use crate::flows::{self, Wiring};
 use crate::links::{Ending, Monitor};
-use crate::metrics::{self, Sources};
+use crate::metrics::{self, ListedRules, Sources};
 use crate::reload::Reloader;
 use crate::routing::Routing;
 use crate::shift::Shift;
 use crate::status::PortStatus;
-use crate::worker::{Crew, Duty, Station};
-use crate::{Config, Error, Requests, ports};
+use crate::worker::{Crew, Duty, Kit, Station};
+use crate::{Config, Error, Requests, notify, ports, runtime};
 
 pub struct Session<'a> {
     pub config: &'a Config,
     pub cores: &'a [usize],
     pub requests: &'a Requests,
+    pub clock: Clock,
+    pub feed: Arc<Feed>,
+    pub flow_log: Arc<LogCounts>,
+}
+
+/// Where operators reach the daemon.
+struct Doors {
+    metrics: Option<TcpListener>,
+    control: Socket,
 }
 
 impl Session<'_> {
@@ -39,6 +52,12 @@ impl Session<'_> {
             .map(metrics::listen)
             .transpose()?;
         self.config.make_folders()?;
+        let _claim = runtime::claim(&self.config.runtime_dir)?;
+        let doors = Doors {
+            metrics: listener,
+            control: Socket::listen(&self.config.runtime_dir)?,
+        };
+        reloader.keep();
 
         let modes = ports::close(&mut ports)?;
         let options = BindOptions {
@@ -50,14 +69,7 @@ impl Session<'_> {
         let bound = picket_xdp::bind(&umem, &interfaces, options)?;
         ports.iter_mut().try_for_each(ports::advise)?;
         let status = self.describe(&interfaces, &modes, &bound);
-        self.serve(
-            &mut ports,
-            &status,
-            &umem,
-            bound,
-            listener.as_ref(),
-            reloader,
-        )
+        self.serve(&mut ports, &status, &umem, bound, &doors, reloader)
     }
 
     /// Enough that neither held fragments nor full pools and transmit rings can starve a queue.
@@ -119,7 +131,7 @@ impl Session<'_> {
         status: &[PortStatus],
         umem: &'u Umem,
         bound: Bound<'u>,
-        listener: Option<&TcpListener>,
+        doors: &Doors,
         reloader: &mut Reloader,
     ) -> Result<Ending, Error> {
         let queues: Vec<_> = ports.iter().map(|port| port.interface().queues).collect();
@@ -131,45 +143,83 @@ impl Session<'_> {
         for (port, socket) in stations.iter().flat_map(Station::sockets) {
             ports[*port].deliver_to(socket)?;
         }
-        let blueprints = self.setup(&crew, ports[0].interface())?.blueprints();
-        let (policy, epoch) = (reloader.published(), Instant::now());
+        let setup = self.setup(&crew, ports[0].interface())?;
+        let bells = Vec::from_iter(crew.posts.iter().map(|post| &post.shift.doorbell));
+        let wiring = Wiring::new(&bells, setup.steering.clone());
+        let wiring = wiring.map_err(Error::system("make a doorbell"))?;
+        let (relay, observers) = Relay::new(&self.feed, self.cores.len());
+        let (policy, sides) = (reloader.published(), self.config.side_clusters());
+        let folder = &self.config.runtime_dir;
+        let saved = (wiring.tables).deal(&flows::restore(folder, &sides, &policy.snapshot()));
+        let parts = setup.blueprints().into_iter().zip(saved);
+        let kits: Vec<_> = (parts.zip(wiring.desks).zip(observers))
+            .map(|(((engine, flows), desk), observer)| Kit {
+                engine,
+                flows,
+                desk,
+                observer,
+            })
+            .collect();
         let sources = Sources {
             ports: status,
             crew: &crew,
-            engines: blueprints
+            engines: kits
                 .iter()
-                .map(|engine| engine.counters().clone())
+                .map(|kit| kit.engine.counters().clone())
                 .collect(),
             umem,
             policy: &policy,
+            listed_rules: ListedRules::new(self.config.metrics.max_rules()),
+            mode: self.config.settings().enforcement.mode,
+            clock: self.clock,
+            flow_log: &self.flow_log,
+            saving_fails: AtomicBool::new(false),
             delivering: AtomicBool::new(false),
         };
+        let services = Services {
+            sources: &sources,
+            tables: &wiring.tables,
+            followers: &wiring.followers,
+            feed: &self.feed,
+            sides: &sides,
+            requests: self.requests,
+        };
         let new_shift = || Shift::new().map_err(Error::system("make a doorbell"));
-        let (serving, watching) = (new_shift()?, new_shift()?);
+        let shifts = [
+            new_shift()?,
+            new_shift()?,
+            new_shift()?,
+            new_shift()?,
+            new_shift()?,
+        ];
+        let [serving, controlling, relaying, feeding, watching] = &shifts;
 
         thread::scope(|scope| {
-            let shifts = crew
-                .posts
-                .iter()
-                .map(|post| &post.shift)
-                .chain([&serving, &watching]);
-            let endings: Vec<_> = shifts.map(Shift::end_on_drop).collect();
-            if let Some(listener) = listener {
+            let posts = crew.posts.iter().map(|post| &post.shift);
+            let endings: Vec<_> = posts.chain(&shifts).map(Shift::end_on_drop).collect();
+            if let Some(listener) = &doors.metrics {
                 spawn(scope, "metrics", || {
-                    metrics::serve(listener, &serving, &sources)
+                    metrics::serve(listener, serving, &sources)
                 })?;
             }
+            spawn(scope, "control", || {
+                control::serve(&doors.control, controlling, &services)
+            })?;
+            spawn(scope, "events", || relay.run(&sides, relaying))?;
+            spawn(scope, "saver", || {
+                wiring.saver.run(folder, &sides, &sources.saving_fails)
+            })?;
 
             let (report, reports) = mpsc::channel();
-            for (number, (station, engine)) in stations.into_iter().zip(blueprints).enumerate() {
+            for (number, (station, kit)) in stations.into_iter().zip(kits).enumerate() {
                 let duty = Duty {
                     policy: &policy,
-                    epoch,
+                    clock: self.clock,
                     spin: self.config.workers.spin,
                 };
                 let report = report.clone();
                 spawn(scope, &format!("worker-{number}"), move || {
-                    duty.run(station, engine, report)
+                    duty.run(station, kit, report)
                 })?;
             }
             drop(report);
@@ -180,21 +230,35 @@ impl Session<'_> {
 
             let monitor = Monitor::new(ports, status, bound.max_mtu);
             let monitor = spawn(scope, "links", || {
-                let ending = monitor.run(&watching, &crew);
+                let ending = monitor.run(watching, &crew);
                 drop(watching.end_on_drop());
                 self.requests.doorbell.ring();
                 ending
             })?;
-            sources.delivering.store(true, Relaxed);
-            log::info!("ready, with workers on cores {:?}", self.cores);
+            spawn(scope, "watchdog", || notify::feed_watchdog(&crew, feeding))?;
+            self.report_ready(&sources);
 
             let is_done = || self.requests.is_stopping() || watching.is_over();
             reloader.follow(self.requests, is_done, || crew.wake_all());
+            if self.requests.is_stopping() {
+                notify::stopping();
+            }
             drop(endings);
             monitor
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
+    }
+
+    fn report_ready(&self, sources: &Sources<'_, '_>) {
+        // Frames are moving already. A failure has been logged, and is no reason to stop them.
+        let _ = sources.policy.archive.flush();
+        if sources.mode == Mode::Audit {
+            log::warn!("audit mode: what policy denies is reported, and forwarded");
+        }
+        sources.delivering.store(true, Relaxed);
+        log::info!("ready, with workers on cores {:?}", self.cores);
+        notify::ready();
     }
 
     fn setup(&self, crew: &Crew<'_>, first_port: &Interface) -> Result<Setup, Error> {

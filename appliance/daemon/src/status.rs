@@ -79,8 +79,11 @@ impl WorkerStatus {
             .store((now - self.epoch).as_millis() as u64, Relaxed);
     }
 
+    pub fn last_round(&self) -> Instant {
+        self.epoch + Duration::from_millis(self.last_round.load(Relaxed))
+    }
+
     pub fn is_stalled(&self) -> bool {
-        let last_round = self.epoch + Duration::from_millis(self.last_round.load(Relaxed));
-        last_round.elapsed() > STALL
+        self.last_round().elapsed() > STALL
     }
 }

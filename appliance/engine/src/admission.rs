@@ -1,13 +1,14 @@
 //! Puts a flow to policy.
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
 use picket_policy::{RuleId, Ruling, Snapshot};
 
 use crate::flow::Account;
 use crate::key::{End, Key};
 use crate::settings::{Denial, Unattributed};
-use crate::{Outcome, Reason, Settings, Verdict};
+use crate::{Outcome, Passage, Reason, Record, Settings, Verdict};
 
 pub struct Admission {
     /// It asks for an answer if the denial is to be a reject.
@@ -63,6 +64,25 @@ impl Admission {
             return Some(Reason::OwnerChanged);
         }
         (!self.outcome.verdict.forwards()).then_some(Reason::Revoked)
+    }
+}
+
+impl Record {
+    /// What `snapshot` makes of this flow: the deciding rule, and a drop if it would cut the flow.
+    pub fn review(&self, snapshot: &Snapshot) -> Outcome {
+        // A flow that exists has got past the settings, so only policy is asked.
+        static LENIENT: LazyLock<Settings> = LazyLock::new(|| {
+            let mut settings = Settings::default();
+            settings.control.multicast = Unattributed::Policy;
+            settings.control.link_local = Unattributed::Policy;
+            settings
+        });
+        let admission = Admission::of(self.key(), self.opener(), snapshot, &LENIENT, |_| {});
+        let objection = admission.objection(self.tokens());
+        Outcome {
+            rule: admission.outcome.rule,
+            ..objection.map_or(Passage::Tracked.into(), Outcome::from)
+        }
     }
 }
 

@@ -18,8 +18,27 @@ impl<W: Write> DropWriter<W> {
         PcapNgWriter::new(out).map(Self).map_err(io::Error::other)
     }
 
+    /// A file of Ethernet frames that is whole from the start and after each one.
+    pub fn live(out: W) -> io::Result<Self> {
+        let mut writer = Self::new(out)?;
+        writer.interface(DataLink::ETHERNET)?;
+        writer.0.get_mut().flush().map(|()| writer)
+    }
+
     pub fn write_record(&mut self, record: &Record, comment: &str) -> io::Result<()> {
         self.write(record.link, record.time, &record.bytes, record.len, comment)
+    }
+
+    /// Writes the start of an Ethernet frame of `len` bytes at once, for a reader that follows.
+    pub fn write_frame(
+        &mut self,
+        time: Duration,
+        bytes: &[u8],
+        len: u32,
+        comment: &str,
+    ) -> io::Result<()> {
+        self.write(DataLink::ETHERNET, time, bytes, len, comment)?;
+        self.0.get_mut().flush()
     }
 
     fn write(

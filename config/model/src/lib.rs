@@ -12,6 +12,7 @@ mod map;
 mod policy;
 mod port;
 mod rule;
+mod ruleset;
 mod selector;
 pub mod store;
 pub mod text;
@@ -27,6 +28,7 @@ pub use map::{Labels, Map};
 pub use policy::{Part, Policy};
 pub use port::{NamedPorts, Port, Ports, Protocol};
 pub use rule::{Action, End, Isolation, Rule, Stage, Verdict};
+pub use ruleset::Ruleset;
 pub use selector::{Constraint, LabelSelector, Selector};
 pub use validate::MAX_CLUSTERS;
 

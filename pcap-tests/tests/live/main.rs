@@ -1,12 +1,16 @@
 //! The real `picket` binary between real sockets, in network namespaces. These tests need root.
 
+mod changes;
+mod control;
 mod demo;
 mod filtering;
 mod lifecycle;
 mod links;
 mod liqo;
 mod metrics;
+mod operator;
 mod overload;
 mod reload;
+mod restart;
 mod routed;
 mod startup;

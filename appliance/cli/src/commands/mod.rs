@@ -1,15 +1,22 @@
 //! The subcommands. Each module has its `Arguments` and a `run` that takes them.
 
+mod capture;
 mod check;
 mod demo;
 mod detach;
 mod diff;
 mod explain;
 mod export;
+mod flows;
 mod matrix;
+mod monitor;
+mod plan;
 mod replay;
+mod rollback;
 mod run;
+mod status;
 mod test;
+mod top;
 
 /// How a command that did its job ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,5 +60,12 @@ commands! {
     Test => test,
     Replay => replay,
     Run => run,
+    Status => status,
+    Flows => flows,
+    Top => top,
+    Monitor => monitor,
+    Capture => capture,
+    Plan => plan,
+    Rollback => rollback,
     Detach => detach,
 }

@@ -3,6 +3,7 @@
 //! A scrape only reads atomics and asks the kernel for its counters, so no worker ever waits for one.
 
 mod http;
+mod operation;
 mod page;
 mod samples;
 
@@ -11,10 +12,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use picket_engine::Counters;
+use picket_engine::settings::Mode;
 use picket_xdp::Umem;
 
 use self::http::Response;
 pub use self::http::listen;
+pub use self::operation::ListedRules;
+use crate::clock::Clock;
+use crate::events::LogCounts;
 use crate::reload::Published;
 use crate::shift::Shift;
 use crate::status::PortStatus;
@@ -28,7 +33,12 @@ pub struct Sources<'a, 'u> {
     pub engines: Vec<Arc<Counters>>,
     pub umem: &'u Umem,
     pub policy: &'a Published,
-    /// Every worker has started, and every queue is being served.
+    pub listed_rules: ListedRules,
+    pub mode: Mode,
+    pub clock: Clock,
+    pub flow_log: &'a LogCounts,
+    pub saving_fails: AtomicBool,
+    /// Every worker has its saved flows, and every queue is being served.
     pub delivering: AtomicBool,
 }
 
@@ -41,7 +51,7 @@ impl Sources<'_, '_> {
         }
     }
 
-    fn readiness(&self) -> Result<(), String> {
+    pub fn readiness(&self) -> Result<(), String> {
         if !self.delivering.load(Relaxed) {
             return Err("starting".into());
         }

@@ -26,7 +26,8 @@ impl Page {
         Family(self.0.push_mut(family))
     }
 
-    pub fn encode(&self) -> prometheus::Result<String> {
+    pub fn encode(mut self) -> prometheus::Result<String> {
+        self.0.retain(|family| !family.get_metric().is_empty());
         TextEncoder::new().encode_to_string(&self.0)
     }
 }

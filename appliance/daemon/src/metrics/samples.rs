@@ -1,4 +1,4 @@
-//! Every metric. Each series is there from the start, so that a rate sees its first increase, and
+//! Metrics of traffic, ports and policy. Each series is there from the start, so that a rate sees its first increase, and
 //! their number depends on the configuration alone.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -24,6 +24,8 @@ pub fn gather(sources: &Sources<'_, '_>) -> Page {
     sources.rings(&mut page);
     sources.buffers(&mut page);
     sources.reloads(&mut page);
+    sources.rules(&mut page);
+    sources.operation(&mut page);
     page
 }
 
@@ -34,7 +36,7 @@ impl Sources<'_, '_> {
         (0..).map(Side).map_while(first_port)
     }
 
-    fn sum(&self, of: impl Fn(&Counters) -> u64) -> u64 {
+    pub fn sum(&self, of: impl Fn(&Counters) -> u64) -> u64 {
         self.engines.iter().map(|counters| of(counters)).sum()
     }
 
@@ -307,6 +309,6 @@ impl Sources<'_, '_> {
             "policy_last_reload_successful",
             "Whether the policy on disk is the one in force.",
         )
-        .add(&[], !policy.failing.load(Relaxed));
+        .add(&[], policy.refusal.load().is_none());
     }
 }

@@ -14,13 +14,17 @@ use std::time::{Duration, Instant};
 
 use arc_swap::Cache;
 use picket_engine::{
-    Arrival, Blueprint, MAX_ANSWER, Outcome, Packet, Reason, Sink, Time, Verdict, Worker, answer,
+    Arrival, Blueprint, MAX_ANSWER, Outcome, Packet, Reason, Record, Sink, Time, Verdict, Worker,
+    answer,
 };
 use picket_policy::{Side, Snapshot};
 use picket_xdp::{Frame, Sleeper};
 
 pub use self::crew::Crew;
 pub use self::station::Station;
+use crate::clock::Clock;
+use crate::events::{Observed, Observer};
+use crate::flows::Desk;
 use crate::reload::Published;
 use crate::{Error, cores};
 
@@ -95,41 +99,49 @@ fn reject(station: &mut Station<'_, '_>, frame: &Frame<'_>, packet: &Packet, fro
 #[derive(Clone, Copy)]
 pub struct Duty<'a> {
     pub policy: &'a Published,
-    /// The start of the engine's time.
-    pub epoch: Instant,
+    pub clock: Clock,
     pub spin: bool,
+}
+
+/// What one worker is given, besides its sockets.
+pub struct Kit<'u> {
+    pub engine: Blueprint<Held<'u>>,
+    /// Its share of the saved flows.
+    pub flows: Vec<Record>,
+    pub desk: Desk,
+    pub observer: Observer,
 }
 
 impl Duty<'_> {
     /// Pins the calling thread, says through `report` if that failed, hangs up, and moves frames
     /// until its shift is over.
-    pub fn run<'u>(
-        self,
-        mut station: Station<'_, 'u>,
-        engine: Blueprint<Held<'u>>,
-        report: Sender<Error>,
-    ) {
+    pub fn run<'u>(self, mut station: Station<'_, 'u>, mut kit: Kit<'u>, report: Sender<Error>) {
         let post = station.post();
         if let Err(cause) = cores::pin(&[post.core]) {
             return drop(report.send(Error::system("pin a worker to its core")(cause)));
         }
-        let mut engine = engine.build();
+        let mut engine = kit.engine.build();
         let mut arrivals = Vec::with_capacity(SHARE as usize);
         let mut sleeper = Sleeper::new(&post.shift.doorbell, station.descriptors());
-        let mut snapshots = Cache::new(&self.policy.snapshot);
+        let mut editions = Cache::new(&self.policy.edition);
+        let (edition, now) = (editions.load(), Instant::now());
+        let sink = &mut kit.observer.watch(&mut station, edition, now);
+        restore(
+            &mut engine,
+            kit.flows,
+            &edition.snapshot,
+            self.clock.at(now),
+            sink,
+        );
         drop(report);
 
         while !post.shift.is_over() {
-            let now = Instant::now();
+            let (edition, now) = (editions.load(), Instant::now());
             post.status.note_round(now);
-            let time = Time::from(now - self.epoch);
-            let was_busy = round(
-                &mut station,
-                &mut engine,
-                &mut arrivals,
-                snapshots.load(),
-                time,
-            );
+            let (snapshot, time) = (&*edition.snapshot, self.clock.at(now));
+            let sink = &mut kit.observer.watch(&mut station, edition, now);
+            let was_busy = round(sink, &mut engine, &mut arrivals, snapshot, time)
+                | kit.desk.attend(&mut engine, snapshot, time, sink);
             let finished = station.finish_round();
             if self.spin {
                 std::hint::spin_loop();
@@ -137,13 +149,29 @@ impl Duty<'_> {
                 sleeper.sleep(if finished { TICK } else { PAUSE });
             }
         }
+        kit.desk.close(&mut engine, self.clock.at(Instant::now()));
+    }
+}
+
+fn restore<'u>(
+    engine: &mut Worker<Held<'u>>,
+    flows: Vec<Record>,
+    snapshot: &Snapshot,
+    now: Time,
+    sink: &mut impl Sink<Held<'u>>,
+) {
+    let refusals = flows
+        .iter()
+        .filter_map(|flow| engine.import(flow, snapshot, now, sink).err());
+    if let lost @ 1.. = refusals.filter(|why| *why != Reason::NoFlow).count() {
+        log::warn!("{lost} saved flows found no room; raise `max` under [flows]");
     }
 }
 
 /// Gives the engine a share of each source, and says whether there was anything to do.
 #[inline]
 fn round<'u>(
-    station: &mut Station<'_, 'u>,
+    station: &mut Observed<'_, Station<'_, 'u>>,
     engine: &mut Worker<Held<'u>>,
     arrivals: &mut Vec<Arrival<Held<'u>>>,
     snapshot: &Snapshot,
@@ -166,7 +194,7 @@ fn round<'u>(
 
 #[inline]
 fn count_refused<'u>(
-    station: &mut Station<'_, 'u>,
+    station: &mut Observed<'_, Station<'_, 'u>>,
     engine: &mut Worker<Held<'u>>,
     snapshot: &Snapshot,
 ) {

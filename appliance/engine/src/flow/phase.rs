@@ -46,7 +46,7 @@ impl Phase {
     }
 
     /// Whether the connection is over, so that its ports may start another.
-    pub(crate) fn is_finished(self) -> bool {
+    pub fn is_finished(self) -> bool {
         matches!(self, Self::TcpTimeWait | Self::TcpReset | Self::SctpClosed)
     }
 

@@ -122,6 +122,10 @@ impl Record {
         &self.flow.key
     }
 
+    pub(crate) fn opener(&self) -> End {
+        self.flow.opener
+    }
+
     /// The end that opened it. The port is zero where there is none.
     pub fn source(&self) -> SocketAddr {
         self.flow.key.socket(self.flow.opener)

@@ -6,12 +6,14 @@
 //! another revision cannot pass for the listed one, and a reader can skip every file whose name
 //! it has seen.
 
+mod mirror;
 mod read;
 mod split;
 mod write;
 
 use serde::Deserialize;
 
+pub use mirror::Mirror;
 pub use read::Reader;
 pub use write::{Writer, replace_file};
 

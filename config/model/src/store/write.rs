@@ -45,7 +45,8 @@ impl Writer {
         let parts = files.iter().map(|(_, file)| file.part.clone()).collect();
         let policy = Policy::assemble(parts, revision_of(&names), |_| false)?;
 
-        self.commit(files.iter().map(|(_, file)| file), &names)?;
+        let texts = (files.iter()).filter_map(|(_, file)| Some((&file.name, file.text.as_ref()?)));
+        commit(&self.folder, texts, &names)?;
         self.written.clear();
         for (title, file) in files {
             let titled = self.written.entry(title).or_default();
@@ -65,12 +66,7 @@ impl Writer {
     }
 
     fn render(&self, title: &str, document: Document) -> Planned {
-        let mut text = header();
-        text += &format!("part = \"{title}\"\n");
-        document.write_tables(&mut text);
-        text += "\n";
-        text += TRAILER;
-        let name = format_compact!("{title}.{}.toml", digest(&text));
+        let (name, text) = render(title, &document);
         let part = Part {
             path: self.folder.join(&name),
             document,
@@ -82,38 +78,46 @@ impl Writer {
             text: Some(text),
         }
     }
+}
 
-    fn commit<'a>(
-        &self,
-        files: impl Iterator<Item = &'a Planned>,
-        names: &[Name],
-    ) -> Result<(), Error> {
-        let folder = &self.folder;
-        fs::create_dir_all(folder).map_err(Error::io(folder))?;
-        // Two exports at once would remove each other's files.
-        let handle = File::open(folder).map_err(Error::io(folder))?;
-        handle.lock().map_err(Error::io(folder))?;
-        let present = read::exported_files(folder)?;
+/// The name and text of the file that holds `document`.
+pub(super) fn render(title: &str, document: &Document) -> (Name, String) {
+    let mut text = header();
+    text += &format!("part = \"{title}\"\n");
+    document.write_tables(&mut text);
+    text += "\n";
+    text += TRAILER;
+    (format_compact!("{title}.{}.toml", digest(&text)), text)
+}
 
-        for file in files {
-            if let Some(text) = &file.text {
-                write_if_different(&file.part.path, text)?;
-            }
-        }
-        // After a power cut the index must not name files that never reached the disk.
-        handle.sync_all().map_err(Error::io(folder))?;
-        write_if_different(&folder.join(INDEX), &index(names))?;
-        handle.sync_all().map_err(Error::io(folder))?;
+/// Makes `names` the folder's revision. `texts` has those of its files that may not be there yet.
+pub(super) fn commit<'a>(
+    folder: &Path,
+    texts: impl Iterator<Item = (&'a Name, &'a String)>,
+    names: &[Name],
+) -> Result<(), Error> {
+    fs::create_dir_all(folder).map_err(Error::io(folder))?;
+    // Two exports at once would remove each other's files.
+    let handle = File::open(folder).map_err(Error::io(folder))?;
+    handle.lock().map_err(Error::io(folder))?;
+    let present = read::exported_files(folder)?;
 
-        let current: HashSet<&Name> = names.iter().collect();
-        for name in present.iter().filter(|name| !current.contains(name)) {
-            if digest_in(name).is_some() {
-                let path = folder.join(name);
-                fs::remove_file(&path).map_err(Error::io(&path))?;
-            }
-        }
-        Ok(())
+    for (name, text) in texts {
+        write_if_different(&folder.join(name), text)?;
     }
+    // After a power cut the index must not name files that never reached the disk.
+    handle.sync_all().map_err(Error::io(folder))?;
+    write_if_different(&folder.join(INDEX), &index(names))?;
+    handle.sync_all().map_err(Error::io(folder))?;
+
+    let current: HashSet<&Name> = names.iter().collect();
+    for name in present.iter().filter(|name| !current.contains(name)) {
+        if digest_in(name).is_some() {
+            let path = folder.join(name);
+            fs::remove_file(&path).map_err(Error::io(&path))?;
+        }
+    }
+    Ok(())
 }
 
 /// A file of the revision being written. It has no text if the last revision had it too.

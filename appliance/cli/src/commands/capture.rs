@@ -1,0 +1,76 @@
+//! `picket capture`
+
+use std::fs::OpenOptions;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, ensure};
+use picket_daemon::control::Command;
+use picket_daemon::reports::Event;
+use picket_replay::DropWriter;
+
+use super::Outcome;
+use crate::daemon::{Selection, Target};
+
+/// Write the packets that a running daemon drops as pcapng, each with its reason
+///
+/// It keeps the first 512 bytes of each. In audit mode it takes those that would be dropped.
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    /// The file to write, or - for standard output
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Stop after this many packets
+    #[arg(long)]
+    count: Option<usize>,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let (target, is_piped) = (arguments.target, arguments.out == Path::new("-"));
+    ensure!(
+        !is_piped || !(target.json || io::stdout().is_terminal()),
+        "the capture needs standard output to itself: pipe it, without --json, or name a file"
+    );
+    let filter = arguments.selection.into();
+    let events = (target.client()?).listen::<Event>(Command::Capture { filter })?;
+    let mut file = DropWriter::live(BufWriter::new(open(&arguments.out, is_piped)?))?;
+    log::info!("listening");
+    let mut left = arguments.count.unwrap_or(usize::MAX);
+    for event in events {
+        let mut event = event?;
+        let Some(frame) = event.frame.take() else {
+            log::warn!("packets missed: {}", event.count.unwrap_or_default());
+            continue;
+        };
+        let time = event.time.0.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let comment = format!("{} {}", event.event, event.why());
+        file.write_frame(time, &frame.bytes, frame.length, &comment)?;
+        if !is_piped {
+            target.write_line(&mut io::stdout(), &event)?;
+        }
+        left = left.saturating_sub(1);
+        if left == 0 {
+            break;
+        }
+    }
+    Ok(Outcome::Done)
+}
+
+fn open(path: &Path, is_piped: bool) -> anyhow::Result<Box<dyn Write>> {
+    if is_piped {
+        return Ok(Box::new(io::stdout()));
+    }
+    // Packets hold other people's data.
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    let file = options.open(path);
+    Ok(Box::new(file.with_context(|| {
+        format!("cannot write {}", path.display())
+    })?))
+}

@@ -1,0 +1,44 @@
+//! `picket monitor`
+
+use std::io;
+
+use picket_daemon::control::Command;
+use picket_daemon::reports::{Event, EventKind, Status};
+use picket_engine::settings::Mode;
+
+use super::Outcome;
+use crate::daemon::{Selection, Target};
+
+/// Show a running daemon's verdicts as they happen
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    /// Only these: opened, dropped, audited, closed
+    #[arg(long, value_name = "EVENTS", value_delimiter = ',')]
+    event: Vec<EventKind>,
+    /// Stop after this many
+    #[arg(long)]
+    count: Option<usize>,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let client = arguments.target.client()?;
+    if client.get::<Status>(Command::Status)?.mode == Mode::Audit {
+        log::warn!(
+            "picket is in audit mode: what it would drop is forwarded, and shown as audited"
+        );
+    }
+    let events = client.listen::<Event>(Command::Monitor {
+        filter: arguments.selection.into(),
+        events: arguments.event,
+    })?;
+    log::info!("listening");
+    let mut out = io::stdout().lock();
+    for event in events.take(arguments.count.unwrap_or(usize::MAX)) {
+        arguments.target.write_line(&mut out, &event?)?;
+    }
+    Ok(Outcome::Done)
+}

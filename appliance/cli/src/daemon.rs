@@ -1,0 +1,82 @@
+//! What the commands that talk to a running daemon have in common.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use picket_daemon::Config;
+use picket_daemon::control::{Client, SOCKET_NAME};
+use picket_daemon::reports::{Filter, Pattern};
+use picket_model::{Port, Protocol};
+use serde::Serialize;
+
+use crate::questions::write_json;
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// Talk to the daemon that runs with this configuration file
+    #[arg(long, value_name = "FILE", conflicts_with = "socket")]
+    config: Option<PathBuf>,
+    /// Its control socket, or the folder of that
+    #[arg(long, value_name = "PATH", default_value = Config::DEFAULT_RUNTIME_DIR)]
+    socket: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Target {
+    pub fn client(&self) -> anyhow::Result<Client> {
+        let path = &self.socket;
+        let socket = match &self.config {
+            Some(config) => Config::load(config)?.runtime_dir.join(SOCKET_NAME),
+            None if path.is_dir() || path == Path::new(Config::DEFAULT_RUNTIME_DIR) => {
+                path.join(SOCKET_NAME)
+            }
+            None => path.clone(),
+        };
+        Ok(Client { socket })
+    }
+
+    pub fn write_line(
+        &self,
+        out: &mut impl Write,
+        item: &(impl Display + Serialize),
+    ) -> io::Result<()> {
+        match self.json {
+            true => write_json(out, item),
+            false => writeln!(out, "{item}"),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Only with this at either end: ADDRESS, ADDRESS:PORT, a range, or CLUSTER[/NAMESPACE[/POD]]
+    #[arg(value_name = "END")]
+    either: Option<Pattern>,
+    /// Only with this source
+    #[arg(long, value_name = "END")]
+    from: Option<Pattern>,
+    /// Only with this destination
+    #[arg(long, value_name = "END")]
+    to: Option<Pattern>,
+    /// Only this protocol, such as udp
+    #[arg(long)]
+    protocol: Option<Protocol>,
+    /// Only to this port, such as tcp/443
+    #[arg(long)]
+    port: Option<Port>,
+}
+
+impl From<Selection> for Filter {
+    fn from(selection: Selection) -> Self {
+        Self {
+            either: selection.either,
+            from: selection.from,
+            to: selection.to,
+            protocol: selection.protocol,
+            port: selection.port,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! One request to a connection, as a line of JSON; then lines of items, and an end or an error.
+
+use std::path::PathBuf;
+
+use picket_engine::Record;
+use picket_engine::settings::Mode;
+use picket_model::Name;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::reports::{EventKind, Filter};
+
+pub const VERSION: u32 = 1;
+
+/// Room for some 4,000 flows.
+pub const MAX_REQUEST_BYTES: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Request<C> {
+    pub version: u32,
+    #[serde(flatten)]
+    pub command: C,
+}
+
+/// Each says what its items are.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Command {
+    /// One `Status`.
+    Status,
+    /// A `Flow` for each that matches.
+    Flows {
+        #[serde(default)]
+        filter: Filter,
+    },
+    /// A `Flow` for each that was ended. Unless `all`, only one may match.
+    Kill {
+        filter: Filter,
+        #[serde(default)]
+        all: bool,
+    },
+    /// One `Top`, measured over `seconds`.
+    Top {
+        #[serde(default)]
+        filter: Filter,
+        seconds: u64,
+        limit: usize,
+    },
+    /// `Event`s without end. No `events` stands for all.
+    Monitor {
+        #[serde(default)]
+        filter: Filter,
+        #[serde(default)]
+        events: Vec<EventKind>,
+    },
+    /// `Event`s without end, each with its frame.
+    Capture {
+        #[serde(default)]
+        filter: Filter,
+    },
+    /// One `PolicyStatus`.
+    Rollback,
+    /// One `PolicyStatus`.
+    Release,
+    /// One [`InForce`].
+    Policy,
+    /// A [`Stored`] for each flow.
+    Records,
+    /// [`FlowChange`]s without end.
+    Changes,
+    /// One [`Applied`]. `sides` are those that the flows are numbered by.
+    Import {
+        sides: Vec<Vec<Name>>,
+        #[serde(default)]
+        forget: Vec<Stored>,
+        #[serde(default)]
+        flows: Vec<Stored>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Line<T> {
+    /// A stream has begun: nothing that happens from now on is missed.
+    Listening,
+    Item(T),
+    End,
+    Error(String),
+}
+
+/// What is needed to judge flows as the daemon does.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct InForce {
+    /// An export of the policy in force.
+    pub folder: PathBuf,
+    /// The clusters behind each side.
+    pub sides: Vec<Vec<Name>>,
+    pub mode: Mode,
+    pub held: bool,
+}
+
+/// A flow in its stored form, in hexadecimal. Its times count back from when it was sent.
+#[derive(Clone, Debug)]
+pub struct Stored(pub Box<Record>);
+
+impl Serialize for Stored {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        hex::serialize(self.0.encode(), to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Stored {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let bytes: Vec<u8> = hex::deserialize(from)?;
+        let record = bytes.as_array().and_then(Record::decode);
+        let record = record.ok_or_else(|| D::Error::custom("not a flow record"))?;
+        Ok(Self(Box::new(record)))
+    }
+}
+
+/// Whoever keeps the last flow of each slot has a copy of the tables.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FlowChange {
+    /// It comes first: the clusters behind each side.
+    Sides(Vec<Vec<Name>>),
+    Slot {
+        worker: usize,
+        slot: u32,
+        flow: Option<Stored>,
+    },
+    /// Every flow that there was at the start has been sent.
+    Complete,
+}
+
+/// How many flows of an import took effect. The others had expired or found no room or no side.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Applied {
+    pub forgotten: usize,
+    pub imported: usize,
+}

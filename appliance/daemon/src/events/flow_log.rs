@@ -1,0 +1,202 @@
+//! Writes events to a file as JSON lines, on a thread that nothing waits for.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+use std::{mem, thread};
+
+use picket_engine::settings::Within;
+use picket_model::lenient::{list, parsed};
+use serde::Deserialize;
+
+use super::feed::Subscription;
+use super::{Feed, Interest, Topics};
+use crate::Error;
+use crate::reports::{Event, EventKind, Filter};
+
+/// How long a stop waits for the last lines.
+const LAST_LINES: Duration = Duration::from_secs(2);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// `[flow_log]`
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FlowLogSettings {
+    pub path: PathBuf,
+    #[serde(default, deserialize_with = "list")]
+    events: Vec<EventKind>,
+    /// For each kind of event, so that a flood of drops hides no connection.
+    #[serde(default = "default_rate", deserialize_with = "parsed")]
+    lines_per_second: Within<1, 1_000_000>,
+}
+
+fn default_rate() -> Within<1, 1_000_000> {
+    Within(1000)
+}
+
+impl FlowLogSettings {
+    /// The `path` that stands for standard output.
+    pub const STDOUT: &str = "-";
+}
+
+/// What has become of the events that the log wanted.
+#[derive(Default)]
+pub struct LogCounts {
+    pub written: AtomicU64,
+    pub over_rate: AtomicU64,
+    pub overflowed: AtomicU64,
+    pub unwritable: AtomicU64,
+}
+
+/// The log is written until this is dropped, which also closes the feed.
+pub struct FlowLog {
+    feed: Arc<Feed>,
+    finished: Receiver<()>,
+}
+
+impl FlowLog {
+    /// The file is opened again whenever `hangups` has changed.
+    pub fn start(
+        settings: &FlowLogSettings,
+        feed: &Arc<Feed>,
+        counts: Arc<LogCounts>,
+        hangups: Arc<AtomicU64>,
+    ) -> Result<Self, Error> {
+        let path = settings.path.clone();
+        let file = open(&path).map_err(|cause| Error::FlowLog {
+            path: path.clone(),
+            cause,
+        })?;
+        let subscription = feed.subscribe(Interest {
+            topics: Topics::of(&settings.events),
+            filter: Filter::default(),
+        });
+        let scribe = Scribe {
+            path,
+            file,
+            rate: settings.lines_per_second.0,
+            second: Instant::now(),
+            used: [0; _],
+            unreported: 0,
+            is_failing: false,
+            counts,
+        };
+        let (finish, finished) = mpsc::channel();
+        let thread = thread::Builder::new().name("flow-log".into());
+        let started = thread.spawn(move || {
+            scribe.run(&subscription, &hangups);
+            drop(finish);
+        });
+        started.map_err(Error::system("start a thread"))?;
+        let feed = feed.clone();
+        Ok(Self { feed, finished })
+    }
+}
+
+impl Drop for FlowLog {
+    fn drop(&mut self) {
+        self.feed.close();
+        let _ = self.finished.recv_timeout(LAST_LINES);
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    if path == FlowLogSettings::STDOUT {
+        return io::stdout().as_fd().try_clone_to_owned().map(File::from);
+    }
+    let mut options = OpenOptions::new();
+    options.append(true).create(true).mode(0o640).open(path)
+}
+
+struct Scribe {
+    path: PathBuf,
+    file: File,
+    rate: usize,
+    /// When the present second began, and the lines of each kind in it.
+    second: Instant,
+    used: [usize; EventKind::ALL.len()],
+    /// Losses that no line has told of yet.
+    unreported: u64,
+    is_failing: bool,
+    counts: Arc<LogCounts>,
+}
+
+impl Scribe {
+    fn run(mut self, subscription: &Subscription, hangups: &AtomicU64) {
+        let mut heard = 0;
+        while let Some(events) = subscription.take(SECOND / 4) {
+            let hangups = hangups.load(Relaxed);
+            if mem::replace(&mut heard, hangups) != hangups {
+                self.reopen();
+            }
+            let overflowed = subscription.take_losses();
+            self.counts.overflowed.fetch_add(overflowed, Relaxed);
+            self.unreported += overflowed;
+            if self.second.elapsed() >= SECOND {
+                (self.second, self.used) = (Instant::now(), [0; _]);
+                self.report_losses();
+            }
+            self.record(&events);
+        }
+        self.report_losses();
+    }
+
+    fn reopen(&mut self) {
+        match open(&self.path) {
+            Ok(file) => self.file = file,
+            Err(error) => {
+                let path = self.path.display();
+                log::error!("keeping the old flow log, since {path} cannot be opened: {error}");
+            }
+        }
+    }
+
+    fn record(&mut self, events: &[Arc<Event>]) {
+        let mut admitted = Vec::new();
+        for event in events {
+            let used = &mut self.used[event.event as usize];
+            *used += 1;
+            admitted.extend((*used <= self.rate).then_some(&**event));
+        }
+        let (count, over_rate) = (
+            admitted.len() as u64,
+            (events.len() - admitted.len()) as u64,
+        );
+        self.counts.over_rate.fetch_add(over_rate, Relaxed);
+        self.unreported += over_rate;
+        if count == 0 || self.write(&admitted) {
+            self.counts.written.fetch_add(count, Relaxed);
+        } else {
+            self.counts.unwritable.fetch_add(count, Relaxed);
+            self.unreported += count;
+        }
+    }
+
+    fn report_losses(&mut self) {
+        if self.unreported > 0 && self.write(&[&Event::lost(self.unreported)]) {
+            self.unreported = 0;
+        }
+    }
+
+    /// Says whether all of it was written.
+    fn write(&mut self, events: &[&Event]) -> bool {
+        // A write that failed may have left half a line.
+        let mut text = Vec::from_iter(self.is_failing.then_some(b'\n'));
+        for event in events {
+            serde_json::to_writer(&mut text, event).expect("events are plain data");
+            text.push(b'\n');
+        }
+        let written = self.file.write_all(&text);
+        if let (Err(error), false) = (&written, self.is_failing) {
+            log::error!("cannot write the flow log {}: {error}", self.path.display());
+        }
+        self.is_failing = written.is_err();
+        written.is_ok()
+    }
+}

@@ -1,0 +1,101 @@
+//! The workers' flow tables, as other threads reach them.
+//!
+//! Each worker has a [`Desk`] with three wait-free rings: orders in, replies out, and changed slots
+//! out. Callers take turns on the first two through [`Tables`]. The [`Saver`] reads the third, and
+//! passes it on to the file of saved flows and to any followers.
+
+mod desk;
+mod file;
+mod followers;
+mod saver;
+mod sides;
+mod tables;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use picket_engine::{Record, Steering};
+use picket_xdp::Doorbell;
+use rtrb::RingBuffer;
+
+pub use self::desk::Desk;
+pub use self::followers::Followers;
+pub use self::saver::{Saver, restore};
+pub use self::sides::{SideNames, Translation};
+pub use self::tables::{Gone, Tables};
+
+/// Orders that a caller may have outstanding.
+const ORDERS: usize = 256;
+/// Room for a reply to each of them, or for one step of a scan.
+const REPLIES: usize = 512;
+const CHANGES: usize = 8192;
+
+/// A [`Record`] in its stored form.
+pub type Encoded = [u8; Record::LEN];
+
+pub enum Order {
+    /// One step of a scan, from this slot.
+    Scan(u32),
+    Import(Record),
+    Forget(Record),
+    Kill(Record),
+}
+
+enum Reply {
+    Flow(Record),
+    /// Ends a step of a scan, with the slot to go on from.
+    Scanned(Option<u32>),
+    /// Ends any other order, with whether it took effect.
+    Done(bool),
+}
+
+enum Change {
+    Slot(u32, Option<Encoded>),
+    /// Every slot has been reported since this census was called.
+    Counted(u64),
+}
+
+/// The number of the latest call for every slot to be reported, changed or not.
+#[derive(Default)]
+struct Census(AtomicU64);
+
+impl Census {
+    fn call(&self) -> u64 {
+        self.0.fetch_add(1, SeqCst) + 1
+    }
+
+    fn latest(&self) -> u64 {
+        self.0.load(SeqCst)
+    }
+}
+
+/// All ends of the rings.
+pub struct Wiring<'a> {
+    pub desks: Vec<Desk>,
+    pub tables: Tables<'a>,
+    pub saver: Saver<'a>,
+    pub followers: Arc<Followers>,
+}
+
+impl<'a> Wiring<'a> {
+    pub fn new(workers: &[&'a Doorbell], steering: Steering) -> io::Result<Self> {
+        let (census, saver_bell) = (Arc::<Census>::default(), Arc::new(Doorbell::new()?));
+        let (mut desks, mut lines, mut streams) = (Vec::new(), Vec::new(), Vec::new());
+        for &worker in workers {
+            let (orders, replies) = (RingBuffer::new(ORDERS), RingBuffer::new(REPLIES));
+            let (changes, caller) = (RingBuffer::new(CHANGES), Arc::new(Doorbell::new()?));
+            let reporter = desk::Reporter::new(changes.0, saver_bell.clone(), census.clone());
+            desks.push(Desk::new(orders.1, replies.0, caller.clone(), reporter));
+            lines.push(tables::Line::new(orders.0, replies.1, worker, caller));
+            streams.push(saver::Stream::new(changes.1, worker));
+        }
+        let followers = Arc::new(Followers::new(census.clone()));
+        Ok(Self {
+            desks,
+            tables: Tables::new(lines, steering),
+            saver: Saver::new(streams, saver_bell, census, followers.clone()),
+            followers,
+        })
+    }
+}

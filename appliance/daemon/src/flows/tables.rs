@@ -1,0 +1,123 @@
+//! Giving orders to workers and waiting for their replies.
+//!
+//! A caller holds a worker's line for one step only, and never while it does anything else, so a
+//! slow caller delays no other.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use picket_engine::{Record, Steering};
+use picket_xdp::{Doorbell, Sleeper};
+use rtrb::{Consumer, Producer};
+
+use super::{ORDERS, Order, Reply};
+use crate::lock;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the workers have stopped")]
+pub struct Gone;
+
+pub(super) struct Line<'a> {
+    orders: Producer<Order>,
+    replies: Consumer<Reply>,
+    worker: &'a Doorbell,
+    caller: Arc<Doorbell>,
+}
+
+impl<'a> Line<'a> {
+    pub(super) fn new(
+        orders: Producer<Order>,
+        replies: Consumer<Reply>,
+        worker: &'a Doorbell,
+        caller: Arc<Doorbell>,
+    ) -> Self {
+        Self {
+            orders,
+            replies,
+            worker,
+            caller,
+        }
+    }
+
+    /// Gives one scan or up to [`ORDERS`] other orders, and returns all replies.
+    fn call(&mut self, orders: impl Iterator<Item = Order>) -> Result<Vec<Reply>, Gone> {
+        let mut outstanding = 0;
+        for order in orders {
+            self.orders.push(order).map_err(|_| Gone)?;
+            outstanding += 1;
+        }
+        self.worker.ring();
+        let (mut sleeper, mut replies) = (Sleeper::new(&self.caller, []), Vec::new());
+        while outstanding > 0 {
+            match self.replies.pop() {
+                Ok(reply) => {
+                    outstanding -= usize::from(!matches!(reply, Reply::Flow(_)));
+                    replies.push(reply);
+                }
+                Err(_) if self.replies.is_abandoned() => return Err(Gone),
+                Err(_) => sleeper.sleep(Duration::from_millis(20)),
+            }
+        }
+        Ok(replies)
+    }
+}
+
+pub struct Tables<'a> {
+    lines: Vec<Mutex<Line<'a>>>,
+    steering: Steering,
+}
+
+impl<'a> Tables<'a> {
+    pub(super) fn new(lines: Vec<Line<'a>>, steering: Steering) -> Self {
+        Self {
+            lines: lines.into_iter().map(Mutex::new).collect(),
+            steering,
+        }
+    }
+
+    fn call(&self, worker: usize, orders: impl Iterator<Item = Order>) -> Result<Vec<Reply>, Gone> {
+        lock(&self.lines[worker]).call(orders)
+    }
+
+    /// Shows `visit` every flow that lasts throughout, and some that do not.
+    pub fn scan<E: From<Gone>>(
+        &self,
+        mut visit: impl FnMut(&Record) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for worker in 0..self.lines.len() {
+            let mut next = Some(0);
+            while let Some(from) = next.take() {
+                for reply in self.call(worker, [Order::Scan(from)].into_iter())? {
+                    match reply {
+                        Reply::Flow(flow) => visit(&flow)?,
+                        Reply::Scanned(slot) => next = slot,
+                        Reply::Done(_) => {}
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives `order` for each flow to the worker that owns it, and says how many took effect.
+    pub fn apply(&self, order: fn(Record) -> Order, flows: &[Record]) -> Result<usize, Gone> {
+        let mut done = 0;
+        for (worker, hand) in self.deal(flows).iter().enumerate() {
+            for batch in hand.chunks(ORDERS) {
+                let replies = self.call(worker, batch.iter().copied().map(order))?;
+                let took_effect = |reply: &&Reply| matches!(reply, Reply::Done(true));
+                done += replies.iter().filter(took_effect).count();
+            }
+        }
+        Ok(done)
+    }
+
+    /// The flows of each worker, in the order given.
+    pub fn deal(&self, flows: &[Record]) -> Vec<Vec<Record>> {
+        let mut hands = vec![Vec::new(); self.lines.len()];
+        for flow in flows {
+            hands[self.steering.owner_of(flow)].push(*flow);
+        }
+        hands
+    }
+}

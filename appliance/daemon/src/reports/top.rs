@@ -1,0 +1,54 @@
+//! The busiest paths and rules.
+
+use std::fmt::{self, Display, Formatter};
+
+use picket_analysis::Citation;
+use serde::{Deserialize, Serialize};
+
+use super::Connection;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Top {
+    pub paths: Vec<Talker>,
+    pub rules: Vec<RuleHits>,
+}
+
+/// The flows from one address to one address and port, in both directions.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Talker {
+    #[serde(flatten)]
+    pub connection: Connection,
+    pub flows: u64,
+    pub bytes_per_second: u64,
+    pub packets_per_second: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RuleHits {
+    pub rule: Citation,
+    /// Since the daemon started.
+    pub hits: u64,
+}
+
+impl Display for Top {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "{:>12} {:>10} {:>7}  PATH",
+            "BYTES/S", "PACKETS/S", "FLOWS"
+        )?;
+        for path in &self.paths {
+            let (bytes, packets) = (path.bytes_per_second, path.packets_per_second);
+            writeln!(
+                f,
+                "{bytes:>12} {packets:>10} {:>7}  {}",
+                path.flows, path.connection
+            )?;
+        }
+        writeln!(f, "\n{:>12} {:<7} RULE", "HITS", "ACTION")?;
+        for RuleHits { rule, hits } in &self.rules {
+            writeln!(f, "{hits:>12} {:<7} {rule}", rule.action)?;
+        }
+        Ok(())
+    }
+}
