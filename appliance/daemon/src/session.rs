@@ -179,7 +179,6 @@ impl Session<'_> {
         let services = Services {
             sources: &sources,
             tables: &wiring.tables,
-            followers: &wiring.followers,
             feed: &self.feed,
             sides: &sides,
             requests: self.requests,

@@ -190,7 +190,7 @@ fn a_capture_holds_each_dropped_packet_with_its_reason() -> Result<()> {
 fn bad_and_stuck_clients_harm_nobody() -> Result<()> {
     needs!(root);
     let mut border = border()?;
-    let long = vec![b' '; (1 << 20) + 1];
+    let long = vec![b' '; (16 << 10) + 1];
     for (request, words) in [
         (&b"\xff\xfe\n"[..], "not a request"),
         (b"{\"version\":2,\"command\":\"status\"}\n", "version 1"),
@@ -198,10 +198,6 @@ fn bad_and_stuck_clients_harm_nobody() -> Result<()> {
         (
             b"{\"version\":1,\"command\":\"kill\",\"filter\":{\"form\":\"east\"}}\n",
             "form",
-        ),
-        (
-            b"{\"version\":1,\"command\":\"import\",\"sides\":[],\"flows\":[\"00\"]}\n",
-            "record",
         ),
         (&long, "at most"),
     ] {

@@ -2,14 +2,12 @@
 //! so only a flow that was kept can carry a connection.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 
 use anyhow::Result;
 use pcap_tests::live::{Border, EAST, FAMILIES, Site, WEST, allowing, at, is_silent, rule};
 use picket_lab::{needs, wait_for};
-use serde_json::{Value, json};
 
-use crate::operator::{Operator, Pair, json_lines};
+use crate::operator::{Operator, Pair};
 
 fn border() -> Result<Border> {
     let site = Site::new(&allowing(&["tcp/1000-1999", "udp/7"]))?;
@@ -198,47 +196,6 @@ fn a_damaged_file_means_a_warning_and_an_empty_table() -> Result<()> {
     pair.expect_cut(&border, "no_flow")?;
     let _new = Pair::open(&border, FAMILIES[0], 1001)?;
     await_saved(&border, 1)
-}
-
-#[test]
-fn a_follower_gets_every_flow_and_they_can_be_imported() -> Result<()> {
-    needs!(root);
-    let mut border = border()?;
-    let mut pairs = pairs(&border)?;
-    let stream = border.send(b"{\"version\":1,\"command\":\"changes\"}\n")?;
-    let (mut copy, mut sides) = (std::collections::BTreeMap::new(), Value::Null);
-    for line in BufReader::new(stream).lines() {
-        let line: Value = serde_json::from_str(&line?)?;
-        let (item, slot) = (&line["item"], &line["item"]["slot"]);
-        if item == "complete" {
-            assert_eq!(copy.len(), pairs.len());
-            pairs.push(Pair::open(&border, FAMILIES[0], 1500)?);
-        } else if !item["sides"].is_null() {
-            sides = item["sides"].clone();
-        } else if let Some(flow) = slot["flow"].as_str() {
-            copy.insert(
-                format!("{} {}", slot["worker"], slot["slot"]),
-                flow.to_owned(),
-            );
-        }
-        if copy.values().filter(|flow| &flow[8..10] == "01").count() == 13 {
-            break;
-        }
-    }
-
-    border.daemon.process.terminate()?;
-    fs::remove_file(border.path("run/flows"))?;
-    border.start_again()?;
-    let flows = Vec::from_iter(copy.values());
-    let import = |key: &str| -> Result<Value> {
-        let request = json!({"version": 1, "command": "import", "sides": sides, key: flows});
-        let answer = border.send(format!("{request}\n").as_bytes())?;
-        Ok(json_lines(&std::io::read_to_string(answer)?)[0]["item"].clone())
-    };
-    assert_eq!(import("flows")?["imported"], 13);
-    all_work(&border, &pairs)?;
-    assert_eq!(import("forget")?["forgotten"], 13);
-    pairs[0].expect_cut(&border, "no_flow")
 }
 
 #[test]

@@ -7,13 +7,15 @@ use picket_engine::{Passage, Reason, Record, Verdict};
 use picket_model::text::Plain;
 use picket_policy::Side;
 
-use super::protocol::{Applied, Command, InForce, Stored};
+use super::protocol::{Command, InForce, Stored};
 use super::server::{Answer, Failure, Services};
-use crate::events::Topics;
-use crate::flows::{Order, SideNames, Translation};
+use crate::events::{Interest, Topics};
 use crate::reload::Wish;
-use crate::reports::{Connection, Filter, Flow, PolicyStatus, PortState, Status};
+use crate::reports::{Connection, Event, Filter, Flow, PolicyStatus, PortState, Status};
 use crate::status::PortStatus;
+
+/// How often a quiet stream looks whether its client is still there.
+const LOOK: Duration = Duration::from_millis(50);
 
 impl Services<'_, '_> {
     pub(super) fn carry_out(&self, command: Command, answer: &mut Answer) -> Result<(), Failure> {
@@ -36,12 +38,6 @@ impl Services<'_, '_> {
             Command::Release => self.petition(Wish::Release, answer),
             Command::Policy => answer.item(&self.in_force()?),
             Command::Records => (self.tables).scan(|flow| answer.item(&Stored(Box::new(*flow)))),
-            Command::Changes => self.changes(answer),
-            Command::Import {
-                sides,
-                forget,
-                flows,
-            } => answer.item(&self.import(&sides, &forget, &flows)?),
         }
     }
 
@@ -96,7 +92,7 @@ impl Services<'_, '_> {
             }
             _ => {}
         }
-        let count = self.tables.apply(Order::Kill, &flows)?;
+        let count = self.tables.kill(&flows)?;
         log::info!("flows ended by an operator: {count}");
         let snapshot = self.sources.policy.snapshot();
         flows.iter().try_for_each(|flow| {
@@ -106,22 +102,18 @@ impl Services<'_, '_> {
         })
     }
 
-    fn import(
-        &self,
-        sides: &SideNames,
-        forget: &[Stored],
-        flows: &[Stored],
-    ) -> Result<Applied, Failure> {
-        let translation = Translation::new(sides, self.sides);
-        let snapshot = self.sources.policy.snapshot();
-        let ours = |flows: &[Stored]| -> Vec<_> {
-            let translated = |flow: &Stored| translation.of(*flow.0, &snapshot);
-            flows.iter().filter_map(translated).collect()
-        };
-        Ok(Applied {
-            forgotten: self.tables.apply(Order::Forget, &ours(forget))?,
-            imported: self.tables.apply(Order::Import, &ours(flows))?,
-        })
+    fn monitor(&self, topics: Topics, filter: Filter, answer: &mut Answer) -> Result<(), Failure> {
+        self.check(&filter)?;
+        let subscription = self.feed.subscribe(Interest { topics, filter });
+        answer.listening()?;
+        while let Some(events) = subscription.take(LOOK) {
+            events.iter().try_for_each(|event| answer.item(event))?;
+            if let lost @ 1.. = subscription.take_losses() {
+                answer.item(&Event::lost(lost))?;
+            }
+            answer.pause(Duration::ZERO)?;
+        }
+        Ok(())
     }
 
     fn petition(&self, wish: Wish, answer: &mut Answer) -> Result<(), Failure> {

@@ -5,11 +5,10 @@ mod commands;
 mod protocol;
 mod server;
 mod socket;
-mod streams;
 mod top;
 
 pub use client::{Client, ClientError};
-pub use protocol::{Applied, Command, FlowChange, InForce, Stored};
+pub use protocol::{Command, InForce, Stored};
 pub(crate) use server::{Services, serve};
 pub(crate) use socket::Socket;
 

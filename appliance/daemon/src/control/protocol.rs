@@ -12,8 +12,7 @@ use crate::reports::{EventKind, Filter};
 
 pub const VERSION: u32 = 1;
 
-/// Room for some 4,000 flows.
-pub const MAX_REQUEST_BYTES: u64 = 1 << 20;
+pub const MAX_REQUEST_BYTES: u64 = 16 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct Request<C> {
@@ -66,16 +65,6 @@ pub enum Command {
     Policy,
     /// A [`Stored`] for each flow.
     Records,
-    /// [`FlowChange`]s without end.
-    Changes,
-    /// One [`Applied`]. `sides` are those that the flows are numbered by.
-    Import {
-        sides: Vec<Vec<Name>>,
-        #[serde(default)]
-        forget: Vec<Stored>,
-        #[serde(default)]
-        flows: Vec<Stored>,
-    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,26 +105,4 @@ impl<'de> Deserialize<'de> for Stored {
         let record = record.ok_or_else(|| D::Error::custom("not a flow record"))?;
         Ok(Self(Box::new(record)))
     }
-}
-
-/// Whoever keeps the last flow of each slot has a copy of the tables.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FlowChange {
-    /// It comes first: the clusters behind each side.
-    Sides(Vec<Vec<Name>>),
-    Slot {
-        worker: usize,
-        slot: u32,
-        flow: Option<Stored>,
-    },
-    /// Every flow that there was at the start has been sent.
-    Complete,
-}
-
-/// How many flows of an import took effect. The others had expired or found no room or no side.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Applied {
-    pub forgotten: usize,
-    pub imported: usize,
 }

@@ -22,7 +22,7 @@ use serde::de::IgnoredAny;
 use super::Socket;
 use super::protocol::{Command, Line, MAX_REQUEST_BYTES, Request, VERSION};
 use crate::events::Feed;
-use crate::flows::{Followers, Gone, SideNames, Tables};
+use crate::flows::{Gone, SideNames, Tables};
 use crate::metrics::Sources;
 use crate::shift::Shift;
 use crate::{Requests, lock};
@@ -36,7 +36,6 @@ const TIME_TO_READ: Duration = Duration::from_secs(600);
 pub struct Services<'a, 'u> {
     pub sources: &'a Sources<'a, 'u>,
     pub tables: &'a Tables<'a>,
-    pub followers: &'a Followers,
     pub feed: &'a Arc<Feed>,
     pub sides: &'a SideNames,
     pub requests: &'a Requests,
@@ -105,7 +104,6 @@ impl Seats {
             Command::Monitor { .. } | Command::Capture { .. } => ("monitors and captures", 16),
             Command::Flows { .. } | Command::Records => ("listings of flows", 16),
             Command::Top { .. } => ("measurements", 4),
-            Command::Changes => ("followers of the flow table", 4),
             Command::Kill { .. } => ("requests to end flows", 4),
             _ => ("requests", 64),
         };

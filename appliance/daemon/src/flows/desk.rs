@@ -5,7 +5,6 @@ use std::thread;
 use std::time::Duration;
 
 use picket_engine::{Frame, Record, Sink, Time, Worker};
-use picket_policy::Snapshot;
 use picket_xdp::Doorbell;
 use rtrb::{Consumer, Producer};
 
@@ -44,25 +43,18 @@ impl Desk {
     pub fn attend<F: Frame>(
         &mut self,
         engine: &mut Worker<F>,
-        snapshot: &Snapshot,
         now: Time,
         sink: &mut impl Sink<F>,
     ) -> bool {
         let has_orders = !self.orders.is_empty();
         if has_orders {
-            self.obey(engine, snapshot, now, sink);
+            self.obey(engine, now, sink);
         }
         has_orders | (now >= self.reporter.due && self.reporter.step(engine, now))
     }
 
     #[cold]
-    fn obey<F: Frame>(
-        &mut self,
-        engine: &mut Worker<F>,
-        snapshot: &Snapshot,
-        now: Time,
-        sink: &mut impl Sink<F>,
-    ) {
+    fn obey<F: Frame>(&mut self, engine: &mut Worker<F>, now: Time, sink: &mut impl Sink<F>) {
         for _ in 0..ORDERS_PER_ROUND {
             let Ok(order) = self.orders.pop() else { break };
             let replies = &mut self.replies;
@@ -70,10 +62,6 @@ impl Desk {
                 Order::Scan(from) => Reply::Scanned(engine.scan(from, now, |flow| {
                     replies.slots() > 1 && replies.push(Reply::Flow(*flow)).is_ok()
                 })),
-                Order::Import(flow) => {
-                    Reply::Done(engine.import(&flow, snapshot, now, sink).is_ok())
-                }
-                Order::Forget(flow) => Reply::Done(engine.forget(&flow)),
                 Order::Kill(flow) => Reply::Done(engine.kill(&flow, now, sink)),
             };
             // A caller leaves room for the last reply to each of its orders.

@@ -2,11 +2,10 @@
 //!
 //! Each worker has a [`Desk`] with three wait-free rings: orders in, replies out, and changed slots
 //! out. Callers take turns on the first two through [`Tables`]. The [`Saver`] reads the third, and
-//! passes it on to the file of saved flows and to any followers.
+//! keeps the file of saved flows in step.
 
 mod desk;
 mod file;
-mod followers;
 mod saver;
 mod sides;
 mod tables;
@@ -20,9 +19,8 @@ use picket_xdp::Doorbell;
 use rtrb::RingBuffer;
 
 pub use self::desk::Desk;
-pub use self::followers::Followers;
 pub use self::saver::{Saver, restore};
-pub use self::sides::{SideNames, Translation};
+pub use self::sides::SideNames;
 pub use self::tables::{Gone, Tables};
 
 /// Orders that a caller may have outstanding.
@@ -34,11 +32,9 @@ const CHANGES: usize = 8192;
 /// A [`Record`] in its stored form.
 pub type Encoded = [u8; Record::LEN];
 
-pub enum Order {
+enum Order {
     /// One step of a scan, from this slot.
     Scan(u32),
-    Import(Record),
-    Forget(Record),
     Kill(Record),
 }
 
@@ -46,7 +42,7 @@ enum Reply {
     Flow(Record),
     /// Ends a step of a scan, with the slot to go on from.
     Scanned(Option<u32>),
-    /// Ends any other order, with whether it took effect.
+    /// Ends a kill, with whether it took effect.
     Done(bool),
 }
 
@@ -75,7 +71,6 @@ pub struct Wiring<'a> {
     pub desks: Vec<Desk>,
     pub tables: Tables<'a>,
     pub saver: Saver<'a>,
-    pub followers: Arc<Followers>,
 }
 
 impl<'a> Wiring<'a> {
@@ -90,12 +85,10 @@ impl<'a> Wiring<'a> {
             lines.push(tables::Line::new(orders.0, replies.1, worker, caller));
             streams.push(saver::Stream::new(changes.1, worker));
         }
-        let followers = Arc::new(Followers::new(census.clone()));
         Ok(Self {
             desks,
             tables: Tables::new(lines, steering),
-            saver: Saver::new(streams, saver_bell, census, followers.clone()),
-            followers,
+            saver: Saver::new(streams, saver_bell, census),
         })
     }
 }

@@ -17,7 +17,8 @@ use picket_xdp::{Doorbell, Sleeper};
 use rtrb::Consumer;
 
 use super::file::{self, Fault, Writer};
-use super::{CHANGES, Census, Change, Followers, SideNames, Translation};
+use super::sides::Translation;
+use super::{CHANGES, Census, Change, SideNames};
 use crate::clock::unix_time;
 
 const FILE: &str = "flows";
@@ -89,7 +90,6 @@ pub struct Saver<'a> {
     census: Arc<Census>,
     /// Called before any worker began.
     first_census: u64,
-    followers: Arc<Followers>,
 }
 
 impl<'a> Saver<'a> {
@@ -97,14 +97,12 @@ impl<'a> Saver<'a> {
         streams: Vec<Stream<'a>>,
         doorbell: Arc<Doorbell>,
         census: Arc<Census>,
-        followers: Arc<Followers>,
     ) -> Self {
         Self {
             streams,
             doorbell,
             first_census: census.call(),
             census,
-            followers,
         }
     }
 
@@ -127,7 +125,6 @@ impl<'a> Saver<'a> {
                 if !batch.is_empty() {
                     let counted = self.streams.iter().map(|stream| stream.counted).min();
                     let counted = counted.unwrap_or_default();
-                    self.followers.tell(worker, &batch, counted);
                     store.write(worker, &batch, counted);
                 }
             }

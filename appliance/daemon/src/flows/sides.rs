@@ -1,4 +1,4 @@
-//! Carrying flows between boxes or configurations that number their sides differently.
+//! Carrying flows between configurations that number their sides differently.
 
 use picket_engine::Record;
 use picket_model::Name;

@@ -39,7 +39,7 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// Gives one scan or up to [`ORDERS`] other orders, and returns all replies.
+    /// Gives one scan or up to [`ORDERS`] kills, and returns all replies.
     fn call(&mut self, orders: impl Iterator<Item = Order>) -> Result<Vec<Reply>, Gone> {
         let mut outstanding = 0;
         for order in orders {
@@ -99,12 +99,12 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    /// Gives `order` for each flow to the worker that owns it, and says how many took effect.
-    pub fn apply(&self, order: fn(Record) -> Order, flows: &[Record]) -> Result<usize, Gone> {
+    /// Ends each flow at the worker that owns it, and says how many were still live.
+    pub fn kill(&self, flows: &[Record]) -> Result<usize, Gone> {
         let mut done = 0;
         for (worker, hand) in self.deal(flows).iter().enumerate() {
             for batch in hand.chunks(ORDERS) {
-                let replies = self.call(worker, batch.iter().copied().map(order))?;
+                let replies = self.call(worker, batch.iter().copied().map(Order::Kill))?;
                 let took_effect = |reply: &&Reply| matches!(reply, Reply::Done(true));
                 done += replies.iter().filter(took_effect).count();
             }

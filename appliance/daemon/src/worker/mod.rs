@@ -141,7 +141,7 @@ impl Duty<'_> {
             let (snapshot, time) = (&*edition.snapshot, self.clock.at(now));
             let sink = &mut kit.observer.watch(&mut station, edition, now);
             let was_busy = round(sink, &mut engine, &mut arrivals, snapshot, time)
-                | kit.desk.attend(&mut engine, snapshot, time, sink);
+                | kit.desk.attend(&mut engine, time, sink);
             let finished = station.finish_round();
             if self.spin {
                 std::hint::spin_loop();
