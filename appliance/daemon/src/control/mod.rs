@@ -1,4 +1,4 @@
-//! The control socket. `docs/control-socket.md` describes what is said over it.
+//! The control socket. `docs/operations.md` describes what is said over it.
 
 mod client;
 mod commands;

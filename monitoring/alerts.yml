@@ -1,0 +1,100 @@
+# Alerts for Prometheus. docs/operations.md says what to do about each.
+# The scrape jobs are expected to be named `picket` and `picket-export`.
+groups:
+  - name: picket
+    rules:
+      - alert: PicketDown
+        expr: up{job="picket"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: picket does not answer. If it has stopped, its ports are closed.
+      - alert: PicketNotReady
+        expr: picket_ready == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: picket is not moving frames. `picket status` says why.
+      - alert: PicketPortDown
+        expr: picket_port_up == 0 unless picket_port_held_down == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Port {{ $labels.port }} has no link.
+      - alert: PicketFlowsRefused
+        expr: sum without (port) (rate(picket_drops_total{reason=~"table_full|quota"}[5m])) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Allowed connections are refused for want of room in the flow table.
+      - alert: PicketFlowTableFilling
+        expr: picket_flow_table_use_ratio > 0.7
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The flow table is {{ $value | humanizePercentage }} full.
+      - alert: PicketLosingFrames
+        expr: >-
+          sum without (port, reason) (rate(picket_ring_drops_total[5m]))
+          > 0.001 * sum without (port, verdict) (rate(picket_packets_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More than one frame in a thousand is lost to a full ring.
+      - alert: PicketPolicyRefused
+        expr: picket_policy_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy on disk is refused, so new pods are unknown. `picket status` says why.
+      - alert: PicketUnknownPods
+        expr: sum without (port) (rate(picket_drops_total{reason="unknown_pod"}[5m])) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Traffic keeps coming from or for pods that the policy does not know.
+      - alert: PicketRollbackHeld
+        expr: picket_policy_held == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: A rollback still holds old rules. End it with `picket rollback --release`.
+      - alert: PicketAuditMode
+        expr: picket_audit_mode == 1
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: picket is in audit mode, and forwards what policy denies.
+      - alert: PicketFlowsNotSaved
+        expr: picket_flows_saved == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Flows cannot be saved in runtime_dir, so a restart would lose them.
+      - alert: PicketFlowLogUnwritable
+        expr: rate(picket_flow_log_lost_total{reason="write_error"}[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The flow log cannot be written.
+
+  - name: picket-export
+    rules:
+      - alert: PicketExporterDown
+        expr: up{job="picket-export"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The exporter does not answer, so the policy may be out of date.
+      - alert: PicketClusterNotFollowed
+        expr: picket_export_cluster_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Cluster {{ $labels.cluster }} cannot be read, so its new pods are unknown.
+      - alert: PicketExportNotWritten
+        expr: picket_export_last_write_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The exporter cannot write the policy.

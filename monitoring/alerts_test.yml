@@ -1,0 +1,192 @@
+# promtool test rules alerts_test.yml
+# In each case box a is in trouble and box b is not.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="picket",instance="a"}', values: 0x30}
+      - {series: 'up{job="picket",instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketDown, eval_time: 0m}
+      - alertname: PicketDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical, job: picket}
+            exp_annotations:
+              summary: picket does not answer. If it has stopped, its ports are closed.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_ready{instance="a"}', values: 0x30}
+      - {series: 'picket_ready{instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketNotReady, eval_time: 0m}
+      - alertname: PicketNotReady
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: picket is not moving frames. `picket status` says why.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_port_up{port="eth1",instance="a"}', values: 0x30}
+      - {series: 'picket_port_up{port="eth1",instance="b"}', values: 1x30}
+      - {series: 'picket_port_up{port="eth2",instance="a"}', values: 0x30}
+      - {series: 'picket_port_held_down{port="eth1",instance="a"}', values: 0x30}
+      - {series: 'picket_port_held_down{port="eth2",instance="a"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketPortDown, eval_time: 0m}
+      - alertname: PicketPortDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical, port: eth1}
+            exp_annotations:
+              summary: Port eth1 has no link.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_drops_total{port="eth1",reason="quota",instance="a"}', values: 0+5x30}
+      - {series: 'picket_drops_total{port="eth1",reason="quota",instance="b"}', values: 7x30}
+      - {series: 'picket_drops_total{port="eth1",reason="policy",instance="b"}', values: 0+500x30}
+    alert_rule_test:
+      - {alertname: PicketFlowsRefused, eval_time: 1m}
+      - alertname: PicketFlowsRefused
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical, reason: quota}
+            exp_annotations:
+              summary: Allowed connections are refused for want of room in the flow table.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_flow_table_use_ratio{instance="a"}', values: 0.75x30}
+      - {series: 'picket_flow_table_use_ratio{instance="b"}', values: 0.65x30}
+    alert_rule_test:
+      - {alertname: PicketFlowTableFilling, eval_time: 9m}
+      - alertname: PicketFlowTableFilling
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The flow table is 75% full.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_ring_drops_total{port="eth1",reason="rx_ring_full",instance="a"}', values: 0+200x30}
+      - {series: 'picket_ring_drops_total{port="eth1",reason="rx_ring_full",instance="b"}', values: 0+50x30}
+      - {series: 'picket_packets_total{port="eth1",verdict="forward",instance="a"}', values: 0+100000x30}
+      - {series: 'picket_packets_total{port="eth1",verdict="forward",instance="b"}', values: 0+100000x30}
+    alert_rule_test:
+      - {alertname: PicketLosingFrames, eval_time: 9m}
+      - alertname: PicketLosingFrames
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: More than one frame in a thousand is lost to a full ring.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_policy_last_reload_successful{instance="a"}', values: 0x30}
+      - {series: 'picket_policy_last_reload_successful{instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketPolicyRefused, eval_time: 4m}
+      - alertname: PicketPolicyRefused
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The policy on disk is refused, so new pods are unknown. `picket status` says why.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_drops_total{port="eth1",reason="unknown_pod",instance="a"}', values: 0+600x30}
+      - {series: 'picket_drops_total{port="eth1",reason="unknown_pod",instance="b"}', values: 0+6x30}
+    alert_rule_test:
+      - {alertname: PicketUnknownPods, eval_time: 14m}
+      - alertname: PicketUnknownPods
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning, reason: unknown_pod}
+            exp_annotations:
+              summary: Traffic keeps coming from or for pods that the policy does not know.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_policy_held{instance="a"}', values: 1x300}
+      - {series: 'picket_policy_held{instance="b"}', values: 0x300}
+    alert_rule_test:
+      - {alertname: PicketRollbackHeld, eval_time: 239m}
+      - alertname: PicketRollbackHeld
+        eval_time: 241m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: A rollback still holds old rules. End it with `picket rollback --release`.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_audit_mode{instance="a"}', values: 1x1500}
+      - {series: 'picket_audit_mode{instance="b"}', values: 0x1500}
+    alert_rule_test:
+      - {alertname: PicketAuditMode, eval_time: 23h}
+      - alertname: PicketAuditMode
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: picket is in audit mode, and forwards what policy denies.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_flows_saved{instance="a"}', values: 0x30}
+      - {series: 'picket_flows_saved{instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketFlowsNotSaved, eval_time: 4m}
+      - alertname: PicketFlowsNotSaved
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: Flows cannot be saved in runtime_dir, so a restart would lose them.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_flow_log_lost_total{reason="write_error",instance="a"}', values: 0+5x30}
+      - {series: 'picket_flow_log_lost_total{reason="write_error",instance="b"}', values: 7x30}
+      - {series: 'picket_flow_log_lost_total{reason="rate_limit",instance="b"}', values: 0+500x30}
+    alert_rule_test:
+      - {alertname: PicketFlowLogUnwritable, eval_time: 4m}
+      - alertname: PicketFlowLogUnwritable
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning, reason: write_error}
+            exp_annotations:
+              summary: The flow log cannot be written.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="picket-export",instance="a"}', values: 0x30}
+      - {series: 'up{job="picket-export",instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketExporterDown, eval_time: 4m}
+      - alertname: PicketExporterDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning, job: picket-export}
+            exp_annotations:
+              summary: The exporter does not answer, so the policy may be out of date.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_export_cluster_up{cluster="west",instance="a"}', values: 0x30}
+      - {series: 'picket_export_cluster_up{cluster="west",instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketClusterNotFollowed, eval_time: 4m}
+      - alertname: PicketClusterNotFollowed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning, cluster: west}
+            exp_annotations:
+              summary: Cluster west cannot be read, so its new pods are unknown.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_export_last_write_successful{instance="a"}', values: 0x30}
+      - {series: 'picket_export_last_write_successful{instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketExportNotWritten, eval_time: 4m}
+      - alertname: PicketExportNotWritten
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The exporter cannot write the policy.
