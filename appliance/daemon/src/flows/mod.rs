@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use picket_engine::{Record, Steering};
 use picket_xdp::Doorbell;
-use rtrb::RingBuffer;
+use rtrb::{Consumer, Producer, RingBuffer};
 
 pub use self::desk::Desk;
 pub use self::saver::{Saver, restore};
@@ -27,7 +27,7 @@ pub use self::tables::{Gone, Tables};
 const ORDERS: usize = 256;
 /// Room for a reply to each of them, or for one step of a scan.
 const REPLIES: usize = 512;
-const CHANGES: usize = 8192;
+const CHANGES: usize = 2048;
 
 /// A [`Record`] in its stored form.
 pub type Encoded = [u8; Record::LEN];
@@ -66,6 +66,14 @@ impl Census {
     }
 }
 
+/// A ring whose pages have all been touched, so that a flood brings its worker no page faults.
+fn change_ring() -> (Producer<Change>, Consumer<Change>) {
+    let (mut producer, mut consumer) = RingBuffer::new(CHANGES);
+    while producer.push(Change::Slot(0, Some([0; _]))).is_ok() {}
+    while consumer.pop().is_ok() {}
+    (producer, consumer)
+}
+
 /// All ends of the rings.
 pub struct Wiring<'a> {
     pub desks: Vec<Desk>,
@@ -79,7 +87,7 @@ impl<'a> Wiring<'a> {
         let (mut desks, mut lines, mut streams) = (Vec::new(), Vec::new(), Vec::new());
         for &worker in workers {
             let (orders, replies) = (RingBuffer::new(ORDERS), RingBuffer::new(REPLIES));
-            let (changes, caller) = (RingBuffer::new(CHANGES), Arc::new(Doorbell::new()?));
+            let (changes, caller) = (change_ring(), Arc::new(Doorbell::new()?));
             let reporter = desk::Reporter::new(changes.0, saver_bell.clone(), census.clone());
             desks.push(Desk::new(orders.1, replies.0, caller.clone(), reporter));
             lines.push(tables::Line::new(orders.0, replies.1, worker, caller));
