@@ -13,7 +13,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
-use picket_engine::{Arrival, Counters, Reason, Setup, Simulation, Tally, Time, Verdict};
+use picket_engine::{Arrival, Counters, Reason, Simulation, Tally, Time, Verdict};
 use picket_model::Policy;
 use picket_policy::{Compiler, Side, Sides, Snapshot};
 
@@ -56,8 +56,7 @@ impl Rig {
     /// Spares compiling the plan's policy. Later snapshots must come through [`Rig::switch_to`].
     pub(crate) fn on(snapshot: Arc<Snapshot>, plan: &Plan, variant: Variant) -> Self {
         let sides = plan.sides.len();
-        let setup = Setup::seeded(plan.settings.clone(), variant.workers, sides, 1);
-        let mut simulation = Simulation::new(setup);
+        let mut simulation = Simulation::new(plan.setup(variant.workers));
         let workers = simulation.workers().iter();
         Self {
             variant,

@@ -1,6 +1,8 @@
 //! What a scenario starts from, and the variants that it runs in.
 
-use picket_engine::Settings;
+use std::sync::OnceLock;
+
+use picket_engine::{MAX_WORKERS, Settings, Setup, Steering};
 
 use super::Rig;
 use super::world::POLICY;
@@ -73,6 +75,20 @@ impl Plan {
     pub fn settings(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         change(&mut self.settings);
         self
+    }
+
+    pub(super) fn setup(&self, workers: usize) -> Setup {
+        // Making one takes longer than most scenarios, and many times as long as a fuzzer's input.
+        static STEERING: [OnceLock<Steering>; MAX_WORKERS] = [const { OnceLock::new() }; _];
+        let steering = STEERING[workers - 1].get_or_init(|| Steering::even(workers, 1));
+        let mut random = fastrand::Rng::with_seed(1);
+        Setup {
+            settings: self.settings.clone(),
+            workers,
+            sides: self.sides.len(),
+            steering: steering.clone(),
+            secret: std::array::from_fn(|_| random.u64(..)),
+        }
     }
 
     /// Runs `scenario` on a fresh rig in each variant, and checks the rig's accounts after it.
