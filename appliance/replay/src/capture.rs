@@ -1,15 +1,15 @@
 //! Reads pcap and pcapng from a stream, one packet at a time.
 
 use std::cell::Cell;
-use std::io::{self, Chain, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Chain, Cursor, Read};
 use std::rc::Rc;
 use std::time::Duration;
 
-use pcap_file::DataLink;
-use pcap_file::pcap::{PcapReader, PcapTsResolution};
+use pcap_file::pcap::{PcapHeader, PcapTsResolution};
 use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketOption;
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionOption;
 use pcap_file::pcapng::{Block, PcapNgReader};
+use pcap_file::{DataLink, Endianness};
 use picket_model::Name;
 
 use crate::Error;
@@ -47,7 +47,7 @@ impl<R: Read> Read for Watched<R> {
 type Input<R> = Chain<Cursor<[u8; 4]>, Watched<R>>;
 
 enum Format<R: Read> {
-    Pcap(PcapReader<Input<R>>),
+    Pcap(PcapHeader, BufReader<Input<R>>),
     PcapNg(PcapNgReader<Input<R>>),
 }
 
@@ -75,7 +75,10 @@ impl<R: Read> Capture<R> {
         });
         let format = match magic {
             PCAPNG => PcapNgReader::new(input).map(Format::PcapNg).ok(),
-            _ => PcapReader::new(input).map(Format::Pcap).ok(),
+            _ => {
+                let mut input = BufReader::new(input);
+                pcap_header(&mut input).map(|header| Format::Pcap(header, input))
+            }
         };
         Ok(Self {
             format: format.ok_or(Error::NotACapture)?,
@@ -88,7 +91,9 @@ impl<R: Read> Capture<R> {
     pub fn next_record(&mut self) -> Result<Option<Record>, Error> {
         let number = self.count + 1;
         let record = match &mut self.format {
-            Format::Pcap(reader) => from_pcap(reader, number),
+            Format::Pcap(header, input) => {
+                from_pcap(header, input, number).map_err(|error| describe(&error))
+            }
             Format::PcapNg(reader) => from_pcapng(reader, number, self.time),
         };
         match record {
@@ -112,32 +117,48 @@ fn describe(error: &dyn std::error::Error) -> String {
         .join(": ")
 }
 
-/// Takes raw packets, because files whose snap length is less than their packets' are common.
-fn from_pcap<R: Read>(reader: &mut PcapReader<R>, number: u64) -> Result<Option<Record>, String> {
+fn pcap_header(input: &mut impl Read) -> Option<PcapHeader> {
+    let mut bytes = [0; 24];
+    input.read_exact(&mut bytes).ok()?;
+    PcapHeader::from_slice(&bytes)
+        .ok()
+        .map(|(_, header)| header)
+}
+
+/// The library's reader waits for as many bytes as a record claims, so a damaged length would pass
+/// for a capture that was cut off.
+fn from_pcap(
+    header: &PcapHeader,
+    input: &mut impl BufRead,
+    number: u64,
+) -> io::Result<Option<Record>> {
     /// The most that libpcap captures of a packet.
-    const MAX_LEN: usize = 262_144;
-    let header = reader.header();
-    let Some(packet) = reader
-        .next_raw_packet()
-        .transpose()
-        .map_err(|error| describe(&error))?
-    else {
+    const MAX_LEN: u32 = 262_144;
+    if input.fill_buf()?.is_empty() {
         return Ok(None);
-    };
-    if packet.data.len() > MAX_LEN {
-        return Err(format!("a packet of {} bytes", packet.data.len()));
     }
+    let mut words = [[0; 4]; 4];
+    input.read_exact(words.as_flattened_mut())?;
+    let [seconds, fraction, captured, len] = words.map(match header.endianness {
+        Endianness::Big => u32::from_be_bytes,
+        Endianness::Little => u32::from_le_bytes,
+    });
+    if captured > MAX_LEN {
+        return Err(io::Error::other(format!("a packet of {captured} bytes")));
+    }
+    let mut bytes = vec![0; captured as usize];
+    input.read_exact(&mut bytes)?;
     let fraction = match header.ts_resolution {
-        PcapTsResolution::MicroSecond => Duration::from_micros(packet.ts_frac.into()),
-        PcapTsResolution::NanoSecond => Duration::from_nanos(packet.ts_frac.into()),
+        PcapTsResolution::MicroSecond => Duration::from_micros(fraction.into()),
+        PcapTsResolution::NanoSecond => Duration::from_nanos(fraction.into()),
     };
     Ok(Some(Record {
         number,
-        time: Duration::from_secs(packet.ts_sec.into()) + fraction,
+        time: Duration::from_secs(seconds.into()) + fraction,
         // The high bits may tell the length of a frame check sequence.
         link: (u32::from(header.datalink) & 0xffff).into(),
-        bytes: packet.data.into_owned(),
-        len: packet.orig_len,
+        bytes,
+        len,
         interface: (0, None),
         is_outbound: false,
     }))

@@ -45,6 +45,11 @@ impl Captured {
                 ([header[0], header[1]], &bytes[20..])
             }
             (DataLink::LINUX_SLL | DataLink::LINUX_SLL2, _) => (by_version(&[]), &[][..]),
+            // Its header is an address family, whose numbers differ from system to system.
+            (DataLink::NULL | DataLink::LOOP, _) => {
+                let payload = bytes.get(4..).unwrap_or_default();
+                (by_version(payload), payload)
+            }
             // 12 and 14 are raw IP as some systems number it.
             (DataLink::RAW | DataLink::IPV4 | DataLink::IPV6 | DataLink::Unknown(12 | 14), _) => {
                 (by_version(bytes), bytes)

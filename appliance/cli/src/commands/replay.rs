@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use picket_engine::{MAX_WORKERS, Settings};
+use picket_daemon::Config;
+use picket_engine::MAX_WORKERS;
+use picket_engine::settings::Mode;
 use picket_replay::{Capture, DropWriter, Error, Mapping, Player, Report, Summary, Wiring};
 
 use super::Outcome;
@@ -17,8 +19,11 @@ use crate::questions;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// An exported folder, or a TOML file written by hand
-    #[arg(long)]
-    policy: PathBuf,
+    #[arg(long, required_unless_present = "config")]
+    policy: Option<PathBuf>,
+    /// Take the engine's settings from this picket.toml, and its policy unless --policy is given
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// A pcap or pcapng file, or - for standard input
     capture: PathBuf,
     /// Spread packets over this many simulated workers, as an asymmetric NIC would
@@ -39,19 +44,21 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let policy = questions::load(&arguments.policy)?;
+    let config = arguments.config.as_deref().map(Config::load).transpose()?;
+    let configured = config.as_ref().map(|config| &config.policy);
+    let path = arguments.policy.as_ref().or(configured);
+    let policy = questions::load(path.expect("clap requires --policy or --config"))?;
+    let mut settings = config.as_ref().map(Config::settings).unwrap_or_default();
+    // A replay harms nothing, and its point is to show the drops.
+    settings.enforcement.mode = Mode::Enforce;
+
     let name = arguments.capture.display().to_string();
     let (input, size) = open(&arguments.capture).context(name.clone())?;
     let progress = progress(size, arguments.summary || !io::stdout().is_terminal());
     let mut capture = Capture::open(progress.wrap_read(input)).context(name.clone())?;
 
     let wiring = Wiring::new(&arguments.interface, &policy);
-    let mut player = Player::new(
-        &policy,
-        wiring,
-        Settings::default(),
-        arguments.workers.into(),
-    )?;
+    let mut player = Player::new(&policy, wiring, settings, arguments.workers.into())?;
     let mut output = Output::new(&arguments)?;
     let ending = loop {
         match capture

@@ -5,5 +5,6 @@ mod diff;
 mod explain;
 mod export;
 mod matrix;
+mod replay;
 mod support;
 mod test;
