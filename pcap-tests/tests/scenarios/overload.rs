@@ -11,7 +11,8 @@ fn small(percent: usize) -> Plan {
 
 fn from(rig: &Rig, [client, server]: [Host; 2], ports: Range<u16>) -> Vec<Connection> {
     let connection = |port| Connection::new(rig.at(client, port), rig.at(server, 443));
-    ports.map(connection).collect()
+    // Neighbouring ports differ in too few bits to be sure of reaching every worker.
+    ports.map(|port| port * 127).map(connection).collect()
 }
 
 /// Establishes all of `wanted` that find room, and checks that the others get `refusal`.
@@ -30,8 +31,10 @@ fn fill(rig: &mut Rig, wanted: Vec<Connection>, refusal: Reason) -> Vec<Connecti
 #[test]
 fn full_table_refuses_new_flows_and_keeps_the_established() {
     small(100).run(|rig| {
-        let mut live = fill(rig, from(rig, [DB, WEB], 1..9), Reason::TableFull);
-        live.extend(fill(rig, from(rig, [WEB, DB], 1..200), Reason::TableFull));
+        // Both clusters open flows in turn, so that neither reaches its quota.
+        let [east, west] = [[WEB, DB], [DB, WEB]].map(|ends| from(rig, ends, 1..100));
+        let wanted = east.into_iter().zip(west).flat_map(<[_; 2]>::from);
+        let mut live = fill(rig, wanted.collect(), Reason::TableFull);
         assert_eq!((live.len(), rig.flows()), (40, 40));
         for c in &mut live {
             assert_eq!(rig.verdicts(c.exchange()), [Some(TRACKED); 3]);

@@ -58,6 +58,10 @@ impl Linux {
         for line in SETUP.lines() {
             wire.border.exec(line)?;
         }
+        // Stray fragments must be gone before their identification comes round again.
+        wire.border.sysctl("net/ipv4/ipfrag_time", "1")?;
+        wire.border
+            .sysctl("net/netfilter/nf_conntrack_frag6_timeout", "1")?;
         let east = End::on(&wire.east, &wire.east_port, WEB)?;
         let west = End::on(&wire.west, &wire.west_port, DB)?;
         Ok(Self {
@@ -84,7 +88,11 @@ impl Linux {
                 if frame[12..14] == [8, 0] && frame[23] == MARKER {
                     return Ok(has_passed);
                 }
-                has_passed = true;
+                // The router's own errors about stray fragments do not count.
+                has_passed |= match packet.source {
+                    IpAddr::V4(source) => frame[26..].starts_with(&source.octets()),
+                    IpAddr::V6(source) => frame[22..].starts_with(&source.octets()),
+                };
             }
         }
     }

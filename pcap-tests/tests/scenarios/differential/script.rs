@@ -1,5 +1,7 @@
 //! Conversations in lockstep: each packet is the answer to the one before.
 
+use std::sync::atomic::{AtomicU16, Ordering};
+
 use fastrand::Rng;
 use pcap_tests::frames::Who;
 
@@ -11,16 +13,13 @@ pub struct Script {
     packets: Vec<Ip>,
     /// The furthest position that each host has sent.
     reached: [Option<usize>; 2],
-    identification: u16,
 }
 
 impl Script {
-    fn new(packets: impl IntoIterator<Item = Ip>, ends: Connection) -> Self {
+    fn new(packets: impl IntoIterator<Item = Ip>) -> Self {
         Self {
             packets: packets.into_iter().collect(),
             reached: [Some(0), None],
-            // Linux still holds fragments of the conversations just before this one.
-            identification: ends.ends[0].port().wrapping_mul(512),
         }
     }
 }
@@ -40,10 +39,11 @@ impl Conversation for Script {
     }
 
     fn packets(&mut self, position: &usize) -> Vec<Ip> {
+        // One count for all conversations, since Linux still holds fragments of the last few.
+        static IDENTIFICATION: AtomicU16 = AtomicU16::new(0);
         let packet = &self.packets[*position];
-        self.identification = self.identification.wrapping_add(1);
         match packet.payload.len() > 1400 {
-            true => packet.fragments(self.identification, 1232),
+            true => packet.fragments(IDENTIFICATION.fetch_add(1, Ordering::Relaxed), 1232),
             false => vec![packet.clone()],
         }
     }
@@ -65,7 +65,7 @@ pub fn udp(ends: Connection, random: &mut Rng) -> Script {
         };
         [request, reply]
     };
-    Script::new((0..20).flat_map(exchange), ends)
+    Script::new((0..20).flat_map(exchange))
 }
 
 pub fn echo(ends: Connection, random: &mut Rng) -> Script {
@@ -78,7 +78,7 @@ pub fn echo(ends: Connection, random: &mut Rng) -> Script {
         };
         [request, reply]
     };
-    Script::new((0..20).flat_map(exchange), ends)
+    Script::new((0..20).flat_map(exchange))
 }
 
 pub fn sctp(ends: Connection, random: &mut Rng) -> Script {
@@ -107,5 +107,5 @@ pub fn sctp(ends: Connection, random: &mut Rng) -> Script {
         _ if position % 2 == 0 => Ip::sctp(client, server, tags[0], chunks),
         _ => Ip::sctp(server, client, tags[1], chunks),
     };
-    Script::new(turns.iter().enumerate().map(packet), ends)
+    Script::new(turns.iter().enumerate().map(packet))
 }
