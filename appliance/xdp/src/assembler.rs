@@ -72,6 +72,11 @@ impl<L: PartialEq> Assembler<L> {
         self.push(width as u8, to as u8, base as u8, offset, 0)
     }
 
+    /// Writes eight bytes of zeroes.
+    pub fn clear(&mut self, base: Register, offset: i16) -> &mut Self {
+        self.push(0x7a, base as u8, 0, offset, 0)
+    }
+
     pub fn map(&mut self, to: Register, map: &impl AsRawFd) -> &mut Self {
         const IMMEDIATE_IS_MAP: u8 = 1;
         // A wide immediate takes two instructions.

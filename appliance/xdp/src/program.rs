@@ -95,6 +95,8 @@ fn redirect(code: &mut Code, sockets: &Map<4>, otherwise: i32) {
 fn sort(code: &mut Code, sockets: &Map<4>, own: &OwnAddresses) {
     const LLDP: i32 = 0x88cc;
     let on_the_wire = |ether_type: i32| i32::from((ether_type as u16).to_be());
+    // Without CAP_PERFMON, the verifier does not take a helper's word that it has written there.
+    code.clear(R10, SCRATCH).clear(R10, SCRATCH + 8);
     fetch(code, 0, 14);
     code.load(Width::Half, R2, R10, SCRATCH + 12)
         .jump_if(R2, Equals, on_the_wire(libc::ETH_P_IP), Label::Ipv4)
