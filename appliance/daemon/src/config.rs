@@ -158,7 +158,7 @@ impl FromStr for Listen {
 }
 
 /// One core, a range, or several of either, as `taskset` and `isolcpus` take them.
-struct CoreList(Vec<usize>);
+pub(crate) struct CoreList(pub Vec<usize>);
 
 impl FromStr for CoreList {
     type Err = &'static str;
@@ -171,10 +171,8 @@ impl FromStr for CoreList {
         };
         let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
         let ranges = ranges.ok_or("give core numbers, such as [2, 3] or \"2-5\"")?;
-        // One more than the limit is enough to be refused for it.
-        Ok(Self(
-            ranges.into_iter().flatten().take(MAX_WORKERS + 1).collect(),
-        ))
+        // No machine has more, so that many are enough to be refused.
+        Ok(Self(ranges.into_iter().flatten().take(1 << 16).collect()))
     }
 }
 

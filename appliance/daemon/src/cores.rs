@@ -25,7 +25,7 @@ fn current() -> Vec<usize> {
 }
 
 /// The cores that a thread may ask for. Isolated ones are among them, though none starts there.
-fn available() -> Vec<usize> {
+pub fn available() -> Vec<usize> {
     let widen = || {
         let _ = pin(&Vec::from_iter(0..CpuSet::count()));
         current()
@@ -60,7 +60,7 @@ pub fn avoid(workers: &[usize]) {
 }
 
 /// Sorted cores as `taskset` writes them: `0-3,8`.
-fn ranges(cores: &[usize]) -> String {
+pub fn ranges(cores: &[usize]) -> String {
     let runs = cores.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

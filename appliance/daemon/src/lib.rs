@@ -8,6 +8,7 @@ mod clock;
 mod config;
 pub mod control;
 mod cores;
+pub mod doctor;
 mod error;
 mod events;
 mod flows;

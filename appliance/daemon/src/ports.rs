@@ -1,8 +1,12 @@
 //! Taking the configured interfaces over.
 
-use picket_xdp::{Interface, Link, Netlink, PeerOffloads, Port, XdpMode, peer_offloads};
+use std::path::Path;
+
+use picket_engine::Setup;
+use picket_xdp::{Interface, Link, Netlink, PeerOffloads, Pool, Port, XdpMode, peer_offloads};
 
 use crate::config::Mode;
+use crate::routing::Router;
 use crate::{Config, Error};
 
 /// Finds the interfaces and checks that they can work together.
@@ -24,6 +28,22 @@ pub fn find(config: &Config) -> Result<Vec<Interface>, Error> {
         }
     }
     Ok(interfaces)
+}
+
+/// Enough that neither held fragments nor full pools and transmit rings can starve a queue.
+pub fn buffers(config: &Config, workers: usize, interfaces: &[Interface]) -> usize {
+    let ring = config.xdp.ring_size.0 as usize;
+    let queues: usize = interfaces
+        .iter()
+        .map(|port| port.queues.receive as usize)
+        .sum();
+    let waiting = if config.mode == Mode::Routed {
+        Router::CAPACITY
+    } else {
+        0
+    };
+    let on_their_way = ring * interfaces.len() + Pool::CAPACITY + waiting;
+    queues * ring + workers * on_their_way + Setup::held_buffers(&config.settings(), workers)
 }
 
 /// Reserves the interfaces, changing nothing.
@@ -90,9 +110,17 @@ pub fn advise(port: &mut Port) -> Result<(), Error> {
     Ok(())
 }
 
+/// What to give `ethtool -K` for a veth's peer.
+pub const CHECKSUM_FIX: &str = "tx off";
+pub const VLAN_FIX: &str = "txvlan off tx-vlan-stag-hw-insert off";
+
+/// The start of the command that switches a peer's offloads.
+pub fn peer_ethtool(name: &str, namespace: Option<&Path>) -> String {
+    let enter = namespace.map(|path| format!("nsenter --net={} ", quoted(&path.to_string_lossy())));
+    format!("{}ethtool -K {}", enter.unwrap_or_default(), quoted(name))
+}
+
 fn advise_on_peer(link: &Link) {
-    const CHECKSUM_FIX: &str = "tx off";
-    const VLAN_FIX: &str = "txvlan off tx-vlan-stag-hw-insert off";
     let port = &link.name;
     match peer_offloads(link) {
         PeerOffloads::NotAVeth => {}
@@ -106,9 +134,7 @@ fn advise_on_peer(link: &Link) {
             checksum,
             vlan,
         } => {
-            let enter =
-                namespace.map(|path| format!("nsenter --net={} ", quoted(&path.to_string_lossy())));
-            let ethtool = format!("{}ethtool -K {}", enter.unwrap_or_default(), quoted(&name));
+            let ethtool = peer_ethtool(&name, namespace.as_deref());
             if checksum {
                 log::warn!(
                     "{port}: its veth peer {name} has checksum offload on, so ping will work and \
@@ -126,6 +152,6 @@ fn advise_on_peer(link: &Link) {
 }
 
 /// A name that someone else chose, as one word of a command to paste.
-fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     shlex::try_quote(word).unwrap_or_default().into()
 }

@@ -10,7 +10,7 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 
 use picket_engine::settings::Mode;
 use picket_engine::{Setup, Steering};
-use picket_xdp::{BindOptions, Bound, Ethtool, Interface, Pool, Port, Umem, XdpMode};
+use picket_xdp::{BindOptions, Bound, Ethtool, Interface, Port, Umem, XdpMode};
 
 use crate::clock::Clock;
 use crate::control::{self, Services, Socket};
@@ -43,7 +43,10 @@ struct Doors {
 impl Session<'_> {
     pub fn run(&self, reloader: &mut Reloader) -> Result<Ending, Error> {
         let interfaces = ports::find(self.config)?;
-        let umem = Umem::new(self.buffers(&interfaces), &interfaces)?;
+        let umem = Umem::new(
+            ports::buffers(self.config, self.cores.len(), &interfaces),
+            &interfaces,
+        )?;
         let mut ports = ports::claim(self.config.mode, &interfaces)?;
         let listener = self
             .config
@@ -70,19 +73,6 @@ impl Session<'_> {
         ports.iter_mut().try_for_each(ports::advise)?;
         let status = self.describe(&interfaces, &modes, &bound);
         self.serve(&mut ports, &status, &umem, bound, &doors, reloader)
-    }
-
-    /// Enough that neither held fragments nor full pools and transmit rings can starve a queue.
-    fn buffers(&self, interfaces: &[Interface]) -> usize {
-        let (workers, ring) = (self.cores.len(), self.config.xdp.ring_size.0 as usize);
-        let queues: usize = interfaces
-            .iter()
-            .map(|port| port.queues.receive as usize)
-            .sum();
-        let on_their_way = ring * interfaces.len() + Pool::CAPACITY;
-        queues * ring
-            + workers * on_their_way
-            + Setup::held_buffers(&self.config.settings(), workers)
     }
 
     /// Reports the mode that each port got.

@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use crate::{Queues, sys};
 
+const GDRVINFO: u32 = 0x03;
 const GSTRINGS: u32 = 0x1b;
 const GSSET_INFO: u32 = 0x37;
 const GFEATURES: u32 = 0x3a;
@@ -26,6 +27,15 @@ pub struct Rss {
     pub table: Vec<u32>,
 }
 
+/// A driver's queue settings, as `ethtool -l` shows them.
+#[derive(Clone, Copy)]
+pub struct Channels {
+    pub queues: Queues,
+    /// The most that `ethtool -L` takes for `combined`, and for `rx`.
+    pub max_combined: u32,
+    pub max_receive: u32,
+}
+
 /// Reaches the interfaces of the network namespace that it was opened in.
 pub struct Ethtool(OwnedFd);
 
@@ -34,20 +44,45 @@ impl Ethtool {
         sys::socket(libc::AF_INET, libc::SOCK_DGRAM).map(Self)
     }
 
-    /// The queues in use, if the driver tells.
-    pub(crate) fn queues(&self, interface: &str) -> io::Result<Option<Queues>> {
+    /// The name of the interface's driver.
+    pub fn driver(&self, interface: &str) -> io::Result<String> {
+        let mut info = [0; 49];
+        info[0] = GDRVINFO;
+        // SAFETY: `ethtool_drvinfo` is 49 words.
+        unsafe { self.call(interface, &mut info) }?;
+        Ok(name(&info[1..=WORDS_PER_NAME]))
+    }
+
+    /// The queues in use and their limits, if the driver tells.
+    pub fn channels(&self, interface: &str) -> io::Result<Option<Channels>> {
         let mut channels = [GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
         // SAFETY: `ethtool_channels` is nine words.
         match unsafe { self.call(interface, &mut channels) } {
             Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => return Ok(None),
             other => other?,
         }
-        let [.., receive, transmit, _other, combined] = channels;
+        let [
+            _,
+            max_receive,
+            _,
+            _,
+            max_combined,
+            receive,
+            transmit,
+            _other,
+            combined,
+        ] = channels;
         let queues = Queues {
             receive: receive + combined,
             transmit: transmit + combined,
         };
-        Ok((queues.receive > 0 && queues.transmit > 0).then_some(queues))
+        Ok(
+            (queues.receive > 0 && queues.transmit > 0).then_some(Channels {
+                queues,
+                max_combined,
+                max_receive,
+            }),
+        )
     }
 
     /// Fails unless the interface hashes with Toeplitz and tells how.
@@ -123,14 +158,7 @@ impl Ethtool {
         strings[..3].copy_from_slice(&[GSTRINGS, SS_FEATURES, count]);
         // SAFETY: there is room for `count` names, a number fixed when the kernel was built.
         unsafe { self.call(interface, &mut strings) }?;
-        let names = strings[3..].chunks(WORDS_PER_NAME).map(|words| {
-            let bytes = words.iter().flat_map(|word| word.to_ne_bytes());
-            bytes
-                .take_while(|&byte| byte != 0)
-                .map(char::from)
-                .collect()
-        });
-        Ok(names.collect())
+        Ok(strings[3..].chunks(WORDS_PER_NAME).map(name).collect())
     }
 
     /// # Safety
@@ -153,4 +181,12 @@ impl Ethtool {
         // SAFETY: `request` is a whole `ifreq`, and the caller vouches for what it points to.
         sys::check(unsafe { libc::ioctl(fd, libc::SIOCETHTOOL as _, &raw mut request) }).map(drop)
     }
+}
+
+fn name(words: &[u32]) -> String {
+    let bytes = words.iter().flat_map(|word| word.to_ne_bytes());
+    bytes
+        .take_while(|&byte| byte != 0)
+        .map(char::from)
+        .collect()
 }

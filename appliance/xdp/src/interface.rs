@@ -127,8 +127,8 @@ pub struct Link {
 impl Link {
     /// The queues in use, which a driver without channel settings leaves at all it allocated.
     pub fn queues(&self) -> io::Result<Queues> {
-        let channels = Ethtool::open()?.queues(&self.name)?;
-        Ok(channels.unwrap_or(self.allocated_queues))
+        let channels = Ethtool::open()?.channels(&self.name)?;
+        Ok(channels.map_or(self.allocated_queues, |channels| channels.queues))
     }
 
     fn parse(message: LinkMessage) -> Self {

@@ -13,8 +13,10 @@ use crate::error::Context;
 use crate::lock::PortLock;
 use crate::mark::{Changes, Mark, OFFLOADS};
 use crate::program::Program;
+use crate::umem::xdp_socket;
 use crate::{Error, Ethtool, Interface, Link, Netlink, OwnAddresses, Socket, XdpMode, guard};
 
+const BPF: &str = "CAP_BPF and CAP_NET_ADMIN";
 const NET_ADMIN: &str = "CAP_NET_ADMIN";
 
 /// An interface that no other picket can take.
@@ -42,7 +44,7 @@ impl Port {
     }
 
     fn claim_with(program: io::Result<Program>, interface: Interface) -> Result<Self, Error> {
-        let program = program.doing_with("CAP_BPF and CAP_NET_ADMIN", "load an XDP program")?;
+        let program = program.doing_with(BPF, "load an XDP program")?;
         let mut locked = Locked::new(interface)?;
         locked.link()?.own_mode()?;
         Ok(Self { locked, program })
@@ -174,6 +176,17 @@ impl Port {
         self.locked.add_mark(&link, mark)?;
         self.locked.remove_marks(&link, Some(mark))
     }
+}
+
+/// Finds out whether this process can have AF_XDP and load a program, and attaches nothing.
+pub fn try_kernel(is_routed: bool) -> Result<(), Error> {
+    xdp_socket()?;
+    let program = if is_routed {
+        Program::for_router(1)
+    } else {
+        Program::for_wire(1)
+    };
+    program.map(drop).doing_with(BPF, "load an XDP program")
 }
 
 /// Removes picket's program from an interface and undoes picket's settings. It refuses while a

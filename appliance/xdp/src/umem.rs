@@ -18,6 +18,9 @@ use crate::{Error, Interface};
 /// The largest MTU that a port may have: the usual ceiling of switches.
 pub const MAX_MTU: u32 = 9216;
 
+/// Above this a frame spans several buffers, which takes Linux 6.6.
+pub const MAX_SINGLE_BUFFER_MTU: u32 = mtu_of_one_buffer(4096);
+
 /// The kernel keeps the start of each buffer for itself.
 pub(crate) const HEADROOM: u32 = 256;
 /// An Ethernet header with two VLAN tags, and the checksum that some cards leave on.
@@ -55,14 +58,9 @@ impl Umem {
             return Err(Error::MtuTooLarge { name, mtu });
         }
         xdp_socket()?;
-        let small = interfaces.iter().all(|i| i.mtu <= mtu_of_one_buffer(2048));
-        let buffer_size: u32 = if small { 2048 } else { 4096 };
-        let buffers = buffers.max(1).next_multiple_of(BUNDLE);
-        let len = buffers.saturating_mul(buffer_size as usize);
-        let mebibytes = len.div_ceil(1 << 20);
-        if u32::try_from(len).is_err() {
-            return Err(Error::UmemTooLarge { mebibytes });
-        }
+        let len = Self::size(buffers, interfaces)?;
+        let buffer_size = buffer_size(interfaces);
+        let (buffers, mebibytes) = (len / buffer_size as usize, len.div_ceil(1 << 20));
 
         let memory =
             Mapping::anonymous(len).doing(format!("allocate {mebibytes} MiB for frames"))?;
@@ -87,6 +85,16 @@ impl Umem {
             umem.put_bundle(std::array::from_fn(|i| (first + i) as u32 * buffer_size));
         }
         Ok(umem)
+    }
+
+    /// The bytes that [`Umem::new`] would lock.
+    pub fn size(buffers: usize, interfaces: &[Interface]) -> Result<usize, Error> {
+        let buffers = buffers.max(1).next_multiple_of(BUNDLE);
+        let len = buffers.saturating_mul(buffer_size(interfaces) as usize);
+        let mebibytes = len.div_ceil(1 << 20);
+        u32::try_from(len)
+            .map(|_| len)
+            .map_err(|_| Error::UmemTooLarge { mebibytes })
     }
 
     pub fn buffers(&self) -> usize {
@@ -165,7 +173,12 @@ impl Umem {
     }
 }
 
-fn mtu_of_one_buffer(buffer_size: u32) -> u32 {
+fn buffer_size(interfaces: &[Interface]) -> u32 {
+    let small = interfaces.iter().all(|i| i.mtu <= mtu_of_one_buffer(2048));
+    if small { 2048 } else { 4096 }
+}
+
+const fn mtu_of_one_buffer(buffer_size: u32) -> u32 {
     (buffer_size - HEADROOM) / DRIVER_GRAIN * DRIVER_GRAIN - FRAMING
 }
 

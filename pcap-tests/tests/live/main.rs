@@ -3,6 +3,7 @@
 mod changes;
 mod control;
 mod demo;
+mod doctor;
 mod filtering;
 mod lifecycle;
 mod links;

@@ -5,6 +5,7 @@ mod check;
 mod demo;
 mod detach;
 mod diff;
+mod doctor;
 mod explain;
 mod export;
 mod flows;
@@ -59,6 +60,7 @@ commands! {
     Matrix => matrix,
     Test => test,
     Replay => replay,
+    Doctor => doctor,
     Run => run,
     Status => status,
     Flows => flows,

@@ -7,7 +7,7 @@ use picket_daemon::{Config, Requests};
 
 use super::Outcome;
 
-/// Filter the traffic between two ports
+/// Filter the traffic between the ports
 ///
 /// The ports stay closed after it ends, however it ends, until it starts again or `picket detach`
 /// hands them back. SIGHUP reads the policy again, though a change applies without it.

@@ -126,6 +126,20 @@ fn a_mistake_is_named_with_its_place_and_remedy() {
 }
 
 #[test]
+fn routed_ports_share_a_side_only_if_they_list_the_same_clusters() {
+    let with_third = |clusters| {
+        load(format!(
+            "mode = 'Routed'\n{PLAIN}[[port]]\ninterface = 'eth3'\ncluster = {clusters}"
+        ))
+    };
+    let sides = |config: Config| [0, 1, 2].map(|port| config.side_of(port).0);
+    assert_eq!(with_third("['north', 'west']").map(sides), Ok([0, 1, 1]));
+    assert_eq!(with_third("'south'").map(sides), Ok([0, 1, 2]));
+    let message = with_third("'west'").unwrap_err();
+    assert!(message.contains("must list the same clusters"), "{message}");
+}
+
+#[test]
 fn relative_paths_start_at_the_files_folder() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("picket.toml");

@@ -1,0 +1,36 @@
+//! `picket doctor`
+
+use std::path::{Path, PathBuf};
+
+use picket_daemon::Config;
+
+use super::Outcome;
+use crate::questions;
+
+/// Check that this machine and its ports suit picket, and print the fix for what does not
+///
+/// It changes nothing, and works while `picket run` does. It exits with status 1 if it finds a fault.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The configuration whose ports and cores to check [default: /etc/picket/picket.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    // One that is there but out of reach is an error, not a reason to check less.
+    let default =
+        Some(Path::new(Config::DEFAULT_PATH)).filter(|path| path.try_exists().unwrap_or(true));
+    let config = arguments
+        .config
+        .as_deref()
+        .or(default)
+        .map(Config::load)
+        .transpose()?;
+    let report = picket_daemon::doctor::examine(config.as_ref());
+    questions::print(&report, arguments.json)?;
+    Ok(Outcome::found_if(report.has_faults()))
+}

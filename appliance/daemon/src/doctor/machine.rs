@@ -1,0 +1,182 @@
+//! The checks of the kernel, the cores and the memlock limit.
+
+use std::fs;
+use std::path::Path;
+
+use picket_xdp::{Error, Interface, Umem};
+
+use super::Report;
+use crate::config::{CoreList, Mode};
+use crate::{Config, cores};
+
+const CAP_IPC_LOCK: u32 = 14;
+
+/// One of the kernel's own small files. It is empty if this kernel has no such file.
+pub fn setting(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap_or_default().trim().into()
+}
+
+pub fn core_list(path: impl AsRef<Path>) -> Vec<usize> {
+    setting(path)
+        .parse()
+        .map(|CoreList(cores)| cores)
+        .unwrap_or_default()
+}
+
+pub struct Kernel {
+    release: String,
+}
+
+impl Kernel {
+    pub fn running() -> Self {
+        Self {
+            release: setting("/proc/sys/kernel/osrelease"),
+        }
+    }
+
+    pub fn is_before(&self, version: [u32; 2]) -> bool {
+        let mut numbers = self
+            .release
+            .split(['.', '-'])
+            .map(|number| number.parse().unwrap_or(0));
+        [numbers.next(), numbers.next()] < version.map(Some)
+    }
+
+    /// Says whether this process has the privileges that the daemon needs to start.
+    pub fn check(&self, mode: Mode, report: &mut Report) -> bool {
+        const UPGRADE: &str = "boot Linux 6.1 or later";
+        let (entry, release) = (report.on("kernel", None), &self.release);
+        if mode == Mode::Routed && self.is_before([5, 18]) {
+            entry.fault(
+                format!("Linux {release} cannot run routed mode's XDP program"),
+                UPGRADE,
+            );
+            return false;
+        }
+        match picket_xdp::try_kernel(mode == Mode::Routed) {
+            Ok(()) if self.is_before([6, 1]) => entry.advice(
+                format!("Linux {release} is older than picket supports"),
+                UPGRADE,
+            ),
+            Ok(()) => entry.ok(format!(
+                "Linux {release} has AF_XDP and accepts picket's program"
+            )),
+            Err(Error::Capability { needs, .. }) => {
+                entry.advice(
+                    format!("Linux {release}; trying AF_XDP takes {needs}"),
+                    "run `picket doctor` as root",
+                );
+                return false;
+            }
+            Err(error) => entry.error(error),
+        }
+        true
+    }
+}
+
+/// Gives the workers' cores, or none if they cannot be had.
+pub fn check_cores(config: &Config, report: &mut Report) -> Vec<usize> {
+    let entry = report.on("cores", None);
+    let workers = match cores::for_workers(config.workers.cores.as_deref()) {
+        Ok(workers) => workers,
+        Err(error) => {
+            entry.error(error);
+            return Vec::new();
+        }
+    };
+    let sibling = |&core: &usize| {
+        let siblings = core_list(format!(
+            "/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"
+        ));
+        Some((
+            core,
+            siblings
+                .into_iter()
+                .find(|other| *other > core && workers.contains(other))?,
+        ))
+    };
+    let available = cores::available();
+    if let Some(core) = config.workers.repeated_core() {
+        entry.advice(
+            format!("two workers take turns on core {core}"),
+            format!("list core {core} once in `cores` under [workers]"),
+        );
+    } else if available.len() > 1 && available.iter().all(|core| workers.contains(core)) {
+        entry.advice(
+            "every core has a worker, so reloads and scrapes interrupt them",
+            format!(
+                "set `cores = \"{}\"` under [workers]",
+                cores::ranges(&available[1..])
+            ),
+        );
+    } else if let Some((one, other)) = workers.iter().find_map(sibling) {
+        entry.advice(
+            format!("cores {one} and {other} are threads of one physical core"),
+            format!("replace {other} in `cores` under [workers]; `lscpu --extended` shows which are apart"),
+        );
+    } else {
+        entry.ok(format!(
+            "workers on {workers:?}, of {}",
+            cores::ranges(&available)
+        ));
+    }
+    workers
+}
+
+pub fn check_memlock(
+    buffers: usize,
+    interfaces: &[Interface],
+    is_privileged: bool,
+    report: &mut Report,
+) {
+    let entry = report.on("memlock", None);
+    let bytes = match Umem::size(buffers, interfaces) {
+        Ok(bytes) => bytes,
+        Err(error) => return entry.error(error),
+    };
+    let first_word = |file: &str, label: &str| {
+        let text = setting(file);
+        let rest = text.lines().find_map(|line| line.strip_prefix(label));
+        rest.and_then(|rest| rest.split_whitespace().next())
+            .unwrap_or_default()
+            .to_owned()
+    };
+    let capabilities =
+        u64::from_str_radix(&first_word("/proc/self/status", "CapEff:"), 16).unwrap_or(0);
+    // It is no number if it is "unlimited".
+    let limit = first_word("/proc/self/limits", "Max locked memory")
+        .parse()
+        .unwrap_or(usize::MAX);
+    let need = format!("frames take {} MiB", bytes.div_ceil(1 << 20));
+    if capabilities >> CAP_IPC_LOCK & 1 == 1 || limit >= bytes {
+        return entry.ok(format!("{need}, which this process may lock"));
+    }
+    let message = format!("{need}, and this process may lock {} KiB", limit >> 10);
+    let fix = format!(
+        "grant CAP_IPC_LOCK, as picket's systemd unit does, or run `ulimit -l {}`",
+        bytes.div_ceil(1 << 10)
+    );
+    // A user who could not start picket anyway is not the one that it will run as.
+    if is_privileged {
+        entry.fault(message, fix)
+    } else {
+        entry.advice(message, fix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn releases_compare_as_numbers() {
+        let is_before = |release: &str| {
+            Kernel {
+                release: release.into(),
+            }
+            .is_before([6, 6])
+        };
+        assert!(is_before("6.1.0-28-amd64") && is_before("5.15.0"));
+        assert!(!is_before("6.6-rc1") && !is_before("6.12.9+bpo") && !is_before("10.0"));
+    }
+}

@@ -1,0 +1,101 @@
+//! `picket doctor` finds what is wrong, and its fixes work as they are printed.
+
+use std::process::Command;
+
+use anyhow::Result;
+use pcap_tests::live::{EAST, Site, WEST, allowing, at, picket};
+use picket_lab::needs;
+use serde_json::Value;
+
+/// The exit status, and the findings that are not `ok`.
+fn examine(site: &Site, wrapper: &str) -> Result<(Option<i32>, Vec<Value>)> {
+    let mut command = Command::new("env");
+    command.args(wrapper.split_whitespace()).arg(picket());
+    command
+        .args(["doctor", "--json", "--config"])
+        .arg(site.path("picket.toml"));
+    let mut doctor = site.wire.border.spawn(&mut command)?;
+    let status = doctor.wait()?.code();
+    let mut report: Value = serde_json::from_str(&doctor.stdout())?;
+    let mut findings: Vec<Value> = serde_json::from_value(report["findings"].take())?;
+    findings.retain(|finding| finding["level"] != "ok");
+    Ok((status, findings))
+}
+
+fn faults(findings: &[Value]) -> Vec<&Value> {
+    let faults = findings
+        .iter()
+        .filter(|finding| finding["level"] == "fault");
+    faults.map(|finding| &finding["check"]).collect()
+}
+
+#[test]
+fn the_printed_fixes_make_a_working_box() -> Result<()> {
+    needs!(root, "ip", "ethtool", "nsenter");
+    let site = Site::new(&allowing(&["tcp/80"]))?;
+    site.wire.east_port.set_mtu(1400)?;
+    site.wire
+        .west
+        .set_offloads(&["tx-checksum-ip-generic"], true)?;
+    site.wire.border.exec("ethtool -L eth1 rx 1 tx 1")?;
+    site.wire.west_port.add_address("10.7.0.1/24")?;
+    // A namespace can be found only by a name or by a process in it.
+    let _residents =
+        [&site.east, &site.west].map(|host| host.netns().spawn(Command::new("sleep").arg("600")));
+
+    let settings = || {
+        ["ip -details link show eth1", "ethtool -k eth1"]
+            .map(|line| site.wire.border.exec(line).unwrap())
+    };
+    let before = settings();
+    let (status, mut findings) = examine(&site, "")?;
+    assert_eq!(settings(), before);
+    assert_eq!(status, Some(1));
+    assert_eq!(faults(&findings), ["offloads", "mtu"]);
+    findings.retain(|finding| finding["port"].is_string());
+    assert_eq!(findings.len(), 4, "{findings:?}");
+    for finding in &findings {
+        site.wire
+            .border
+            .exec(finding["fix"].as_str().unwrap_or_default())?;
+    }
+
+    let border = site.start()?;
+    let (status, findings) = examine(&border, "")?;
+    assert_eq!(status, Some(0));
+    assert!(
+        findings.iter().all(|finding| finding["port"].is_null()),
+        "{findings:?}"
+    );
+    let text = border
+        .spawn_picket("doctor --config picket.toml")?
+        .finish()?;
+    assert!(
+        text.contains("eth1 xdp: picket's program runs in native mode"),
+        "{text}"
+    );
+    let _server = border.west.serve(at(WEST, 80))?;
+    border.east.connect(EAST, at(WEST, 80)).map(drop)
+}
+
+#[test]
+fn every_fault_is_reported_in_one_run() -> Result<()> {
+    needs!(root, "setpriv", "prlimit");
+    let site = Site::routed(&allowing(&["tcp/80"]))?;
+    site.wire.border.bridge("br0", &[&site.wire.east_port])?;
+    site.wire.west_port.set_mtu(9500)?;
+    site.edit_config(|text| {
+        text.replace("cores = [", "cores = [1023, ")
+            + "[[port]]\ninterface = 'eth9'\ncluster = 'west'\n"
+    })?;
+    let (status, findings) = examine(
+        &site,
+        "prlimit --memlock=65536 setpriv --bounding-set=-ipc_lock",
+    )?;
+    assert_eq!(status, Some(1));
+    assert_eq!(
+        faults(&findings),
+        ["cores", "port", "mtu", "port", "memlock"]
+    );
+    Ok(())
+}
