@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use picket_policy::{RuleId, Ruling, Snapshot};
+use picket_policy::{Connection, Decision, RuleId, Ruling, Snapshot};
 
 use crate::flow::Account;
 use crate::key::{End, Key};
@@ -28,18 +28,27 @@ impl Admission {
         settings: &Settings,
         on_rule: impl FnMut(RuleId),
     ) -> Self {
-        let [from, to] = [opener, opener.other()].map(|end| key.address(end));
-        let source = snapshot.locate(from, key.side(opener));
-        let destination = snapshot.locate(to, key.side(opener.other()));
-        let outcome = if source.is_elsewhere() {
-            Reason::Spoofed.into()
-        } else if let Some(reason) = unattributable(from, to, settings) {
-            reason.into()
-        } else if destination.is_elsewhere() {
-            // Its replies would be spoofed, and a flow would let them through.
-            Reason::WrongSide.into()
-        } else {
-            let decision = snapshot.judge(&source, &destination, key.port(opener), on_rule);
+        let connection = connection(key, opener, snapshot);
+        let Connection {
+            source,
+            destination,
+            port,
+        } = &connection;
+        let ruling = match refusal(key, opener, &connection, settings) {
+            Some(reason) => Err(reason),
+            None => Ok(snapshot.judge(source, destination, *port, on_rule)),
+        };
+        Self::new(&connection, ruling, settings)
+    }
+
+    /// `ruling` is policy's decision, or why policy was not asked.
+    #[inline]
+    pub fn new(
+        connection: &Connection,
+        ruling: Result<Decision, Reason>,
+        settings: &Settings,
+    ) -> Self {
+        let outcome = ruling.map_or_else(Outcome::from, |decision| {
             let mut outcome = Outcome::of(decision);
             // An unknown pod hears nothing, so that it tries again once it is known.
             outcome.answer = matches!(
@@ -48,11 +57,11 @@ impl Admission {
             ) && (decision.ruling == Ruling::Reject
                 || settings.enforcement.deny == Denial::Reject);
             outcome
-        };
+        });
         Self {
             outcome,
-            tokens: [source.token(), destination.token()],
-            account: Account::of(source.cluster()),
+            tokens: [connection.source.token(), connection.destination.token()],
+            account: Account::of(connection.source.cluster()),
         }
     }
 
@@ -84,6 +93,34 @@ impl Record {
             ..objection.map_or(Passage::Tracked.into(), Outcome::from)
         }
     }
+}
+
+#[inline]
+pub fn connection(key: &Key, opener: End, snapshot: &Snapshot) -> Connection {
+    let locate = |end| snapshot.locate(key.address(end), key.side(end));
+    Connection {
+        source: locate(opener),
+        destination: locate(opener.other()),
+        port: key.port(opener),
+    }
+}
+
+/// Why a connection is refused whatever policy says.
+#[inline]
+pub fn refusal(
+    key: &Key,
+    opener: End,
+    connection: &Connection,
+    settings: &Settings,
+) -> Option<Reason> {
+    if connection.source.is_elsewhere() {
+        return Some(Reason::Spoofed);
+    }
+    // Replies from a destination that is elsewhere would be spoofed, and a flow would let them through.
+    unattributable(key.address(opener), key.address(opener.other()), settings).or(connection
+        .destination
+        .is_elsewhere()
+        .then_some(Reason::WrongSide))
 }
 
 /// Why policy cannot tell who is at one end.

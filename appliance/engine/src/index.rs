@@ -5,6 +5,8 @@
 //! it, so a miss ends early and removal leaves no tombstone. Compared with two choices of bucket,
 //! a lookup prefetches one line instead of two and an insertion cannot fail.
 
+use std::hint::select_unpredictable;
+
 use wide::u16x8;
 
 use crate::hash::Hash;
@@ -75,11 +77,16 @@ impl Index {
         memory::prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
     }
 
-    /// The slot that `hash` most likely has, without a branch. It may be any slot ever stored.
+    /// The slot that `hash` most likely has, without a branch. With no match it is slot zero.
     #[inline(always)]
     pub fn guess(&self, hash: Hash) -> u32 {
         let bucket = &self.buckets[self.home(hash)];
-        bucket.slots[bucket.matches(hash.tag()).trailing_zeros() as usize % WAYS]
+        let matches = bucket.matches(hash.tag());
+        select_unpredictable(
+            matches == 0,
+            0,
+            bucket.slots[matches.trailing_zeros() as usize % WAYS],
+        )
     }
 
     pub fn find(&self, hash: Hash, mut is_it: impl FnMut(u32) -> bool) -> Option<u32> {

@@ -78,17 +78,25 @@ impl Key {
         } else {
             scope.from > scope.to
         });
-        let (near, far) = (sender.index(), sender.other().index());
-        let mut key = Self {
+        // The direction cannot be predicted, so nothing here may branch on it.
+        let [source, destination] = [route.source, route.destination].map(u128::from_ne_bytes);
+        let swap = (source ^ destination) & u128::from(sender.0).wrapping_neg();
+        let (ports, sides) = (
+            u32::from(port) << 16 | u32::from(source_port),
+            u16::from_le_bytes([scope.from.0, scope.to.0]),
+        );
+        let ports = ports.rotate_left(16 * u32::from(sender.0));
+        let key = Self {
+            addresses: [
+                (source ^ swap).to_ne_bytes(),
+                (destination ^ swap).to_ne_bytes(),
+            ],
+            ports: [ports as u16, (ports >> 16) as u16],
             vlans: scope.vlans,
+            sides: sides.rotate_left(8 * u32::from(sender.0)).to_le_bytes(),
             protocol: route.protocol.0,
             version: if route.is_v6 { 6 } else { 4 },
-            ..Self::default()
         };
-        // Indexing, where a swap would branch on a direction that cannot be predicted.
-        (key.addresses[near], key.addresses[far]) = (route.source, route.destination);
-        (key.ports[near], key.ports[far]) = (source_port, port);
-        (key.sides[near], key.sides[far]) = (scope.from.0, scope.to.0);
         (key, sender)
     }
 

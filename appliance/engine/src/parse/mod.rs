@@ -5,6 +5,7 @@ mod cursor;
 mod icmp;
 mod ip;
 mod link;
+mod nodes;
 mod transport;
 mod tunnel;
 
@@ -14,6 +15,7 @@ use picket_policy::Snapshot;
 
 use cursor::Cursor;
 use ip::Reading;
+pub(crate) use nodes::Nodes;
 pub(crate) use tunnel::Overlay;
 use tunnel::{ETHERNET, Tunnel};
 
@@ -37,6 +39,7 @@ pub struct Assembled {
 pub struct Parser<'a> {
     pub tunnels: &'a Tunnels,
     pub snapshot: &'a Snapshot,
+    pub nodes: &'a Nodes,
 }
 
 impl Parser<'_> {
@@ -175,7 +178,7 @@ impl Walk<'_> {
                     [0, 0]
                 };
                 if let Some(overlay) = Overlay::of(self.parser.tunnels, protocol, ports[1])
-                    && let Some(tunnel) = Tunnel::of(snapshot, scope, route)?
+                    && let Some(tunnel) = Tunnel::of(self.parser, scope, route)?
                 {
                     return Ok(Some((tunnel, overlay.enter(&mut self.rest)?)));
                 }

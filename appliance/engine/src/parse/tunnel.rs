@@ -4,8 +4,9 @@ use std::net::IpAddr;
 
 use etherparse::EtherType;
 use picket_model::Protocol;
-use picket_policy::{ClusterId, Snapshot, Standing};
+use picket_policy::{ClusterId, Snapshot};
 
+use super::Parser;
 use super::cursor::{Cursor, be16};
 use crate::Reason;
 use crate::key::{Route, Scope, ip_address};
@@ -68,23 +69,26 @@ pub struct Tunnel {
 
 impl Tunnel {
     /// The tunnel that an overlay packet is in. `None` means that it is ordinary traffic.
-    #[inline]
-    pub fn of(snapshot: &Snapshot, scope: Scope, route: &Route) -> Result<Option<Self>, Reason> {
-        let destination = ip_address(route.destination, route.is_v6);
-        let receiver = snapshot.locate(destination, scope.to);
-        let sender = snapshot.locate(ip_address(route.source, route.is_v6), scope.from);
-        let (from_node, to_node) = (
-            sender.standing() == Standing::Node,
-            receiver.standing() == Standing::Node,
-        );
-        match (from_node, to_node) {
-            (false, true) => Err(Reason::TunnelSource),
-            (_, false) if !from_node || !destination.is_multicast() => Ok(None),
-            _ if sender.is_elsewhere() => Err(Reason::Spoofed),
-            _ => Ok(Some(Self {
+    #[inline(always)]
+    pub fn of(parser: Parser<'_>, scope: Scope, route: &Route) -> Result<Option<Self>, Reason> {
+        let node = |address, side| {
+            parser
+                .nodes
+                .get(parser.snapshot, address, route.is_v6, side)
+        };
+        let is_flooded = || ip_address(route.destination, route.is_v6).is_multicast();
+        match (
+            node(route.source, scope.from),
+            node(route.destination, scope.to),
+        ) {
+            (None, Some(_)) => Err(Reason::TunnelSource),
+            (None, None) => Ok(None),
+            (Some(_), None) if !is_flooded() => Ok(None),
+            (Some(sender), _) if sender.is_elsewhere => Err(Reason::Spoofed),
+            (Some(sender), receiver) => Ok(Some(Self {
                 far_cluster: receiver
-                    .cluster()
-                    .filter(|far| Some(*far) != sender.cluster()),
+                    .and_then(|far| far.cluster)
+                    .filter(|far| Some(*far) != sender.cluster),
             })),
         }
     }

@@ -182,8 +182,7 @@ impl Tracker {
         can.then_some(()).ok_or(Reason::NoFlow)
     }
 
-    /// Judges a packet as the first of a flow. If it is allowed, that flow replaces `old`.
-    #[inline]
+    /// Judges a packet, by itself, as the first of a flow.
     fn open<F>(
         &mut self,
         old: Option<Slot>,
@@ -211,6 +210,28 @@ impl Tracker {
             &self.settings,
             |rule| sink.hit(rule),
         );
+        self.admit((old, hash), packet, bytes, admission, at, sink)
+    }
+
+    /// Whether a packet that has no flow is to be put to policy.
+    #[inline]
+    pub fn is_opening(&self, packet: &Packet, at: Moment<'_>) -> bool {
+        !matches!(packet.body, Body::Error { .. })
+            && self.can_open(packet).is_ok()
+            && !control::passes(packet, &self.settings.control, at.snapshot)
+    }
+
+    /// Acts on what policy said of a flow's first packet. An allowed flow replaces `old`.
+    #[inline]
+    pub fn admit<F>(
+        &mut self,
+        (old, hash): (Option<Slot>, Hash),
+        packet: &Packet,
+        bytes: usize,
+        admission: Admission,
+        at: Moment<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> Outcome {
         if !admission.outcome.verdict.forwards() && !self.is_auditing() {
             return admission.outcome;
         }

@@ -14,8 +14,9 @@ pub const REFRESH_SECONDS: u32 = (REFRESH_PASSES + 1) * (PERIOD_MS / 1000) as u3
 
 /// The work that one step may do, in visits. It keeps a step to some tens of microseconds.
 const STEP: u32 = 1024;
-/// What expiring or judging a flow counts as.
-const HEAVY_VISIT: u32 = 16;
+/// What it counts as to expire a flow, and to judge one.
+const EXPIRY: u32 = 16;
+const JUDGEMENT: u32 = 64;
 
 #[derive(Default)]
 pub struct Progress {
@@ -41,22 +42,18 @@ impl Tracker {
             self.sweep.next = if slot + 1 < reach { slot + 1 } else { 0 };
             self.sweep.passes = self.sweep.passes.wrapping_add((slot == 0).into());
             self.sweep.due -= PERIOD_MS;
-            work += if self.visit(slot, at, sink) {
-                HEAVY_VISIT
-            } else {
-                1
-            };
+            work += self.visit(slot, at, sink);
         }
         self.sweep.due >= PERIOD_MS
     }
 
-    /// Says whether there was anything to do.
-    fn visit<F>(&mut self, slot: Slot, at: Moment<'_>, sink: &mut impl Sink<F>) -> bool {
+    /// Returns how much work it was.
+    fn visit<F>(&mut self, slot: Slot, at: Moment<'_>, sink: &mut impl Sink<F>) -> u32 {
         if self.table[slot].key.is_vacant() {
-            return false;
+            return 1;
         }
         if self.expire(slot, at.seconds, sink) {
-            return true;
+            return EXPIRY;
         }
         // Runs of slots take turns, so that a copy is written evenly and in long pieces.
         let is_turn = (slot / STEP)
@@ -73,6 +70,6 @@ impl Tracker {
         if is_behind {
             self.catch_up(slot, at, sink);
         }
-        is_behind
+        if is_behind { JUDGEMENT } else { 1 }
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::handoff::Outbox;
+use super::openings::Openings;
 use super::settle::Settler;
 use crate::fragments::{Fragments, Progress};
 use crate::hash::Hash;
 use crate::packet::{Body, Piece};
-use crate::parse::Parser;
+use crate::parse::{Nodes, Parser};
 use crate::tracker::{Moment, Tracker};
 use crate::{Arrival, Frame, Outcome, Packet, Passage, Reason, Settings, Sink, Steering, Time};
 
@@ -25,6 +26,8 @@ pub struct Dispatcher<F> {
     pub fragments: Fragments<F>,
     pub steering: Steering,
     pub outbox: Outbox<F>,
+    pub openings: Openings<F>,
+    pub nodes: Nodes,
     pub settler: Settler,
     /// The later fragments of the packet in hand, which share its fate.
     pub train: Vec<Arrival<F>>,
@@ -56,12 +59,19 @@ impl<F: Frame> Dispatcher<F> {
             },
             _ => {
                 // Only the owner has the flow, so finding it here spares working out who that is.
-                let slot = self.tracker.table.find(&packet.key, hash);
+                let mut slot = self.tracker.table.find(&packet.key, hash);
                 if slot.is_none() && origin == Origin::Wire && self.outbox.workers() > 1 {
                     let owner = self.steering.owner(&packet.key);
                     if owner != self.number {
                         return self.hand_off(owner, arrival, packet, at, sink);
                     }
+                }
+                if slot.is_none() && self.openings.has(hash) {
+                    self.admit_openings(at, sink);
+                    slot = self.tracker.table.find(&packet.key, hash);
+                }
+                if slot.is_none() && self.train.is_empty() && self.tracker.is_opening(packet, at) {
+                    return self.add_opening(arrival, packet, hash, at, sink);
                 }
                 let frames = self.train.iter().chain([&arrival]);
                 let bytes = frames.map(|arrival| arrival.frame.wire_len()).sum();
@@ -123,6 +133,7 @@ impl<F: Frame> Dispatcher<F> {
         Parser {
             tunnels: &self.settings.tunnels,
             snapshot: at.snapshot,
+            nodes: &self.nodes,
         }
     }
 

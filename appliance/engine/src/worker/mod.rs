@@ -1,11 +1,9 @@
 //! One core's share of the work.
-//!
-//! A batch goes through in stages, each of which starts the memory loads that the next one needs:
-//! frames, then index buckets, then flows. The last stage takes the packets in order, so the
-//! verdicts are those of one packet at a time.
 
 mod dispatch;
 mod handoff;
+mod openings;
+mod pipeline;
 mod records;
 mod settle;
 mod setup;
@@ -16,29 +14,19 @@ use picket_policy::Snapshot;
 
 use dispatch::{Dispatcher, Origin};
 use handoff::Inbox;
+use pipeline::{STAGED, Staged};
 pub use setup::{Blueprint, MAX_WORKERS, Setup};
 
-use crate::flow::Slot;
-use crate::hash::Hash;
 use crate::tracker::Moment;
-use crate::{Arrival, Counters, Frame, Packet, Passage, Reason, Sink, Time, memory};
-
-const BATCH: usize = 32;
+use crate::{Arrival, Counters, Frame, Packet, Reason, Sink, Time};
 
 /// Batches that one call takes from one inbox, so that a busy peer cannot starve the ports.
-const BATCHES_PER_POLL: usize = 16;
-
-#[derive(Clone, Copy, Default)]
-struct Staged {
-    packet: Packet,
-    hash: Hash,
-    guess: Slot,
-}
+const BATCHES_PER_POLL: usize = 8;
 
 /// All calls must give snapshots from one compiler.
 pub struct Worker<F> {
     dispatcher: Dispatcher<F>,
-    staged: Box<[Staged; BATCH]>,
+    staged: Box<[Staged; STAGED]>,
     /// The frames of a batch from an inbox.
     handed: Vec<Arrival<F>>,
     inboxes: Vec<Inbox<F>>,
@@ -59,21 +47,8 @@ impl<F: Frame> Worker<F> {
         sink: &mut impl Sink<F>,
     ) {
         let at = self.moment(snapshot, now);
-        let mut rest = arrivals.drain(..);
-        rest.as_slice()
-            .iter()
-            .take(BATCH)
-            .for_each(prefetch_headers);
-        while rest.len() > 0 {
-            let (batch, next) = rest.as_slice().split_at(rest.len().min(BATCH));
-            let (parser, len) = (self.dispatcher.parser(at), batch.len());
-            for (position, (arrival, staged)) in batch.iter().zip(&mut *self.staged).enumerate() {
-                next.get(position).inspect(|next| prefetch_headers(next));
-                parser.parse(arrival, None, &mut staged.packet);
-            }
-            self.dispatcher
-                .run(&mut self.staged[..len], &mut rest, Origin::Wire, at, sink);
-        }
+        self.dispatcher
+            .run(&mut self.staged, arrivals.drain(..), Origin::Wire, at, sink);
         self.dispatcher.finish(sink);
     }
 
@@ -90,7 +65,7 @@ impl<F: Frame> Worker<F> {
         let mut packet = Packet::default();
         self.dispatcher
             .parser(at)
-            .parse(&arrival, None, &mut packet);
+            .walk(&arrival, None, &mut packet);
         self.dispatcher
             .settler
             .give(arrival, reason.into(), &packet, sink);
@@ -104,7 +79,7 @@ impl<F: Frame> Worker<F> {
             let mut batches = 0;
             // A train and its first fragment were sent together, and are taken together.
             while batches < BATCHES_PER_POLL || !self.dispatcher.train.is_empty() {
-                let len = inbox.slots().min(BATCH);
+                let len = inbox.slots().min(STAGED);
                 let Some(chunk) = inbox.read_chunk(len).ok().filter(|_| len > 0) else {
                     break;
                 };
@@ -112,9 +87,9 @@ impl<F: Frame> Worker<F> {
                     staged.packet = packet;
                     self.handed.push(arrival);
                 }
-                let arrivals = &mut self.handed.drain(..);
+                let arrivals = self.handed.drain(..);
                 self.dispatcher
-                    .run(&mut self.staged[..len], arrivals, Origin::Handoff, at, sink);
+                    .run(&mut self.staged, arrivals, Origin::Handoff, at, sink);
                 (taken, batches) = (taken + len, batches + 1);
             }
         }
@@ -151,56 +126,5 @@ impl<F: Frame> Worker<F> {
             time: self.latest,
             seconds: self.latest.seconds(),
         }
-    }
-}
-
-impl<F: Frame> Dispatcher<F> {
-    /// Judges a batch that has been parsed, taking one of `arrivals` for each packet.
-    #[inline(always)]
-    fn run(
-        &mut self,
-        batch: &mut [Staged],
-        arrivals: &mut impl Iterator<Item = Arrival<F>>,
-        origin: Origin,
-        at: Moment<'_>,
-        sink: &mut impl Sink<F>,
-    ) {
-        let table = &self.tracker.table;
-        for staged in &mut *batch {
-            staged.hash = table.prepare(&staged.packet.key);
-        }
-        for staged in &mut *batch {
-            staged.guess = table.guess(staged.hash);
-        }
-        for (
-            Staged {
-                packet,
-                hash,
-                guess,
-            },
-            arrival,
-        ) in batch.iter().zip(arrivals)
-        {
-            if self.train.is_empty()
-                && self
-                    .tracker
-                    .advance(*guess, packet, arrival.frame.wire_len(), at)
-            {
-                self.settler
-                    .give(arrival, Passage::Tracked.into(), packet, sink);
-            } else {
-                self.dispatch(arrival, packet, *hash, origin, at, sink);
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn prefetch_headers<F: Frame>(arrival: &Arrival<F>) {
-    let bytes = arrival.frame.bytes();
-    memory::prefetch(bytes.as_ptr());
-    // IPv6 and tunnel headers reach into the next line.
-    if bytes.len() > 64 {
-        memory::prefetch(bytes.as_ptr().wrapping_add(64));
     }
 }

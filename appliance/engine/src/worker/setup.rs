@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use super::Worker;
 use super::dispatch::Dispatcher;
 use super::handoff::{self, Inbox, Outbox};
+use super::openings::Openings;
+use super::pipeline::{STAGED, Staged};
 use super::settle::Settler;
-use super::{BATCH, Staged, Worker};
 use crate::flow::Table;
 use crate::fragments::{Fragments, MAX_FRAMES};
 use crate::hash::Hasher;
+use crate::parse::Nodes;
 use crate::tracker::Tracker;
 use crate::{Counters, Frame, Settings, Steering, Time};
 
@@ -96,8 +99,8 @@ impl<F: Frame> Blueprint<F> {
         let table = Table::new(capacity, quota, hasher.clone());
         let held = Setup::held_buffers(&settings, setup.workers) / setup.workers;
         Worker {
-            staged: Box::new([Staged::default(); BATCH]),
-            handed: Vec::with_capacity(BATCH),
+            staged: Box::new([Staged::default(); STAGED]),
+            handed: Vec::with_capacity(STAGED),
             inboxes: self.inboxes,
             latest: Time::default(),
             dispatcher: Dispatcher {
@@ -106,6 +109,8 @@ impl<F: Frame> Blueprint<F> {
                 fragments: Fragments::new(held, settings.fragments.timeout.into(), hasher),
                 steering: setup.steering.clone(),
                 outbox: self.outbox,
+                openings: Openings::new(),
+                nodes: Nodes::new(),
                 train: Vec::with_capacity(MAX_FRAMES),
                 settler: Settler::new(&settings.enforcement, setup.workers, counters),
                 settings,

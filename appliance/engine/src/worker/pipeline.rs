@@ -1,0 +1,102 @@
+//! The fast path.
+//!
+//! A lookup needs three loads that each wait for the one before: the frame, the index bucket and the
+//! flow. So each step works on several packets, each at another stage and with its next load under
+//! way. Stages that run in turn over a whole batch were tried, and stall on their own prefetches.
+
+use std::vec::Drain;
+
+use super::dispatch::{Dispatcher, Origin};
+use crate::flow::Slot;
+use crate::hash::Hash;
+use crate::tracker::Moment;
+use crate::{Arrival, Frame, Packet, Passage, Sink, memory};
+
+/// How many steps a load is given to arrive.
+const LAG: usize = 8;
+
+/// Packets in flight, with room to spare: a power of two makes the ring cheap to index.
+pub const STAGED: usize = 64;
+
+#[derive(Clone, Copy, Default)]
+pub struct Staged {
+    pub packet: Packet,
+    hash: Hash,
+    guess: Slot,
+}
+
+impl<F: Frame> Dispatcher<F> {
+    /// Judges `arrivals`. Those that were handed over have their packets in `staged` already.
+    #[inline(always)]
+    pub fn run(
+        &mut self,
+        staged: &mut [Staged; STAGED],
+        mut arrivals: Drain<'_, Arrival<F>>,
+        origin: Origin,
+        at: Moment<'_>,
+        sink: &mut impl Sink<F>,
+    ) {
+        let len = arrivals.len();
+        if origin == Origin::Wire {
+            arrivals
+                .as_slice()
+                .iter()
+                .take(LAG)
+                .for_each(prefetch_headers);
+        }
+        for step in 0..len + 2 * LAG {
+            let behind = |steps: usize| {
+                Some(step.wrapping_sub(steps))
+                    .filter(|at| *at < len)
+                    .map(|at| at % STAGED)
+            };
+            if let Some(position) = behind(0).filter(|_| origin == Origin::Wire) {
+                let waiting = &arrivals.as_slice()[step - (len - arrivals.len())..];
+                waiting.get(LAG).inspect(|next| prefetch_headers(next));
+                self.parser(at)
+                    .parse(&waiting[0], None, &mut staged[position].packet);
+            }
+            // A step later, because the key was written in narrower pieces than the hash reads.
+            if let Some(position) = behind(1) {
+                staged[position].hash = self.tracker.table.prepare(&staged[position].packet.key);
+            }
+            if let Some(position) = behind(LAG) {
+                staged[position].guess = self.tracker.table.guess(staged[position].hash);
+            }
+            if let Some(position) = behind(2 * LAG)
+                && let Some(arrival) = arrivals.next()
+            {
+                self.judge(arrival, &staged[position], origin, at, sink);
+            }
+        }
+        self.admit_openings(at, sink);
+    }
+
+    #[inline(always)]
+    fn judge(
+        &mut self,
+        arrival: Arrival<F>,
+        staged: &Staged,
+        origin: Origin,
+        at: Moment<'_>,
+        sink: &mut impl Sink<F>,
+    ) {
+        let (packet, bytes) = (&staged.packet, arrival.frame.wire_len());
+        if self.train.is_empty() && self.tracker.advance(staged.guess, packet, bytes, at) {
+            self.settler
+                .give(arrival, Passage::Tracked.into(), packet, sink);
+        } else {
+            self.dispatch(arrival, packet, staged.hash, origin, at, sink);
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch_headers<F: Frame>(arrival: &Arrival<F>) {
+    let bytes = arrival.frame.bytes();
+    memory::prefetch(bytes.as_ptr());
+    // IPv6 and tunnel headers reach into the next line.
+    if bytes.len() > 64 {
+        memory::prefetch(bytes.as_ptr().wrapping_add(64));
+    }
+}
