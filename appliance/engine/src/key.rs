@@ -29,6 +29,11 @@ impl End {
 /// An IPv6 address, or an IPv4 address and twelve zeros.
 pub type Address = [u8; 16];
 
+#[inline(always)]
+pub fn widen(address: [u8; 4]) -> Address {
+    u128::from(u32::from_le_bytes(address)).to_le_bytes()
+}
+
 #[inline]
 pub fn ip_address(address: Address, is_v6: bool) -> IpAddr {
     match address {

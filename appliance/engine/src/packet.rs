@@ -9,7 +9,7 @@ use crate::flow::{Chunks, Segment};
 use crate::key::{Address, End, Key, ip_address};
 use crate::settings::Preset;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Packet {
     /// Of the innermost packet; for an ICMP error, of the packet that it quotes.
     pub(crate) key: Key,
@@ -23,7 +23,7 @@ pub struct Packet {
 }
 
 /// Where headers start in the frame.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Offsets {
     pub ip: u16,
     /// Of the outermost IP header.
@@ -32,7 +32,7 @@ pub(crate) struct Offsets {
     pub ethernet: u16,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Body {
     Tcp(Segment),
     Sctp(Chunks),
@@ -58,7 +58,7 @@ pub(crate) enum Body {
 }
 
 /// A fragment's place in its datagram. The packet's key then identifies the datagram.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Piece {
     pub start: u32,
     pub end: u32,

@@ -133,12 +133,12 @@ impl Flow {
     #[inline(always)]
     pub fn advance(&mut self, packet: &Packet, now: u32) -> bool {
         let sender = self.party(packet.sender);
-        let sent = self.sent(sender);
+
         match (&packet.body, &mut self.state) {
             (Body::Tcp(segment), State::Tcp(tcp)) => {
                 self.phase == Phase::TcpEstablished
                     && segment.flags == Flags::ACK
-                    && tcp.advance(sender, segment, sent)
+                    && tcp.advance(sender, segment)
             }
             (Body::Datagram, _) => self.plain_phase(sender, now) == self.phase,
             _ => false,

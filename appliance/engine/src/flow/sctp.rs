@@ -4,7 +4,7 @@ use super::{Party, Phase};
 use crate::Reason;
 
 /// What an SCTP packet says.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Chunks {
     tag: u32,
     /// The tag that an INIT or INIT ACK asks the other end to use.

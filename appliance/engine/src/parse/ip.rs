@@ -5,7 +5,7 @@ use picket_model::Protocol;
 
 use super::cursor::Cursor;
 use crate::Reason;
-use crate::key::{Address, Route};
+use crate::key::{Route, widen};
 use crate::packet::Piece;
 
 const MAX_EXTENSION_HEADERS: usize = 8;
@@ -52,8 +52,6 @@ pub fn v4(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, Reason> {
         let piece = piece(rest, reading, start, header.more_fragments())?;
         fragment = piece.map(|piece| (piece, header.identification().into()));
     }
-    let widen =
-        |address: [u8; 4]| -> Address { u128::from(u32::from_le_bytes(address)).to_le_bytes() };
     Ok(Header {
         route: Route {
             source: widen(header.source()),

@@ -2,6 +2,7 @@
 //! panic or loop.
 
 mod cursor;
+mod express;
 mod icmp;
 mod ip;
 mod link;
@@ -45,7 +46,20 @@ pub struct Parser<'a> {
 impl Parser<'_> {
     /// Overwrites `packet`, which spares a copy of it.
     #[inline(always)]
-    pub fn parse<F: Frame>(
+    pub fn parse<F: Frame>(self, arrival: &Arrival<F>, packet: &mut Packet) {
+        let (frame, len) = (arrival.frame.bytes(), arrival.frame.wire_len());
+        if express::parse(self, frame, len, Scope::of(arrival), packet).is_none() {
+            self.walk(arrival, None, packet);
+        } else if cfg!(debug_assertions) {
+            let mut walked = *packet;
+            self.walk(arrival, None, &mut walked);
+            assert_eq!(*packet, walked, "the shortcut and the walk disagree");
+        }
+    }
+
+    /// Reads any frame, one header at a time.
+    #[inline(never)]
+    pub fn walk<F: Frame>(
         self,
         arrival: &Arrival<F>,
         assembled: Option<Assembled>,
@@ -56,16 +70,23 @@ impl Parser<'_> {
             parser: self,
             frame,
             rest: Cursor::new(frame, arrival.frame.wire_len()),
-            scope: Scope {
-                from: arrival.from,
-                to: arrival.to,
-                vlans: 0,
-            },
+            scope: Scope::of(arrival),
             assembled,
             packet,
         };
         if let Err(reason) = walk.all_layers() {
             walk.packet.body = Body::Invalid(reason);
+        }
+    }
+}
+
+impl Scope {
+    #[inline(always)]
+    fn of<F>(arrival: &Arrival<F>) -> Self {
+        Self {
+            from: arrival.from,
+            to: arrival.to,
+            vlans: 0,
         }
     }
 }

@@ -121,7 +121,7 @@ impl<F: Frame> Dispatcher<F> {
             // This recurs at most once for each tunnel that the packet is in.
             Progress::Whole(first, assembled) => {
                 let mut whole = Packet::default();
-                self.parser(at).parse(&first, Some(assembled), &mut whole);
+                self.parser(at).walk(&first, Some(assembled), &mut whole);
                 let hash = self.tracker.table.prepare(&whole.key);
                 self.dispatch(first, &whole, hash, Origin::Wire, at, sink);
             }

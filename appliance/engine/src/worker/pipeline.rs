@@ -19,6 +19,7 @@ const LAG: usize = 8;
 pub const STAGED: usize = 64;
 
 #[derive(Clone, Copy, Default)]
+#[repr(align(128))]
 pub struct Staged {
     pub packet: Packet,
     hash: Hash,
@@ -44,29 +45,26 @@ impl<F: Frame> Dispatcher<F> {
                 .take(LAG)
                 .for_each(prefetch_headers);
         }
+        // At both ends of a batch the middle stages run on leftovers, which costs less than asking.
         for step in 0..len + 2 * LAG {
-            let behind = |steps: usize| {
-                Some(step.wrapping_sub(steps))
-                    .filter(|at| *at < len)
-                    .map(|at| at % STAGED)
-            };
-            if let Some(position) = behind(0).filter(|_| origin == Origin::Wire) {
-                let waiting = &arrivals.as_slice()[step - (len - arrivals.len())..];
-                waiting.get(LAG).inspect(|next| prefetch_headers(next));
+            let behind = |steps: usize| step.wrapping_sub(steps) % STAGED;
+            if origin == Origin::Wire
+                && let Some((arrival, later)) = arrivals
+                    .as_slice()
+                    .get(step.min(2 * LAG)..)
+                    .and_then(<[_]>::split_first)
+            {
+                later.get(LAG - 1).inspect(|next| prefetch_headers(next));
                 self.parser(at)
-                    .parse(&waiting[0], None, &mut staged[position].packet);
+                    .parse(arrival, &mut staged[behind(0)].packet);
             }
             // A step later, because the key was written in narrower pieces than the hash reads.
-            if let Some(position) = behind(1) {
-                staged[position].hash = self.tracker.table.prepare(&staged[position].packet.key);
-            }
-            if let Some(position) = behind(LAG) {
-                staged[position].guess = self.tracker.table.guess(staged[position].hash);
-            }
-            if let Some(position) = behind(2 * LAG)
+            staged[behind(1)].hash = self.tracker.table.prepare(&staged[behind(1)].packet.key);
+            staged[behind(LAG)].guess = self.tracker.table.guess(staged[behind(LAG)].hash);
+            if step >= 2 * LAG
                 && let Some(arrival) = arrivals.next()
             {
-                self.judge(arrival, &staged[position], origin, at, sink);
+                self.judge(arrival, &staged[behind(2 * LAG)], origin, at, sink);
             }
         }
         self.admit_openings(at, sink);

@@ -139,20 +139,17 @@ impl Tcp {
         }
     }
 
-    /// Takes in a plain ACK or data segment of an established connection, if it is in bounds.
-    /// `sent` is how many bytes the sender and the receiver have sent.
+    /// Takes in a plain ACK or data segment of an established connection, if it is strictly inside
+    /// the window. One that is only near it is left to [`Tcp::update`].
     #[inline(always)]
-    pub fn advance(&mut self, sender: Party, segment: &Segment, sent: [u64; 2]) -> bool {
+    pub fn advance(&mut self, sender: Party, segment: &Segment) -> bool {
+        if self.halves[0].marks & self.halves[1].marks & Half::SEEN == 0 {
+            return false;
+        }
         let (near, far) = (sender as usize, sender as usize ^ 1);
         let (mut sending, mut receiving) = (self.halves[near], self.halves[far]);
-        let fits = sending.marks & receiving.marks & Half::SEEN != 0
-            && segment.seq.is_between(
-                sending.oldest(&receiving, sent[0]),
-                sending.newest(&receiving),
-            )
-            && segment
-                .ack
-                .is_between(receiving.oldest(&sending, sent[1]), receiving.end);
+        let fits = segment.seq.is_between(sending.acked, sending.limit)
+            && segment.ack.is_between(receiving.acked, receiving.end);
         if fits {
             sending.advance(&mut receiving, segment);
             (self.halves[near], self.halves[far]) = (sending, receiving);
