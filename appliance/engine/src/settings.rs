@@ -100,8 +100,8 @@ section!(Enforcement {
 });
 
 section!(Flows {
-    /// For all workers together.
-    max: Within<1, 1_000_000_000>["parsed"] = Within(1_000_000),
+    /// For all workers together. The default lets one cluster open a million.
+    max: Within<1, 1_000_000_000>["parsed"] = Within(1_250_000),
     /// How much of the table the flows that one cluster opens may take.
     cluster_percent: Within<1, 100>["parsed"] = Within(80),
 });

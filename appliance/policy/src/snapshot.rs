@@ -32,6 +32,12 @@ impl Snapshot {
         self.locator.on_side(address, side)
     }
 
+    /// The memory that [`Self::locate`] is likeliest to wait for, for the caller to prefetch.
+    #[inline]
+    pub fn locating_reads(&self, address: IpAddr) -> *const u8 {
+        std::ptr::from_ref(self.locator.residents.places.start(address)).cast()
+    }
+
     /// Counts this compiler's snapshots, from 1.
     #[inline]
     pub fn generation(&self) -> u32 {

@@ -63,9 +63,7 @@ impl<F: Frame> Worker<F> {
     ) {
         let at = self.moment(snapshot, self.latest);
         let mut packet = Packet::default();
-        self.dispatcher
-            .parser(at)
-            .walk(&arrival, None, &mut packet);
+        self.dispatcher.parser(at).walk(&arrival, None, &mut packet);
         self.dispatcher
             .settler
             .give(arrival, reason.into(), &packet, sink);

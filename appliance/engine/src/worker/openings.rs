@@ -9,7 +9,7 @@ use super::dispatch::Dispatcher;
 use crate::admission::{self, Admission};
 use crate::hash::Hash;
 use crate::tracker::Moment;
-use crate::{Arrival, Frame, Packet, Reason, Sink};
+use crate::{Arrival, Frame, Packet, Reason, Sink, memory};
 
 const MAX_OPENINGS: usize = 32;
 
@@ -51,6 +51,12 @@ impl<F: Frame> Dispatcher<F> {
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
     ) {
+        for address in packet.addresses() {
+            // A search often goes on to the next slot or two.
+            let start = at.snapshot.locating_reads(address);
+            memory::prefetch(start);
+            memory::prefetch(start.wrapping_add(64));
+        }
         self.openings.arrivals.push(arrival);
         self.openings.packets.push(*packet);
         self.openings.hashes.push(hash);

@@ -3,6 +3,7 @@
 mod atlas;
 mod place;
 mod residents;
+mod table;
 
 use std::net::IpAddr;
 use std::sync::Arc;

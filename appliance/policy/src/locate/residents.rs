@@ -1,11 +1,11 @@
 //! The endpoints and services, by real address. A revision touches only those of changed files.
 
-use std::hash::BuildHasher;
 use std::net::IpAddr;
 
-use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
+use hashbrown::HashMap;
 use picket_model::{Endpoint, Kind, Policy, Service};
 
+use super::table::Places;
 use crate::numbering::{Block, Numbering};
 use crate::tables::ClassId;
 use crate::{ClusterId, Place, Standing};
@@ -47,9 +47,7 @@ pub(crate) struct Update {
 
 #[derive(Clone, Default)]
 pub(crate) struct Residents {
-    /// An address has one place for each entry that claims it.
-    places: HashTable<Place>,
-    hasher: DefaultHashBuilder,
+    pub places: Places,
     numbering: Numbering,
 }
 
@@ -61,8 +59,7 @@ impl Residents {
 
     #[inline]
     pub fn at(&self, real: IpAddr) -> impl Iterator<Item = &Place> {
-        let alike = self.places.iter_hash(hash(&self.hasher, real));
-        alike.filter(move |place| place.is_at(real))
+        self.places.at(real)
     }
 
     pub fn entry(&self, place: &Place) -> Option<Entry<'_>> {
@@ -95,8 +92,9 @@ impl Residents {
             };
             let class = class_of(endpoint)?;
             for &real in entry.addresses() {
-                let alike = self.places.iter_hash_mut(hash(&self.hasher, real));
-                (alike.filter(|place| place.entry == number)).for_each(|place| place.class = class);
+                if let Some(place) = self.places.get_mut(real, number) {
+                    place.class = class;
+                }
             }
         }
         Ok(())
@@ -111,10 +109,7 @@ impl Residents {
         let mut departed = HashMap::<IpAddr, Vec<Entry>>::new();
         for (number, entry) in turnover.removed.iter().flat_map(entries) {
             for &real in entry.addresses() {
-                let is_it = |place: &Place| place.entry == number && place.is_at(real);
-                if let Ok(found) = self.places.find_entry(hash(&self.hasher, real), is_it) {
-                    found.remove();
-                }
+                self.places.remove(real, number);
                 departed.entry(real).or_default().push(entry);
             }
         }
@@ -151,17 +146,8 @@ impl Residents {
                 token,
                 ..Place::bare(real, standing, Some(cluster))
             };
-            let rehash = |place: &Place| hash(&self.hasher, place.address());
-            self.places.insert_unique(rehash(&place), place, rehash);
+            self.places.insert(place);
         }
-    }
-}
-
-#[inline]
-fn hash(hasher: &DefaultHashBuilder, address: IpAddr) -> u64 {
-    match address {
-        IpAddr::V4(address) => hasher.hash_one(address.to_bits()),
-        IpAddr::V6(address) => hasher.hash_one(address.to_bits()),
     }
 }
 

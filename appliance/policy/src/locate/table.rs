@@ -1,0 +1,166 @@
+//! Places by address, in one array with linear probing.
+//!
+//! A general hash table keeps its tags apart from its entries and hides both. Here a lookup is one
+//! cache miss, at a position that the caller can prefetch; that was the larger part of the cost of a
+//! new flow. The hash is randomly keyed, since peers choose addresses.
+
+use std::hash::BuildHasher;
+use std::net::IpAddr;
+
+use hashbrown::DefaultHashBuilder;
+
+use crate::Place;
+
+/// Slots for each place: the table grows below the first, and to the second.
+const MIN_SPREAD: usize = 2;
+const GROWN_SPREAD: usize = 4;
+
+/// An address has one place for each entry that claims it. There is always a free slot.
+#[derive(Clone)]
+pub struct Places {
+    slots: Vec<Option<Place>>,
+    len: usize,
+    hasher: DefaultHashBuilder,
+}
+
+impl Default for Places {
+    fn default() -> Self {
+        Self {
+            slots: vec![None],
+            len: 0,
+            hasher: DefaultHashBuilder::default(),
+        }
+    }
+}
+
+impl Places {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    fn home(&self, real: IpAddr) -> usize {
+        let hash = match real {
+            IpAddr::V4(address) => self.hasher.hash_one(address.to_bits()),
+            IpAddr::V6(address) => self.hasher.hash_one(address.to_bits()),
+        };
+        // Mixed once more, because runs of consecutive addresses must not make runs of slots.
+        let hash = (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((u128::from(hash) * self.slots.len() as u128) >> 64) as usize
+    }
+
+    /// The first slot that a search for `real` reads.
+    #[inline]
+    pub fn start(&self, real: IpAddr) -> &Option<Place> {
+        &self.slots[self.home(real)]
+    }
+
+    #[inline]
+    fn after(&self, at: usize) -> usize {
+        if at + 1 == self.slots.len() {
+            0
+        } else {
+            at + 1
+        }
+    }
+
+    /// The places from the home of `real` to the next free slot, with their positions.
+    #[inline]
+    fn run(&self, real: IpAddr) -> impl Iterator<Item = (usize, &Place)> {
+        let positions = std::iter::successors(Some(self.home(real)), |at| Some(self.after(*at)));
+        positions.map_while(|at| Some((at, self.slots[at].as_ref()?)))
+    }
+
+    #[inline]
+    pub fn at(&self, real: IpAddr) -> impl Iterator<Item = &Place> {
+        self.run(real)
+            .map(|(_, place)| place)
+            .filter(move |place| place.is_at(real))
+    }
+
+    fn position(&self, real: IpAddr, entry: u32) -> Option<usize> {
+        let found = self
+            .run(real)
+            .find(|(_, place)| place.entry == entry && place.is_at(real));
+        found.map(|(at, _)| at)
+    }
+
+    /// The place that `entry` has at `real`. Its address must not be changed.
+    pub fn get_mut(&mut self, real: IpAddr, entry: u32) -> Option<&mut Place> {
+        let at = self.position(real, entry)?;
+        self.slots[at].as_mut()
+    }
+
+    /// Adds a place, unless its entry has one at that address.
+    pub fn insert(&mut self, place: Place) {
+        if self.position(place.address(), place.entry).is_some() {
+            return;
+        }
+        self.len += 1;
+        if self.len * MIN_SPREAD > self.slots.len() {
+            let old = std::mem::replace(&mut self.slots, vec![None; self.len * GROWN_SPREAD]);
+            old.into_iter().flatten().for_each(|place| self.put(place));
+        }
+        self.put(place);
+    }
+
+    fn put(&mut self, place: Place) {
+        let real = place.address();
+        let free = self
+            .run(real)
+            .last()
+            .map_or(self.home(real), |(at, _)| self.after(at));
+        self.slots[free] = Some(place);
+    }
+
+    pub fn remove(&mut self, real: IpAddr, entry: u32) {
+        let Some(mut gap) = self.position(real, entry) else {
+            return;
+        };
+        self.len -= 1;
+        self.slots[gap] = None;
+        // A later place of the run moves up if the gap would cut it off from its home.
+        let mut at = self.after(gap);
+        while let Some(place) = self.slots[at] {
+            let distance = |from: usize| (at + self.slots.len() - from) % self.slots.len();
+            if distance(self.home(place.address())) >= distance(gap) {
+                self.slots.swap(gap, at);
+                gap = at;
+            }
+            at = self.after(at);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::Standing;
+
+    #[test]
+    fn agrees_with_a_set_under_churn() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut places, mut model) = (Places::default(), BTreeSet::new());
+        for _ in 0..20_000 {
+            let (real, entry) = (IpAddr::from([10, 0, 0, random.u8(..24)]), random.u32(..3));
+            if random.bool() {
+                places.insert(Place {
+                    entry,
+                    ..Place::bare(real, Standing::Pod, None)
+                });
+                model.insert((real, entry));
+            } else {
+                places.remove(real, entry);
+                model.remove(&(real, entry));
+            }
+            let asked = IpAddr::from([10, 0, 0, random.u8(..24)]);
+            let mut found: Vec<_> = places.at(asked).map(|place| (asked, place.entry)).collect();
+            found.sort();
+            assert!(found.iter().eq(model.range((asked, 0)..(asked, 3))));
+            assert_eq!(places.len, model.len());
+        }
+    }
+}
