@@ -1,22 +1,17 @@
 //! Connection tracking, from frame bytes to verdict, beside `rte_hash` looking up the same keys.
 
 mod lanes;
+mod parallel;
 mod traffic;
 
-use std::sync::Barrier;
-use std::thread;
-use std::time::Instant;
-
-use anyhow::{Context, Result, ensure};
-use nix::sched::sched_getaffinity;
-use picket_model::Action;
+use anyhow::{Result, ensure};
+use picket_model::{Action, Policy};
 use picket_policy::{Compiler, Sides, Snapshot};
 
 use lanes::{Lane, data, handshakes, picks, play, verify};
 use traffic::{Border, Hosts, Segment, Shape, Trace};
 
 use crate::dpdk::{Dpdk, Table};
-use crate::live::sched::{THIS_THREAD, pin};
 use crate::report::Report;
 use crate::scale::fleet::CLUSTERS;
 use crate::stats::{median, median_ratio};
@@ -242,7 +237,7 @@ impl Bench<'_> {
         (unused.action, unused.name) = (Action::Deny, lanes[0].now.0.to_string().into());
         unused.ports = vec!["udp/9".parse().map_err(anyhow::Error::msg)?];
         document.rules.push(unused);
-        let snapshot = compiler.compile(&picket_model::Policy::from_document(document)?)?;
+        let snapshot = compiler.compile(&Policy::from_document(document)?)?;
         let steps = trace
             .bursts(64)
             .map(|burst| timed(|| lanes[0].burst(&snapshot, burst)).1);
@@ -272,74 +267,6 @@ impl Bench<'_> {
             bytes as f64 / flows as f64,
         );
         Ok(())
-    }
-
-    /// Each of two workers gets the frames of its own flows, as under symmetric RSS.
-    fn two_workers(&self, report: &mut Report) -> Result<()> {
-        let allowed = sched_getaffinity(THIS_THREAD)?;
-        let mut cores =
-            (0..nix::sched::CpuSet::count()).filter(|core| allowed.is_set(*core) == Ok(true));
-        let (Some(first), Some(second)) = (cores.next(), cores.next()) else {
-            report.skip("two_workers", &anyhow::anyhow!("it needs two cores"));
-            return Ok(());
-        };
-        let (flows, hosts) = (self.few_flows, || {
-            Hosts::new(&self.border, Shape::Ipv4, self.few_flows)
-        });
-        let single = self.script(&mut hosts(), flows, &(0..flows).collect::<Vec<_>>());
-        let halves: Vec<_> = self
-            .owners()?
-            .iter()
-            .map(|own| self.script(&mut hosts(), flows, own))
-            .collect();
-        let mut one = self.open(1, self.frames, flows, &single.opening)?;
-        let mut two = self.open(2, self.frames, flows, &single.opening)?;
-        let (mut alone, mut together) = (Vec::new(), Vec::new());
-        for round in 0..ROUNDS {
-            alone.push(self.in_parallel(&mut one, &[(&single.rounds[round], first)])?);
-            let work = [
-                (&halves[0].rounds[round], first),
-                (&halves[1].rounds[round], second),
-            ];
-            together.push(self.in_parallel(&mut two, &work)?);
-        }
-        report.figure(
-            "flows_10k_million_per_second",
-            "picket, two workers",
-            median(&together),
-        );
-        report.ratio("two_workers", median_ratio(&together, &alone));
-        Ok(())
-    }
-
-    /// Millions of frames a second on the clock, with each lane given a trace and a core.
-    fn in_parallel<'t>(&self, lanes: &mut [Lane<'t>], work: &[(&'t Trace, usize)]) -> Result<f64> {
-        let (start, snapshot) = (Barrier::new(work.len()), self.snapshot);
-        let spans = thread::scope(|scope| {
-            let run = |lane, trace, core| {
-                let pinned = pin(THIS_THREAD, core);
-                start.wait();
-                let began = Instant::now();
-                play(std::slice::from_mut(lane), snapshot, trace);
-                pinned.map(|()| (began, Instant::now()))
-            };
-            let threads = lanes
-                .iter_mut()
-                .zip(work)
-                .map(|(lane, &(trace, core))| scope.spawn(move || run(lane, trace, core)));
-            let threads: Vec<_> = threads.collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("a lane does not panic"))
-                .collect::<Result<Vec<_>>>()
-        })?;
-        let (began, ended) = spans
-            .into_iter()
-            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-            .context("no lane")?;
-        let frames = work.iter().map(|(trace, _)| trace.len()).sum();
-        verify(lanes, frames, 0)?;
-        Ok(frames as f64 / (ended - began).as_secs_f64() / 1e6)
     }
 }
 
