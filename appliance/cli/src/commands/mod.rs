@@ -2,6 +2,7 @@
 
 mod capture;
 mod check;
+mod completions;
 mod demo;
 mod detach;
 mod diff;
@@ -9,6 +10,7 @@ mod doctor;
 mod explain;
 mod export;
 mod flows;
+mod manual;
 mod matrix;
 mod monitor;
 mod plan;
@@ -70,4 +72,6 @@ commands! {
     Plan => plan,
     Rollback => rollback,
     Detach => detach,
+    Completions => completions,
+    Manual => manual,
 }

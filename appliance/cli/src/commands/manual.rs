@@ -1,0 +1,23 @@
+//! `picket manual`
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::CommandFactory;
+
+use super::Outcome;
+
+/// Write the man pages, for a package
+#[derive(clap::Args)]
+#[command(hide = true)]
+pub struct Arguments {
+    folder: PathBuf,
+}
+
+pub fn run(Arguments { folder }: Arguments) -> anyhow::Result<Outcome> {
+    fs::create_dir_all(&folder)
+        .and_then(|()| clap_mangen::generate_to(crate::Arguments::command(), &folder))
+        .with_context(|| folder.display().to_string())?;
+    Ok(Outcome::Done)
+}
