@@ -73,6 +73,10 @@ pub(crate) struct Paths {
 }
 
 impl Paths {
+    /// How many sources to look up for one destination before going to the next. Taking one
+    /// source at a time would miss the cache on every column.
+    pub const BAND: usize = 128;
+
     pub fn of(space: &Space, sets: &mut PortSets) -> Result<Self, TooLarge> {
         // The least decision, which any stage's replaces.
         let undecided = Steps::constant(Decision::AllowedByDefault(RuleId(0)));

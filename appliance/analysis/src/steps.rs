@@ -21,6 +21,7 @@ impl<T: Copy + PartialEq> Steps<T> {
         Self(steps)
     }
 
+    #[inline]
     pub fn at(&self, key: u32) -> T {
         self.0[self.0.partition_point(|step| step.0 <= key) - 1].1
     }

@@ -55,16 +55,22 @@ pub fn diff(old: &Policy, new: &Policy, scope: Scope) -> Result<Diff, TooLarge> 
         changes: Vec::new(),
         omitted: 0,
     };
+    let sources: Vec<Cast> = roles
+        .iter()
+        .filter(|(role, _)| opens_connections(role))
+        .collect();
     // Paths that cross come first, so that they are the last to be left out of a long list.
     for crosses in [true, false] {
         if !crosses && scope == Scope::Border {
             break;
         }
-        for source in roles.iter().filter(|(role, _)| opens_connections(role)) {
-            let here = source.0.location.as_ref();
+        for band in sources.chunks(Paths::BAND) {
             for destination in &roles {
-                if crosses_border(here, destination.0.location.as_ref()) == crosses {
-                    listing.add(source, destination, crosses);
+                let there = destination.0.location.as_ref();
+                for &source in band {
+                    if crosses_border(source.0.location.as_ref(), there) == crosses {
+                        listing.add(source, destination, crosses);
+                    }
                 }
             }
         }

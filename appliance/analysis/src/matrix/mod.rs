@@ -1,25 +1,22 @@
 //! Says who can reach whom, by namespace or by workload.
 
+mod cells;
 mod page;
 mod table;
 
 use std::collections::BTreeMap;
 
-use hashbrown::{DefaultHashBuilder, HashMap};
-use indexmap::IndexSet;
 use picket_model::{Kind, Name, Policy};
-use picket_policy::RuleId;
 use serde::Serialize;
 
 use crate::limit::{self, TooLarge};
-use crate::paths::{Decisions, Paths};
+use crate::paths::Paths;
 use crate::ports::{PortSet, PortSets};
 use crate::space::{self, ClassId, Space, Spans};
 use crate::{Citation, has_stand_ins, path_name, workload_name};
 
-const MAX_CELLS: u64 = 25_000_000;
+const MAX_CELLS: u64 = 36_000_000;
 const MAX_PAIRS: u64 = 100_000_000;
-const MAX_OUTCOMES: u64 = 1_000_000;
 
 picket_model::keywords! {
     pub enum Grouping {
@@ -35,6 +32,8 @@ pub struct Options {
     /// Only destinations whose names hold this text.
     pub to: String,
     pub ports: PortSet,
+    /// Whether to find the deciding rules, which takes far longer than the verdicts.
+    pub with_rules: bool,
 }
 
 /// The field names are its JSON. Cells are many and their outcomes few, so they go by index.
@@ -49,6 +48,8 @@ pub struct Matrix {
     pub cells: Vec<Vec<u32>>,
     pub outcomes: Vec<Outcome>,
     pub rules: Vec<Citation>,
+    /// Whether outcomes have only their `access`.
+    pub rules_omitted: bool,
     pub stand_ins: bool,
 }
 
@@ -103,36 +104,23 @@ pub fn matrix(policy: &Policy, options: &Options) -> Result<Matrix, TooLarge> {
     let pairs = size(&sources) * size(&destinations);
     limit::at_most(MAX_PAIRS, pairs, "pairs of differently treated ends")?;
 
-    let mut filler = Filler {
-        paths: Paths::of(&space, &mut PortSets::new())?,
-        space: &space,
-        asked: &options.ports,
-        decisions: IndexSet::default(),
-        known: HashMap::new(),
-        outcomes: IndexSet::default(),
-        rules: IndexSet::default(),
-    };
-    let mut cells = Vec::new();
-    for source in &sources {
-        cells.push(
-            destinations
-                .iter()
-                .map(|d| filler.cell(source, d))
-                .collect(),
-        );
-        let kept = filler.known.len().max(filler.decisions.len());
-        limit::at_most(MAX_OUTCOMES, kept as u64, "or more different cells")?;
-    }
-    Ok(Matrix {
+    let mut sets = PortSets::new();
+    let paths = Paths::of(&space, &mut sets)?;
+    let mut matrix = Matrix {
         by: options.by,
         ports: options.ports.clone(),
         sources,
         destinations,
-        cells,
-        outcomes: filler.outcomes.into_iter().collect(),
-        rules: (filler.rules.iter().map(|&id| Citation::of(&snapshot, id))).collect(),
+        cells: Vec::new(),
+        outcomes: Vec::new(),
+        rules: Vec::new(),
+        rules_omitted: false,
         stand_ins: has_stand_ins(policy),
-    })
+    };
+    if !(options.with_rules && cells::fill_with_rules(&mut matrix, &space, &paths)) {
+        cells::fill_with_access(&mut matrix, &space, &paths, &mut sets);
+    }
+    Ok(matrix)
 }
 
 /// By cluster: its pods, its nodes, its other addresses. Then what is outside.
@@ -174,65 +162,4 @@ fn groups(space: &Space, spans: &Spans, by: Grouping) -> Vec<Group> {
             }
         });
     groups.collect()
-}
-
-struct Filler<'a> {
-    space: &'a Space<'a>,
-    paths: Paths,
-    asked: &'a PortSet,
-    decisions: IndexSet<Decisions, DefaultHashBuilder>,
-    /// The outcome of each set of `decisions` that a cell has had.
-    known: HashMap<Vec<usize>, u32>,
-    outcomes: IndexSet<Outcome, DefaultHashBuilder>,
-    rules: IndexSet<RuleId, DefaultHashBuilder>,
-}
-
-impl Filler<'_> {
-    fn cell(&mut self, source: &Group, destination: &Group) -> u32 {
-        let mut met = Vec::new();
-        for &from in &source.classes {
-            for &to in &destination.classes {
-                if self.space.family(from) == self.space.family(to) {
-                    met.push(self.decisions.insert_full(self.paths.decisions(from, to)).0);
-                }
-            }
-        }
-        met.sort_unstable();
-        met.dedup();
-        if let Some(&outcome) = self.known.get(&met) {
-            return outcome;
-        }
-        let outcome = self.outcome(&met);
-        let outcome = self.outcomes.insert_full(outcome).0 as u32;
-        met.shrink_to_fit();
-        self.known.insert(met, outcome);
-        outcome
-    }
-
-    fn outcome(&mut self, met: &[usize]) -> Outcome {
-        let mut by_rule = BTreeMap::new();
-        for decisions in met.iter().map(|&at| &self.decisions[at]) {
-            for decision in decisions.values() {
-                let ports =
-                    PortSet(decisions.zip(&self.asked.0, |d, asked| asked && d == decision));
-                if !ports.is_empty() {
-                    let key = (!decision.is_allowed(), decision.decider());
-                    let so_far = by_rule.entry(key).or_insert_with(PortSet::none);
-                    *so_far = so_far.or(&ports);
-                }
-            }
-        }
-        let has = |denial| by_rule.keys().any(|&(denies, _)| denies == denial);
-        let access = match (has(false), has(true)) {
-            (true, false) => Access::All,
-            (true, true) => Access::Some,
-            (false, _) => Access::None,
-        };
-        let decisions = by_rule.into_iter().map(|((_, id), ports)| Decided {
-            ports,
-            rule: self.rules.insert_full(id).0,
-        });
-        let decisions = decisions.collect();
-        Outcome { access, decisions }
-    }
 }

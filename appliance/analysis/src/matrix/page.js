@@ -7,7 +7,7 @@
  * @typedef {{ kind: string, action: string, origin: string | null, name: string | null,
  *   stage: string, tier: string | null }} Rule
  * @typedef {Ports & { by: string, sources: Group[], destinations: Group[], cells: number[][],
- *   outcomes: Outcome[], rules: Rule[], stand_ins: boolean }} Matrix
+ *   outcomes: Outcome[], rules: Rule[], rules_omitted: boolean, stand_ins: boolean }} Matrix
  */
 
 /** More rows or columns than this make the page slow, and nobody can read them. */
@@ -62,7 +62,7 @@ function describe(decision) {
 /** @param {number} row @param {number} column */
 function button(row, column) {
   const { title, isLocal, access, decisions } = cellAt(row, column);
-  const words = decisions.length > 0 ? WORDS[access] : "The two share no address family";
+  const words = decisions.length > 0 || matrix.rules_omitted ? WORDS[access] : "The two share no address family";
   const className = isLocal ? `${access} local` : access;
   const made = element("button", { className, title, ariaLabel: `${title}: ${words}` }, SIGNS[access]);
   made.onclick = () => {
@@ -72,7 +72,9 @@ function button(row, column) {
       element("h2", {}, title),
       element("p", {}, `${words}.`),
       element("p", { className: "quiet" }, isLocal ? "This would not cross the border." : ""),
-      element("ul", {}, ...decisions.map(describe)));
+      matrix.rules_omitted
+        ? element("p", {}, "This matrix is too large to hold its rules. Make it again with --from or --to.")
+        : element("ul", {}, ...decisions.map(describe)));
   };
   return made;
 }

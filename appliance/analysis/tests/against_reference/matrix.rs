@@ -8,12 +8,13 @@ use picket_policy::{Place, Snapshot, Standing, reference};
 
 use crate::{compile, endpoint_pairs, probes, random_connections, seeds, small_document};
 
-fn by_namespace(snapshot: &Snapshot) -> Matrix {
+fn by_namespace(snapshot: &Snapshot, with_rules: bool) -> Matrix {
     let options = Options {
         by: Grouping::Namespace,
         from: String::new(),
         to: String::new(),
         ports: PortSet::all(),
+        with_rules,
     };
     matrix(snapshot.policy(), &options).unwrap()
 }
@@ -51,7 +52,7 @@ fn decider(snapshot: &Snapshot, [source, destination]: [Place; 2], port: Port) -
 fn cells_between_endpoints_show_just_the_rules_that_decide() {
     for seed in seeds() {
         let snapshot = compile(&small_document(&mut Generator::new(seed)));
-        let matrix = by_namespace(&snapshot);
+        let [matrix, brief] = [true, false].map(|rules| by_namespace(&snapshot, rules));
         let mut cells = HashMap::<_, Vec<_>>::new();
         for pair in endpoint_pairs(&snapshot) {
             let cell = pair.map(|place| group(&snapshot, &matrix, &place));
@@ -71,6 +72,7 @@ fn cells_between_endpoints_show_just_the_rules_that_decide() {
                 (false, _) => Access::None,
             };
             assert_eq!(outcome(&matrix, cell).access, access, "seed {seed}");
+            assert_eq!(outcome(&brief, cell).access, access, "seed {seed}");
         }
     }
 }
@@ -80,7 +82,7 @@ fn no_address_is_left_out() {
     for seed in seeds() {
         let mut generator = Generator::new(seed);
         let snapshot = compile(&generator.document());
-        let matrix = by_namespace(&snapshot);
+        let matrix = by_namespace(&snapshot, true);
         for (pair, port) in random_connections(&mut generator, &snapshot) {
             let cell = pair.map(|place| group(&snapshot, &matrix, &place));
             let decider = decider(&snapshot, pair, port);

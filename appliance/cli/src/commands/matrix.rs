@@ -50,6 +50,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         from: arguments.from.unwrap_or_default(),
         to: arguments.to.unwrap_or_default(),
         ports: PortSet::of(&arguments.ports),
+        with_rules: arguments.json || arguments.html,
     };
     let matrix = matrix(&questions::load(&arguments.policy)?, &options)
         .context("too large for one matrix (--from and --to narrow it)")?;
@@ -62,6 +63,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
             "no {} has `{text}` in its name",
             options.by
         );
+    }
+    if options.with_rules && matrix.rules_omitted {
+        log::warn!("too many cells differ to give their rules: narrow it with --from or --to");
     }
     if arguments.html {
         let mut out = BufWriter::new(io::stdout().lock());

@@ -49,7 +49,7 @@ fn names_stay_text() {
 
 #[test]
 fn too_many_cells_are_refused_until_narrowed() {
-    let policy = distinct_workloads(5001);
+    let policy = distinct_workloads(6001);
     matrix(&policy, " --by workload")
         .exits(2)
         .warns("--from and --to");

@@ -1,0 +1,152 @@
+//! Fills the cells of a matrix.
+
+use std::collections::BTreeMap;
+
+use hashbrown::{DefaultHashBuilder, HashMap};
+use indexmap::IndexSet;
+use picket_policy::RuleId;
+
+use super::{Access, Decided, Group, Matrix, Outcome};
+use crate::Citation;
+use crate::paths::{Decisions, Paths};
+use crate::ports::{PortSet, PortSets, SetId};
+use crate::space::{ClassId, Space};
+
+/// Rules are left out of a matrix whose cells differ in more ways than this.
+const MAX_OUTCOMES: usize = 250_000;
+
+pub(super) fn fill_with_access(
+    matrix: &mut Matrix,
+    space: &Space,
+    paths: &Paths,
+    sets: &mut PortSets,
+) {
+    let asked = sets.id(matrix.ports.clone());
+    matrix.cells = vec![Vec::new(); matrix.sources.len()];
+    let bands = matrix.sources.chunks(Paths::BAND);
+    for (band, rows) in bands.zip(matrix.cells.chunks_mut(Paths::BAND)) {
+        for destination in &matrix.destinations {
+            for (source, row) in band.iter().zip(&mut *rows) {
+                let (mut allows, mut denies) = (false, false);
+                for (from, to) in pairs(space, source, destination) {
+                    let allowed = paths.allowed(from, to, sets);
+                    let allowed = sets.and(allowed, asked);
+                    allows |= allowed != SetId::NONE;
+                    denies |= allowed != asked;
+                }
+                row.push(access(allows, denies) as u32);
+            }
+        }
+    }
+    let outcome = |&access| Outcome {
+        access,
+        decisions: Vec::new(),
+    };
+    matrix.outcomes = Access::ALL.iter().map(outcome).collect();
+    matrix.rules_omitted = true;
+}
+
+/// Returns whether it could. If not, `matrix` is as it was.
+pub(super) fn fill_with_rules(matrix: &mut Matrix, space: &Space, paths: &Paths) -> bool {
+    let mut filler = Filler {
+        space,
+        paths,
+        asked: &matrix.ports,
+        decisions: IndexSet::default(),
+        known: HashMap::new(),
+        outcomes: IndexSet::default(),
+        rules: IndexSet::default(),
+    };
+    let mut cells = Vec::new();
+    for source in &matrix.sources {
+        cells.push(
+            matrix
+                .destinations
+                .iter()
+                .map(|d| filler.cell(source, d))
+                .collect(),
+        );
+        if filler.known.len().max(filler.decisions.len()) > MAX_OUTCOMES {
+            return false;
+        }
+    }
+    matrix.cells = cells;
+    matrix.rules = (filler
+        .rules
+        .iter()
+        .map(|&id| Citation::of(space.snapshot, id)))
+    .collect();
+    matrix.outcomes = filler.outcomes.into_iter().collect();
+    true
+}
+
+fn pairs(
+    space: &Space,
+    source: &Group,
+    destination: &Group,
+) -> impl Iterator<Item = (ClassId, ClassId)> {
+    let sources = source.classes.iter();
+    let pairs = sources.flat_map(|&from| destination.classes.iter().map(move |&to| (from, to)));
+    pairs.filter(|&(from, to)| space.family(from) == space.family(to))
+}
+
+fn access(allows: bool, denies: bool) -> Access {
+    match (allows, denies) {
+        (true, false) => Access::All,
+        (true, true) => Access::Some,
+        (false, _) => Access::None,
+    }
+}
+
+struct Filler<'a> {
+    space: &'a Space<'a>,
+    paths: &'a Paths,
+    asked: &'a PortSet,
+    decisions: IndexSet<Decisions, DefaultHashBuilder>,
+    /// The outcome of each set of `decisions` that a cell has had.
+    known: HashMap<Vec<usize>, u32>,
+    outcomes: IndexSet<Outcome, DefaultHashBuilder>,
+    rules: IndexSet<RuleId, DefaultHashBuilder>,
+}
+
+impl Filler<'_> {
+    fn cell(&mut self, source: &Group, destination: &Group) -> u32 {
+        let mut met = Vec::new();
+        for (from, to) in pairs(self.space, source, destination) {
+            met.push(self.decisions.insert_full(self.paths.decisions(from, to)).0);
+        }
+        met.sort_unstable();
+        met.dedup();
+        if let Some(&outcome) = self.known.get(&met) {
+            return outcome;
+        }
+        let outcome = self.outcome(&met);
+        let outcome = self.outcomes.insert_full(outcome).0 as u32;
+        met.shrink_to_fit();
+        self.known.insert(met, outcome);
+        outcome
+    }
+
+    fn outcome(&mut self, met: &[usize]) -> Outcome {
+        let mut by_rule = BTreeMap::new();
+        for decisions in met.iter().map(|&at| &self.decisions[at]) {
+            for decision in decisions.values() {
+                let ports =
+                    PortSet(decisions.zip(&self.asked.0, |d, asked| asked && d == decision));
+                if !ports.is_empty() {
+                    let key = (!decision.is_allowed(), decision.decider());
+                    let so_far = by_rule.entry(key).or_insert_with(PortSet::none);
+                    *so_far = so_far.or(&ports);
+                }
+            }
+        }
+        let has = |denial| by_rule.keys().any(|&(denies, _)| denies == denial);
+        let access = access(has(false), has(true));
+        let decisions = by_rule.into_iter().map(|((_, id), ports)| Decided {
+            ports,
+            rule: self.rules.insert_full(id).0,
+        });
+        let decisions = decisions.collect();
+        Outcome { access, decisions }
+    }
+}
