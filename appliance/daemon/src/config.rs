@@ -108,19 +108,25 @@ impl Default for Xdp {
     }
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Metrics {
     listen: Option<Parsed<Listen>>,
-    max_rules: Option<Parsed<Within<0, 1_000_000>>>,
+    /// How many rules may have a series of their own.
+    #[serde(deserialize_with = "parsed")]
+    pub max_rules: Within<0, 1_000_000>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            listen: None,
+            max_rules: Within(200),
+        }
+    }
 }
 
 impl Metrics {
-    /// How many rules may have a series of their own.
-    pub fn max_rules(&self) -> usize {
-        self.max_rules.map_or(200, |Parsed(Within(limit))| limit)
-    }
-
     pub fn address(&self) -> Option<SocketAddr> {
         self.listen.map(|Parsed(Listen(address))| address)
     }

@@ -141,15 +141,7 @@ impl Session<'_> {
         let (policy, sides) = (reloader.published(), self.config.side_clusters());
         let folder = &self.config.runtime_dir;
         let saved = (wiring.tables).deal(&flows::restore(folder, &sides, &policy.snapshot()));
-        let parts = setup.blueprints().into_iter().zip(saved);
-        let kits: Vec<_> = (parts.zip(wiring.desks).zip(observers))
-            .map(|(((engine, flows), desk), observer)| Kit {
-                engine,
-                flows,
-                desk,
-                observer,
-            })
-            .collect();
+        let kits = Kit::deal(setup.blueprints(), saved, wiring.desks, observers);
         let sources = Sources {
             ports: status,
             crew: &crew,
@@ -159,7 +151,7 @@ impl Session<'_> {
                 .collect(),
             umem,
             policy: &policy,
-            listed_rules: ListedRules::new(self.config.metrics.max_rules()),
+            listed_rules: ListedRules::new(self.config.metrics.max_rules.0),
             mode: self.config.settings().enforcement.mode,
             clock: self.clock,
             flow_log: &self.flow_log,

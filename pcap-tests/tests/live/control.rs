@@ -3,14 +3,13 @@
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use pcap_tests::live::{Border, EAST, FAMILIES, Site, WEST, at, picket};
-use picket_lab::{PATIENCE, needs, wait_for};
+use pcap_tests::live::{Border, EAST, FAMILIES, Site, WEST, at};
+use picket_lab::{needs, wait_for};
 use serde_json::{Value, json};
 
 use crate::operator::{Operator, Pair, json_lines, with_pods};
@@ -285,34 +284,4 @@ fn a_flow_log_that_cannot_be_written_stops_no_traffic() -> Result<()> {
     let mut pair = border.counting("picket_flow_log_lost_total", &lost, open)?;
     pair.client.write_all(b"still here")?;
     pair.server_sends(200_000)
-}
-
-#[test]
-fn systemd_hears_of_each_stage_and_its_watchdog_is_fed() -> Result<()> {
-    needs!(root);
-    let site = Site::new(&with_pods("web-0", &["tcp/80"]))?;
-    let manager = UnixDatagram::bind(site.path("notify"))?;
-    manager.set_read_timeout(Some(PATIENCE))?;
-    let mut command = Command::new("sh");
-    command.args(["-c", r#"WATCHDOG_PID=$$ exec "$0" run --config "$1""#]);
-    command.arg(picket()).arg(site.path("picket.toml"));
-    command
-        .env("NOTIFY_SOCKET", site.path("notify"))
-        .env("WATCHDOG_USEC", "1000000");
-    let mut daemon = site.wire.border.spawn(&mut command)?;
-    let hear = |wanted: &str| {
-        let mut message = [0; 256];
-        wait_for(wanted, || {
-            let length = manager.recv(&mut message).unwrap_or(0);
-            message[..length].starts_with(wanted.as_bytes())
-        })
-    };
-    hear("READY=1")?;
-    assert_eq!(site.one("status")?["ready"], true);
-    hear("WATCHDOG=1")?;
-    daemon.signal(Signal::SIGHUP)?;
-    hear("RELOADING=1\nMONOTONIC_USEC=")?;
-    hear("READY=1")?;
-    daemon.signal(Signal::SIGTERM)?;
-    hear("STOPPING=1")
 }

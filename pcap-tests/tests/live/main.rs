@@ -9,6 +9,8 @@ mod lifecycle;
 mod links;
 mod liqo;
 mod metrics;
+mod monitoring;
+mod notify;
 mod operator;
 mod overload;
 mod reload;

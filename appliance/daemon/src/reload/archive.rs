@@ -18,7 +18,7 @@ use crate::lock;
 
 const LAST_GOOD: &str = "last-good";
 /// The rules of the last good policy, which are quicker to read than all of it.
-const RULES: &str = "rules";
+const RULES: &str = "last-good-rules";
 const PREVIOUS_RULES: &str = "previous-rules";
 /// There only between a rollback and its release.
 const HELD_RULES: &str = "held-rules";

@@ -112,6 +112,25 @@ pub struct Kit<'u> {
     pub observer: Observer,
 }
 
+impl<'u> Kit<'u> {
+    /// Each list is by worker.
+    pub fn deal(
+        engines: Vec<Blueprint<Held<'u>>>,
+        flows: Vec<Vec<Record>>,
+        desks: Vec<Desk>,
+        observers: Vec<Observer>,
+    ) -> Vec<Self> {
+        let parts = engines.into_iter().zip(flows).zip(desks).zip(observers);
+        let kit = |(((engine, flows), desk), observer)| Self {
+            engine,
+            flows,
+            desk,
+            observer,
+        };
+        parts.map(kit).collect()
+    }
+}
+
 impl Duty<'_> {
     /// Pins the calling thread, says through `report` if that failed, hangs up, and moves frames
     /// until its shift is over.

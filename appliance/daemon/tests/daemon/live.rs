@@ -82,7 +82,10 @@ fn with_daemon(
     let [policy, config] = ["policy.toml", "picket.toml"].map(|name| folder.path().join(name));
     let cores: Vec<_> = usable_cores()?.into_iter().cycle().take(3).collect();
     let text = Appliance::config("policy.toml", &[("eth1", "east"), ("eth2", "west")], &cores);
-    fs::write(&config, text + "[flows]\nmax = 10000\n")?;
+    fs::write(
+        &config,
+        text + "[flows]\nmax = 10000\n[flow_log]\npath = 'flows.log'\n",
+    )?;
     fs::write(&policy, POLICY)?;
     let (config, requests) = (Config::load(&config)?, Requests::new()?);
 

@@ -1,0 +1,107 @@
+//! The alerts and the dashboard, against a real Prometheus.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use pcap_tests::live::{Border, EAST, FAMILIES, Site, WEST, allowing, at};
+use picket_lab::{Appliance, needs, wait_for};
+use serde_json::Value;
+
+use crate::operator::Pair;
+
+const PROMETHEUS: &str = "127.0.0.1:9090";
+
+fn shipped(name: &str) -> PathBuf {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    root.join("../monitoring").join(name)
+}
+
+/// The dashboard's queries as Grafana would send them, and each metric that an alert names.
+fn queries() -> Result<Vec<String>> {
+    let dashboard: Value = serde_json::from_slice(&fs::read(shipped("dashboard.json"))?)?;
+    let panels = dashboard["panels"].as_array().context("no panels")?;
+    let targets = panels
+        .iter()
+        .filter_map(|p| p["targets"].as_array())
+        .flatten();
+    let sent = |query: &str| {
+        query
+            .replace("$instance", ".+")
+            .replace("$__rate_interval", "5m")
+    };
+    let mut queries: Vec<_> = targets
+        .filter_map(|t| t["expr"].as_str())
+        .map(sent)
+        .collect();
+
+    let texts = fs::read_to_string(shipped("alerts.yml"))? + &dashboard["templating"].to_string();
+    for (start, _) in texts.match_indices("picket_") {
+        let is_name = |c: char| c.is_ascii_lowercase() || c == '_';
+        let labelled = &texts[start..];
+        let name = labelled.find(|c| !is_name(c)).context("a last line")?;
+        let labels = labelled[name..]
+            .strip_prefix('{')
+            .and_then(|rest| rest.find('}'));
+        queries.push(labelled[..name + labels.map_or(0, |end| end + 2)].into());
+    }
+    Ok(queries)
+}
+
+/// Scrapes `target` in the box's namespace until every chosen query has a result.
+fn all_answer(
+    site: &Site,
+    target: &str,
+    is_chosen: impl Fn(&String) -> bool,
+    mut stir: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    let config = format!(
+        "rule_files: [{:?}]\nscrape_configs: [{{job_name: picket, scrape_interval: 1s, \
+         static_configs: [{{targets: ['{target}']}}]}}]",
+        shipped("alerts.yml")
+    );
+    fs::write(site.path("prometheus.yml"), config)?;
+    let mut prometheus = Command::new("prometheus");
+    prometheus.current_dir(site.path(""));
+    prometheus.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]);
+    let border = &site.wire.border;
+    let server = border.spawn(prometheus.args(["--web.listen-address", PROMETHEUS]))?;
+
+    let chosen: Vec<_> = queries()?.into_iter().filter(is_chosen).collect();
+    assert!(!chosen.is_empty());
+    for query in chosen {
+        wait_for(&format!("a result of {query}"), || {
+            let mut promtool = Command::new("promtool");
+            promtool.args(["query", "instant", &format!("http://{PROMETHEUS}"), &query]);
+            let result = stir().and_then(|()| border.spawn(&mut promtool)?.finish());
+            result.is_ok_and(|text| text.contains("=>"))
+        })
+        .with_context(|| server.stderr())?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_alerts_pass_their_unit_tests() -> Result<()> {
+    needs!("promtool");
+    let mut promtool = Command::new("promtool");
+    let output = promtool
+        .args(["test", "rules"])
+        .arg(shipped("alerts_test.yml"))
+        .output()?;
+    assert!(output.status.success(), "{output:?}");
+    Ok(())
+}
+
+#[test]
+fn every_query_about_the_box_has_a_result() -> Result<()> {
+    needs!(root, "prometheus", "promtool");
+    let border = Border::start(&allowing(&["tcp/80"]))?;
+    let _pair = Pair::open(&border, FAMILIES[0], 80)?;
+    let denied = border.east.udp(at(EAST, 0), at(WEST, 8))?;
+    let is_chosen = |query: &String| !query.contains("picket_export_");
+    all_answer(&border, Appliance::METRICS, is_chosen, || {
+        Ok(denied.send(b"x").map(drop)?)
+    })
+}
