@@ -5,6 +5,7 @@ mod engine;
 mod flows;
 mod live;
 mod report;
+mod restart;
 mod rules;
 mod scale;
 mod stats;
@@ -24,6 +25,7 @@ struct Arguments {
 enum Command {
     Engine(engine::Arguments),
     Live(live::Arguments),
+    Restart(restart::Arguments),
     /// The unfiltered forwarder, which `live` starts in a namespace of its own.
     #[command(hide = true)]
     Forward(live::forwarder::Arguments),
@@ -37,6 +39,7 @@ fn main() -> anyhow::Result<()> {
         Command::Engine(arguments) => engine::run(&arguments),
         Command::Load(arguments) => scale::load(arguments),
         Command::Live(arguments) => live::run(&arguments),
+        Command::Restart(arguments) => restart::run(&arguments),
         Command::Forward(arguments) => live::forwarder::run(&arguments),
     }
 }
