@@ -3,6 +3,7 @@
 mod dpdk;
 mod engine;
 mod flows;
+mod follow;
 mod live;
 mod report;
 mod restart;
@@ -26,6 +27,7 @@ enum Command {
     Engine(engine::Arguments),
     Live(live::Arguments),
     Restart(restart::Arguments),
+    Follow(follow::Arguments),
     /// The unfiltered forwarder, which `live` starts in a namespace of its own.
     #[command(hide = true)]
     Forward(live::forwarder::Arguments),
@@ -40,6 +42,7 @@ fn main() -> anyhow::Result<()> {
         Command::Load(arguments) => scale::load(arguments),
         Command::Live(arguments) => live::run(&arguments),
         Command::Restart(arguments) => restart::run(&arguments),
+        Command::Follow(arguments) => follow::run(&arguments),
         Command::Forward(arguments) => live::forwarder::run(&arguments),
     }
 }

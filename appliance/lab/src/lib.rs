@@ -22,6 +22,8 @@ mod link;
 mod needs;
 mod netns;
 mod process;
+#[cfg(feature = "servers")]
+pub mod servers;
 mod wait;
 mod wire;
 

@@ -53,7 +53,7 @@ impl Netns {
 
     /// Starts a program inside the namespace, as `ip netns exec` would.
     pub fn spawn(&self, command: &mut Command) -> Result<Process> {
-        Process::start(self, command)
+        Process::start(Some(self), command)
     }
 
     /// Runs a command line, split at white space, to its end and returns its standard output.

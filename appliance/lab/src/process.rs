@@ -30,7 +30,12 @@ pub struct Process {
 }
 
 impl Process {
-    pub(crate) fn start(netns: &Netns, command: &mut Command) -> Result<Self> {
+    /// Starts a program in the caller's own network, which takes no privileges.
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        Self::start(None, command)
+    }
+
+    pub(crate) fn start(netns: Option<&Netns>, command: &mut Command) -> Result<Self> {
         let name = command.get_program().to_string_lossy().into_owned();
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let mut command = mem::replace(command, Command::new(&name));
@@ -43,14 +48,18 @@ impl Process {
 
         let (report, started) = mpsc::channel();
         let (keeper, released) = mpsc::channel::<()>();
-        netns.run_with_sysfs(|| {
+        let keep = || {
             thread::Builder::new().spawn(move || {
                 if report.send(command.spawn()).is_ok() {
                     let _ = released.recv();
                 }
             })?;
             Ok(())
-        })?;
+        };
+        match netns {
+            Some(netns) => netns.run_with_sysfs(keep)?,
+            None => keep()?,
+        }
         let child = started
             .recv()?
             .with_context(|| format!("cannot start {name}"))?;

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use picket_model::{Cidr, Error, Name, lenient, text};
 use serde::Deserialize;
 
+use crate::access::{Issuer, Metrics, Nats};
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -18,6 +20,10 @@ pub struct Config {
     pub clusters: Vec<ClusterConfig>,
     #[serde(rename = "peering", deserialize_with = "lenient::list")]
     pub peerings: Vec<Peering>,
+    /// Where a watching export keeps what must outlive it.
+    pub state_dir: Option<PathBuf>,
+    pub metrics: Option<Metrics>,
+    pub issuer: Option<Issuer>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -40,7 +46,17 @@ pub struct ClusterConfig {
     pub kuma_system_namespace: Option<Name>,
     #[serde(deserialize_with = "lenient::parsed")]
     pub kuma_allow_non_tcp: bool,
+
+    // The ways in, of which `access` gives the one that is chosen.
     pub kubeconfig: Option<PathBuf>,
+    pub context: Option<Name>,
+    #[serde(deserialize_with = "lenient::parsed")]
+    pub allow_exec: bool,
+    pub server: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub proxy: Option<String>,
+    pub ca_file: Option<PathBuf>,
+    pub nats: Option<Nats>,
 }
 
 picket_model::keywords! {
@@ -77,10 +93,7 @@ impl Config {
     pub fn parse(path: &Path, text: &str) -> Result<Self, Error> {
         let mut config: Self = text::parse_toml(path, text)?;
         config.check().map_err(|why| Error::invalid(path, why))?;
-        let folder = path.parent().unwrap_or(Path::new(""));
-        for cluster in &mut config.clusters {
-            cluster.kubeconfig = cluster.kubeconfig.take().map(|file| folder.join(file));
-        }
+        config.anchor_paths(path.parent().unwrap_or(Path::new("")));
         Ok(config)
     }
 
@@ -112,7 +125,7 @@ impl Config {
                 return Err("`service_ports_only` needs `mode = \"segregation\"`".into());
             }
         }
-        Ok(())
+        self.check_access()
     }
 
     /// Checks that the clusters which are read are all that this file speaks of. A cluster left
@@ -128,7 +141,9 @@ impl Config {
         };
         Err(match text::nearest(name, read.iter().copied()) {
             Some(near) => format!("nothing is read for the cluster `{name}`: is it `{near}`?"),
-            None => format!("nothing is read for the cluster `{name}`: add {name}=PATH"),
+            None => format!(
+                "nothing is read for the cluster `{name}`: add {name}=PATH, or a `kubeconfig`"
+            ),
         })
     }
 

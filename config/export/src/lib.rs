@@ -4,6 +4,7 @@
 //! cluster. [`lower`] is a pure function of those and the [`Config`], so the order in which objects
 //! arrived never shows. [`export`] does all of it for manifest files.
 
+pub mod access;
 mod config;
 mod dialects;
 mod field;

@@ -23,6 +23,8 @@ picket_model::keywords! {
         Unenforceable = "unenforceable",
         /// A reference to something missing or unknown.
         Unresolved = "unresolved",
+        /// A live cluster has never been read.
+        UnseenCluster = "unseen-cluster",
         UnsupportedKind = "unsupported-kind",
     }
 }

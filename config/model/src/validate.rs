@@ -27,6 +27,17 @@ fn each<'a, T>(
     })
 }
 
+impl Cluster {
+    /// A cluster's name is safe in a file name and in a metric's label.
+    pub fn check_name(name: &str) -> Result<(), String> {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        ensure(
+            (1..=100).contains(&name.len()) && name.chars().all(plain),
+            || format!("`{name}`: a name is 1 to 100 letters, digits, `-`, `_` and `.`"),
+        )
+    }
+}
+
 fn ensure(holds: bool, message: impl FnOnce() -> String) -> Check {
     if holds { Ok(()) } else { Err(message()) }
 }
@@ -75,11 +86,7 @@ impl<'a> Scope<'a> {
 
     fn add_cluster(&mut self, cluster: &'a Cluster) -> Check {
         let name = &cluster.name;
-        let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        ensure(
-            (1..=100).contains(&name.len()) && name.chars().all(plain),
-            || format!("`{name}`: a name is 1 to 100 letters, digits, `-`, `_` and `.`"),
-        )?;
+        Cluster::check_name(name)?;
         ensure(self.clusters.insert(name), || {
             format!("`{name}` is declared twice")
         })?;

@@ -5,8 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use picket_export::{Config, Source};
+use picket_export::Config;
 use picket_model::{Error, Name, store};
+use picket_watch::Exporter;
 
 use super::Outcome;
 
@@ -17,7 +18,7 @@ pub struct Arguments {
     #[arg(value_name = "NAME=PATH", value_parser = cluster_source)]
     sources: Vec<(Name, PathBuf)>,
 
-    /// The clusters' ranges, peerings and meshes
+    /// The clusters' ranges, peerings and meshes, and how to reach the live ones
     #[arg(long, value_name = "clusters.toml")]
     config: Option<PathBuf>,
 
@@ -32,6 +33,10 @@ pub struct Arguments {
     /// Also write PROVIDER.yaml here: NetworkPolicies that enforce protected borders inside a provider
     #[arg(long, value_name = "DIR")]
     companions: Option<PathBuf>,
+
+    /// Keep running, and keep the folder current as the clusters change
+    #[arg(long, conflicts_with = "companions")]
+    watch: bool,
 }
 
 fn cluster_source(text: &str) -> Result<(Name, PathBuf), String> {
@@ -44,31 +49,38 @@ fn cluster_source(text: &str) -> Result<(Name, PathBuf), String> {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let sources = arguments.sources.iter();
-    let sources: Vec<_> = sources
-        .map(|(n, path)| (n.clone(), Source::Path(path)))
-        .collect();
-    let mut config = Config::default();
+    let config = arguments.config.as_deref().map(Config::load).transpose()?;
+    let mut exporter = Exporter {
+        config: config.unwrap_or_default(),
+        files: arguments.sources,
+        out: arguments.out,
+    };
+    exporter.config.strict |= arguments.strict;
+    let clusters = exporter.clusters();
     if let Some(path) = &arguments.config {
-        config = Config::load(path)?;
-        let names: Vec<&str> = sources.iter().map(|(name, _)| name.as_str()).collect();
-        let checked = config.check_sources(&names).map_err(|why| anyhow!(why));
-        checked.with_context(|| path.display().to_string())?;
+        let checked = exporter.config.check_sources(&clusters);
+        checked
+            .map_err(|why| anyhow!(why))
+            .with_context(|| path.display().to_string())?;
     }
     anyhow::ensure!(
-        !sources.is_empty(),
+        !clusters.is_empty(),
         "name a cluster, as in east=./manifests"
     );
-    config.strict |= arguments.strict;
+    if arguments.watch {
+        exporter.watch()?;
+        return Ok(Outcome::Done);
+    }
 
-    let inventories = picket_export::read(&config, &sources)?;
+    let inventories = exporter.read()?;
+    let config = &exporter.config;
     let companions = arguments
         .companions
         .as_deref()
-        .map(|folder| (folder, picket_export::companions(&config, &inventories)));
-    let document = picket_export::lower(&config, &inventories);
+        .map(|folder| (folder, picket_export::companions(config, &inventories)));
+    let document = picket_export::lower(config, &inventories);
     drop(inventories);
-    let policy = store::Writer::new(&arguments.out).write(document)?;
+    let policy = store::Writer::new(&exporter.out).write(document)?;
     if let Some((folder, files)) = companions {
         write_companions(folder, &files)?;
     }
@@ -77,7 +89,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     }
     log::info!(
         "wrote {}: {} endpoints, {} rules, revision {}",
-        arguments.out.display(),
+        exporter.out.display(),
         policy.endpoints().count(),
         policy.rules().count(),
         policy.revision()

@@ -1,5 +1,6 @@
 //! The subcommands. Each module has its `Arguments` and a `run` that takes them.
 
+mod agent;
 mod capture;
 mod check;
 mod completions;
@@ -7,6 +8,7 @@ mod demo;
 mod detach;
 mod diff;
 mod doctor;
+mod enroll;
 mod explain;
 mod export;
 mod flows;
@@ -14,6 +16,7 @@ mod manual;
 mod matrix;
 mod monitor;
 mod plan;
+mod proxy;
 mod replay;
 mod rollback;
 mod run;
@@ -72,6 +75,9 @@ commands! {
     Plan => plan,
     Rollback => rollback,
     Detach => detach,
+    Enroll => enroll,
+    Proxy => proxy,
+    Agent => agent,
     Completions => completions,
     Manual => manual,
 }

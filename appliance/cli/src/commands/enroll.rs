@@ -1,0 +1,43 @@
+//! `picket enroll`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use picket_watch::Enrollment;
+
+use super::Outcome;
+
+/// Get a client certificate from a cluster, for a key that never leaves this box
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A temporary login that may file a CertificateSigningRequest
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: PathBuf,
+    /// The kubeconfig to write; its key goes to FILE.key
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// The user to ask for
+    #[arg(long, default_value = "picket")]
+    user: String,
+    /// How long each certificate should last
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..=3650))]
+    days: u16,
+    /// How long to wait for approval
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
+    wait: u64,
+    /// Let the temporary login run the program that it names
+    #[arg(long)]
+    allow_exec: bool,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+    let enrollment = Enrollment {
+        kubeconfig: arguments.kubeconfig,
+        allow_exec: arguments.allow_exec,
+        out: arguments.out,
+        user: arguments.user,
+        days: arguments.days,
+        wait: Duration::from_secs(arguments.wait),
+    };
+    enrollment.run().map(|()| Outcome::Done)
+}

@@ -1,0 +1,46 @@
+//! Connections to NATS, always over verified TLS and with credentials.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use async_nats::{Client, ConnectOptions};
+use picket_export::access::Nats;
+
+use crate::secret;
+use crate::tls::{Identity, Trust};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The client gives a connection up after a few unanswered pings.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Reads the files that `settings` names, and so finds what is wrong with them.
+pub fn options(settings: &Nats) -> Result<ConnectOptions> {
+    settings.check().map_err(|why| anyhow!(why))?;
+    let mut trust = Trust::anonymous(settings.ca_file.as_deref())?;
+    if let (Some(certificate), Some(key)) = (&settings.cert_file, &settings.key_file) {
+        trust.identity = Some(Identity::read(certificate, key)?);
+    }
+    let mut options = ConnectOptions::new()
+        .name("picket")
+        .require_tls(true)
+        .tls_client_config(trust.client()?)
+        // A server must not send us, and our password, to a host that the operator did not name.
+        .ignore_discovered_servers()
+        .connection_timeout(CONNECT_TIMEOUT)
+        .ping_interval(PING_INTERVAL)
+        .max_reconnects(1);
+    if let Some(file) = &settings.credentials_file {
+        let parsed = options.credentials(&secret::read(file)?);
+        options = parsed.with_context(|| format!("{} is not a .creds file", file.display()))?;
+    }
+    if let (Some(user), Some(file)) = (&settings.user, &settings.password_file) {
+        options = options.user_and_password(user.clone(), secret::read_line(file)?);
+    }
+    Ok(options)
+}
+
+/// A client that closes when its server stays away. Connecting again reads rotated files.
+pub async fn connect(settings: &Nats) -> Result<Client> {
+    let connected = options(settings)?.connect(&settings.url).await;
+    connected.map_err(|why| anyhow!("cannot connect to {}: {why}", settings.url.join(", ")))
+}

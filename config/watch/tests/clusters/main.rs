@@ -1,0 +1,16 @@
+//! The `picket` binary against real API servers and a real NATS server, which `.ci/tools` installs.
+//! Unless a test says otherwise, picket has exactly the rights that `deploy/kubernetes` gives it.
+
+#[macro_use]
+mod support;
+
+mod agent;
+mod border;
+mod certificate;
+mod following;
+mod manifests;
+mod outages;
+mod proxy;
+mod service;
+mod settings;
+mod token;

@@ -1,0 +1,104 @@
+//! The watching export as a service, on manifest files alone.
+
+use std::fs;
+use std::os::unix::net::UnixDatagram;
+use std::process::Command;
+
+use anyhow::Result;
+use picket_lab::{PATIENCE, Process, needs, wait_for};
+
+use crate::support::*;
+
+const FILES: &str = "west=west";
+
+fn site() -> Result<Site> {
+    let site = Site::new()?;
+    site.configure("")?;
+    fs::create_dir(site.path("west"))?;
+    site.write("west/pod.yaml", pod_manifest("db", "10.1.0.1"))?;
+    site.write("west/policy.yaml", DENY_ALL)?;
+    Ok(site)
+}
+
+#[test]
+fn manifests_are_read_again_but_a_broken_or_emptied_one_changes_nothing() -> Result<()> {
+    let site = site()?;
+    let export = site.watch(FILES)?;
+    let verdict = || site.verdict("192.0.2.1", "10.1.0.1");
+    for (text, complaint) in [
+        ("", "has become empty"),
+        (&*DENY_ALL.replace("podS", "pods"), "podselector"),
+    ] {
+        site.write("west/policy.yaml", text)?;
+        await_log(&export, complaint)?;
+        site.await_up(false)?;
+        assert_eq!(verdict(), "deny");
+    }
+    fs::remove_file(site.path("west/policy.yaml"))?;
+    wait_for("the deletion", || verdict() == "allow")?;
+    site.await_up(true)
+}
+
+#[test]
+fn a_second_export_into_the_same_folder_is_refused() -> Result<()> {
+    let site = site()?;
+    let _first = site.watch(FILES)?;
+    assert_has(
+        &site.refusal(&format!("{EXPORT} --watch {FILES}"))?,
+        "another `picket export --watch`",
+    );
+    Ok(())
+}
+
+#[test]
+fn the_service_manager_hears_of_readiness_life_and_the_stop() -> Result<()> {
+    let site = site()?;
+    let manager = UnixDatagram::bind(site.path("notify"))?;
+    manager.set_read_timeout(Some(PATIENCE))?;
+    let hear = |state: &str| {
+        let mut buffer = [0; 64];
+        while !manager
+            .recv(&mut buffer)
+            .map(|length| buffer[..length].starts_with(state.as_bytes()))?
+        {}
+        anyhow::Ok(())
+    };
+    // systemd names the process that the watchdog is for.
+    let script = format!("WATCHDOG_PID=$$ exec \"$0\" {EXPORT} --watch {FILES}");
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", &script])
+        .arg(&*PICKET)
+        .current_dir(site.path(""));
+    command
+        .env("NOTIFY_SOCKET", site.path("notify"))
+        .env("WATCHDOG_USEC", "2000000");
+    let mut export = Process::spawn(&mut command)?;
+
+    hear("READY=1")?;
+    assert!(site.path("policy/index.toml").exists());
+    assert_has(&site.page("/readyz")?, " 200 ");
+    hear("WATCHDOG=1")?;
+    assert_eq!(export.terminate()?.code(), Some(0));
+    hear("STOPPING=1")
+}
+
+#[test]
+fn promtool_accepts_the_metrics() -> Result<()> {
+    needs!("promtool");
+    let site = site()?;
+    let _export = site.watch(FILES)?;
+    site.await_up(true)?;
+    site.write(
+        "metrics",
+        site.page("/metrics")?.split_once("\r\n\r\n").unwrap().1,
+    )?;
+    let page = fs::File::open(site.path("metrics"))?;
+    Process::spawn(
+        Command::new("promtool")
+            .args(["check", "metrics"])
+            .stdin(page),
+    )?
+    .finish()
+    .map(drop)
+}
