@@ -39,7 +39,7 @@ impl Valve {
         self.turns.fetch_or(1, SeqCst);
     }
 
-    /// New connections work again.
+    /// New connections work. The earlier ones stay silent.
     pub fn open(&self) {
         self.close();
         self.turns.fetch_add(1, SeqCst);

@@ -96,7 +96,7 @@ async fn pages(session: &Session<'_>, cursor: &mut Cursor) -> Result<Vec<Reporte
             &cursor.path(),
             &[("limit", &size.to_string()), ("continue", &rest)],
         );
-        let bytes = match session.get(&target).await?.bytes(MAX_PAGE_BYTES).await {
+        let bytes = match session.get_page(&target).await?.bytes(MAX_PAGE_BYTES).await {
             // A few huge objects must not keep us from the others.
             Err(why) if why.is::<TooLarge>() && size > 1 => {
                 size = size.div_ceil(8);

@@ -24,6 +24,7 @@ use picket_model::Name;
 use prometheus::{IntCounter, IntGauge};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch as latest};
+use tokio::time::error::Elapsed;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use list::List;
@@ -41,8 +42,6 @@ use crate::trouble::Trouble;
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(500);
-/// How often we look for custom resources that have been installed.
-const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
 const LISTS_AT_ONCE: usize = 4;
 
 pub enum News {
@@ -69,7 +68,7 @@ pub struct Follower {
 /// Lists every kind once. Any failure fails it all.
 pub async fn list_once(cluster: &ClusterConfig, way: &Way) -> Result<Vec<List>> {
     let session = Session::open(cluster, way).await?;
-    probe(&session).await?;
+    promptly(probe(&session)).await?;
     let results = list_all(&session).await.into_iter();
     results
         .map(|(kind, result)| Ok(result.context(resource_name(kind))?.0))
@@ -90,17 +89,13 @@ async fn list_all(session: &Session<'_>) -> Vec<(Kind, Listed)> {
 
 /// A read that reaches etcd, and that the credential must pass.
 async fn probe(session: &Session<'_>) -> Result<()> {
-    let request = async {
-        session
-            .get("/api/v1/namespaces?limit=1")
-            .await?
-            .json::<Value>()
-            .await
-    };
+    let answer = session.get("/api/v1/namespaces?limit=1").await?;
+    answer.json::<Value>().await.map(drop)
+}
+
+async fn promptly<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
     let answer = timeout(PROBE_TIMEOUT, request).await;
-    answer
-        .with_context(|| format!("no answer in {PROBE_TIMEOUT:?}"))?
-        .map(drop)
+    answer.with_context(|| format!("no answer in {PROBE_TIMEOUT:?}"))?
 }
 
 /// What the parts of a session share.
@@ -132,7 +127,7 @@ impl Follower {
 
     async fn session(&self, trouble: &mut Trouble) -> Result<Infallible> {
         let session = Session::open(&self.cluster, &self.way).await?;
-        probe(&session).await?;
+        promptly(probe(&session)).await?;
         let behind = watched_kinds().count().into();
         let shared = Shared {
             session,
@@ -142,21 +137,28 @@ impl Follower {
         tokio::select! {
             lost = self.keep_probing(&shared) => lost,
             lost = self.follow_kinds(&shared, trouble) => lost,
-            never = keep_discovering(&shared) => Ok(never),
         }
     }
 
+    /// These requests go one after another, so they share a connection. Whatever cuts the watches'
+    /// connections without a word cuts that one too, and shows here.
     async fn keep_probing(&self, shared: &Shared<'_>) -> Result<Infallible> {
+        let session = &shared.session;
         loop {
             sleep(PROBE_INTERVAL).await;
-            shared.session.was_heard();
-            match probe(&shared.session).await {
-                Ok(()) => self.note_contact(shared),
-                // Listing everything again would only add to the load of a busy server or link.
-                Err(why) if Refusal::status_of(&why) == Some(StatusCode::TOO_MANY_REQUESTS) => {}
-                Err(why)
-                    if why.is::<tokio::time::error::Elapsed>() && shared.session.was_heard() => {}
-                Err(why) => return Err(why),
+            session.list_has_moved();
+            let answer = match promptly(probe(session)).await {
+                Ok(()) => {
+                    self.note_contact(shared);
+                    promptly(list::served_groups(session)).await
+                }
+                Err(why) if !is_busy(session, &why) => return Err(why),
+                Err(_) => continue,
+            };
+            match answer {
+                Ok(served) => _ = shared.groups.send_replace(served),
+                Err(why) if why.is::<Elapsed>() && !is_busy(session, &why) => return Err(why),
+                Err(why) => log::debug!("{}: discovery: {why:#}", self.cluster.name),
             }
         }
     }
@@ -288,16 +290,13 @@ impl Drop for Current<'_> {
     }
 }
 
-/// One request stands in for a poll of every missing kind. It is only a hint: a list decides.
-async fn keep_discovering(shared: &Shared<'_>) -> Infallible {
-    loop {
-        sleep(DISCOVERY_INTERVAL).await;
-        if let Ok(served) = list::served_groups(&shared.session).await {
-            shared.groups.send_replace(served);
-        }
-    }
+/// Whether a probe failed from load, to which listing everything again would only add.
+fn is_busy(session: &Session<'_>, error: &anyhow::Error) -> bool {
+    Refusal::status_of(error) == Some(StatusCode::TOO_MANY_REQUESTS)
+        || (error.is::<Elapsed>() && session.list_has_moved())
 }
 
+/// Discovery stands in for a poll of every missing kind. It is only a hint: a list decides.
 async fn until_maybe_served(shared: &Shared<'_>, kind: Kind) {
     let mut groups = shared.groups.subscribe();
     while groups.changed().await.is_ok() {

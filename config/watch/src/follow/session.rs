@@ -14,7 +14,7 @@ use crate::api::{Api, Refusal, Response, Way};
 pub struct Session<'a> {
     pub cluster: &'a ClusterConfig,
     api: Api,
-    heard: Arc<AtomicBool>,
+    list_moved: Arc<AtomicBool>,
 }
 
 /// A failure of the whole cluster, as opposed to that of one kind.
@@ -34,7 +34,7 @@ impl<'a> Session<'a> {
         Ok(Self {
             cluster,
             api: way.open().await?,
-            heard: Arc::default(),
+            list_moved: Arc::default(),
         })
     }
 
@@ -42,20 +42,24 @@ impl<'a> Session<'a> {
     pub async fn get(&self, target: &str) -> Result<Response> {
         let lost = |why: anyhow::Error| anyhow!(Lost(format!("{why:#}")));
         let answer = self.api.get(target).await.map_err(lost)?.accepted().await;
-        let response = answer.map_err(|why| match Refusal::status_of(&why) {
+        answer.map_err(|why| match Refusal::status_of(&why) {
             Some(StatusCode::UNAUTHORIZED | StatusCode::BAD_GATEWAY) => lost(why),
             _ => why,
-        })?;
-        let heard = self.heard.clone();
+        })
+    }
+
+    /// As [`get`](Self::get), for a page of a list, which may fill a slow link for a while.
+    pub async fn get_page(&self, target: &str) -> Result<Response> {
+        let (response, moved) = (self.get(target).await?, self.list_moved.clone());
         let body = response
             .body
-            .inspect_ok(move |_| heard.store(true, Ordering::Relaxed));
+            .inspect_ok(move |_| moved.store(true, Ordering::Relaxed));
         Ok(Response::new(response.status, body.boxed()))
     }
 
-    /// Whether any data has arrived since the last call.
-    pub fn was_heard(&self) -> bool {
-        self.heard.swap(false, Ordering::Relaxed)
+    /// Whether any part of a list has arrived since the last call.
+    pub fn list_has_moved(&self) -> bool {
+        self.list_moved.swap(false, Ordering::Relaxed)
     }
 }
 

@@ -80,7 +80,17 @@ fn a_silent_link_is_noticed_and_what_was_missed_is_caught_up() -> Result<()> {
     assert_eq!(site.verdict_on(&tenant), "deny");
 
     valve.open();
-    site.follows(kube, &tenant)
+    site.follows(kube, &tenant)?;
+
+    // A firewall that forgets its connections is silent only on those. The probe notices that too,
+    // so that nothing waits for a watch's own deadline.
+    let noticed = || export.stderr().matches("west: no answer").count();
+    let before = noticed();
+    valve.open();
+    tenant.isolate(kube)?;
+    site.await_verdict(&tenant, "deny")?;
+    assert!(noticed() > before, "{}", export.stderr());
+    Ok(())
 }
 
 #[test]
