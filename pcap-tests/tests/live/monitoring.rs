@@ -105,3 +105,18 @@ fn every_query_about_the_box_has_a_result() -> Result<()> {
         Ok(denied.send(b"x").map(drop)?)
     })
 }
+
+#[test]
+fn every_query_about_the_exporter_has_a_result() -> Result<()> {
+    needs!(root, "prometheus", "promtool");
+    const METRICS: &str = "127.0.0.1:9733";
+    let site = Site::without_policy()?;
+    let config = format!("state_dir = 'state'\n[metrics]\nlisten = '{METRICS}'\n");
+    fs::write(site.path("clusters.toml"), config)?;
+    let manifest = "apiVersion: v1\nkind: Namespace\nmetadata: {name: bank}\n";
+    fs::write(site.path("west.yaml"), manifest)?;
+    let exporter =
+        site.spawn_picket("export --config clusters.toml west=west.yaml --out policy --watch")?;
+    let is_chosen = |query: &String| query.contains("picket_export_");
+    all_answer(&site, METRICS, is_chosen, || Ok(())).with_context(|| exporter.stderr())
+}
