@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::exec::{Credential, Plugin};
-use super::{Login, Renewals, Response, Source};
+use super::{Lane, Login, Renewals, Response, Source};
 use crate::tls::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -39,7 +39,7 @@ pub struct Https {
 /// What is dear to make, each with what it was made from.
 #[derive(Default)]
 struct Cache {
-    client: Option<(Trust, Option<String>, Client)>,
+    client: Option<(Trust, Option<String>, [Client; 2])>,
     credential: Option<(Plugin, Credential)>,
 }
 
@@ -69,16 +69,27 @@ impl Https {
     }
 
     pub async fn get(&self, target: &str) -> Result<Response> {
-        self.send(Method::GET, target, Bytes::new()).await
+        self.get_on(Lane::Main, target).await
+    }
+
+    pub async fn get_on(&self, lane: Lane, target: &str) -> Result<Response> {
+        self.send(lane, Method::GET, target, Bytes::new()).await
     }
 
     pub async fn post(&self, target: &str, body: &Value) -> Result<Response> {
-        self.send(Method::POST, target, body.to_string().into())
+        self.send(Lane::Main, Method::POST, target, body.to_string().into())
             .await
     }
 
-    async fn send(&self, method: Method, target: &str, body: Bytes) -> Result<Response> {
-        let (login, client) = self.prepare().await?;
+    async fn send(
+        &self,
+        lane: Lane,
+        method: Method,
+        target: &str,
+        body: Bytes,
+    ) -> Result<Response> {
+        let (login, clients) = self.prepare().await?;
+        let client = &clients[lane as usize];
         let server = login.server.trim_end_matches('/');
         let mut request = Request::builder()
             .method(method)
@@ -108,7 +119,8 @@ impl Https {
         ))
     }
 
-    async fn prepare(&self) -> Result<(Login, Client)> {
+    /// The login to use now, and a client for each lane.
+    async fn prepare(&self) -> Result<(Login, [Client; 2])> {
         let mut login = self.login()?;
         let mut cache = self.cache.lock().await;
         if let Some(plugin) = login.plugin.take() {
@@ -123,7 +135,7 @@ impl Https {
             Some((trust, name, client)) if trust == login.trust && name == login.server_name => {
                 client
             }
-            _ => client(&login)?,
+            _ => [client(&login)?, client(&login)?],
         };
         cache.client = Some((
             login.trust.clone(),

@@ -76,6 +76,15 @@ impl Way {
     }
 }
 
+/// Requests of different lanes never share an HTTPS connection.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Main,
+    /// One request at a time, on a connection as old as any watch's. Whatever cuts the watches'
+    /// connections without a word cuts this one too, and so shows at the next request.
+    Probe,
+}
+
 pub enum Api {
     Https(Arc<Https>),
     Bus(bus::Client),
@@ -83,9 +92,9 @@ pub enum Api {
 
 impl Api {
     /// Asks for a path with its query. An error means that no answer came.
-    pub async fn get(&self, target: &str) -> Result<Response> {
+    pub async fn get(&self, lane: Lane, target: &str) -> Result<Response> {
         match self {
-            Self::Https(https) => https.get(target).await,
+            Self::Https(https) => https.get_on(lane, target).await,
             Self::Bus(client) => client.get(target).await,
         }
     }

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::object::{self, Budget, Reported};
 use super::session::{Session, target};
-use crate::api::{Refusal, TooLarge, group_path};
+use crate::api::{Lane, Refusal, TooLarge, group_path};
 
 const PAGE_OBJECTS: usize = 1000;
 const MAX_PAGE_BYTES: usize = 64 << 20;
@@ -140,7 +140,7 @@ async fn is_installed(session: &Session<'_>, kind: Kind) -> Result<bool> {
     struct Group {
         resources: Vec<Value>,
     }
-    let served = served_groups(session).await?;
+    let served = served_groups(session, Lane::Main).await?;
     for version in kind.versions() {
         let path = group_path(kind, version);
         if served.contains(&path) {
@@ -158,8 +158,8 @@ async fn is_installed(session: &Session<'_>, kind: Kind) -> Result<bool> {
 }
 
 /// The paths of the groups' versions that the cluster serves.
-pub async fn served_groups(session: &Session<'_>) -> Result<BTreeSet<String>> {
-    let answer: Value = session.get("/apis").await?.json().await?;
+pub async fn served_groups(session: &Session<'_>, lane: Lane) -> Result<BTreeSet<String>> {
+    let answer: Value = session.get_on(lane, "/apis").await?.json().await?;
     let groups = answer["groups"]
         .as_array()
         .context("discovery lists no groups")?;

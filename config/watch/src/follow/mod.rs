@@ -34,7 +34,7 @@ pub use watch::Change;
 use self::list::Cursor;
 use self::session::{Lost, Session};
 use self::watch::Watch;
-use crate::api::{Refusal, Way, group_path, resource_name, watched_kinds};
+use crate::api::{Lane, Refusal, Way, group_path, resource_name, watched_kinds};
 use crate::clock;
 use crate::trouble::Trouble;
 
@@ -89,7 +89,9 @@ async fn list_all(session: &Session<'_>) -> Vec<(Kind, Listed)> {
 
 /// A read that reaches etcd, and that the credential must pass.
 async fn probe(session: &Session<'_>) -> Result<()> {
-    let answer = session.get("/api/v1/namespaces?limit=1").await?;
+    let answer = session
+        .get_on(Lane::Probe, "/api/v1/namespaces?limit=1")
+        .await?;
     answer.json::<Value>().await.map(drop)
 }
 
@@ -140,8 +142,6 @@ impl Follower {
         }
     }
 
-    /// These requests go one after another, so they share a connection. Whatever cuts the watches'
-    /// connections without a word cuts that one too, and shows here.
     async fn keep_probing(&self, shared: &Shared<'_>) -> Result<Infallible> {
         let session = &shared.session;
         loop {
@@ -150,7 +150,7 @@ impl Follower {
             let answer = match promptly(probe(session)).await {
                 Ok(()) => {
                     self.note_contact(shared);
-                    promptly(list::served_groups(session)).await
+                    promptly(list::served_groups(session, Lane::Probe)).await
                 }
                 Err(why) if !is_busy(session, &why) => return Err(why),
                 Err(_) => continue,

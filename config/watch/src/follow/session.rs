@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use hyper::StatusCode;
 use picket_export::ClusterConfig;
 
-use crate::api::{Api, Refusal, Response, Way};
+use crate::api::{Api, Lane, Refusal, Response, Way};
 
 pub struct Session<'a> {
     pub cluster: &'a ClusterConfig,
@@ -40,8 +40,18 @@ impl<'a> Session<'a> {
 
     /// A successful answer. An error is [`Lost`] or a [`Refusal`].
     pub async fn get(&self, target: &str) -> Result<Response> {
+        self.get_on(Lane::Main, target).await
+    }
+
+    pub async fn get_on(&self, lane: Lane, target: &str) -> Result<Response> {
         let lost = |why: anyhow::Error| anyhow!(Lost(format!("{why:#}")));
-        let answer = self.api.get(target).await.map_err(lost)?.accepted().await;
+        let answer = self
+            .api
+            .get(lane, target)
+            .await
+            .map_err(lost)?
+            .accepted()
+            .await;
         answer.map_err(|why| match Refusal::status_of(&why) {
             Some(StatusCode::UNAUTHORIZED | StatusCode::BAD_GATEWAY) => lost(why),
             _ => why,
