@@ -38,8 +38,8 @@ use crate::api::{Lane, Refusal, Way, group_path, resource_name, watched_kinds};
 use crate::clock;
 use crate::trouble::Trouble;
 
-/// With `RETRY`, these keep the time to notice a cluster's return under four seconds.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// Also the longest that it takes to notice a silent cluster's return.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(500);
 const LISTS_AT_ONCE: usize = 4;
@@ -113,12 +113,13 @@ impl Follower {
     pub async fn run(self) {
         let mut trouble = Trouble::default();
         loop {
+            let began = Instant::now();
             let Err(why) = self.session(&mut trouble).await;
             self.vitals.up.set(0);
             self.vitals.errors.inc();
             trouble.report(format!("{}: {why:#}", self.cluster.name));
             self.send(News::Lists(Vec::new())).await;
-            sleep(RETRY).await;
+            sleep_until(began + RETRY).await;
         }
     }
 
