@@ -112,7 +112,9 @@ fn top_ranks_the_busy_path_first() -> Result<()> {
         scope.spawn(|| {
             while !is_done.load(Relaxed)
                 && busy.server_sends(100_000).and(slow.server_sends(1)).is_ok()
-            {}
+            {
+                std::hint::spin_loop();
+            }
         });
         let top = border.one("top --seconds 2");
         is_done.store(true, Relaxed);
