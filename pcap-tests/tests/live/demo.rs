@@ -110,7 +110,10 @@ fn a_demo_that_is_interrupted_or_killed_leaves_no_process() -> Result<()> {
     needs!(root);
     for signal in [Signal::SIGINT, Signal::SIGKILL] {
         let folder = TempDir::new()?;
-        let mut running = Netns::new()?.spawn(demo(&mut Command::new(picket()), folder.path()))?;
+        // A shell starts background jobs, and so perhaps these tests, with SIGINT ignored.
+        let mut command = Command::new("env");
+        command.arg("--default-signal=INT").arg(picket());
+        let mut running = Netns::new()?.spawn(demo(&mut command, folder.path()))?;
         wait_for("the demo's daemon", || {
             is_in_use(&folder) || running.status().is_some()
         })?;

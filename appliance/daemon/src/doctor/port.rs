@@ -227,7 +227,11 @@ impl<'a> Examination<'a> {
             ),
             _ if is_attached && !harmful.is_empty() => entry.advice(
                 format!("{} is on, so tagged or merged frames may be lost", harmful.join(", ")),
-                format!("ethtool -K {} {} off", self.word, harmful.join(" off ")),
+                format!(
+                    "ethtool -K {} {} off  # if it is fixed, turn it off in the card's or the hypervisor's settings",
+                    self.word,
+                    harmful.join(" off ")
+                ),
             ),
             PeerOffloads::OutOfSight => entry.advice(
                 "its veth peer is out of sight; unless the peer's offloads are off, TCP and UDP fail",
