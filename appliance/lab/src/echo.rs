@@ -32,8 +32,11 @@ impl Echo {
         });
         thread::spawn(move || {
             let mut buffer = vec![0; usize::from(u16::MAX)];
-            // A socket that was shut down reads as empty.
-            while let Ok((length @ 1.., peer)) = socket.recv_from(&mut buffer) {
+            // A socket that was shut down reads as empty, and from no address, on which
+            // `recv_from` may panic.
+            while let Ok(1..) = socket.peek(&mut [0])
+                && let Ok((length, peer)) = socket.recv_from(&mut buffer)
+            {
                 let _ = socket.send_to(&buffer[..length], peer);
             }
         });
