@@ -1,4 +1,4 @@
-//! A flow outside its table: for listing, for a restart, and for a standby.
+//! A flow outside its table: for listing, and for a restart.
 //!
 //! A record is written from the opener's point of view and with relative times, so it holds nothing
 //! of the worker, the hash or the clock that it came from.
@@ -22,7 +22,7 @@ pub struct Record {
     flow: Flow,
 }
 
-/// Version 1 of the stored form. Numbers are little-endian. Files and standbys depend on it, so a
+/// Version 1 of the stored form. Numbers are little-endian. Saved files depend on it, so a
 /// change needs a new [`Record::VERSION`] and a reader for this one.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -1,5 +1,5 @@
 //! A shortcut for the frames that make up nearly all traffic: TCP or UDP in untagged Ethernet and
-//! plain IP, bare or in VXLAN. It takes a third of the general walk's instructions.
+//! plain IP, bare or in VXLAN. It saves about a quarter of a packet's instructions.
 //!
 //! It never judges a frame invalid. Whatever is at all unusual it declines, and the walk reads it
 //! from the start. Debug builds check every answer against the walk's.

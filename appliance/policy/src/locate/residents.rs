@@ -151,7 +151,7 @@ impl Residents {
     }
 }
 
-/// Saved and replicated flows hold this, so it must not change between releases.
+/// Saved flows hold this, so it must not change between releases.
 fn token(endpoint: &Endpoint) -> u32 {
     let uid = endpoint.uid.as_deref().unwrap_or_default();
     let mut hasher = blake3::Hasher::new();
