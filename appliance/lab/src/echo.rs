@@ -52,11 +52,20 @@ impl Drop for Echo {
     }
 }
 
-/// The last server's thread may hold the address for a moment after it was dropped. The socket
-/// that was bound last gets the datagrams.
-fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
+/// Accepts one connection and frees the port at once. Closing would not, while a child that another
+/// thread has just forked still holds a copy of the socket.
+pub fn accept_one(listener: TcpListener) -> io::Result<TcpStream> {
+    let (stream, _) = listener.accept()?;
+    SockRef::from(&listener).shutdown(Shutdown::Both)?;
+    Ok(stream)
+}
+
+/// Binds an address that a thread or a forked child may hold for a moment after it was dropped. The
+/// socket that was bound last gets the datagrams.
+pub fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-    socket.set_reuse_address(true)?;
+    // With it, two sockets that ask for any port could be given the same one.
+    socket.set_reuse_address(address.port() != 0)?;
     socket.bind(&address.into())?;
     Ok(socket.into())
 }

@@ -30,7 +30,7 @@ mod wire;
 pub use appliance::{Appliance, usable_cores};
 #[cfg(feature = "binary")]
 pub use binary::built_picket;
-pub use echo::{Echo, begin_connecting, connect, is_silent, round_trip};
+pub use echo::{Echo, accept_one, begin_connecting, bind_udp, connect, is_silent, round_trip};
 pub use frame::{Ends, TcpFlags};
 pub use link::{Link, veth};
 pub use needs::{Need, Skipped, available};

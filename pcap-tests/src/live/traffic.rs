@@ -45,7 +45,7 @@ impl Host {
 
     /// A UDP socket that talks to `to` alone, and waits patiently to receive.
     pub fn udp(&self, from: SocketAddr, to: SocketAddr) -> Result<UdpSocket> {
-        let socket = self.netns().run(|| UdpSocket::bind(from))?;
+        let socket = self.netns().run(|| picket_lab::bind_udp(from))?;
         socket.connect(to)?;
         socket.set_read_timeout(Some(PATIENCE))?;
         Ok(socket)

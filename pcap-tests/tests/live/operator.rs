@@ -99,7 +99,7 @@ impl Pair {
             .netns()
             .run(|| TcpListener::bind(at(to, port)))?;
         let client = connect(border.east.netns(), from, at(to, port), PATIENCE)?;
-        let (server, _) = listener.accept()?;
+        let server = picket_lab::accept_one(listener)?;
         server.set_write_timeout(Some(PATIENCE))?;
         Ok(Self { client, server })
     }

@@ -17,7 +17,7 @@ fn addresses(texts: [&str; 2]) -> [IpAddr; 2] {
 }
 
 fn listen(netns: &Netns, address: SocketAddr) -> Result<UdpSocket> {
-    let socket = netns.run(|| UdpSocket::bind(address))?;
+    let socket = netns.run(|| picket_lab::bind_udp(address))?;
     socket.set_read_timeout(Some(PATIENCE))?;
     Ok(socket)
 }
