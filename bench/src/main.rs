@@ -2,8 +2,10 @@
 
 mod dpdk;
 mod engine;
+mod failover;
 mod flows;
 mod follow;
+mod gap;
 mod live;
 mod report;
 mod restart;
@@ -27,6 +29,7 @@ enum Command {
     Engine(engine::Arguments),
     Live(live::Arguments),
     Restart(restart::Arguments),
+    Failover(failover::Arguments),
     Follow(follow::Arguments),
     /// The unfiltered forwarder, which `live` starts in a namespace of its own.
     #[command(hide = true)]
@@ -42,6 +45,7 @@ fn main() -> anyhow::Result<()> {
         Command::Load(arguments) => scale::load(arguments),
         Command::Live(arguments) => live::run(&arguments),
         Command::Restart(arguments) => restart::run(&arguments),
+        Command::Failover(arguments) => failover::run(&arguments),
         Command::Follow(arguments) => follow::run(&arguments),
         Command::Forward(arguments) => live::forwarder::run(&arguments),
     }

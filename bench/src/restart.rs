@@ -2,14 +2,14 @@
 
 use std::fs;
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use picket_lab::{Appliance, Need, PATIENCE, Wire, usable_cores, wait_for};
+use picket_lab::{Appliance, Need, PATIENCE, Wire, usable_cores};
 
+use crate::gap::{fill, longest_gap};
 use crate::report::Report;
 use crate::stats::median;
 
@@ -19,7 +19,6 @@ rule = [{ action = 'allow', from = { cluster = 'east' }, ports = 'udp' }]
 ";
 const CLIENT: ([u8; 4], u16) = ([10, 1, 0, 1], 7);
 const SERVER: ([u8; 4], u16) = ([10, 2, 0, 1], 7);
-const INTERVAL: Duration = Duration::from_micros(200);
 const ROUNDS: usize = 3;
 /// After this long, a flow outlives a crash.
 const SAVED_WITHIN: Duration = Duration::from_secs(2);
@@ -67,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     let mut report = Report::new();
     for &flows in &[1_000, 500_000][..if arguments.quick { 1 } else { 2 }] {
-        fill(&wire, &daemon, flows)?;
+        fill(wire.east.netns(), SERVER.0.into(), &daemon, flows)?;
         thread::sleep(SAVED_WITHIN);
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {
             let mut restart = || {
@@ -86,60 +85,4 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
     }
     Ok(report.print(arguments.json)?)
-}
-
-/// Opens flows, each from a new source port or to a new port, until the table has `flows`.
-fn fill(wire: &Wire, daemon: &Appliance, flows: u32) -> Result<()> {
-    let has_enough = || (daemon.metric("picket_flows", &[])).is_ok_and(|n| n >= flows.into());
-    let began = Instant::now();
-    while !has_enough() {
-        anyhow::ensure!(began.elapsed() < PATIENCE, "the table does not fill");
-        let socket = wire.east.netns().run(|| UdpSocket::bind("10.1.0.1:0"))?;
-        for port in 1000..2000 {
-            socket.send_to(b"x", SocketAddr::from((SERVER.0, port)))?;
-        }
-    }
-    Ok(())
-}
-
-/// The most milliseconds between two of `sender`'s datagrams that arrive around `restart`.
-fn longest_gap(
-    sender: &UdpSocket,
-    receiver: &UdpSocket,
-    restart: impl FnOnce() -> Result<()>,
-) -> Result<f64> {
-    let flags = [(); 3].map(|()| AtomicBool::new(false));
-    let [is_flowing, has_restarted, is_over] = &flags;
-    let listen = || -> Result<f64> {
-        let (mut last, mut longest) = (None::<Instant>, Duration::ZERO);
-        let mut mark = [0];
-        while mark != [1] {
-            receiver.recv(&mut mark).context("the flow was lost")?;
-            // What the last round left behind says nothing of this one.
-            if last.is_none() && mark == [1] {
-                mark = [0];
-                continue;
-            }
-            longest = longest.max(last.map_or(Duration::ZERO, |last| last.elapsed()));
-            last = Some(Instant::now());
-            is_flowing.store(true, Relaxed);
-        }
-        Ok(longest.as_secs_f64() * 1e3)
-    };
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_over.load(Relaxed) {
-                // Losses are what is being measured.
-                let _ = sender.send(&[has_restarted.load(Relaxed).into()]);
-                thread::sleep(INTERVAL);
-            }
-        });
-        let listener = scope.spawn(listen);
-        let flowing = wait_for("datagrams", || is_flowing.load(Relaxed));
-        let restarted = flowing.and_then(|()| restart());
-        has_restarted.store(true, Relaxed);
-        let gap = listener.join().expect("listening does not panic");
-        is_over.store(true, Relaxed);
-        restarted.and(gap)
-    })
 }

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use nix::time::ClockId;
 use picket_engine::Time;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy)]
 pub struct Clock {
@@ -33,4 +35,27 @@ impl Clock {
 
 pub fn unix_time() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// A moment that means the same to every process of this machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Monotonic(pub Duration);
+
+impl Monotonic {
+    pub fn now() -> Self {
+        let now = ClockId::CLOCK_MONOTONIC.now();
+        Self(now.expect("Linux always has this clock").into())
+    }
+
+    pub fn after(self, time: Duration) -> Self {
+        Self(self.0.saturating_add(time))
+    }
+
+    pub fn elapsed(self) -> Duration {
+        Self::now().0.saturating_sub(self.0)
+    }
+
+    pub fn remaining(self) -> Duration {
+        self.0.saturating_sub(Self::now().0)
+    }
 }

@@ -24,6 +24,9 @@ pub struct Config {
     pub policy: PathBuf,
     #[serde(default = "default_mode")]
     pub mode: Mode,
+    /// One of an active and standby pair.
+    #[serde(default, deserialize_with = "parsed")]
+    pub paired: bool,
     #[serde(default = "default_runtime_dir")]
     pub runtime_dir: PathBuf,
     state_dir: Option<PathBuf>,

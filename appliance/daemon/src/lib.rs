@@ -15,6 +15,7 @@ mod flows;
 mod links;
 mod metrics;
 mod notify;
+mod pair;
 mod ports;
 mod reload;
 pub mod reports;
@@ -28,8 +29,10 @@ mod worker;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use clock::Monotonic;
 pub use config::Config;
 pub use error::Error;
+pub use pair::{Batch, Stage};
 pub use picket_xdp::Detached;
 pub use requests::Requests;
 
@@ -78,6 +81,21 @@ pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
 /// Hands an interface back to the kernel, as picket first found it.
 pub fn detach(interface: &str) -> Result<Detached, Error> {
     Ok(picket_xdp::detach(picket_xdp::Interface::find(interface)?)?)
+}
+
+/// Sets the ports of a paired wire down if no daemon has them, so that the switches stop sending
+/// to it. The next daemon sets them up again. Returns their names.
+pub fn withdraw(config: &Config) -> Result<Vec<&str>, Error> {
+    let mut withdrawn = Vec::new();
+    if config.paired && config.mode == config::Mode::Wire {
+        for port in &config.ports {
+            match picket_xdp::withdraw(picket_xdp::Interface::find(&port.interface)?) {
+                Err(picket_xdp::Error::PortInUse { .. }) => break,
+                done => withdrawn.extend(done?.then_some(&*port.interface)),
+            }
+        }
+    }
+    Ok(withdrawn)
 }
 
 /// For what threads other than workers share. A panic ends the process, so poison means nothing.

@@ -18,6 +18,7 @@ use crate::events::{Feed, LogCounts, Relay};
 use crate::flows::{self, Wiring};
 use crate::links::{Ending, Monitor};
 use crate::metrics::{self, ListedRules, Sources};
+use crate::pair::Pair;
 use crate::reload::Reloader;
 use crate::routing::Routing;
 use crate::shift::Shift;
@@ -142,6 +143,7 @@ impl Session<'_> {
         let folder = &self.config.runtime_dir;
         let saved = (wiring.tables).deal(&flows::restore(folder, &sides, &policy.snapshot()));
         let kits = Kit::deal(setup.blueprints(), saved, wiring.desks, observers);
+        let pair = (self.config.paired).then(|| Pair::new(self.config.mode, self.clock));
         let sources = Sources {
             ports: status,
             crew: &crew,
@@ -155,6 +157,8 @@ impl Session<'_> {
             mode: self.config.settings().enforcement.mode,
             clock: self.clock,
             flow_log: &self.flow_log,
+            pair: pair.as_ref(),
+            tap: &wiring.tap,
             saving_fails: AtomicBool::new(false),
             delivering: AtomicBool::new(false),
         };
@@ -191,25 +195,9 @@ impl Session<'_> {
                 wiring.saver.run(folder, &sides, &sources.saving_fails)
             })?;
 
-            let (report, reports) = mpsc::channel();
-            for (number, (station, kit)) in stations.into_iter().zip(kits).enumerate() {
-                let duty = Duty {
-                    policy: &policy,
-                    clock: self.clock,
-                    spin: self.config.workers.spin,
-                };
-                let report = report.clone();
-                spawn(scope, &format!("worker-{number}"), move || {
-                    duty.run(station, kit, report)
-                })?;
-            }
-            drop(report);
-            // Each worker hangs up once it is ready.
-            if let Ok(error) = reports.recv() {
-                return Err(error);
-            }
+            self.start_workers(scope, stations, kits, &sources)?;
 
-            let monitor = Monitor::new(ports, status, bound.max_mtu);
+            let monitor = Monitor::new(ports, status, bound.max_mtu, sources.pair);
             let monitor = spawn(scope, "links", || {
                 let ending = monitor.run(watching, &crew);
                 drop(watching.end_on_drop());
@@ -229,6 +217,32 @@ impl Session<'_> {
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
+    }
+
+    /// Returns once every worker is moving frames.
+    fn start_workers<'scope, 'u: 'scope>(
+        &self,
+        scope: &'scope Scope<'scope, '_>,
+        stations: Vec<Station<'scope, 'u>>,
+        kits: Vec<Kit<'u>>,
+        sources: &Sources<'scope, 'u>,
+    ) -> Result<(), Error> {
+        let duty = Duty {
+            policy: sources.policy,
+            clock: self.clock,
+            spin: self.config.workers.spin,
+            pair: sources.pair,
+        };
+        let (report, reports) = mpsc::channel();
+        for (number, (station, kit)) in stations.into_iter().zip(kits).enumerate() {
+            let report = report.clone();
+            spawn(scope, &format!("worker-{number}"), move || {
+                duty.run(station, kit, report)
+            })?;
+        }
+        drop(report);
+        // Each worker hangs up once it is ready.
+        reports.recv().map_or(Ok(()), Err)
     }
 
     fn report_ready(&self, sources: &Sources<'_, '_>) {

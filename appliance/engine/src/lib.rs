@@ -29,7 +29,7 @@ mod worker;
 
 pub use answer::{MAX_ANSWER, answer};
 pub use counters::{Counters, Tally};
-pub use flow::{Phase, Record};
+pub use flow::{KeyBytes, Phase, Record};
 pub use frame::{Arrival, Frame, Sink};
 pub use packet::Packet;
 pub use rate::RateLimit;

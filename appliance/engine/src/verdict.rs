@@ -75,6 +75,7 @@ reasons! {
     TooDeep = "too_deep": "too many VLAN tags, extension headers or nested tunnels",
     SourceRouted = "source_routed": "source routing hides the real destination",
     NotIp = "not_ip": "neither IP nor control traffic that is switched on",
+    Standby = "standby": "this box is the standby of a pair of wires",
     Tagged = "tagged": "a VLAN tag, on a routed port",
     OtherHost = "other_host": "addressed to another host's Ethernet address, on a routed port",
     LinkOnly = "link_only": "a link-local address or neighbour discovery, which no router forwards",

@@ -1,16 +1,14 @@
 //! A real `picket run` in a namespace, seen as an operator sees it: by its files and over HTTP.
 
 use std::fmt::Write as _;
-use std::io::{self, Read, Write};
-use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-use crate::{Netns, PATIENCE, Process, wait_for};
+use crate::{Netns, Pages, Process, wait_for};
 
 /// The cores that this process may run on.
 pub fn usable_cores() -> Result<Vec<usize>> {
@@ -19,7 +17,7 @@ pub fn usable_cores() -> Result<Vec<usize>> {
     Ok((0..CpuSet::count()).filter(usable).collect())
 }
 
-/// A daemon that has reported ready.
+/// A daemon that is running.
 #[derive(Debug)]
 pub struct Appliance {
     pub process: Process,
@@ -47,13 +45,23 @@ impl Appliance {
     /// Runs the binary `picket` and waits until it is ready. If it ends instead, the error holds
     /// its exit status and what it said.
     pub fn start(netns: &Netns, picket: &Path, config: &Path) -> Result<Self> {
+        Self::start_until(netns, picket, config, |this| this.get("/readyz").is_ok())
+    }
+
+    /// As [`Appliance::start`], for one that may not be ready for some time.
+    pub fn start_until(
+        netns: &Netns,
+        picket: &Path,
+        config: &Path,
+        is_up: impl Fn(&Self) -> bool,
+    ) -> Result<Self> {
         let process = netns.spawn(Command::new(picket).args(["run", "--config"]).arg(config))?;
         let mut this = Self {
             process,
             netns: netns.clone(),
         };
         wait_for("picket to be ready", || {
-            this.process.status().is_some() || this.get("/readyz").is_ok()
+            this.process.status().is_some() || is_up(&this)
         })
         .with_context(|| this.process.stderr())?;
         if let Some(status) = this.process.status() {
@@ -65,44 +73,20 @@ impl Appliance {
         Ok(this)
     }
 
-    /// The body of a page that answers 200.
-    pub fn get(&self, path: &str) -> Result<String> {
-        let response = self.netns.run(|| {
-            let mut stream = TcpStream::connect(Self::METRICS)?;
-            stream.set_read_timeout(Some(PATIENCE))?;
-            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
-            let mut response = String::new();
-            stream.read_to_string(&mut response)?;
-            io::Result::Ok(response)
-        })?;
-        let (head, body) = response
-            .split_once("\r\n\r\n")
-            .context("the answer is not HTTP")?;
-        ensure!(
-            head.split(' ').nth(1) == Some("200"),
-            "{path} answered: {head}"
-        );
-        Ok(body.to_owned())
+    /// Whether it moves frames, or would if it were active.
+    pub fn has_started(&self) -> bool {
+        self.process.stderr().contains("ready, with workers")
     }
 
-    /// The sum of the samples of the metric `name` that have all of `labels`. It is an error if
-    /// there are none, so that a misspelt name cannot read as zero.
+    pub fn pages(&self) -> Pages {
+        Pages::new(&self.netns, Self::METRICS)
+    }
+
+    pub fn get(&self, path: &str) -> Result<String> {
+        self.pages().get(path)
+    }
+
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
-        let wanted: Vec<_> = labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value:?}"))
-            .collect();
-        let value = |line: &str| {
-            let (series, value) = line.rsplit_once(' ')?;
-            let parts: Vec<_> = series.split(['{', ',', '}']).collect();
-            let matches = parts[0] == name && wanted.iter().all(|label| parts.contains(&&**label));
-            value.parse::<f64>().ok().filter(|_| matches)
-        };
-        let sum = self
-            .get("/metrics")?
-            .lines()
-            .filter_map(value)
-            .reduce(|a, b| a + b);
-        sum.with_context(|| format!("picket exports no {name} with the labels {wanted:?}"))
+        self.pages().metric(name, labels)
     }
 }

@@ -21,6 +21,7 @@ mod frame;
 mod link;
 mod needs;
 mod netns;
+mod pages;
 mod process;
 #[cfg(feature = "servers")]
 pub mod servers;
@@ -35,6 +36,7 @@ pub use frame::{Ends, TcpFlags};
 pub use link::{Link, veth};
 pub use needs::{Need, Skipped, available};
 pub use netns::Netns;
+pub use pages::Pages;
 pub use process::Process;
 pub use wait::{PATIENCE, wait_for};
 pub use wire::Wire;

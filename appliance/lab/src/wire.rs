@@ -40,6 +40,11 @@ impl Wire {
     /// Cables a new host to a new port of `border`. Returns the host's `eth0` and the port.
     pub fn plug_host(border: &Netns, port: &str, queues: u32) -> Result<(Link, Link)> {
         let (host, port) = veth((&Netns::new()?, "eth0"), (border, port), queues)?;
+        Self::plug(host, port)
+    }
+
+    /// Brings up a veth of which `port` is, or leads to, a port of a box.
+    pub fn plug(host: Link, port: Link) -> Result<(Link, Link)> {
         // A veth leaves checksums and tags to hardware that is not there. With these off, frames
         // arrive as they would from a cable.
         let offloads = [

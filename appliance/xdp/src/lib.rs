@@ -49,7 +49,7 @@ pub use netlink::{Events, Netlink, Topic};
 pub use own::{Address, OwnAddresses};
 pub use peer::{PeerOffloads, peer_offloads};
 pub use pool::Pool;
-pub use port::{Detached, Port, active_offloads, detach, try_kernel};
+pub use port::{Detached, Port, active_offloads, detach, try_kernel, withdraw};
 pub use routes::{Hop, Route, Target};
 pub use socket::{KernelCounters, Probe, Socket};
 pub use umem::{MAX_MTU, MAX_SINGLE_BUFFER_MTU, Umem};

@@ -221,6 +221,20 @@ pub fn detach(interface: Interface) -> Result<Detached, Error> {
     Ok(Detached::HandedBack)
 }
 
+/// Sets a closed port down, as [`Port::hold_down`] does, and says whether it did. It leaves alone
+/// one that is not picket's, and refuses while a daemon has it.
+pub fn withdraw(interface: Interface) -> Result<bool, Error> {
+    let mut locked = Locked::new(interface)?;
+    let link = locked.link()?;
+    let Some(mut mark) = marks(&link).next().filter(|_| link.up) else {
+        return Ok(false);
+    };
+    mark.changes = mark.changes.with(Changes::HELD_DOWN, true);
+    locked.add_mark(&link, mark)?;
+    locked.set_flag(LinkFlags::Up, false)?;
+    Ok(true)
+}
+
 /// An interface under its lock, with the means to change it.
 struct Locked {
     interface: Interface,

@@ -13,6 +13,8 @@ use super::{forwarder, nftables, ovs, picket};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Picket,
+    /// The same, as the active box of a pair.
+    Paired,
     Forwarder,
     Nftables,
     Ovs,
@@ -24,6 +26,7 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Picket => "picket",
+            Self::Paired => "paired",
             Self::Forwarder => "forwarder",
             Self::Nftables => "nftables",
             Self::Ovs => "ovs",
@@ -32,7 +35,7 @@ impl Kind {
 
     pub fn check_installed(self) -> Result<()> {
         let programs = match self {
-            Self::Picket | Self::Forwarder => &[],
+            Self::Picket | Self::Paired | Self::Forwarder => &[],
             Self::Nftables => &["nft", "ip"][..],
             Self::Ovs => ovs::PROGRAMS,
         };
@@ -49,6 +52,7 @@ pub struct Contender {
     /// The one that moves packets comes first. The kernel's own firewall has none.
     pub processes: Vec<Process>,
     pub rig: Rig,
+    stays_awake: bool,
 }
 
 impl Contender {
@@ -61,7 +65,9 @@ impl Contender {
     ) -> Result<Self> {
         let rig = Rig::new(core, pace)?;
         let processes = match kind {
-            Kind::Picket => picket::start(&rig, rules, picket).map(|process| vec![process]),
+            Kind::Picket | Kind::Paired => {
+                picket::start(&rig, rules, picket, kind == Kind::Paired).map(|it| vec![it.process])
+            }
             Kind::Forwarder => forwarder::start(&rig).map(|process| vec![process]),
             Kind::Nftables => nftables::start(&rig, rules).map(|()| Vec::new()),
             Kind::Ovs => ovs::start(&rig, rules),
@@ -71,15 +77,24 @@ impl Contender {
             kind,
             processes,
             rig,
+            stays_awake: false,
         };
         contender.signal(Signal::SIGSTOP)?;
         Ok(contender)
     }
 
+    /// For one whose work in the background is part of what is measured.
+    pub fn stay_awake(&mut self) -> Result<()> {
+        self.stays_awake = true;
+        self.signal(Signal::SIGCONT)
+    }
+
     pub fn awake<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         self.signal(Signal::SIGCONT)?;
         let result = work(self);
-        self.signal(Signal::SIGSTOP)?;
+        if !self.stays_awake {
+            self.signal(Signal::SIGSTOP)?;
+        }
         result.with_context(|| format!("while measuring {}", self.kind.name()))
     }
 

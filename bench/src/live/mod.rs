@@ -5,6 +5,7 @@ pub mod forwarder;
 mod generator;
 mod nftables;
 mod ovs;
+mod paired;
 mod picket;
 mod probes;
 mod rates;
@@ -62,18 +63,18 @@ impl Plan {
     };
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
-    Need::Root
-        .check()
-        .context("the live benchmark needs root")?;
+/// The hosts' core and the box's, and the plan.
+fn prepare(is_quick: bool) -> Result<([usize; 2], Plan)> {
+    (Need::Root.check()).context("the live benchmark needs root")?;
     let [hosts_core, .., box_core] = usable_cores()?[..] else {
         bail!("the live benchmark needs two cores");
     };
-    let plan = if arguments.quick {
-        Plan::QUICK
-    } else {
-        Plan::FULL
-    };
+    let plan = if is_quick { Plan::QUICK } else { Plan::FULL };
+    Ok(([hosts_core, box_core], plan))
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let ([hosts_core, box_core], plan) = prepare(arguments.quick)?;
     let picket = picket_lab::built_picket()?;
 
     let mut report = Report::new();
@@ -93,10 +94,23 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     sched::pin(sched::THIS_THREAD, hosts_core)?;
     eprintln!("measuring packet rates");
-    rates::measure(in_turns, &mut workload, &plan, &mut report)?;
+    drop(rates::measure(in_turns, &mut workload, &plan, &mut report)?);
     eprintln!("measuring latency and TCP throughput");
     probes::measure(free, &plan, &mut report)?;
     Ok(report.print(arguments.json)?)
+}
+
+/// The packet rates of a single box, beside those of an active box that has a standby.
+pub fn compare_with_paired(is_quick: bool, report: &mut Report) -> Result<()> {
+    let ([hosts_core, box_core], plan) = prepare(is_quick)?;
+    let (picket, mut workload) = (picket_lab::built_picket()?, Workload::new());
+    let start = |kind| Contender::start(kind, box_core, Pace::InTurns, &workload.rules, &picket);
+    let mut contenders = vec![start(Kind::Picket)?, start(Kind::Paired)?];
+    contenders.iter_mut().try_for_each(Contender::stay_awake)?;
+    sched::pin(sched::THIS_THREAD, hosts_core)?;
+    let company = paired::Company::join(&contenders[1].rig, hosts_core, &workload.rules, &picket)?;
+    let _running = rates::measure(contenders, &mut workload, &plan, report)?;
+    company.check_copy()
 }
 
 /// One measure: for each contender, a value per round.

@@ -5,21 +5,19 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use picket_lab::{Appliance, Process};
+use picket_lab::Appliance;
 
 use super::rig::Rig;
 use super::workload::{EAST, PROBE_CLIENT, PROBE_SERVER, Rule, WEST};
 
-pub fn start(rig: &Rig, rules: &[Rule], picket: &Path) -> Result<Process> {
+pub fn start(rig: &Rig, rules: &[Rule], picket: &Path, is_paired: bool) -> Result<Appliance> {
     let [east, west] = rig.ports();
     let ports = [(east.name(), "east"), (west.name(), "west")];
     let config = rig.folder.path().join("picket.toml");
-    fs::write(
-        &config,
-        Appliance::config("policy.toml", &ports, &[rig.core]),
-    )?;
+    let text = Appliance::config("policy.toml", &ports, &[rig.core]);
+    fs::write(&config, format!("paired = {is_paired}\n{text}"))?;
     fs::write(rig.folder.path().join("policy.toml"), policy(rules)?)?;
-    Ok(Appliance::start(&rig.wire.border, picket, &config)?.process)
+    Appliance::start_until(&rig.wire.border, picket, &config, Appliance::has_started)
 }
 
 fn policy(rules: &[Rule]) -> Result<String> {

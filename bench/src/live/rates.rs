@@ -91,12 +91,13 @@ impl Lane {
     }
 }
 
+/// Gives the contenders back.
 pub fn measure(
     contenders: Vec<Contender>,
     workload: &mut Workload,
     plan: &Plan,
     report: &mut Report,
-) -> Result<()> {
+) -> Result<Vec<Contender>> {
     let mut lanes = contenders
         .into_iter()
         .map(Lane::new)
@@ -137,5 +138,5 @@ pub fn measure(
         samples.report_medians(&format!("{}_mpps", traffic.name()), report);
         samples.report_ratios(traffic.name(), report);
     }
-    Ok(())
+    Ok(lanes.into_iter().map(|lane| lane.contender).collect())
 }

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use picket_model::{Cidr, Error, Name, lenient, text};
+use picket_model::{Cidr, Error, Name, Nats, lenient, text};
 use serde::Deserialize;
 
-use crate::access::{Issuer, Metrics, Nats};
+use crate::access::{Issuer, Metrics};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -9,6 +9,7 @@ mod error;
 mod inventory;
 pub mod lenient;
 mod map;
+mod nats;
 mod policy;
 mod port;
 mod rule;
@@ -25,6 +26,7 @@ pub use inventory::{
     Alias, Cluster, Endpoint, Identity, Kind, Namespace, Remap, Service, ServicePort,
 };
 pub use map::{Labels, Map};
+pub use nats::Nats;
 pub use policy::{Part, Policy};
 pub use port::{NamedPorts, Port, Ports, Protocol};
 pub use rule::{Action, End, Isolation, Rule, Stage, Verdict};

@@ -12,15 +12,9 @@ mod bus;
 mod clock;
 mod exporter;
 mod follow;
-mod nats;
 mod oidc;
 mod relay;
 mod renew;
-mod secret;
-mod server;
-mod service;
-mod tls;
-mod trouble;
 
 pub use exporter::Exporter;
 pub use relay::{Agent, Proxy};

@@ -5,6 +5,7 @@
 
 mod border;
 mod frames;
+pub mod pair;
 mod routed;
 mod traffic;
 

@@ -4,6 +4,7 @@ mod changes;
 mod control;
 mod demo;
 mod doctor;
+mod failover;
 mod filtering;
 mod lifecycle;
 mod links;

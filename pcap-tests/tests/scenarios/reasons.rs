@@ -19,8 +19,9 @@ const EXTRAS: &str = "[[cluster]]
     name = 'empty'
     addresses = '10.96.0.10'";
 
-/// The daemon gives these in routed mode, so only the live tests can reach them.
-const ROUTED: [Reason; 10] = [
+/// The daemon gives these, so only the live tests can reach them.
+const LIVE: [Reason; 11] = [
+    Reason::Standby,
     Reason::Tagged,
     Reason::OtherHost,
     Reason::LinkOnly,
@@ -100,7 +101,7 @@ fn provoke(rig: &mut Rig, c: Connection, reason: Reason) {
             vec![request]
         }
         Reason::NotIp => return frame(rig, EAST, ethernet(0x8847, &[0; 46])),
-        routed => panic!("{routed} needs a scenario, or a place in ROUTED"),
+        live => panic!("{live} needs a scenario, or a place in LIVE"),
     };
     rig.verdicts(packets);
 }
@@ -110,7 +111,7 @@ fn every_reason_is_reached_and_counted() {
     let mut plan = Plan::plain().v4().with(EXTRAS);
     (plan.workers, plan.settings.flows.max.0) = (vec![4], 40);
     plan.sides[0].push("north");
-    for &reason in Reason::ALL.iter().filter(|reason| !ROUTED.contains(reason)) {
+    for &reason in Reason::ALL.iter().filter(|reason| !LIVE.contains(reason)) {
         plan.run(|rig| {
             let c = rig.established();
             provoke(rig, c, reason);

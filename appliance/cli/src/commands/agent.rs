@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use picket_export::access::Nats;
+use picket_model::Nats;
 use picket_watch::Agent;
 
 use super::Outcome;

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use picket_export::Config;
+use picket_fleet::Publisher;
 use picket_model::{Error, Name, store};
+use picket_plumbing::pages::Pages;
 use picket_watch::Exporter;
 
 use super::Outcome;
@@ -37,6 +40,10 @@ pub struct Arguments {
     /// Keep running, and keep the folder current as the clusters change
     #[arg(long, conflicts_with = "companions")]
     watch: bool,
+
+    /// Also sign each revision and publish it to the boxes of this fleet
+    #[arg(long, value_name = "fleet.toml")]
+    publish: Option<PathBuf>,
 }
 
 fn cluster_source(text: &str) -> Result<(Name, PathBuf), String> {
@@ -67,8 +74,15 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         !clusters.is_empty(),
         "name a cluster, as in east=./manifests"
     );
+    let publisher = |path: &Path| {
+        let publisher = Publisher::new(picket_fleet::Config::load(path)?, &exporter.out);
+        publisher.with_context(|| path.display().to_string())
+    };
+    let publisher = arguments.publish.as_deref().map(publisher).transpose()?;
     if arguments.watch {
-        exporter.watch()?;
+        let pages = Arc::new(Pages::new("no policy is written yet"));
+        let publish = publisher.map(|it| it.start(&pages)).transpose()?;
+        exporter.watch(&pages, || publish.iter().for_each(|publish| publish()))?;
         return Ok(Outcome::Done);
     }
 
@@ -94,6 +108,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         policy.rules().count(),
         policy.revision()
     );
+    if let Some(publisher) = publisher {
+        publisher.once().context("the revision is not published")?;
+        log::info!("published it");
+    }
     Ok(Outcome::Done)
 }
 

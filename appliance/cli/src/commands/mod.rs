@@ -11,16 +11,19 @@ mod doctor;
 mod enroll;
 mod explain;
 mod export;
+mod fleet;
 mod flows;
 mod manual;
 mod matrix;
 mod monitor;
+mod pair;
 mod plan;
 mod proxy;
 mod replay;
 mod rollback;
 mod run;
 mod status;
+mod sync;
 mod test;
 mod top;
 
@@ -75,6 +78,9 @@ commands! {
     Plan => plan,
     Rollback => rollback,
     Detach => detach,
+    Sync => sync,
+    Fleet => fleet,
+    Pair => pair,
     Enroll => enroll,
     Proxy => proxy,
     Agent => agent,

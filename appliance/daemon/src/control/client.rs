@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::marker::PhantomData;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
@@ -29,6 +30,7 @@ fn remedy(cause: &io::Error) -> &'static str {
     }
 }
 
+#[derive(Clone)]
 pub struct Client {
     pub socket: PathBuf,
 }
@@ -55,6 +57,21 @@ impl Client {
     pub fn get<T: DeserializeOwned>(&self, command: Command) -> Result<T, ClientError> {
         let item = self.ask(command)?.next();
         item.unwrap_or(Err(ClientError::HungUp))
+    }
+
+    /// The first item of the answer, and the connection. No read of it waits longer than `patience`.
+    pub fn begin<T: DeserializeOwned>(
+        &self,
+        command: Command,
+        patience: Duration,
+    ) -> Result<(T, UnixStream), ClientError> {
+        let mut items = self.ask(command)?;
+        let stream = items.lines.as_ref().ok_or(ClientError::HungUp)?.get_ref();
+        let limited = (stream.set_read_timeout(Some(patience)))
+            .and_then(|()| stream.set_write_timeout(Some(patience)));
+        limited.map_err(|_| ClientError::HungUp)?;
+        let item = items.next().unwrap_or(Err(ClientError::HungUp))?;
+        Ok((item, items.lines.ok_or(ClientError::HungUp)?.into_inner()))
     }
 
     /// Asks for a stream, and returns once nothing more can be missed.

@@ -10,6 +10,7 @@ use picket_policy::Side;
 use super::protocol::{Command, InForce, Stored};
 use super::server::{Answer, Failure, Services};
 use crate::events::{Interest, Topics};
+use crate::flows::{Edit, Effect};
 use crate::reload::Wish;
 use crate::reports::{Connection, Event, Filter, Flow, PolicyStatus, PortState, Status};
 use crate::status::PortStatus;
@@ -38,7 +39,22 @@ impl Services<'_, '_> {
             Command::Release => self.petition(Wish::Release, answer),
             Command::Policy => answer.item(&self.in_force()?),
             Command::Records => (self.tables).scan(|flow| answer.item(&Stored(Box::new(*flow)))),
+            Command::Pair => self.pair_status(answer),
+            Command::Tell { word } => {
+                self.pair()?.hear(word);
+                self.pair_status(answer)
+            }
+            Command::Switch { force } => {
+                self.pair()?.give_way(force).map_err(Failure::Refused)?;
+                self.pair_status(answer)
+            }
+            Command::Outflow => self.outflow(answer),
+            Command::Inflow { sides, mirror } => self.inflow(&sides, mirror, answer),
         }
+    }
+
+    fn pair_status(&self, answer: &mut Answer) -> Result<(), Failure> {
+        answer.item(&self.pair()?.status(self.sources.fitness()))
     }
 
     /// Refuses a filter with a misspelt cluster, which would seem to show that nothing is there.
@@ -92,7 +108,10 @@ impl Services<'_, '_> {
             }
             _ => {}
         }
-        let count = self.tables.kill(&flows)?;
+        let (mut count, kills) = (0, flows.iter().map(|flow| (Edit::Kill, *flow)));
+        (self.tables).edit(kills, |_, _, effect| {
+            count += usize::from(effect == Effect::Done)
+        })?;
         log::info!("flows ended by an operator: {count}");
         let snapshot = self.sources.policy.snapshot();
         flows.iter().try_for_each(|flow| {
@@ -180,6 +199,7 @@ impl Services<'_, '_> {
             ready: readiness.is_ok(),
             problems: readiness.err().into_iter().chain(unsaved).collect(),
             mode: sources.mode,
+            pair: sources.pair.map(|pair| pair.status(sources.fitness())),
             policy: self.policy_status(),
             ports: sources.ports.iter().map(port).collect(),
             cores: sources.crew.posts.iter().map(|post| post.core).collect(),

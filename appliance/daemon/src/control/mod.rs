@@ -2,14 +2,16 @@
 
 mod client;
 mod commands;
+mod pair;
 mod protocol;
 mod server;
 mod socket;
 mod top;
 
 pub use client::{Client, ClientError};
-pub use protocol::{Command, InForce, Stored};
-pub(crate) use server::{Services, serve};
+pub use pair::{Intake, Outlet};
+pub use protocol::{Command, InForce, Stored, Word};
+pub(crate) use server::{Failure, Services, serve};
 pub(crate) use socket::Socket;
 
 /// The socket's name in `runtime_dir`.

@@ -1,6 +1,7 @@
 //! One request to a connection, as a line of JSON; then lines of items, and an end or an error.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use picket_engine::Record;
 use picket_engine::settings::Mode;
@@ -8,6 +9,7 @@ use picket_model::Name;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::Monotonic;
 use crate::reports::{EventKind, Filter};
 
 pub const VERSION: u32 = 1;
@@ -65,6 +67,32 @@ pub enum Command {
     Policy,
     /// A [`Stored`] for each flow.
     Records,
+    /// One `PairStatus`.
+    Pair,
+    /// One `PairStatus`, as it is after taking this in.
+    Tell { word: Word },
+    /// One `PairStatus`, having offered the active role to the other box.
+    Switch { force: bool },
+    /// The clusters behind each side. Then a `Batch` for each byte that the client sends.
+    Outflow,
+    /// `null`. Then a byte for each `Batch` that the client sends, once it is applied.
+    Inflow { sides: Vec<Vec<Name>>, mirror: bool },
+}
+
+/// What `picket sync` tells the daemon of a pair, many times a second.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Word {
+    pub said: Monotonic,
+    /// Whether this box has the VRRP address.
+    pub elected: bool,
+    /// Until when the other wire is sure not to forward.
+    pub permit: Option<Monotonic>,
+    /// Whether the other box could take over and lose no flow.
+    pub standby_ready: bool,
+}
+
+impl Word {
+    pub const MAX_PERMIT: Duration = Duration::from_secs(60);
 }
 
 #[derive(Serialize, Deserialize)]

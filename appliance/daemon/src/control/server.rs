@@ -54,7 +54,7 @@ pub enum Failure {
 /// The way back to one client.
 pub struct Answer<'a>(BufWriter<&'a UnixStream>);
 
-impl Answer<'_> {
+impl<'a> Answer<'a> {
     pub fn item(&mut self, item: &impl Serialize) -> Result<(), Failure> {
         Ok(self.line(&Line::Item(item))?)
     }
@@ -73,6 +73,14 @@ impl Answer<'_> {
             Ok(1..) => Err(Failure::Io(io::ErrorKind::BrokenPipe.into())),
             _ => Ok(()),
         }
+    }
+
+    /// Sends what is buffered, and gives the connection for what is not lines.
+    pub fn go_binary(&mut self, patience: Duration) -> io::Result<&'a UnixStream> {
+        self.0.flush()?;
+        let stream = *self.0.get_ref();
+        stream.set_read_timeout(Some(patience))?;
+        Ok(stream)
     }
 
     fn line(&mut self, line: &Line<impl Serialize>) -> io::Result<()> {
@@ -105,6 +113,7 @@ impl Seats {
             Command::Flows { .. } | Command::Records => ("listings of flows", 16),
             Command::Top { .. } => ("measurements", 4),
             Command::Kill { .. } => ("requests to end flows", 4),
+            Command::Outflow | Command::Inflow { .. } => ("copies of flows", 4),
             _ => ("requests", 64),
         };
         let mut seats = lock(&self.0);

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use picket_engine::{Frame, Record, Sink, Time, Worker};
+use picket_engine::{Frame, Reason, Record, Sink, Time, Worker};
+use picket_policy::Snapshot;
 use picket_xdp::Doorbell;
 use rtrb::{Consumer, Producer};
 
-use super::{CHANGES, Census, Change, Order, Reply};
+use super::{CHANGES, Census, Change, Edit, Effect, Order, Reply};
 
 const ORDERS_PER_ROUND: usize = 32;
 
@@ -43,18 +44,25 @@ impl Desk {
     pub fn attend<F: Frame>(
         &mut self,
         engine: &mut Worker<F>,
+        snapshot: &Snapshot,
         now: Time,
         sink: &mut impl Sink<F>,
     ) -> bool {
         let has_orders = !self.orders.is_empty();
         if has_orders {
-            self.obey(engine, now, sink);
+            self.obey(engine, snapshot, now, sink);
         }
         has_orders | (now >= self.reporter.due && self.reporter.step(engine, now))
     }
 
     #[cold]
-    fn obey<F: Frame>(&mut self, engine: &mut Worker<F>, now: Time, sink: &mut impl Sink<F>) {
+    fn obey<F: Frame>(
+        &mut self,
+        engine: &mut Worker<F>,
+        snapshot: &Snapshot,
+        now: Time,
+        sink: &mut impl Sink<F>,
+    ) {
         for _ in 0..ORDERS_PER_ROUND {
             let Ok(order) = self.orders.pop() else { break };
             let replies = &mut self.replies;
@@ -62,7 +70,9 @@ impl Desk {
                 Order::Scan(from) => Reply::Scanned(engine.scan(from, now, |flow| {
                     replies.slots() > 1 && replies.push(Reply::Flow(*flow)).is_ok()
                 })),
-                Order::Kill(flow) => Reply::Done(engine.kill(&flow, now, sink)),
+                Order::Edit(edit, flow) => {
+                    Reply::Edited(edit.apply(&flow, engine, snapshot, now, sink))
+                }
             };
             // A caller leaves room for the last reply to each of its orders.
             let _ = replies.push(reply);
@@ -82,6 +92,30 @@ impl Desk {
         }
         drop(reporter.changes);
         reporter.saver.ring();
+    }
+}
+
+impl Edit {
+    fn apply<F: Frame>(
+        self,
+        flow: &Record,
+        engine: &mut Worker<F>,
+        snapshot: &Snapshot,
+        now: Time,
+        sink: &mut impl Sink<F>,
+    ) -> Effect {
+        let done_if = |done| if done { Effect::Done } else { Effect::Nothing };
+        match self {
+            Self::Kill => done_if(engine.kill(flow, now, sink)),
+            Self::Forget => done_if(engine.forget(flow)),
+            Self::Merge if !engine.is_behind(flow, now) => Effect::Nothing,
+            Self::Replace | Self::Merge => match engine.import(flow, snapshot, now, sink) {
+                Ok(ending) if ending != flow.ended() => Effect::Denied(snapshot.generation()),
+                Ok(_) => Effect::Done,
+                Err(Reason::NoFlow) => Effect::Nothing,
+                Err(_) => Effect::NoRoom,
+            },
+        }
     }
 }
 

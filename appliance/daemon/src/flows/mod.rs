@@ -2,13 +2,14 @@
 //!
 //! Each worker has a [`Desk`] with three wait-free rings: orders in, replies out, and changed slots
 //! out. Callers take turns on the first two through [`Tables`]. The [`Saver`] reads the third, and
-//! keeps the file of saved flows in step.
+//! keeps the file of saved flows in step. It also passes what it reads to the [`Tap`].
 
 mod desk;
 mod file;
 mod saver;
 mod sides;
 mod tables;
+mod tap;
 
 use std::io;
 use std::sync::Arc;
@@ -20,8 +21,9 @@ use rtrb::{Consumer, Producer, RingBuffer};
 
 pub use self::desk::Desk;
 pub use self::saver::{Saver, restore};
-pub use self::sides::SideNames;
+pub use self::sides::{SideNames, Translation};
 pub use self::tables::{Gone, Tables};
+pub use self::tap::{Overflow, Tap, Tapped};
 
 /// Orders that a caller may have outstanding.
 const ORDERS: usize = 256;
@@ -32,20 +34,41 @@ const CHANGES: usize = 2048;
 /// A [`Record`] in its stored form.
 pub type Encoded = [u8; Record::LEN];
 
+/// What a worker can be told to do about one flow.
+#[derive(Clone, Copy)]
+pub enum Edit {
+    Kill,
+    Forget,
+    /// Put it in the table, in place of any with its key.
+    Replace,
+    /// As `Replace`, but only if that moves the flow forward.
+    Merge,
+}
+
+/// What came of an [`Edit`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Done,
+    Nothing,
+    NoRoom,
+    /// It is in the table as a dropping entry, since the snapshot of this generation denies it.
+    Denied(u32),
+}
+
 enum Order {
     /// One step of a scan, from this slot.
     Scan(u32),
-    Kill(Record),
+    Edit(Edit, Record),
 }
 
 enum Reply {
     Flow(Record),
     /// Ends a step of a scan, with the slot to go on from.
     Scanned(Option<u32>),
-    /// Ends a kill, with whether it took effect.
-    Done(bool),
+    Edited(Effect),
 }
 
+#[derive(Clone)]
 enum Change {
     Slot(u32, Option<Encoded>),
     /// Every slot has been reported since this census was called.
@@ -79,6 +102,7 @@ pub struct Wiring<'a> {
     pub desks: Vec<Desk>,
     pub tables: Tables<'a>,
     pub saver: Saver<'a>,
+    pub tap: Arc<Tap>,
 }
 
 impl<'a> Wiring<'a> {
@@ -93,10 +117,12 @@ impl<'a> Wiring<'a> {
             lines.push(tables::Line::new(orders.0, replies.1, worker, caller));
             streams.push(saver::Stream::new(changes.1, worker));
         }
+        let tap = Arc::new(Tap::new(workers.len(), census.clone()));
         Ok(Self {
             desks,
             tables: Tables::new(lines, steering),
-            saver: Saver::new(streams, saver_bell, census),
+            saver: Saver::new(streams, saver_bell, census, tap.clone()),
+            tap,
         })
     }
 }

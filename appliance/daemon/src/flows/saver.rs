@@ -18,7 +18,7 @@ use rtrb::Consumer;
 
 use super::file::{self, Fault, Writer};
 use super::sides::Translation;
-use super::{CHANGES, Census, Change, SideNames};
+use super::{CHANGES, Census, Change, SideNames, Tap};
 use crate::clock::unix_time;
 
 const FILE: &str = "flows";
@@ -90,6 +90,7 @@ pub struct Saver<'a> {
     census: Arc<Census>,
     /// Called before any worker began.
     first_census: u64,
+    tap: Arc<Tap>,
 }
 
 impl<'a> Saver<'a> {
@@ -97,12 +98,14 @@ impl<'a> Saver<'a> {
         streams: Vec<Stream<'a>>,
         doorbell: Arc<Doorbell>,
         census: Arc<Census>,
+        tap: Arc<Tap>,
     ) -> Self {
         Self {
             streams,
             doorbell,
             first_census: census.call(),
             census,
+            tap,
         }
     }
 
@@ -126,6 +129,7 @@ impl<'a> Saver<'a> {
                     let counted = self.streams.iter().map(|stream| stream.counted).min();
                     let counted = counted.unwrap_or_default();
                     store.write(worker, &batch, counted);
+                    self.tap.pass_on(worker, &batch);
                 }
             }
             if is_last {

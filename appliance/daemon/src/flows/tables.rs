@@ -10,7 +10,7 @@ use picket_engine::{Record, Steering};
 use picket_xdp::{Doorbell, Sleeper};
 use rtrb::{Consumer, Producer};
 
-use super::{ORDERS, Order, Reply};
+use super::{Edit, Effect, ORDERS, Order, Reply};
 use crate::lock;
 
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +39,7 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// Gives one scan or up to [`ORDERS`] kills, and returns all replies.
+    /// Gives one scan or up to [`ORDERS`] edits, and returns all replies.
     fn call(&mut self, orders: impl Iterator<Item = Order>) -> Result<Vec<Reply>, Gone> {
         let mut outstanding = 0;
         for order in orders {
@@ -91,7 +91,7 @@ impl<'a> Tables<'a> {
                     match reply {
                         Reply::Flow(flow) => visit(&flow)?,
                         Reply::Scanned(slot) => next = slot,
-                        Reply::Done(_) => {}
+                        Reply::Edited(_) => {}
                     }
                 }
             }
@@ -99,17 +99,28 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    /// Ends each flow at the worker that owns it, and says how many were still live.
-    pub fn kill(&self, flows: &[Record]) -> Result<usize, Gone> {
-        let mut done = 0;
-        for (worker, hand) in self.deal(flows).iter().enumerate() {
+    /// Has each flow's owner make its edit, and shows `note` what came of it. The edits of one flow
+    /// are made in the order given.
+    pub fn edit(
+        &self,
+        edits: impl IntoIterator<Item = (Edit, Record)>,
+        mut note: impl FnMut(Edit, &Record, Effect),
+    ) -> Result<(), Gone> {
+        let mut hands = vec![Vec::new(); self.lines.len()];
+        for (edit, flow) in edits {
+            hands[self.steering.owner_of(&flow)].push((edit, flow));
+        }
+        for (worker, hand) in hands.iter().enumerate() {
             for batch in hand.chunks(ORDERS) {
-                let replies = self.call(worker, batch.iter().copied().map(Order::Kill))?;
-                let took_effect = |reply: &&Reply| matches!(reply, Reply::Done(true));
-                done += replies.iter().filter(took_effect).count();
+                let orders = batch.iter().map(|&(edit, flow)| Order::Edit(edit, flow));
+                for ((edit, flow), reply) in batch.iter().zip(self.call(worker, orders)?) {
+                    if let Reply::Edited(effect) = reply {
+                        note(*edit, flow, effect);
+                    }
+                }
             }
         }
-        Ok(done)
+        Ok(())
     }
 
     /// The flows of each worker, in the order given.

@@ -4,6 +4,7 @@
 
 mod propagation;
 
+use std::mem;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use picket_xdp::{Events, Link, MAX_MTU, Port, Sleeper, Topic};
 
 use self::propagation::Propagation;
+use crate::pair::Pair;
 use crate::shift::Shift;
 use crate::status::PortStatus;
 use crate::worker::Crew;
@@ -18,6 +20,12 @@ use crate::{Error, ports};
 
 /// The kernel gives no notice of a changed queue count, and may delay one of a lost carrier.
 const POLL: Duration = Duration::from_millis(250);
+
+/// How often a paired wire looks at its role.
+const ROLE_POLL: Duration = Duration::from_millis(25);
+/// How long a wire that has stopped being active keeps its links down. A switch forgets the
+/// addresses that it learned on a port only when it sees the link fail.
+const BOUNCE: Duration = Duration::from_secs(1);
 
 /// Why the watch ended, short of an error.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,10 +45,17 @@ pub struct Monitor<'a> {
     propagation: Propagation,
     held: Option<usize>,
     mtus: Vec<u32>,
+    pair: Option<&'a Pair>,
+    was_active: bool,
 }
 
 impl<'a> Monitor<'a> {
-    pub fn new(ports: &'a mut [Port], status: &'a [PortStatus], max_mtu: u32) -> Self {
+    pub fn new(
+        ports: &'a mut [Port],
+        status: &'a [PortStatus],
+        max_mtu: u32,
+        pair: Option<&'a Pair>,
+    ) -> Self {
         Self {
             mtus: ports.iter().map(|port| port.interface().mtu).collect(),
             is_wire: ports.iter().all(|port| port.own_addresses().is_none()),
@@ -49,6 +64,8 @@ impl<'a> Monitor<'a> {
             max_mtu,
             propagation: Propagation::new(Instant::now()),
             held: None,
+            pair,
+            was_active: false,
         }
     }
 
@@ -88,9 +105,32 @@ impl<'a> Monitor<'a> {
                 Err(_) => {}
             }
             was_blind = is_blind;
-            sleeper.sleep(POLL);
+            let pair = self.pair.filter(|_| self.is_wire);
+            sleeper.sleep(if pair.is_some() { ROLE_POLL } else { POLL });
+            let is_active = pair.is_some_and(Pair::is_active);
+            if mem::replace(&mut self.was_active, is_active) && !is_active {
+                self.bounce(shift);
+            }
         }
         Ok(Ending::ShiftOver)
+    }
+
+    fn bounce(&mut self, shift: &Shift) {
+        log::warn!(
+            "no longer active: the ports go down for {BOUNCE:?}, so that the switches notice"
+        );
+        let mut hold_down = |held| {
+            for (port, status) in self.ports.iter_mut().zip(self.status) {
+                status.held_down.store(held, Relaxed);
+                if let Err(error) = port.hold_down(held) {
+                    log::error!("{error}");
+                }
+            }
+        };
+        hold_down(true);
+        Sleeper::new(&shift.doorbell, []).sleep(BOUNCE);
+        hold_down(false);
+        (self.propagation, self.held) = (Propagation::new(Instant::now()), None);
     }
 
     fn has_outgrown_sockets(&mut self, links: &[Link]) -> bool {

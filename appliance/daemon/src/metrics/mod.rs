@@ -20,6 +20,8 @@ pub use self::http::listen;
 pub use self::operation::ListedRules;
 use crate::clock::Clock;
 use crate::events::LogCounts;
+use crate::flows::Tap;
+use crate::pair::Pair;
 use crate::reload::Published;
 use crate::shift::Shift;
 use crate::status::PortStatus;
@@ -37,6 +39,8 @@ pub struct Sources<'a, 'u> {
     pub mode: Mode,
     pub clock: Clock,
     pub flow_log: &'a LogCounts,
+    pub pair: Option<&'a Pair>,
+    pub tap: &'a Tap,
     pub saving_fails: AtomicBool,
     /// Every worker has its saved flows, and every queue is being served.
     pub delivering: AtomicBool,
@@ -52,6 +56,12 @@ impl Sources<'_, '_> {
     }
 
     pub fn readiness(&self) -> Result<(), String> {
+        self.fitness()?;
+        self.pair.map_or(Ok(()), Pair::readiness)
+    }
+
+    /// Whether it can forward.
+    pub fn fitness(&self) -> Result<(), String> {
         if !self.delivering.load(Relaxed) {
             return Err("starting".into());
         }

@@ -1,4 +1,4 @@
-//! Metrics of rules, modes, saved flows and the flow log.
+//! Metrics of rules, modes, saved flows, the flow log and the pair.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -11,6 +11,7 @@ use picket_engine::settings::Mode;
 use super::Sources;
 use super::page::Page;
 use crate::lock;
+use crate::reports::Role;
 
 /// The rules that have a series. One keeps its place for as long as it is in the policy, so that
 /// series do not come and go with the traffic.
@@ -77,5 +78,33 @@ impl Sources<'_, '_> {
             .add(&[("reason", "rate_limit")], log.over_rate.load(Relaxed))
             .add(&[("reason", "overflow")], log.overflowed.load(Relaxed))
             .add(&[("reason", "write_error")], log.unwritable.load(Relaxed));
+    }
+
+    pub(super) fn pair(&self, page: &mut Page) {
+        let Some(pair) = self.pair else { return };
+        let status = pair.status(Ok(()));
+        page.gauge("pair_active", "Whether this box is the active one.")
+            .add(&[], status.role == Role::Active);
+        page.gauge(
+            "pair_standby_ready",
+            "Whether the other box could take over from this one.",
+        )
+        .add(&[], status.standby_ready);
+        page.counter(
+            "pair_updates_total",
+            "Changes of flows that went between the boxes.",
+        )
+        .add(&[("direction", "sent")], pair.sent.load(Relaxed))
+        .add(&[("direction", "received")], pair.received.load(Relaxed));
+        page.counter(
+            "pair_unplaced_total",
+            "The other box's flows that found no room.",
+        )
+        .add(&[], pair.unplaced.load(Relaxed));
+        page.counter(
+            "pair_overflows_total",
+            "Times that the standby fell too far behind.",
+        )
+        .add(&[], self.tap.overflows.load(Relaxed));
     }
 }

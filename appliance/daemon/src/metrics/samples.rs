@@ -26,6 +26,7 @@ pub fn gather(sources: &Sources<'_, '_>) -> Page {
     sources.reloads(&mut page);
     sources.rules(&mut page);
     sources.operation(&mut page);
+    sources.pair(&mut page);
     page
 }
 

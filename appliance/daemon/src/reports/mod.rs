@@ -6,6 +6,7 @@
 mod event;
 mod filter;
 mod flow;
+mod pair;
 mod party;
 mod status;
 mod top;
@@ -13,6 +14,7 @@ mod top;
 pub use event::{Event, EventKind, Excerpt, Timestamp};
 pub use filter::{Filter, Pattern};
 pub use flow::{Flow, Usage};
+pub use pair::{PairStatus, Role};
 pub use party::{Connection, Party};
 pub use status::{PolicyStatus, PortState, Status};
 pub use top::{RuleHits, Talker, Top};

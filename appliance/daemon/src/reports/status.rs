@@ -9,6 +9,8 @@ use picket_engine::settings::Mode;
 use picket_model::text::Plain;
 use serde::{Deserialize, Serialize};
 
+use super::PairStatus;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub version: String,
@@ -17,6 +19,8 @@ pub struct Status {
     /// Why it is not ready, and anything else that needs an operator.
     pub problems: Vec<String>,
     pub mode: Mode,
+    /// `None` for a single box.
+    pub pair: Option<PairStatus>,
     pub policy: PolicyStatus,
     pub ports: Vec<PortState>,
     pub cores: Vec<usize>,
@@ -85,6 +89,7 @@ impl Display for Status {
             Mode::Enforce => writeln!(f, "mode       enforce")?,
             Mode::Audit => writeln!(f, "mode       AUDIT: what policy denies is forwarded")?,
         }
+        self.pair.iter().try_for_each(|pair| pair.fmt(f))?;
         self.policy.fmt(f)?;
         for port in &self.ports {
             let (name, link) = (Plain(&port.interface), if port.up { "up" } else { "DOWN" });

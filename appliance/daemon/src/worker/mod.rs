@@ -25,6 +25,7 @@ pub use self::station::Station;
 use crate::clock::Clock;
 use crate::events::{Observed, Observer};
 use crate::flows::Desk;
+use crate::pair::Pair;
 use crate::reload::Published;
 use crate::{Error, cores};
 
@@ -101,6 +102,7 @@ pub struct Duty<'a> {
     pub policy: &'a Published,
     pub clock: Clock,
     pub spin: bool,
+    pub pair: Option<&'a Pair>,
 }
 
 /// What one worker is given, besides its sockets.
@@ -158,9 +160,10 @@ impl Duty<'_> {
             let (edition, now) = (editions.load(), Instant::now());
             post.status.note_round(now);
             let (snapshot, time) = (&*edition.snapshot, self.clock.at(now));
+            station.is_standby = self.pair.is_some_and(|pair| !pair.is_active_at(time));
             let sink = &mut kit.observer.watch(&mut station, edition, now);
             let was_busy = round(sink, &mut engine, &mut arrivals, snapshot, time)
-                | kit.desk.attend(&mut engine, time, sink);
+                | kit.desk.attend(&mut engine, snapshot, time, sink);
             let finished = station.finish_round();
             if self.spin {
                 std::hint::spin_loop();

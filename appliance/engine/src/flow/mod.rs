@@ -13,7 +13,7 @@ mod window;
 use picket_model::Protocol;
 
 pub use phase::Phase;
-pub use record::Record;
+pub use record::{KeyBytes, Record};
 pub use sctp::Chunks;
 use sctp::Sctp;
 pub use segment::{Flags, Scale, Segment, Seq};

@@ -3,6 +3,7 @@
 use crate::settings::Timeouts;
 
 picket_model::keywords! {
+    /// Those of one protocol are in the order in which a flow goes through them.
     pub enum Phase {
         TcpOpening = "opening",
         TcpEstablished = "established",

@@ -1,8 +1,9 @@
-//! A flow outside its table: for listing, and for a restart.
+//! A flow outside its table: for listing, for a restart, and for a standby.
 //!
 //! A record is written from the opener's point of view and with relative times, so it holds nothing
 //! of the worker, the hash or the clock that it came from.
 
+use std::mem::offset_of;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -15,6 +16,12 @@ use super::window::Half;
 use super::{Account, Flow, Phase, Scale, Sctp, Seq, State};
 use crate::Reason;
 use crate::key::{Address, End, Key, Route, Scope};
+
+pub type KeyBytes = [u8; size_of::<Key>()];
+
+/// Seconds by which two boxes may differ on one connection's age: each rounds it, and a record
+/// takes time to cross.
+const AGE_TOLERANCE: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record {
@@ -98,6 +105,8 @@ fn code<T: PartialEq>(codes: &[T], value: T) -> u8 {
 impl Record {
     pub const VERSION: u32 = 1;
     pub const LEN: usize = size_of::<Stored>();
+    /// This much of an encoded record, with zeros for the rest, decodes to one with the same key.
+    pub const HEAD_LEN: usize = offset_of!(Stored, age);
 
     pub(crate) fn of(flow: &Flow, now: u32) -> Self {
         let mut flow = *flow;
@@ -186,6 +195,21 @@ impl Record {
     /// Whether both are records of one table entry's key, whichever end opened it.
     pub fn has_key_of(&self, other: &Self) -> bool {
         self.flow.key == other.flow.key
+    }
+
+    /// Equal for two records exactly when one [has the key of](Self::has_key_of) the other.
+    pub fn key_bytes(&self) -> KeyBytes {
+        bytemuck::cast(self.flow.key)
+    }
+
+    /// Whether this is a later state of `other`'s connection, or a later connection on its ports.
+    pub(crate) fn is_ahead_of(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.flow, &other.flow);
+        if ours.started.abs_diff(theirs.started) > AGE_TOLERANCE {
+            return ours.started < theirs.started;
+        }
+        let progress = |flow: &Flow| (flow.ended.is_some(), flow.phase as u8);
+        progress(ours) > progress(theirs)
     }
 
     /// This record as it stands `time` after it was taken.
@@ -339,5 +363,34 @@ impl StoredHalf {
                 scale,
                 marks: self.marks,
             })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(age: u32, phase: Phase, ended: Option<Reason>) -> Record {
+        let mut flow = Flow::vacant();
+        (flow.started, flow.phase, flow.ended) = (age, phase, ended);
+        Record { flow }
+    }
+
+    #[test]
+    fn of_two_records_of_one_key_only_the_later_is_ahead() {
+        let history = [
+            record(100, Phase::TcpOpening, None),
+            record(101, Phase::TcpEstablished, None),
+            record(99, Phase::TcpHalfClosed, None),
+            record(100, Phase::TcpTimeWait, None),
+            record(100, Phase::TcpEstablished, Some(Reason::Killed)),
+            // The same ports, for another connection.
+            record(20, Phase::TcpEstablished, None),
+        ];
+        for (at, one) in history.iter().enumerate() {
+            for (other_at, other) in history.iter().enumerate() {
+                assert_eq!(one.is_ahead_of(other), at > other_at, "{at}, {other_at}");
+            }
+        }
     }
 }

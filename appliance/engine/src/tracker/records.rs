@@ -61,7 +61,7 @@ impl Tracker {
         record: &Record,
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
-    ) -> Result<(), Reason> {
+    ) -> Result<Option<Reason>, Reason> {
         let mut flow = record.resume(at.seconds);
         // A record is not taken again for every packet, so the flow may have been busy since.
         flow.last_seen = at
@@ -78,7 +78,12 @@ impl Tracker {
         flow.account = Account::of(opener.cluster());
         let slot = self.insert(flow, self.table.prepare(key), at.seconds, sink)?;
         self.catch_up(slot, at, sink);
-        Ok(())
+        Ok(self.table[slot].ended)
+    }
+
+    pub fn is_behind(&self, record: &Record, now: u32) -> bool {
+        let ours = self.slot_of(record).and_then(|slot| self.record(slot, now));
+        ours.is_none_or(|ours| record.is_ahead_of(&ours))
     }
 
     pub fn forget(&mut self, record: &Record) -> bool {

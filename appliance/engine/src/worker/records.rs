@@ -33,19 +33,25 @@ impl<F: Frame> Worker<F> {
     }
 
     /// Adds or replaces a flow that [`Steering::owner_of`](crate::Steering::owner_of) gives to this
-    /// worker. It is judged by `snapshot`, and becomes a dropping entry if that denies it. It fails
-    /// if the flow has expired or there is no room.
+    /// worker. It is judged by `snapshot`, and becomes a dropping entry if that denies it. The
+    /// result is then the reason. It fails if the flow has expired or there is no room.
     pub fn import(
         &mut self,
         record: &Record,
         snapshot: &Snapshot,
         now: Time,
         sink: &mut impl Sink<F>,
-    ) -> Result<(), Reason> {
+    ) -> Result<Option<Reason>, Reason> {
         let at = self.moment(snapshot, now);
         let imported = self.dispatcher.tracker.import(record, at, sink);
         self.dispatcher.finish(sink);
         imported
+    }
+
+    /// Whether importing `record` would move its flow forward: it is missing here, or in an earlier
+    /// state, or its ports have since been used again.
+    pub fn is_behind(&self, record: &Record, now: Time) -> bool {
+        self.dispatcher.tracker.is_behind(record, now.seconds())
     }
 
     /// Removes a flow without a trace, and says whether it was here.

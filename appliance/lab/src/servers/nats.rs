@@ -56,6 +56,10 @@ impl Nats {
         self.authority.ca_file()
     }
 
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     /// Kills the server. Its files stay.
     pub fn stop(&mut self) {
         self.process = None;

@@ -7,6 +7,7 @@
 //! it has seen.
 
 mod mirror;
+mod parcel;
 mod read;
 mod split;
 mod write;
@@ -14,6 +15,7 @@ mod write;
 use serde::Deserialize;
 
 pub use mirror::Mirror;
+pub use parcel::{Listing, install};
 pub use read::Reader;
 pub use write::{Writer, replace_file};
 

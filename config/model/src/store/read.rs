@@ -120,7 +120,7 @@ impl Reader {
 }
 
 /// Reads an exported file, which must reach its last line.
-fn read_whole(path: &Path) -> Result<String, Error> {
+pub(super) fn read_whole(path: &Path) -> Result<String, Error> {
     let text = text::read(path, MAX_TOML_BYTES)?;
     if !text.replace('\r', "").contains(&format!("\n{TRAILER}")) {
         let message = format!(
@@ -132,7 +132,7 @@ fn read_whole(path: &Path) -> Result<String, Error> {
     Ok(text)
 }
 
-fn read_index(folder: &Path) -> Result<Index, Error> {
+pub(super) fn read_index(folder: &Path) -> Result<Index, Error> {
     let path = folder.join(INDEX);
     if !path.exists() {
         let message = "no index.toml here: give a folder that `picket export` wrote, or the path \

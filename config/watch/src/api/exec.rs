@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use picket_plumbing::tls::Identity;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
@@ -13,7 +14,6 @@ use tokio::time::timeout;
 
 use super::Login;
 use crate::clock::{self, UnixTime};
-use crate::tls::Identity;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;

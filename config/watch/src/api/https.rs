@@ -12,13 +12,13 @@ use hyper::{Method, Request, StatusCode};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use picket_plumbing::tls::Trust;
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::exec::{Credential, Plugin};
 use super::{Lane, Login, Renewals, Response, Source};
-use crate::tls::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The API server itself gives a request up after a minute.

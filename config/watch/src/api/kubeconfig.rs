@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use base64::prelude::*;
+use picket_plumbing::secret;
+use picket_plumbing::tls::{Identity, Trust};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::Login;
 use super::exec::Plugin;
-use crate::secret;
-use crate::tls::{Identity, Trust};
 
 /// The extension that marks a user as made by `picket enroll`.
 const ENROLLED: &str = "picket.internal/enrolled";

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use picket_export::access::check_https;
 use picket_model::Name;
+use picket_plumbing::secret;
+use picket_plumbing::tls::Trust;
 use serde::{Deserialize, Serialize};
 
 use super::exec::Plugin;
 use super::kubeconfig;
 use crate::oidc::Issuer;
-use crate::secret;
-use crate::tls::Trust;
 
 #[derive(Clone, Default)]
 pub struct Login {

@@ -4,22 +4,23 @@ mod exec;
 mod https;
 pub mod kubeconfig;
 mod login;
-mod response;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use picket_export::access::{Access, Nats};
+use picket_export::access::Access;
 use picket_export::{ClusterConfig, Kind};
 use picket_model::Name;
+use picket_model::Nats;
+use picket_plumbing::nats;
 
 pub use https::Https;
 pub use login::{Login, Renewals, Source};
-pub use response::{Body, Refusal, Response, TooLarge};
+pub use picket_plumbing::response::{Body, Refusal, Response, TooLarge};
 
+use crate::bus;
 use crate::oidc::Issuer;
-use crate::{bus, nats};
 
 /// A way into one cluster.
 pub enum Way {

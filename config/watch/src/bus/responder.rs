@@ -8,11 +8,11 @@ use bytes::{Bytes, BytesMut};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, stream};
 use hyper::StatusCode;
+use picket_plumbing::secret;
 use tokio::time::timeout;
 
 use super::{End, HEARTBEAT, MAX_PIECE_BYTES, Piece, Subjects};
 use crate::api::Response;
-use crate::secret;
 
 /// An answer whose next piece is not asked for in this time is dropped.
 const ABANDONED: Duration = Duration::from_secs(10);

@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use picket_model::Name;
+use picket_plumbing::secret;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::clock::UnixTime;
-use crate::secret;
 
 const HEADER: &str = "picket cluster state 1\n";
 const MAX_LINE_BYTES: u64 = 64 << 20;

@@ -1,18 +1,15 @@
-//! The watching export's metrics, and the pages that serve them.
+//! The watching export's metrics.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
 
 use anyhow::Result;
-use hyper::StatusCode;
-use prometheus::core::Collector;
-use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+use picket_plumbing::pages::Pages;
+use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
-use crate::api::Response;
 use crate::follow::Vitals;
-use crate::server::{Handler, Request};
 
 pub struct Metrics {
-    registry: Registry,
+    pages: Arc<Pages>,
     pub up: IntGaugeVec,
     pub last_sync: IntGaugeVec,
     pub known: IntGaugeVec,
@@ -22,23 +19,15 @@ pub struct Metrics {
     errors: IntCounterVec,
     writes: IntCounterVec,
     last_write_successful: IntGauge,
-    ready: AtomicBool,
-}
-
-fn register<T: Collector + Clone + 'static>(registry: &Registry, metric: T) -> Result<T> {
-    registry.register(Box::new(metric.clone()))?;
-    Ok(metric)
 }
 
 impl Metrics {
-    pub fn new() -> Result<Self> {
-        let registry = Registry::new();
+    pub fn new(pages: &Arc<Pages>) -> Result<Self> {
         let opts = |name, help| Opts::new(name, help).namespace("picket_export");
         let gauge =
-            |name, label, help| register(&registry, IntGaugeVec::new(opts(name, help), &[label])?);
-        let counter = |name, label, help| {
-            register(&registry, IntCounterVec::new(opts(name, help), &[label])?)
-        };
+            |name, label, help| pages.register(IntGaugeVec::new(opts(name, help), &[label])?);
+        let counter =
+            |name, label, help| pages.register(IntCounterVec::new(opts(name, help), &[label])?);
         let successful = opts(
             "last_write_successful",
             "Whether the folder holds the latest policy.",
@@ -76,9 +65,8 @@ impl Metrics {
                 "Failed attempts to reach, list or watch the cluster.",
             )?,
             writes: counter("writes_total", "result", "Attempts to write a revision.")?,
-            last_write_successful: register(&registry, IntGauge::with_opts(successful)?)?,
-            ready: AtomicBool::new(false),
-            registry,
+            last_write_successful: pages.register(IntGauge::with_opts(successful)?)?,
+            pages: pages.clone(),
         })
     }
 
@@ -98,27 +86,8 @@ impl Metrics {
                 .inc_by(counts.into());
         }
         self.last_write_successful.set(succeeded.into());
-        self.ready.fetch_or(succeeded, Ordering::Relaxed);
-    }
-}
-
-impl Handler for Metrics {
-    async fn answer(&self, request: Request) -> Response {
-        let (status, text) = match request.uri().path() {
-            "/metrics" => match TextEncoder::new().encode_to_string(&self.registry.gather()) {
-                Ok(page) => (StatusCode::OK, page),
-                Err(why) => (StatusCode::INTERNAL_SERVER_ERROR, why.to_string()),
-            },
-            "/readyz" if !self.ready.load(Ordering::Relaxed) => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "no policy is written yet\n".into(),
-            ),
-            "/healthz" | "/readyz" => (StatusCode::OK, "ok\n".into()),
-            _ => (
-                StatusCode::NOT_FOUND,
-                "try /metrics, /healthz or /readyz\n".into(),
-            ),
-        };
-        Response::of_text(status, text)
+        if succeeded {
+            self.pages.set_ready(true);
+        }
     }
 }

@@ -16,6 +16,9 @@ use futures_util::future::try_join_all;
 use picket_export::access::Access;
 use picket_export::{ClusterConfig, Config, Inventories};
 use picket_model::Name;
+use picket_plumbing::pages::Pages;
+use picket_plumbing::server::Server;
+use picket_plumbing::{secret, service};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -26,8 +29,7 @@ use self::publisher::Publisher;
 use crate::api::Way;
 use crate::follow::{self, Follower, News};
 use crate::oidc::Issuer;
-use crate::server::Server;
-use crate::{renew, secret, service};
+use crate::renew;
 
 /// When this much news is waiting, the watches wait too.
 const QUEUE: usize = 256;
@@ -80,8 +82,8 @@ impl Exporter {
         Ok(inventories)
     }
 
-    /// Keeps the folder current until it is told to stop.
-    pub fn watch(&self) -> Result<()> {
+    /// Keeps the folder current until it is told to stop. `on_revision` is called after each write.
+    pub fn watch(&self, pages: &Arc<Pages>, on_revision: impl Fn()) -> Result<()> {
         for (_, path) in &self.files {
             let is_pipe = path.exists() && !path.is_file() && !path.is_dir();
             ensure!(
@@ -91,7 +93,7 @@ impl Exporter {
             );
         }
         service::run(async {
-            let metrics = Arc::new(Metrics::new()?);
+            let metrics = Arc::new(Metrics::new(pages)?);
             let files = Files::new(self.files.clone());
             let mut publisher =
                 Publisher::new(self.config.clone(), files, &self.out, metrics.clone())?;
@@ -102,7 +104,7 @@ impl Exporter {
             let _lock = claim(&state)?;
             let ways = self.ways(&state).await?;
             if let Some(settings) = &self.config.metrics {
-                tokio::spawn(Server::plain(settings.listen).await?.serve(metrics.clone()));
+                tokio::spawn(Server::plain(settings.listen).await?.serve(pages.clone()));
             }
 
             let (sender, news) = mpsc::channel(QUEUE);
@@ -129,7 +131,7 @@ impl Exporter {
                 );
             }
             tokio::select! {
-                result = publisher.run(news) => result,
+                result = publisher.run(news, on_revision) => result,
                 Some(Err(why)) = tasks.join_next() => bail!("a cluster's follower failed: {why}"),
             }
         })

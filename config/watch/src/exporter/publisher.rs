@@ -11,6 +11,8 @@ use std::time::Duration;
 use anyhow::Result;
 use picket_export::{ClusterConfig, Config, Inventories, NoticeKind};
 use picket_model::{Document, Name, Notice, Policy, store};
+use picket_plumbing::service;
+use picket_plumbing::trouble::Trouble;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, timeout_at};
 
@@ -19,9 +21,8 @@ use super::journal::Journal;
 use super::metrics::Metrics;
 use super::mirror::Mirror;
 use super::unseen;
+use crate::clock;
 use crate::follow::News;
-use crate::trouble::Trouble;
-use crate::{clock, service};
 
 /// How long the first revision waits for a cluster of which nothing is known. Closing it off at
 /// once would cut the connections that the folder's present policy allows.
@@ -98,13 +99,18 @@ impl Publisher {
     }
 
     /// Fails only if the first revision cannot be written.
-    pub async fn run(mut self, mut news: Receiver<(Name, News)>) -> Result<()> {
+    pub async fn run(
+        mut self,
+        mut news: Receiver<(Name, News)>,
+        on_revision: impl Fn(),
+    ) -> Result<()> {
         let deadline = Instant::now() + FIRST_WAIT;
         while self.live.values().any(|live| !live.settled) && self.take(&mut news, deadline).await {
         }
         self.save();
         let revision = self.publish()?;
         log::info!("wrote revision {revision}; watching for changes");
+        on_revision();
         service::ready();
 
         let (mut next_write, mut next_poll) = (Instant::now(), Instant::now());
@@ -128,6 +134,7 @@ impl Publisher {
             if self.stale {
                 let pause = match self.publish() {
                     Ok(revision) => {
+                        on_revision();
                         let level = if trouble.clear() {
                             log::Level::Info
                         } else {

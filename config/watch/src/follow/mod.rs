@@ -21,6 +21,7 @@ use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
 use picket_export::{ClusterConfig, Kind};
 use picket_model::Name;
+use picket_plumbing::trouble::Trouble;
 use prometheus::{IntCounter, IntGauge};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch as latest};
@@ -36,7 +37,6 @@ use self::session::{Lost, Session};
 use self::watch::Watch;
 use crate::api::{Lane, Refusal, Way, group_path, resource_name, watched_kinds};
 use crate::clock;
-use crate::trouble::Trouble;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// Also the longest that it takes to notice a silent cluster's return.

@@ -8,6 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hyper::{StatusCode, Uri};
 use picket_export::access;
+use picket_plumbing::secret;
+use picket_plumbing::server::{Handler, Request, Server};
+use picket_plumbing::trouble::Trouble;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -15,9 +18,6 @@ use super::DISCOVERY_PATH;
 use super::token::{ALGORITHM, Claims, Jwk, LIFETIME_SECONDS, SigningKey};
 use crate::api::{Refusal, Response};
 use crate::clock::{self, UnixTime};
-use crate::secret;
-use crate::server::{Handler, Request, Server};
-use crate::trouble::Trouble;
 
 const KEYS_PATH: &str = "/keys";
 const SUBJECT: &str = "picket";

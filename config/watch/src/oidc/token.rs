@@ -3,13 +3,13 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use picket_plumbing::secret;
 use ring::rand::SystemRandom;
 use ring::signature::{self, EcdsaKeyPair, KeyPair, UnparsedPublicKey};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::UnixTime;
-use crate::secret;
 
 pub const ALGORITHM: &str = "ES256";
 pub const LIFETIME_SECONDS: i64 = 60;

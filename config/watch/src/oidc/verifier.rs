@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use picket_plumbing::trouble::Trouble;
 use serde::Deserialize;
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -16,7 +17,6 @@ use super::DISCOVERY_PATH;
 use super::token::{Claims, Jwk, KeySet, Presented};
 use crate::api::{Https, Source};
 use crate::clock;
-use crate::trouble::Trouble;
 
 const KEY_LIFETIME: Duration = Duration::from_secs(60);
 const FETCH_SPACING: Duration = Duration::from_millis(500);

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::StreamExt;
-use picket_export::access::Nats;
 use picket_model::Cluster;
+use picket_model::Nats;
+use picket_plumbing::trouble::Trouble;
+use picket_plumbing::{nats, service};
 use tokio::sync::Semaphore;
 
 use super::Upstream;
-use crate::trouble::Trouble;
-use crate::{bus, nats, service};
+use crate::bus;
 
 /// A box holds an answer open for each kind that it watches. Past the limit, requests get no reply.
 const MAX_ANSWERS: usize = 512;

@@ -9,12 +9,13 @@ use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use hyper::header::AUTHORIZATION;
 use hyper::{Method, StatusCode};
+use picket_plumbing::server::{Handler, Request, Server};
+use picket_plumbing::service;
 
 use super::Upstream;
 use crate::api::{Refusal, Response};
+use crate::clock;
 use crate::oidc::Verifier;
-use crate::server::{Handler, Request, Server};
-use crate::{clock, service};
 
 pub struct Proxy {
     pub listen: SocketAddr,

@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
 use hyper::StatusCode;
+use picket_plumbing::trouble::excerpt;
+use picket_plumbing::{secret, tls};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 use x509_cert::Certificate;
@@ -11,8 +13,6 @@ use x509_cert::time::Time;
 
 use super::Validity;
 use crate::api::Https;
-use crate::trouble::excerpt;
-use crate::{secret, tls};
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 /// Kubernetes refuses to issue a shorter one.

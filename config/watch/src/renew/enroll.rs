@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use picket_plumbing::trouble::Trouble;
+use picket_plumbing::{secret, service};
 use tokio::time::{Instant, sleep};
 
 use super::certificate::SigningRequest;
 use crate::api::{Https, Refusal, Source, kubeconfig};
-use crate::trouble::Trouble;
-use crate::{secret, service};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use picket_model::Name;
+use picket_plumbing::trouble::Trouble;
 use prometheus::IntGaugeVec;
 
 pub use enroll::Enrollment;
@@ -17,7 +18,6 @@ use self::certificate::SigningRequest;
 use self::token::AccountToken;
 use crate::api::{Https, Login};
 use crate::clock::{self, UnixTime};
-use crate::trouble::Trouble;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 

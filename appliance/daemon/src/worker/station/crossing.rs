@@ -6,35 +6,23 @@ use picket_xdp::{Frame, MAX_MTU};
 
 use super::super::{Held, SHARE};
 use super::Station;
-use crate::routing::{self, Departure, MAX_NOTICE, Obstacle, Router, Routing};
+use crate::routing::{self, Departure, MAX_NOTICE, Obstacle, Router};
 
-/// What a station has besides, in routed mode.
-pub struct Routed<'a, 'u> {
-    router: Router<'a, 'u>,
-    /// Frames that the router will not send on, for the engine to count and report.
-    refused: Vec<(Arrival<Held<'u>>, Reason)>,
-}
+/// Frames that will not be sent on, for the engine to count and report.
+pub struct Refused<'u>(Vec<(Arrival<Held<'u>>, Reason)>);
 
-impl<'a> Routed<'a, '_> {
-    pub fn new(routing: &'a Routing) -> Box<Self> {
-        Box::new(Self {
-            router: Router::new(routing),
-            refused: Vec::with_capacity(SHARE as usize + Router::CAPACITY),
-        })
+impl<'u> Refused<'u> {
+    pub fn new() -> Self {
+        Self(Vec::with_capacity(SHARE as usize + Router::CAPACITY))
     }
-}
 
-impl<'u> Routed<'_, 'u> {
-    fn refuse(&mut self, frame: Frame<'u>, port: usize, reason: Reason) {
-        let side = self.router.side_of(port);
-        self.refused.push((
-            Arrival {
-                frame: Held(frame),
-                from: side,
-                to: side,
-            },
-            reason,
-        ));
+    fn add(&mut self, frame: Frame<'u>, side: Side, reason: Reason) {
+        let arrival = Arrival {
+            frame: Held(frame),
+            from: side,
+            to: side,
+        };
+        self.0.push((arrival, reason));
     }
 }
 
@@ -42,14 +30,14 @@ impl<'u> Station<'_, 'u> {
     /// Takes up the latest routes and neighbours, and sends what was waiting for them.
     #[inline]
     pub fn begin_round(&mut self) {
-        let Some(routed) = &mut self.routed else {
+        let Some(router) = &mut self.router else {
             return;
         };
-        routed.router.refresh();
+        router.refresh();
         while let Some(departure) = self
-            .routed
+            .router
             .as_mut()
-            .and_then(|routed| routed.router.done_waiting())
+            .and_then(|router| router.done_waiting())
         {
             self.see_off(departure);
         }
@@ -73,15 +61,18 @@ impl<'u> Station<'_, 'u> {
                 to,
             })
         };
-        let taken = match &mut self.routed {
+        let taken = match &mut self.router {
+            None if self.is_standby => socket.receive(SHARE, |frame| {
+                self.refused.add(frame, Side(port as u8), Reason::Standby)
+            }),
             // On a wire, a frame's way out is the other port.
             None => socket.receive(SHARE, |frame| {
                 arrive(frame, Side(port as u8), Side(port as u8 ^ 1))
             }),
-            Some(routed) => socket.receive(SHARE, |mut frame| {
-                match routed.router.admit(&mut frame, port, policy) {
-                    Ok(to) => arrive(frame, routed.router.side_of(port), to),
-                    Err(reason) => routed.refuse(frame, port, reason),
+            Some(router) => socket.receive(SHARE, |mut frame| {
+                match router.admit(&mut frame, port, policy) {
+                    Ok(to) => arrive(frame, router.side_of(port), to),
+                    Err(reason) => self.refused.add(frame, router.side_of(port), reason),
                 }
             }),
         };
@@ -91,7 +82,7 @@ impl<'u> Station<'_, 'u> {
     /// Take them all after [`Station::begin_round`] and after each [`Station::receive`].
     #[inline]
     pub fn next_refused(&mut self) -> Option<(Arrival<Held<'u>>, Reason)> {
-        self.routed.as_mut()?.refused.pop()
+        self.refused.0.pop()
     }
 
     /// Why a frame that the engine would forward cannot go on. Its sender has then been told.
@@ -104,9 +95,8 @@ impl<'u> Station<'_, 'u> {
     ) -> Option<Reason> {
         let frame = &arrival.frame.0;
         let obstacle = self
-            .routed
-            .as_ref()?
             .router
+            .as_ref()?
             .obstacle(frame, arrival.to, verdict, packet)?;
         self.tell_sender(frame, obstacle);
         Some(obstacle.reason)
@@ -115,17 +105,17 @@ impl<'u> Station<'_, 'u> {
     /// Sends on a frame that met no obstacle.
     #[inline]
     pub fn forward(&mut self, frame: Frame<'u>, to: Side) {
-        let Some(routed) = &mut self.routed else {
+        let Some(router) = &mut self.router else {
             return self.send(frame, to.0.into());
         };
-        if let Some(departure) = routed.router.depart(frame, to) {
+        if let Some(departure) = router.depart(frame, to) {
             self.see_off(departure);
         }
     }
 
     /// Sends `reply` by the port that `frame` came in by.
     pub fn send_back(&mut self, reply: &[u8], frame: &Frame<'_>, from: Side) {
-        let port = match self.routed {
+        let port = match self.router {
             Some(_) => Router::came_by(frame),
             None => from.0.into(),
         };
@@ -139,9 +129,9 @@ impl<'u> Station<'_, 'u> {
             Departure::InFragments { frame, port, mtu } => self.send_in_fragments(frame, port, mtu),
             Departure::Failed { frame, obstacle } => {
                 self.tell_sender(&frame, obstacle);
-                if let Some(routed) = &mut self.routed {
-                    let port = Router::came_by(&frame);
-                    routed.refuse(frame, port, obstacle.reason);
+                if let Some(router) = &mut self.router {
+                    let side = router.side_of(Router::came_by(&frame));
+                    self.refused.add(frame, side, obstacle.reason);
                 }
             }
         }
@@ -163,9 +153,8 @@ impl<'u> Station<'_, 'u> {
     #[inline(never)]
     fn tell_sender(&mut self, frame: &Frame<'_>, obstacle: Obstacle) {
         let mut notice = [0; MAX_NOTICE];
-        let routed = self.routed.as_mut();
-        if let Some(notice) =
-            routed.and_then(|routed| routed.router.notice(frame, obstacle, &mut notice))
+        let router = self.router.as_mut();
+        if let Some(notice) = router.and_then(|router| router.notice(frame, obstacle, &mut notice))
         {
             self.send_new(notice, Router::came_by(frame));
         }

@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use picket_xdp::{Frame, Pool, Socket, Umem};
 
-use self::crossing::Routed;
+use self::crossing::Refused;
 use super::crew::{Crew, Post};
 use super::layout::Outlet;
+use crate::routing::Router;
 
 /// One bit for each worker.
 type WorkerSet = u128;
@@ -33,7 +34,11 @@ pub struct Station<'a, 'u> {
     ways: Vec<Way>,
     /// The workers that have been given frames since they were last woken.
     to_wake: WorkerSet,
-    routed: Option<Box<Routed<'a, 'u>>>,
+    /// Only in routed mode.
+    router: Option<Box<Router<'a, 'u>>>,
+    refused: Refused<'u>,
+    /// A wire then forwards nothing. A router is sent nothing, but for stragglers.
+    pub is_standby: bool,
 }
 
 impl<'a, 'u> Station<'a, 'u> {
@@ -73,7 +78,9 @@ impl<'a, 'u> Station<'a, 'u> {
             sockets,
             pool,
             to_wake: 0,
-            routed: crew.routing.as_ref().map(Routed::new),
+            router: crew.routing.as_ref().map(Router::new).map(Box::new),
+            refused: Refused::new(),
+            is_standby: false,
         };
         station.finish_round();
         station

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use async_nats::{Client, ConnectOptions};
-use picket_export::access::Nats;
+use picket_model::Nats;
 
 use crate::secret;
 use crate::tls::{Identity, Trust};

@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::api::Response;
+use crate::response::Response;
 use crate::tls::Identity;
 
 /// A box holds a connection for each kind that it watches.

@@ -1,0 +1,27 @@
+//! `picket fleet`
+
+use std::path::PathBuf;
+
+use picket_fleet::{Config, Roster};
+
+use super::Outcome;
+use crate::questions;
+
+/// List a fleet's boxes, each with its revision, role and health
+///
+/// It exits with 1 if any box has a problem or has fallen silent.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The fleet's configuration file
+    #[arg(long, value_name = "FILE", default_value = Config::DEFAULT_PATH)]
+    config: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Arguments { config, json }: Arguments) -> anyhow::Result<Outcome> {
+    let roster = Roster::read(&Config::load(&config)?)?;
+    questions::print(&roster, json)?;
+    Ok(Outcome::found_if(!roster.is_healthy()))
+}

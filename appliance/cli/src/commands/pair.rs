@@ -1,0 +1,105 @@
+//! `picket pair`
+
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use picket_daemon::Config;
+use picket_daemon::control::Command;
+use picket_daemon::reports::{PairStatus, Role};
+
+use super::Outcome;
+use crate::daemon::Target;
+use crate::questions;
+
+/// How long the daemon may take to answer, and keepalived to move the address.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the flows may take to go to the other box and come back.
+const COPY_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Act on one box of an active and standby pair
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// On the active box: hand over to the standby, and wait until this box is a ready standby
+    Switch {
+        /// Do it even if the standby is not ready, and do not wait for a copy of its flows
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// For keepalived: exit with 0 only if this box may be elected
+    Check {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// For keepalived: if a wire's daemon has died, set its ports down so that the switches notice
+    Withdraw {
+        /// The daemon's configuration file
+        #[arg(long, value_name = "FILE", default_value = Config::DEFAULT_PATH)]
+        config: PathBuf,
+    },
+}
+
+pub fn run(Arguments { action }: Arguments) -> Result<Outcome> {
+    match action {
+        Action::Switch { force, target } => switch(force, &target),
+        Action::Check { target } => {
+            let status = ask(&target, Command::Pair)?;
+            questions::print(&status, target.json)?;
+            Ok(Outcome::found_if(status.unfit.is_some()))
+        }
+        Action::Withdraw { config } => withdraw(&config),
+    }
+}
+
+fn ask(target: &Target, command: Command) -> Result<PairStatus> {
+    Ok(target.client()?.begin(command, PATIENCE)?.0)
+}
+
+fn switch(force: bool, target: &Target) -> Result<Outcome> {
+    let wait = |patience, done: fn(&PairStatus) -> bool, otherwise: &str| {
+        let began = Instant::now();
+        loop {
+            let status = ask(target, Command::Pair)?;
+            if done(&status) {
+                return Ok(status);
+            }
+            ensure!(began.elapsed() < patience, "{otherwise}");
+            thread::sleep(Duration::from_millis(50));
+        }
+    };
+    ask(target, Command::Switch { force })?;
+    let mut status = wait(
+        PATIENCE,
+        |status| status.role == Role::Standby,
+        "this box is still active: does keepalived track the `fault_file`?",
+    )?;
+    if !force {
+        status = wait(
+            COPY_PATIENCE,
+            |status| status.in_step || status.role == Role::Active,
+            "this box has stepped down, but gets no flows from the other: see `picket fleet`",
+        )?;
+        ensure!(
+            status.role == Role::Standby,
+            "keepalived elected this box again: does it run on the other, and is `nopreempt` set?"
+        );
+    }
+    questions::print(&status, target.json)?;
+    Ok(Outcome::Done)
+}
+
+fn withdraw(config: &Path) -> Result<Outcome> {
+    for name in picket_daemon::withdraw(&Config::load(config)?)? {
+        log::info!("{name} is down until picket starts again");
+    }
+    Ok(Outcome::Done)
+}

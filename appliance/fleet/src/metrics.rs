@@ -1,0 +1,82 @@
+//! The metrics of `picket sync`. `docs/metrics.md` lists them.
+
+use anyhow::Result;
+use picket_plumbing::pages::Pages;
+use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts};
+
+/// Why a revision, or a message from the other box, is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Forged,
+    Replayed,
+    /// Genuine, but of a format that this release does not know.
+    Unreadable,
+}
+
+impl Refusal {
+    const ALL: [Self; 3] = [Self::Forged, Self::Replayed, Self::Unreadable];
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Forged => "forged",
+            Self::Replayed => "replayed",
+            Self::Unreadable => "unreadable",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Refusals(IntCounterVec);
+
+impl Refusals {
+    pub fn count(&self, refusal: Refusal) {
+        self.0.with_label_values(&[refusal.label()]).inc();
+    }
+}
+
+#[derive(Clone)]
+pub struct Metrics {
+    pub nats_up: IntGauge,
+    pub revisions: IntCounter,
+    pub revisions_refused: Refusals,
+    pub messages_refused: Refusals,
+    pub copies: IntCounter,
+    pub leases: IntCounter,
+    pub promises: IntCounter,
+}
+
+impl Metrics {
+    pub fn new(pages: &Pages) -> Result<Self> {
+        let opts = |name, help| Opts::new(name, help).namespace("picket_sync");
+        let counter = |name, help| pages.register(IntCounter::with_opts(opts(name, help))?);
+        let refusals = |name, help| -> Result<_> {
+            let counters = pages.register(IntCounterVec::new(opts(name, help), &["reason"])?)?;
+            for refusal in Refusal::ALL {
+                counters.with_label_values(&[refusal.label()]);
+            }
+            Ok(Refusals(counters))
+        };
+        let nats_up = opts("nats_up", "Whether JetStream took this box's last report.");
+        Ok(Self {
+            nats_up: pages.register(IntGauge::with_opts(nats_up)?)?,
+            revisions: counter("revisions_total", "Revisions written to the policy folder.")?,
+            revisions_refused: refusals("revisions_refused_total", "Revisions not applied.")?,
+            messages_refused: refusals(
+                "messages_refused_total",
+                "Messages in the other box's name that were ignored.",
+            )?,
+            copies: counter(
+                "copies_total",
+                "Times that the other box's flows were copied whole.",
+            )?,
+            leases: counter(
+                "lease_renewals_total",
+                "Times that this wire took or kept the lease.",
+            )?,
+            promises: counter(
+                "promises_total",
+                "The other wire's promises not to forward.",
+            )?,
+        })
+    }
+}

@@ -1,0 +1,29 @@
+//! Two boxes, with real keepalived and NATS. Mid-stream pickup is off and the server speaks first, so
+//! only a flow that was copied can carry a connection across a failover.
+
+/// Leaves the test unless it can run a pair.
+macro_rules! needs_a_pair {
+    () => {
+        let nats = picket_lab::servers::tool("nats-server");
+        picket_lab::needs!(root, "ip", "keepalived", "openssl", &nats)
+    };
+}
+
+mod connections;
+mod fleet;
+mod intruder;
+mod replication;
+mod split;
+mod takeover;
+
+use anyhow::Result;
+use pcap_tests::live::allowing;
+use pcap_tests::live::pair::{Mode, Pair, Timers};
+
+fn policy() -> String {
+    allowing(&["tcp/1000-1999"])
+}
+
+fn pair(mode: Mode) -> Result<Pair> {
+    Pair::new(mode, Timers::Slow, &policy())
+}
