@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use picket_policy::{Connection, Decision, RuleId, Ruling, Snapshot};
+use picket_policy::{Connection, Decision, Place, RuleId, Ruling, Snapshot};
 
 use crate::flow::Account;
 use crate::key::{End, Key};
@@ -95,12 +95,20 @@ impl Record {
     }
 }
 
+#[inline(always)]
+fn locate(key: &Key, end: End, snapshot: &Snapshot) -> Place {
+    key.with_address(
+        end,
+        #[inline(always)]
+        |address| snapshot.locate(address, key.side(end)),
+    )
+}
+
 #[inline]
 pub fn connection(key: &Key, opener: End, snapshot: &Snapshot) -> Connection {
-    let locate = |end| snapshot.locate(key.address(end), key.side(end));
     Connection {
-        source: locate(opener),
-        destination: locate(opener.other()),
+        source: locate(key, opener, snapshot),
+        destination: locate(key, opener.other(), snapshot),
         port: key.port(opener),
     }
 }

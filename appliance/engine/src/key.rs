@@ -135,6 +135,17 @@ impl Key {
         ip_address(self.addresses[end.index()], self.is_v6())
     }
 
+    /// Calls `with` on the address of `end`. Each family has its own copy of it, which keeps the
+    /// address in registers: an `IpAddr` in memory is unaligned, and reading it back stalls.
+    #[inline(always)]
+    pub fn with_address<T>(&self, end: End, with: impl Fn(IpAddr) -> T) -> T {
+        let address = self.addresses[end.index()];
+        match self.is_v6() {
+            true => with(ip_address(address, true)),
+            false => with(ip_address(address, false)),
+        }
+    }
+
     #[inline]
     pub fn side(&self, end: End) -> Side {
         Side(self.sides[end.index()])

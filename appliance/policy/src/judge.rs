@@ -69,11 +69,14 @@ impl Snapshot {
                 },
             ) in chunk.iter().enumerate()
             {
-                let decision = match batch.decide(position, |id| on_rule(at, id)) {
-                    Some(decision) => decision,
-                    None => self.judge_alone(source, destination, *port, &mut |id| on_rule(at, id)),
-                };
-                on_decision(at, decision);
+                // Two calls, since a decision that met the other in memory would stall on being read.
+                match batch.decide(position, |id| on_rule(at, id)) {
+                    Some(decision) => on_decision(at, decision),
+                    None => {
+                        let on_rule = &mut |id| on_rule(at, id);
+                        on_decision(at, self.judge_alone(source, destination, *port, on_rule));
+                    }
+                }
                 at += 1;
             }
         }

@@ -33,7 +33,7 @@ impl Snapshot {
     }
 
     /// The memory that [`Self::locate`] is likeliest to wait for, for the caller to prefetch.
-    #[inline]
+    #[inline(always)]
     pub fn locating_reads(&self, address: IpAddr) -> *const u8 {
         std::ptr::from_ref(self.locator.residents.places.start(address)).cast()
     }

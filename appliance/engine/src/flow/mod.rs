@@ -1,5 +1,6 @@
 //! One tracked connection, and the table that holds them.
 
+mod directory;
 mod lists;
 mod marks;
 mod phase;

@@ -4,16 +4,16 @@
 //! the table is full, the oldest unanswered or finished flow makes room. If there is none the new
 //! flow is refused: an established flow is never evicted.
 
-use std::ops::{Index as Indexing, IndexMut};
+use std::ops::{Index, IndexMut};
 
 use picket_model::MAX_CLUSTERS;
 use picket_policy::ClusterId;
 
+use super::directory::Directory;
 use super::lists::Lists;
 use super::marks::Marks;
 use super::{Flow, Phase};
 use crate::hash::{Hash, Hasher};
-use crate::index::Index;
 use crate::key::Key;
 use crate::{Reason, memory};
 
@@ -43,13 +43,14 @@ struct Usage {
     evictable: u32,
 }
 
-/// The list of slots that have been used and freed. The lists before it hold each account's
+/// The lists of slots that have been used and freed. The lists before them hold each account's
 /// evictable flows, oldest first.
-const FREED: usize = Account::COUNT;
+const FREED_LOW: usize = Account::COUNT;
+const FREED_HIGH: usize = FREED_LOW + 1;
 
 pub struct Table {
     hasher: Hasher,
-    index: Index,
+    directory: Directory,
     flows: Box<[Flow]>,
     lists: Lists,
     /// Slots whose flow has opened, changed phase, ended or gone since it was last reported.
@@ -58,7 +59,6 @@ pub struct Table {
     /// One more than the highest account ever charged.
     accounts: usize,
     quota: u32,
-    len: usize,
     /// Slots from here on have never been used.
     reach: Slot,
 }
@@ -68,20 +68,19 @@ impl Table {
         let vacant = Flow::vacant();
         Self {
             hasher,
-            index: Index::new(capacity),
+            directory: Directory::new(capacity),
             flows: memory::table(capacity, |_| vacant),
-            lists: Lists::new(capacity, FREED + 1),
+            lists: Lists::new(capacity, FREED_HIGH + 1),
             changed: Marks::new(capacity),
             usage: [Usage::default(); Account::COUNT],
             accounts: 0,
             quota: quota as u32,
-            len: 0,
             reach: 0,
         }
     }
 
     pub fn len(&self) -> usize {
-        self.len
+        self.directory.len()
     }
 
     /// All flows are in the slots below this.
@@ -93,14 +92,14 @@ impl Table {
     #[inline(always)]
     pub fn prepare(&self, key: &Key) -> Hash {
         let hash = self.hasher.hash(key);
-        self.index.prefetch(hash);
+        self.directory.likeliest().prefetch(hash);
         hash
     }
 
     /// The likeliest slot for `hash`, which it starts to load.
     #[inline(always)]
     pub fn guess(&self, hash: Hash) -> Slot {
-        let slot = self.index.guess(hash);
+        let slot = self.directory.likeliest().guess(hash);
         self.prefetch(slot);
         slot
     }
@@ -112,15 +111,22 @@ impl Table {
         memory::prefetch(flow.wrapping_byte_add(64));
     }
 
+    /// Says that a flow with this hash may soon be inserted.
+    #[inline]
+    pub fn expect(&self, hash: Hash) {
+        self.directory.expect(hash);
+    }
+
+    #[inline]
     pub fn find(&self, key: &Key, hash: Hash) -> Option<Slot> {
-        self.index.find(hash, |slot| self[slot].key == *key)
+        self.directory.find(hash, |slot| self[slot].key == *key)
     }
 
     /// The flow that must go before `account` can open another, if any must.
     pub fn victim(&self, account: Account) -> Result<Option<Slot>, Reason> {
         let (payer, refusal) = if self.usage[account.index()].flows >= self.quota {
             (account.index(), Reason::Quota)
-        } else if self.len == self.flows.len() {
+        } else if self.len() == self.flows.len() {
             let heaviest = (0..self.accounts).max_by_key(|at| self.usage[*at].evictable);
             (heaviest.unwrap_or(0), Reason::TableFull)
         } else {
@@ -138,26 +144,30 @@ impl Table {
     #[inline]
     pub fn insert(&mut self, flow: Flow, hash: Hash) -> Slot {
         // The slot freed last is the likeliest to be in the cache.
-        let freed = self
-            .lists
-            .last(FREED)
-            .inspect(|slot| self.lists.remove(*slot));
+        let freed = self.last_freed().inspect(|slot| self.lists.remove(*slot));
         let slot = freed.unwrap_or(self.reach);
         self.reach = self.reach.max(slot + 1);
         self[slot] = flow;
-        self.index.insert(hash, slot);
-        self.len += 1;
+        self.directory.insert(hash, slot);
+        self.prefetch(self.last_freed().unwrap_or(self.reach));
         self.charge(slot);
         slot
     }
 
+    #[inline]
+    fn last_freed(&self) -> Option<Slot> {
+        (self.lists.last(FREED_LOW)).or_else(|| self.lists.last(FREED_HIGH))
+    }
+
     pub fn remove(&mut self, slot: Slot) {
         self.refund(slot);
-        self.index.remove(self.hasher.hash(&self[slot].key), slot);
+        self.directory
+            .remove(self.hasher.hash(&self[slot].key), slot);
         self[slot].key = Key::default();
-        self.lists.append(FREED, slot);
+        let is_low = self.directory.is_low(slot);
+        self.lists
+            .append(if is_low { FREED_LOW } else { FREED_HIGH }, slot);
         self.changed.insert(slot);
-        self.len -= 1;
     }
 
     /// Changes a flow's account or phase, which must not be written any other way.
@@ -194,7 +204,7 @@ impl Table {
     }
 }
 
-impl Indexing<Slot> for Table {
+impl Index<Slot> for Table {
     type Output = Flow;
 
     #[inline(always)]

@@ -156,6 +156,7 @@ impl Tracker {
         }
     }
 
+    #[inline]
     fn is_loose(&self, packet: &Packet) -> bool {
         let mut ranges = self.settings.tcp.loose.iter();
         ranges.any(|range| {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use picket_policy::Snapshot;
+
 use super::handoff::Outbox;
 use super::openings::Openings;
 use super::settle::Settler;
@@ -58,14 +60,13 @@ impl<F: Frame> Dispatcher<F> {
                 owner => return self.hand_off(owner, arrival, packet, at, sink),
             },
             _ => {
-                // Only the owner has the flow, so finding it here spares working out who that is.
-                let mut slot = self.tracker.table.find(&packet.key, hash);
-                if slot.is_none() && origin == Origin::Wire && self.outbox.workers() > 1 {
+                if origin == Origin::Wire && self.outbox.workers() > 1 {
                     let owner = self.steering.owner(&packet.key);
                     if owner != self.number {
                         return self.hand_off(owner, arrival, packet, at, sink);
                     }
                 }
+                let mut slot = self.tracker.table.find(&packet.key, hash);
                 if slot.is_none() && self.openings.has(hash) {
                     self.admit_openings(at, sink);
                     slot = self.tracker.table.find(&packet.key, hash);
@@ -81,7 +82,7 @@ impl<F: Frame> Dispatcher<F> {
         self.settle(arrival, outcome, packet, at, sink);
     }
 
-    #[inline]
+    #[inline(always)]
     fn hand_off(
         &mut self,
         owner: usize,
@@ -121,7 +122,8 @@ impl<F: Frame> Dispatcher<F> {
             // This recurs at most once for each tunnel that the packet is in.
             Progress::Whole(first, assembled) => {
                 let mut whole = Packet::default();
-                self.parser(at).walk(&first, Some(assembled), &mut whole);
+                self.parser(at.snapshot)
+                    .walk(&first, Some(assembled), &mut whole);
                 let hash = self.tracker.table.prepare(&whole.key);
                 self.dispatch(first, &whole, hash, Origin::Wire, at, sink);
             }
@@ -129,10 +131,10 @@ impl<F: Frame> Dispatcher<F> {
     }
 
     #[inline(always)]
-    pub fn parser<'a>(&'a self, at: Moment<'a>) -> Parser<'a> {
+    pub fn parser<'a>(&'a self, snapshot: &'a Snapshot) -> Parser<'a> {
         Parser {
             tunnels: &self.settings.tunnels,
-            snapshot: at.snapshot,
+            snapshot,
             nodes: &self.nodes,
         }
     }

@@ -47,7 +47,7 @@ impl<F> Outbox<F> {
     }
 
     /// Sends a frame and its train, or returns the frame if there is no room for them all.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         to: usize,
@@ -63,16 +63,7 @@ impl<F> Outbox<F> {
             let pushed = ring.push((arrival, *packet));
             return pushed.map_err(|rtrb::PushError::Full((arrival, _))| arrival);
         }
-        let Ok(chunk) = ring.write_chunk_uninit(train.len() + 1) else {
-            return Err(arrival);
-        };
-        let follower = Packet {
-            body: Body::Follower,
-            ..*packet
-        };
-        let followers = train.drain(..).map(|arrival| (arrival, follower));
-        chunk.fill_from_iter(followers.chain([(arrival, *packet)]));
-        Ok(())
+        send_train(ring, arrival, packet, train)
     }
 
     pub fn wake(&mut self, mut wake: impl FnMut(usize)) {
@@ -81,4 +72,23 @@ impl<F> Outbox<F> {
             self.to_wake &= self.to_wake - 1;
         }
     }
+}
+
+#[cold]
+fn send_train<F>(
+    ring: &mut Producer<Message<F>>,
+    arrival: Arrival<F>,
+    packet: &Packet,
+    train: &mut Vec<Arrival<F>>,
+) -> Result<(), Arrival<F>> {
+    let Ok(chunk) = ring.write_chunk_uninit(train.len() + 1) else {
+        return Err(arrival);
+    };
+    let follower = Packet {
+        body: Body::Follower,
+        ..*packet
+    };
+    let followers = train.drain(..).map(|arrival| (arrival, follower));
+    chunk.fill_from_iter(followers.chain([(arrival, *packet)]));
+    Ok(())
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use picket_policy::Snapshot;
 
-use dispatch::{Dispatcher, Origin};
+use dispatch::Dispatcher;
 use handoff::Inbox;
 use pipeline::{STAGED, Staged};
 pub use setup::{Blueprint, MAX_WORKERS, Setup};
@@ -48,7 +48,7 @@ impl<F: Frame> Worker<F> {
     ) {
         let at = self.moment(snapshot, now);
         self.dispatcher
-            .run(&mut self.staged, arrivals.drain(..), Origin::Wire, at, sink);
+            .run(&mut self.staged, arrivals.drain(..), at, sink);
         self.dispatcher.finish(sink);
     }
 
@@ -61,9 +61,10 @@ impl<F: Frame> Worker<F> {
         reason: Reason,
         sink: &mut impl Sink<F>,
     ) {
-        let at = self.moment(snapshot, self.latest);
         let mut packet = Packet::default();
-        self.dispatcher.parser(at).walk(&arrival, None, &mut packet);
+        self.dispatcher
+            .parser(snapshot)
+            .walk(&arrival, None, &mut packet);
         self.dispatcher
             .settler
             .give(arrival, reason.into(), &packet, sink);
@@ -82,12 +83,12 @@ impl<F: Frame> Worker<F> {
                     break;
                 };
                 for ((arrival, packet), staged) in chunk.into_iter().zip(&mut *self.staged) {
-                    staged.packet = packet;
+                    staged.prepare(packet, &self.dispatcher.tracker.table);
                     self.handed.push(arrival);
                 }
                 let arrivals = self.handed.drain(..);
                 self.dispatcher
-                    .run(&mut self.staged, arrivals, Origin::Handoff, at, sink);
+                    .run_handed(&mut self.staged[..len], arrivals, at, sink);
                 (taken, batches) = (taken + len, batches + 1);
             }
         }

@@ -8,6 +8,7 @@ use picket_policy::{Connection, Decision};
 use super::dispatch::Dispatcher;
 use crate::admission::{self, Admission};
 use crate::hash::Hash;
+use crate::key::End;
 use crate::tracker::Moment;
 use crate::{Arrival, Frame, Packet, Reason, Sink, memory};
 
@@ -51,12 +52,15 @@ impl<F: Frame> Dispatcher<F> {
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        for address in packet.addresses() {
+        for end in [End(false), End(true)] {
             // A search often goes on to the next slot or two.
-            let start = at.snapshot.locating_reads(address);
+            let start = packet
+                .key
+                .with_address(end, |it| at.snapshot.locating_reads(it));
             memory::prefetch(start);
             memory::prefetch(start.wrapping_add(64));
         }
+        self.tracker.table.expect(hash);
         self.openings.arrivals.push(arrival);
         self.openings.packets.push(*packet);
         self.openings.hashes.push(hash);

@@ -2,12 +2,14 @@
 //!
 //! A lookup needs three loads that each wait for the one before: the frame, the index bucket and the
 //! flow. So each step works on several packets, each at another stage and with its next load under
-//! way. Stages that run in turn over a whole batch were tried, and stall on their own prefetches.
+//! way. Stages that run in turn over a whole batch stall on their own prefetches.
 
 use std::vec::Drain;
 
+use picket_policy::Snapshot;
+
 use super::dispatch::{Dispatcher, Origin};
-use crate::flow::Slot;
+use crate::flow::{Slot, Table};
 use crate::hash::Hash;
 use crate::tracker::Moment;
 use crate::{Arrival, Frame, Packet, Passage, Sink, memory};
@@ -21,42 +23,42 @@ pub const STAGED: usize = 64;
 #[derive(Clone, Copy, Default)]
 #[repr(align(128))]
 pub struct Staged {
-    pub packet: Packet,
+    packet: Packet,
     hash: Hash,
     guess: Slot,
 }
 
+impl Staged {
+    /// For a packet that another worker has parsed.
+    #[inline(always)]
+    pub fn prepare(&mut self, packet: Packet, table: &Table) {
+        (self.hash, self.packet) = (table.prepare(&packet.key), packet);
+    }
+}
+
 impl<F: Frame> Dispatcher<F> {
-    /// Judges `arrivals`. Those that were handed over have their packets in `staged` already.
+    /// Judges frames from the ports.
     #[inline(always)]
     pub fn run(
         &mut self,
         staged: &mut [Staged; STAGED],
         mut arrivals: Drain<'_, Arrival<F>>,
-        origin: Origin,
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
     ) {
         let len = arrivals.len();
-        if origin == Origin::Wire {
-            arrivals
-                .as_slice()
-                .iter()
-                .take(LAG)
-                .for_each(prefetch_headers);
-        }
+        arrivals
+            .as_slice()
+            .iter()
+            .take(LAG)
+            .for_each(prefetch_headers);
         // At both ends of a batch the middle stages run on leftovers, which costs less than asking.
         for step in 0..len + 2 * LAG {
             let behind = |steps: usize| step.wrapping_sub(steps) % STAGED;
-            if origin == Origin::Wire
-                && let Some((arrival, later)) = arrivals
-                    .as_slice()
-                    .get(step.min(2 * LAG)..)
-                    .and_then(<[_]>::split_first)
-            {
+            let unparsed = arrivals.as_slice().get(step.min(2 * LAG)..);
+            if let Some((arrival, later)) = unparsed.and_then(<[_]>::split_first) {
                 later.get(LAG - 1).inspect(|next| prefetch_headers(next));
-                self.parser(at)
-                    .parse(arrival, &mut staged[behind(0)].packet);
+                self.parse(arrival, &mut staged[behind(0)].packet, at.snapshot);
             }
             // A step later, because the key was written in narrower pieces than the hash reads.
             staged[behind(1)].hash = self.tracker.table.prepare(&staged[behind(1)].packet.key);
@@ -64,10 +66,37 @@ impl<F: Frame> Dispatcher<F> {
             if step >= 2 * LAG
                 && let Some(arrival) = arrivals.next()
             {
-                self.judge(arrival, &staged[behind(2 * LAG)], origin, at, sink);
+                self.judge(arrival, &staged[behind(2 * LAG)], Origin::Wire, at, sink);
             }
         }
         self.admit_openings(at, sink);
+    }
+
+    /// Judges frames from other workers, whose packets have been [prepared](Staged::prepare).
+    #[inline(always)]
+    pub fn run_handed(
+        &mut self,
+        staged: &mut [Staged],
+        arrivals: Drain<'_, Arrival<F>>,
+        at: Moment<'_>,
+        sink: &mut impl Sink<F>,
+    ) {
+        for ahead in staged.iter_mut().take(LAG) {
+            ahead.guess = self.tracker.table.guess(ahead.hash);
+        }
+        for (step, arrival) in arrivals.enumerate() {
+            if let Some(ahead) = staged.get_mut(step + LAG) {
+                ahead.guess = self.tracker.table.guess(ahead.hash);
+            }
+            self.judge(arrival, &staged[step], Origin::Handoff, at, sink);
+        }
+        self.admit_openings(at, sink);
+    }
+
+    /// Inlined, it leaves the other stages too few registers.
+    #[inline(never)]
+    fn parse(&self, arrival: &Arrival<F>, packet: &mut Packet, snapshot: &Snapshot) {
+        self.parser(snapshot).parse(arrival, packet);
     }
 
     #[inline(always)]

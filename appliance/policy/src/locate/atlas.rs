@@ -152,6 +152,7 @@ pub(crate) struct Atlas {
     pub layout: Layout,
     /// By cluster, the longest prefix first.
     remaps: Vec<Vec<Remap>>,
+    pub has_remaps: bool,
     v4: Regions<u32>,
     v6: Regions<u128>,
 }
@@ -195,6 +196,7 @@ impl Atlas {
             v4: Regions::new(&claims, &layout),
             v6: Regions::new(&claims, &layout),
             layout,
+            has_remaps: remaps.iter().any(|remaps| !remaps.is_empty()),
             remaps,
         }
     }

@@ -27,11 +27,26 @@ pub(crate) struct Locator {
 impl Locator {
     #[inline(always)]
     pub fn on_side(&self, address: IpAddr, side: Side) -> Place {
+        if self.residents.is_empty() {
+            return self.atlas.region(address).ground(side).place(address);
+        }
+        // Nearly always one pod has the address, and is where it should be. Then no range matters.
+        let here = self.atlas.layout.behind(side);
+        match self.residents.places.only(address) {
+            Some(place)
+                if !self.atlas.has_remaps
+                    && place.cluster().is_some_and(|id| here.contains(id)) =>
+            {
+                *place
+            }
+            _ => self.weigh(address, side),
+        }
+    }
+
+    #[inline(never)]
+    fn weigh(&self, address: IpAddr, side: Side) -> Place {
         let region = self.atlas.region(address);
         let ground = region.ground(side).place(address);
-        if self.residents.is_empty() {
-            return ground;
-        }
         self.search(address, side, region).finish(ground)
     }
 

@@ -65,7 +65,7 @@ impl Place {
 
     #[inline]
     pub(crate) fn is_at(&self, real: IpAddr) -> bool {
-        self.bits == bits(real) && self.is_v6 == real.is_ipv6()
+        (self.bits == bits(real)) & (self.is_v6 == real.is_ipv6())
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 //! new flow. The hash is randomly keyed, since peers choose addresses.
 
 use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
 use std::net::IpAddr;
 
 use hashbrown::DefaultHashBuilder;
@@ -39,7 +40,7 @@ impl Places {
         self.len == 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn home(&self, real: IpAddr) -> usize {
         let hash = match real {
             IpAddr::V4(address) => self.hasher.hash_one(address.to_bits()),
@@ -77,6 +78,18 @@ impl Places {
         self.run(real)
             .map(|(_, place)| place)
             .filter(move |place| place.is_at(real))
+    }
+
+    /// The place at `real`, if there is exactly one.
+    #[inline(always)]
+    pub fn only(&self, real: IpAddr) -> Option<&Place> {
+        let (mut at, mut found, mut count) = (self.home(real), None, 0);
+        while let Some(place) = &self.slots[at] {
+            let is_it = place.is_at(real);
+            found = select_unpredictable(is_it, Some(place), found);
+            (at, count) = (self.after(at), count + usize::from(is_it));
+        }
+        found.filter(|_| count == 1)
     }
 
     fn position(&self, real: IpAddr, entry: u32) -> Option<usize> {
