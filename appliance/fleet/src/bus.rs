@@ -15,7 +15,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::Config;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
-const RETRY: Duration = Duration::from_millis(300);
+/// The pause before connecting again doubles between these.
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A connection that has worked for this long has put the last trouble behind it.
 const STEADY: Duration = Duration::from_secs(10);
 /// How long a box that has fallen silent stays listed.
@@ -49,15 +51,17 @@ impl<'a> Bus<'a> {
         loss: &str,
         mut work: impl AsyncFnMut(&Bus) -> Result<Infallible>,
     ) -> Infallible {
-        let mut trouble = Trouble::default();
+        let (mut trouble, mut pause) = (Trouble::default(), FIRST_PAUSE);
         loop {
             let began = Instant::now();
             let Err(why) = async { work(&Bus::connect(config).await?).await }.await;
             if began.elapsed() > STEADY {
                 trouble.clear();
+                pause = FIRST_PAUSE;
             }
             trouble.report(format!("{loss}: {why:#}"));
-            sleep(RETRY).await;
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 

@@ -29,12 +29,8 @@ pub fn sync(config: Config) -> Result<()> {
         if let Some(settings) = &config.pair {
             pair::start(&config, &member, settings, &metrics)?;
         }
-        let reporter = Reporter {
-            member,
-            policy_problem: follower.as_ref().map(Follower::problem).unwrap_or_default(),
-            metrics,
-            pages,
-        };
+        let progress = follower.as_ref().map(Follower::progress);
+        let reporter = Reporter::new(member, progress.unwrap_or_default(), metrics, pages);
         if let Some(follower) = follower {
             job::start("follow", async || follower.run().await)?;
         }

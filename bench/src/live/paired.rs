@@ -54,8 +54,15 @@ impl Company {
         ];
         wait_for("the standby to be ready", || standby.get("/readyz").is_ok())
             .with_context(|| syncs[0].stderr() + &syncs[1].stderr())?;
+        // A paired wire starts by taking its links down for a moment.
+        let active = Pages::new(netns, Appliance::METRICS);
+        wait_for("the links", || {
+            active
+                .metric("picket_port_up", &[])
+                .is_ok_and(|up| up == 2.0)
+        })?;
         Ok(Self {
-            active: Pages::new(netns, Appliance::METRICS),
+            active,
             standby,
             _syncs: syncs,
             _nats: nats,

@@ -49,6 +49,13 @@ fn queries() -> Result<Vec<String>> {
     Ok(queries)
 }
 
+/// Only a fleet has these, so its tests look for them.
+pub fn fleet_metrics() -> Result<Vec<String>> {
+    let starts = ["picket_pair_", "picket_sync_", "picket_export_published"];
+    let is_fleets = |query: &String| starts.iter().any(|start| query.starts_with(start));
+    Ok(queries()?.into_iter().filter(is_fleets).collect())
+}
+
 /// Scrapes `target` in the box's namespace until every chosen query has a result.
 fn all_answer(
     site: &Site,
@@ -68,7 +75,9 @@ fn all_answer(
     let border = &site.wire.border;
     let server = border.spawn(prometheus.args(["--web.listen-address", PROMETHEUS]))?;
 
-    let chosen: Vec<_> = queries()?.into_iter().filter(is_chosen).collect();
+    let elsewhere = fleet_metrics()?;
+    let mut chosen: Vec<_> = queries()?.into_iter().filter(is_chosen).collect();
+    chosen.retain(|query| !elsewhere.contains(query));
     assert!(!chosen.is_empty());
     for query in chosen {
         wait_for(&format!("a result of {query}"), || {

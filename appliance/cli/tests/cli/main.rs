@@ -4,6 +4,7 @@ mod check;
 mod diff;
 mod explain;
 mod export;
+mod fleet;
 mod matrix;
 mod replay;
 mod support;

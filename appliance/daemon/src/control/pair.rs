@@ -12,7 +12,7 @@ use super::{Client, ClientError, Command};
 use crate::flows::{SideNames, Translation};
 use crate::pair::{Batch, Inflow, Outflow, Pair};
 
-/// How long either end waits for the other's turn. Removing ten million old flows takes seconds.
+/// How long either end waits for the other's turn.
 const PATIENCE: Duration = Duration::from_secs(30);
 const TURN: [u8; 1] = [b'\n'];
 

@@ -108,8 +108,9 @@ impl Edit {
         match self {
             Self::Kill => done_if(engine.kill(flow, now, sink)),
             Self::Forget => done_if(engine.forget(flow)),
-            Self::Merge if !engine.is_behind(flow, now) => Effect::Nothing,
-            Self::Replace | Self::Merge => match engine.import(flow, snapshot, now, sink) {
+            Self::Advance if engine.is_behind(flow, now) != Some(true) => Effect::Nothing,
+            Self::Merge if engine.is_behind(flow, now) == Some(false) => Effect::Nothing,
+            _ => match engine.import(flow, snapshot, now, sink) {
                 Ok(ending) if ending != flow.ended() => Effect::Denied(snapshot.generation()),
                 Ok(_) => Effect::Done,
                 Err(Reason::NoFlow) => Effect::Nothing,

@@ -22,7 +22,7 @@ use rtrb::{Consumer, Producer, RingBuffer};
 pub use self::desk::Desk;
 pub use self::saver::{Saver, restore};
 pub use self::sides::{SideNames, Translation};
-pub use self::tables::{Gone, Tables};
+pub use self::tables::{Cursor, Gone, Tables};
 pub use self::tap::{Overflow, Tap, Tapped};
 
 /// Orders that a caller may have outstanding.
@@ -41,7 +41,9 @@ pub enum Edit {
     Forget,
     /// Put it in the table, in place of any with its key.
     Replace,
-    /// As `Replace`, but only if that moves the flow forward.
+    /// As `Replace`, but only if that moves a flow that is here forward.
+    Advance,
+    /// As `Advance`, and add it if it is not here.
     Merge,
 }
 

@@ -62,6 +62,13 @@ impl<'a> Line<'a> {
     }
 }
 
+/// How far a scan has come.
+#[derive(Default)]
+pub struct Cursor {
+    worker: usize,
+    slot: u32,
+}
+
 pub struct Tables<'a> {
     lines: Vec<Mutex<Line<'a>>>,
     steering: Steering,
@@ -84,19 +91,29 @@ impl<'a> Tables<'a> {
         &self,
         mut visit: impl FnMut(&Record) -> Result<(), E>,
     ) -> Result<(), E> {
-        for worker in 0..self.lines.len() {
-            let mut next = Some(0);
-            while let Some(from) = next.take() {
-                for reply in self.call(worker, [Order::Scan(from)].into_iter())? {
-                    match reply {
-                        Reply::Flow(flow) => visit(&flow)?,
-                        Reply::Scanned(slot) => next = slot,
-                        Reply::Edited(_) => {}
-                    }
-                }
+        let mut cursor = Cursor::default();
+        while self.scan_step(&mut cursor, &mut visit)? {}
+        Ok(())
+    }
+
+    /// A few hundred slots of a scan. False once it is over.
+    pub fn scan_step<E: From<Gone>>(
+        &self,
+        cursor: &mut Cursor,
+        mut visit: impl FnMut(&Record) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        if cursor.worker == self.lines.len() {
+            return Ok(false);
+        }
+        for reply in self.call(cursor.worker, [Order::Scan(cursor.slot)].into_iter())? {
+            match reply {
+                Reply::Flow(flow) => visit(&flow)?,
+                Reply::Scanned(Some(slot)) => cursor.slot = slot,
+                Reply::Scanned(None) => (cursor.worker, cursor.slot) = (cursor.worker + 1, 0),
+                Reply::Edited(_) => {}
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Has each flow's owner make its edit, and shows `note` what came of it. The edits of one flow

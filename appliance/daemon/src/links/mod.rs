@@ -81,6 +81,10 @@ impl<'a> Monitor<'a> {
         let events = Events::open(&[Topic::Links]).map_err(Error::system("watch the links"))?;
         let mut sleeper = Sleeper::new(&shift.doorbell, [events.as_fd()]);
         let mut was_blind = false;
+        if self.is_wire && self.pair.is_some() {
+            // The last daemon may have ended while it was active.
+            self.bounce(shift);
+        }
         while !shift.is_over() {
             events.clear();
             let links: Result<Vec<_>, _> = self.ports.iter_mut().map(Port::link).collect();
@@ -109,6 +113,9 @@ impl<'a> Monitor<'a> {
             sleeper.sleep(if pair.is_some() { ROLE_POLL } else { POLL });
             let is_active = pair.is_some_and(Pair::is_active);
             if mem::replace(&mut self.was_active, is_active) && !is_active {
+                log::warn!(
+                    "no longer active: the ports go down briefly, so that the switches notice"
+                );
                 self.bounce(shift);
             }
         }
@@ -116,9 +123,6 @@ impl<'a> Monitor<'a> {
     }
 
     fn bounce(&mut self, shift: &Shift) {
-        log::warn!(
-            "no longer active: the ports go down for {BOUNCE:?}, so that the switches notice"
-        );
         let mut hold_down = |held| {
             for (port, status) in self.ports.iter_mut().zip(self.status) {
                 status.held_down.store(held, Relaxed);

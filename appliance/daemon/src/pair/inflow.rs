@@ -9,17 +9,24 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use picket_engine::{KeyBytes, Record};
+use picket_engine::{KeyBytes, Reason, Record};
 use picket_policy::Snapshot;
 
 use super::batch::Update;
 use super::{Batch, Pair, Replica, Stage};
 use crate::control::Failure;
-use crate::flows::{Edit, Effect, Gone, Tables, Translation};
+use crate::flows::{Cursor, Edit, Effect, Gone, Tables, Translation};
 use crate::lock;
 
 /// The least time between two looks at the denied flows.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How long one batch may spend looking for old flows. The other box's changes wait meanwhile.
+const SCAN_SLICE: Duration = Duration::from_millis(200);
+/// How long after a flow found no room the copy starts over, in case there is room by then.
+const SHORT_RETRY: Duration = Duration::from_secs(30);
+/// How far behind a standby may be while it counts as in step.
+const LAG: Duration = Duration::from_secs(5);
 
 /// A flow that the other box allows and this one denies, most likely because its policy is behind.
 struct Denied {
@@ -34,13 +41,17 @@ pub struct Inflow<'a, 't> {
     tables: &'a Tables<'t>,
     translation: Translation,
     is_mirror: bool,
-    /// Hashes of the keys that have come, until the copy is whole.
+    /// When the two boxes last had the same flows, before this began.
+    parted: Option<Instant>,
+    /// Hashes of the keys that have come, until all other flows have been removed.
     seen: Option<HashSet<u64>>,
+    cursor: Cursor,
     hasher: RandomState,
     /// An idle flow is not sent again, so these are kept for when the policy catches up.
     denied: HashMap<KeyBytes, Denied>,
     reviewed: Instant,
-    is_short: bool,
+    /// When a flow last found no room.
+    short: Option<Instant>,
 }
 
 impl<'a, 't> Inflow<'a, 't> {
@@ -58,11 +69,13 @@ impl<'a, 't> Inflow<'a, 't> {
             tables,
             translation,
             is_mirror,
+            parted: state.shared,
             seen: Some(HashSet::new()),
+            cursor: Cursor::default(),
             hasher: RandomState::new(),
             denied: HashMap::new(),
             reviewed: Instant::now(),
-            is_short: false,
+            short: None,
         }
     }
 
@@ -70,10 +83,11 @@ impl<'a, 't> Inflow<'a, 't> {
         self.is_mirror &= !self.pair.is_active();
         let updates = batch.updates().ok_or_else(Batch::garbled)?;
         self.pair.received.fetch_add(updates.len() as u64, Relaxed);
+        let parted = self.parted.map(|parted| parted.elapsed());
         let edits = updates.into_iter().filter_map(|update| {
             let (edit, flow) = match (update, self.is_mirror) {
                 (Update::Flow(flow), true) => (Edit::Replace, flow),
-                (Update::Flow(flow), false) => (Edit::Merge, flow),
+                (Update::Flow(flow), false) => (merging(&flow, parted)?, flow),
                 (Update::Gone(flow), true) => (Edit::Forget, flow),
                 (Update::Gone(_), false) => return None,
             };
@@ -86,9 +100,12 @@ impl<'a, 't> Inflow<'a, 't> {
             }
             self.review_denied(snapshot)?;
         }
+        if self.is_mirror && self.short.is_some_and(|at| at.elapsed() > SHORT_RETRY) {
+            return Err(Failure::Refused("some found no room".into()));
+        }
         self.report(match batch.stage() {
-            _ if self.is_short => Replica::Short,
-            Stage::Following if self.is_mirror => Replica::InStep,
+            _ if self.short.is_some() => Replica::Short,
+            Stage::Following if self.is_mirror && self.seen.is_none() => Replica::InStep,
             _ => Replica::Behind,
         });
         Ok(())
@@ -115,33 +132,31 @@ impl<'a, 't> Inflow<'a, 't> {
                 }
                 Effect::NoRoom => {
                     self.pair.unplaced.fetch_add(1, Relaxed);
-                    self.is_short = true;
+                    self.short = Some(received);
                 }
                 _ => {}
             }
         })
     }
 
-    /// Removes the flows that ended while this box was not listening.
-    fn remove_unseen(&mut self) -> Result<(), Failure> {
-        let Some(seen) = self.seen.take() else {
-            return Ok(());
-        };
-        let mut unseen = Vec::new();
-        self.tables.scan(|flow| {
-            if !seen.contains(&self.hasher.hash_one(flow.key_bytes())) {
-                unseen.push((Edit::Forget, *flow));
+    /// Removes some of the flows that ended while this box was not listening.
+    fn remove_unseen(&mut self) -> Result<(), Gone> {
+        let (began, mut unseen) = (Instant::now(), Vec::new());
+        while let Some(seen) = self.seen.as_ref().filter(|_| began.elapsed() < SCAN_SLICE) {
+            let note = |flow: &Record| {
+                if !seen.contains(&self.hasher.hash_one(flow.key_bytes())) {
+                    unseen.push((Edit::Forget, *flow));
+                }
+                Ok::<_, Gone>(())
+            };
+            if !self.tables.scan_step(&mut self.cursor, note)? {
+                self.seen = None;
             }
-            Ok::<_, Gone>(())
-        })?;
-        // It may have taken over during the scan, and opened some of those itself.
-        if self.pair.is_active() || unseen.is_empty() {
-            return Ok(());
         }
-        self.edit(unseen)?;
-        match self.is_short {
-            true => Err(Failure::Refused("old flows were in the way".into())),
-            false => Ok(()),
+        match self.pair.is_active() {
+            // It took over during the scan, and may have opened some of those itself.
+            true => Ok(()),
+            false => self.edit(unseen),
         }
     }
 
@@ -165,8 +180,25 @@ impl<'a, 't> Inflow<'a, 't> {
         let mut state = lock(&self.pair.state);
         if state.inflows == self.number {
             state.copy = copy;
+            if copy == Replica::InStep {
+                state.shared = Some(Instant::now());
+            }
         }
     }
+}
+
+/// How to merge `flow`, when the boxes last had the same flows `parted` ago.
+fn merging(flow: &Record, parted: Option<Duration>) -> Option<Edit> {
+    // That was the other box's policy, which may have been behind.
+    if matches!(flow.ended(), Some(Reason::Revoked | Reason::OwnerChanged)) {
+        return None;
+    }
+    // This box once had any flow from before that time. If it is gone, it has ended here, unless its
+    // packets went by the other box.
+    let is_news = parted.is_none_or(|parted| {
+        flow.age() <= parted + LAG || flow.idle() + Record::IDLE_DOUBT + LAG < parted
+    });
+    Some(if is_news { Edit::Merge } else { Edit::Advance })
 }
 
 impl Drop for Inflow<'_, '_> {

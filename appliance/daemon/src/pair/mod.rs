@@ -46,6 +46,8 @@ struct State {
     /// How many inflows have begun. Only the last one says how good the copy is.
     inflows: u64,
     copy: Replica,
+    /// When the two boxes were last known to have the same flows.
+    shared: Option<Instant>,
 }
 
 /// How this box's flows stand to the active one's.
@@ -102,6 +104,9 @@ impl Pair {
             log::info!("this box is now {}", self.role());
         }
         state.yielded = state.yielded.filter(|_| word.elected);
+        if word.standby_ready {
+            state.shared = Some(Instant::now());
+        }
         state.word = Some(word);
     }
 

@@ -105,6 +105,8 @@ fn code<T: PartialEq>(codes: &[T], value: T) -> u8 {
 impl Record {
     pub const VERSION: u32 = 1;
     pub const LEN: usize = size_of::<Stored>();
+    /// How much less idle than it really is an imported flow may be taken to be.
+    pub const IDLE_DOUBT: Duration = Duration::from_secs(35);
     /// This much of an encoded record, with zeros for the rest, decodes to one with the same key.
     pub const HEAD_LEN: usize = offset_of!(Stored, age);
 

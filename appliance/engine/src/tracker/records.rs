@@ -81,9 +81,9 @@ impl Tracker {
         Ok(self.table[slot].ended)
     }
 
-    pub fn is_behind(&self, record: &Record, now: u32) -> bool {
+    pub fn is_behind(&self, record: &Record, now: u32) -> Option<bool> {
         let ours = self.slot_of(record).and_then(|slot| self.record(slot, now));
-        ours.is_none_or(|ours| record.is_ahead_of(&ours))
+        ours.map(|ours| record.is_ahead_of(&ours))
     }
 
     pub fn forget(&mut self, record: &Record) -> bool {

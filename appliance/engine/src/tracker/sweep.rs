@@ -2,7 +2,7 @@
 
 use super::{Moment, Tracker};
 use crate::flow::Slot;
-use crate::{Sink, Time};
+use crate::{Record, Sink, Time};
 
 /// How long one pass over the table takes.
 const PERIOD_MS: u64 = 5000;
@@ -12,8 +12,10 @@ const REFRESH_PASSES: u32 = 6;
 /// How far a copy's last packet may be behind the flow's.
 pub const REFRESH_SECONDS: u32 = (REFRESH_PASSES + 1) * (PERIOD_MS / 1000) as u32;
 
+const _: () = assert!(REFRESH_SECONDS as u64 == Record::IDLE_DOUBT.as_secs());
+
 /// The work that one step may do, in visits. It keeps a step to some tens of microseconds.
-const STEP: u32 = 1024;
+const STEP: u32 = 384;
 /// What it counts as to expire a flow, and to judge one.
 const EXPIRY: u32 = 16;
 const JUDGEMENT: u32 = 64;

@@ -48,9 +48,9 @@ impl<F: Frame> Worker<F> {
         imported
     }
 
-    /// Whether importing `record` would move its flow forward: it is missing here, or in an earlier
-    /// state, or its ports have since been used again.
-    pub fn is_behind(&self, record: &Record, now: Time) -> bool {
+    /// Whether the flow here is in an earlier state than `record`, or is an earlier connection on
+    /// its ports. `None` if there is none.
+    pub fn is_behind(&self, record: &Record, now: Time) -> Option<bool> {
         self.dispatcher.tracker.is_behind(record, now.seconds())
     }
 

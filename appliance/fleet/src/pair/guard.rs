@@ -69,6 +69,7 @@ mod tests {
     use super::*;
     use crate::pair::lease::Claim;
 
+    /// They differ, so they also tell who holds the lease.
     const TERMS: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(300)];
 
     enum Message {
@@ -123,6 +124,9 @@ mod tests {
                         }
                         Message::Promise(asked) => guards[at].on_promise(asked),
                         Message::Read => flying.push((at, Message::Seen(lease.0, lease.1))),
+                        Message::Seen(revision, term) if term == TERMS[at] => {
+                            claims[at].wrote(revision)
+                        }
                         Message::Seen(revision, term) => claims[at].saw(revision, term, now),
                         Message::Write(revision, sent) if revision == lease.0 => {
                             lease = (revision + 1, TERMS[at]);

@@ -93,9 +93,15 @@ async fn tend(pair: &Pair, term: Duration, bus: &Bus<'_>) -> Result<Infallible> 
         } else {
             // A standby looks too, so that its wait is over soon after keepalived's.
             let entry = store.entry(&key).await?;
-            let theirs = (entry.as_ref()).and_then(|it| serde_json::from_slice(&it.value).ok());
-            let term = theirs.map_or(term, |it: Lease| Duration::from_millis(it.term_ms));
-            claim.saw(entry.map_or(0, |it| it.revision), term, Monotonic::now());
+            let revision = entry.as_ref().map_or(0, |it| it.revision);
+            match entry.and_then(|it| serde_json::from_slice::<Lease>(&it.value).ok()) {
+                // An earlier connection wrote it, or an earlier process.
+                Some(lease) if lease.holder == pair.name.0 => claim.wrote(revision),
+                lease => {
+                    let term = lease.map_or(term, |it| Duration::from_millis(it.term_ms));
+                    claim.saw(revision, term, Monotonic::now());
+                }
+            }
         }
         sleep(TICK).await;
     }

@@ -30,8 +30,13 @@ const SERIAL_FILE: &str = ".serial";
 const POLL: Duration = Duration::from_secs(2);
 const FETCHES_AT_ONCE: usize = 8;
 
-/// Why the latest revision is not in the folder, if it is not.
-pub type Problem = Arc<Mutex<Option<String>>>;
+#[derive(Clone, Default)]
+pub struct Progress {
+    /// The revision that was last put in the folder.
+    pub revision: Option<Name>,
+    /// Why that is not the latest, if it is not.
+    pub problem: Option<String>,
+}
 
 pub struct Follower {
     config: Arc<Config>,
@@ -44,7 +49,7 @@ pub struct Follower {
     present: HashMap<Name, Vec<ChunkId>>,
     /// Chunks of a revision that is not whole yet. The next revision has most of them too.
     fetched: HashMap<ChunkId, Bytes>,
-    problem: Problem,
+    progress: Arc<Mutex<Progress>>,
     metrics: Metrics,
 }
 
@@ -69,20 +74,21 @@ impl Follower {
             settled: Bytes::new(),
             present: HashMap::new(),
             fetched: HashMap::new(),
-            problem: Problem::default(),
+            progress: Arc::default(),
             metrics: metrics.clone(),
         })
     }
 
-    pub fn problem(&self) -> Problem {
-        self.problem.clone()
+    pub fn progress(&self) -> Arc<Mutex<Progress>> {
+        self.progress.clone()
     }
 
     pub async fn run(mut self) -> Infallible {
         let config = self.config.clone();
         let work = async |bus: &Bus<'_>| {
             let Err(why) = self.follow(bus).await;
-            *lock(&self.problem) = Some(format!("not following the fleet's policy: {why:#}"));
+            lock(&self.progress).problem =
+                Some(format!("not following the fleet's policy: {why:#}"));
             Err(why)
         };
         Bus::keep(&config, "the policy stays as it is", work).await
@@ -134,7 +140,7 @@ impl Follower {
                 Some(format!("the revision in NATS {why}"))
             }
         };
-        let mut last = lock(&self.problem);
+        let last = &mut lock(&self.progress).problem;
         match &problem {
             _ if problem == *last => {}
             Some(problem) => log::warn!("the policy stays as it is: {problem}"),
@@ -170,6 +176,7 @@ impl Follower {
 
         self.present = HashMap::from_iter(files.into_iter().map(|file| (file.name, file.chunks)));
         self.fetched = HashMap::new();
+        lock(&self.progress).revision = Some(head.revision.clone());
         self.metrics.revisions.inc();
         Ok(())
     }

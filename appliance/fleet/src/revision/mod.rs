@@ -12,7 +12,7 @@ use picket_model::Name;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-pub use self::follow::{Follower, Problem};
+pub use self::follow::{Follower, Progress};
 pub use self::keys::unverified;
 pub use self::publish::Publisher;
 

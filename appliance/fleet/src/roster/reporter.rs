@@ -1,8 +1,8 @@
 //! Keeps this box's entry in the roster current.
 
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use picket_daemon::control::Command;
@@ -16,19 +16,38 @@ use crate::bus::{Bucket, Bus};
 use crate::config::Member;
 use crate::job::lock;
 use crate::metrics::Metrics;
-use crate::revision::Problem;
+use crate::revision::Progress;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// Far longer than the largest policy takes to load.
+const LOAD_TIME: Duration = Duration::from_secs(30);
 
 pub struct Reporter {
-    pub member: Member,
-    pub policy_problem: Problem,
-    pub metrics: Metrics,
-    pub pages: Arc<Pages>,
+    member: Member,
+    progress: Arc<Mutex<Progress>>,
+    metrics: Metrics,
+    pages: Arc<Pages>,
+    /// The daemon's revision, and when that was last new or the latest.
+    in_force: (Option<String>, Instant),
 }
 
 impl Reporter {
-    pub async fn run(&self, config: &Config) -> Infallible {
+    pub fn new(
+        member: Member,
+        progress: Arc<Mutex<Progress>>,
+        metrics: Metrics,
+        pages: Arc<Pages>,
+    ) -> Self {
+        Self {
+            member,
+            progress,
+            metrics,
+            pages,
+            in_force: (None, Instant::now()),
+        }
+    }
+
+    pub async fn run(mut self, config: &Config) -> Infallible {
         let work = async |bus: &Bus<'_>| {
             let ended = self.keep_reporting(bus).await;
             self.metrics.nats_up.set(0);
@@ -38,7 +57,7 @@ impl Reporter {
         Bus::keep(config, "`picket fleet` does not hear of this box", work).await
     }
 
-    async fn keep_reporting(&self, bus: &Bus<'_>) -> Result<Infallible> {
+    async fn keep_reporting(&mut self, bus: &Bus<'_>) -> Result<Infallible> {
         let store = bus.open_or_make(Bucket::State).await?;
         let key = format!("{BOXES}.{}", self.member.name);
         loop {
@@ -50,7 +69,7 @@ impl Reporter {
         }
     }
 
-    fn report(&self) -> Report {
+    fn report(&mut self) -> Report {
         let mut report = match self.member.daemon().begin(Command::Status, INTERVAL) {
             Ok((status, _)) => Report::of(status),
             Err(why) => Report {
@@ -58,7 +77,18 @@ impl Reporter {
                 ..Report::default()
             },
         };
-        report.problems.extend(lock(&self.policy_problem).clone());
+        let Progress { revision, problem } = lock(&self.progress).clone();
+        let is_latest = revision.is_none_or(|it| report.revision.as_deref() == Some(&it));
+        if is_latest || report.revision != self.in_force.0 {
+            self.in_force = (report.revision.clone(), Instant::now());
+        }
+        if report.problems.is_empty() && self.in_force.1.elapsed() > LOAD_TIME {
+            let hint = "is `policy` the same folder in picket.toml and fleet.toml?";
+            report
+                .problems
+                .push(format!("the daemon does not load new revisions: {hint}"));
+        }
+        report.problems.extend(problem);
         report
     }
 }

@@ -194,6 +194,10 @@ impl Member {
         Ok(fs::remove_dir_all(self.path("run"))?)
     }
 
+    pub fn unplug(&self, cable: Cable) -> Result<()> {
+        self.ports[cable as usize].down()
+    }
+
     /// Brings the links back after that.
     pub fn plug_in(&self) -> Result<()> {
         self.ports.iter().try_for_each(Link::up)

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use pcap_tests::live::pair::{Member, Mode, Pair};
 use pcap_tests::live::{EAST, WEST, at};
-use picket_lab::{Process, wait_for};
+use picket_lab::{Pages, Process, wait_for};
 use picket_model::store::{Listing, replace_file};
 use serde_json::Value;
 
@@ -14,6 +14,7 @@ use super::intruder::Intruder;
 use super::pair;
 
 const EXPORT: &str = "export east=east.yaml west=west.yaml";
+const EXPORTER_METRICS: &str = "127.0.0.1:9733";
 
 fn pod(name: &str, address: &str, padding: usize) -> String {
     let labels = (0..padding).map(|n| format!("label-{n}: {}", "x".repeat(60)));
@@ -74,7 +75,12 @@ fn publish(pair: &Pair, exporter: &str) -> Result<String> {
 }
 
 fn watch(pair: &Pair) -> Result<Process> {
-    pair.spawn_picket(&format!("{EXPORT} --out ours --publish ours.toml --watch"))
+    fs::write(
+        pair.path("clusters.toml"),
+        format!("metrics.listen = {EXPORTER_METRICS:?}"),
+    )?;
+    let flags = "--config clusters.toml --out ours --publish ours.toml --watch";
+    pair.spawn_picket(&format!("{EXPORT} {flags}"))
 }
 
 fn revision_on(member: &Member) -> Option<String> {
@@ -153,6 +159,16 @@ fn both_boxes_follow_the_exporter_through_an_outage_and_are_listed() -> Result<(
     for (at, name, role) in [(0, "border-a", "active"), (1, "border-b", "standby")] {
         let fields = ["name", "role", "revision"].map(|field| listed["boxes"][at][field].as_str());
         assert_eq!(fields, [name, role, &revision].map(Some));
+    }
+
+    let exporter = Pages::new(&pair.office, EXPORTER_METRICS);
+    assert_eq!(exporter.metric("picket_export_published", &[])?, 1.0);
+    for metric in crate::monitoring::fleet_metrics()? {
+        match metric.strip_prefix("picket_sync_") {
+            Some(rest) => _ = pair.a.sync_count(rest, &[])?,
+            None if metric.contains("export") => _ = exporter.metric(&metric, &[])?,
+            None => _ = pair.a.count(&metric, &[])?,
+        }
     }
 
     pair.b.power_off()?;

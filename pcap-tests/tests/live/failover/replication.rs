@@ -239,3 +239,37 @@ fn box_with_another_key_gets_no_flows() -> Result<()> {
     assert_eq!(pair.b.count("picket_flows", &[])?, 0);
     await_problem(&pair.b, "no current copy")
 }
+
+#[test]
+fn daemon_that_comes_back_with_saved_flows_revives_none_that_have_closed() -> Result<()> {
+    needs_a_pair!();
+    let pair = pair(Mode::Routed)?;
+    let short = "[timeouts]\ntcp_time_wait = 1\ntcp_closing = 1\n";
+    pair.b.edit("picket.toml", |text| text + short)?;
+    let mut pair = pair.start()?;
+    let (lasting, closing) = (
+        Connections::open(&pair, 1000, 2)?,
+        Connections::open(&pair, 1001, 5)?,
+    );
+    // Younger flows might not have been copied, so they would be handed over.
+    let is_old =
+        |flows: String| (0..9).all(|age| !flows.contains(&format!("\"age_seconds\":{age},")));
+    pair.a.wait_for("them to age", || {
+        pair.a.ask("flows --json").is_ok_and(is_old)
+    })?;
+    pair.a.kill_daemon()?;
+    pair.b.await_active()?;
+    closing.all_work()?;
+    drop(closing);
+    pair.b.await_flows(2)?;
+
+    pair.a.start_daemon()?;
+    pair.await_standby(&pair.a)?;
+    assert!(
+        pair.b.sync_count("copies_total", &[])? >= 2,
+        "they were offered"
+    );
+    assert_eq!(pair.b.count("picket_flows", &[])?, 2);
+    pair.a.await_flows(2)?;
+    lasting.all_work()
+}

@@ -143,3 +143,15 @@ fn routers_keep_the_flows_of_both_when_a_split_ends() -> Result<()> {
     by_a.all_work().and(by_b.all_work())?;
     none_misjudged(active)
 }
+
+#[test]
+fn wire_takes_over_when_its_cable_to_the_other_box_loses_its_link() -> Result<()> {
+    needs_a_pair!();
+    let mut pair = pair(Mode::Wire)?.start()?;
+    let connections = Connections::open(&pair, 1000, 2)?;
+    pair.b.await_flows(2)?;
+    pair.b.unplug(Cable::Vrrp)?;
+    pair.a.power_off()?;
+    pair.b.await_active()?;
+    connections.all_work()
+}
