@@ -1,5 +1,5 @@
 # Alerts for Prometheus. docs/operations.md says what to do about each.
-# The scrape jobs are expected to be named `picket` and `picket-export`.
+# The scrape jobs are expected to be named `picket`, `picket-export` and `picket-sync`.
 groups:
   - name: picket
     rules:
@@ -14,7 +14,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: picket is not moving frames. `picket status` says why.
+          summary: picket is not ready. `picket status` says why.
       - alert: PicketPortDown
         expr: picket_port_up == 0 unless picket_port_held_down == 1
         for: 1m
@@ -98,3 +98,36 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The exporter cannot write the policy.
+
+  - name: picket-fleet
+    rules:
+      - alert: PicketNoStandby
+        expr: picket_pair_standby_ready == 0 and picket_pair_active == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No standby is ready, so a failure would break connections.
+      - alert: PicketSyncDown
+        expr: up{job="picket-sync"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: picket sync does not answer, so the box gets no new policy or flows.
+      - alert: PicketNatsUnreachable
+        expr: picket_sync_nats_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The box cannot reach NATS, so it gets no new policy or flows.
+      - alert: PicketNotPublished
+        expr: picket_export_published == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The exporter cannot publish, so the fleet keeps its last revision.
+      - alert: PicketRevisionRefused
+        expr: increase(picket_sync_revisions_refused_total[15m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A revision in NATS was refused. `picket fleet` says why.

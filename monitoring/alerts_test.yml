@@ -26,7 +26,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: critical}
             exp_annotations:
-              summary: picket is not moving frames. `picket status` says why.
+              summary: picket is not ready. `picket status` says why.
   - interval: 1m
     input_series:
       - {series: 'picket_port_up{port="eth1",instance="a"}', values: 0x30}
@@ -190,3 +190,65 @@ tests:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
               summary: The exporter cannot write the policy.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_pair_standby_ready{instance="a"}', values: 0x30}
+      - {series: 'picket_pair_standby_ready{instance="b"}', values: 0x30}
+      - {series: 'picket_pair_active{instance="a"}', values: 1x30}
+      - {series: 'picket_pair_active{instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: PicketNoStandby, eval_time: 4m}
+      - alertname: PicketNoStandby
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: No standby is ready, so a failure would break connections.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="picket-sync",instance="a"}', values: 0x30}
+      - {series: 'up{job="picket-sync",instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketSyncDown, eval_time: 4m}
+      - alertname: PicketSyncDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning, job: picket-sync}
+            exp_annotations:
+              summary: picket sync does not answer, so the box gets no new policy or flows.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_sync_nats_up{instance="a"}', values: 0x30}
+      - {series: 'picket_sync_nats_up{instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketNatsUnreachable, eval_time: 4m}
+      - alertname: PicketNatsUnreachable
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The box cannot reach NATS, so it gets no new policy or flows.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_export_published{instance="a"}', values: 0x30}
+      - {series: 'picket_export_published{instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketNotPublished, eval_time: 4m}
+      - alertname: PicketNotPublished
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The exporter cannot publish, so the fleet keeps its last revision.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_sync_revisions_refused_total{instance="a"}', values: 0 1x29}
+      - {series: 'picket_sync_revisions_refused_total{instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketRevisionRefused, eval_time: 4m}
+      - alertname: PicketRevisionRefused
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: A revision in NATS was refused. `picket fleet` says why.
