@@ -89,6 +89,7 @@ impl Index {
         )
     }
 
+    #[inline]
     pub fn find(&self, hash: Hash, mut is_it: impl FnMut(u32) -> bool) -> Option<u32> {
         for bucket in self.path(hash).map(|at| &self.buckets[at]) {
             if let Some(way) = bucket.way(hash.tag(), &mut is_it) {

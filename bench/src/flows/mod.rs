@@ -14,7 +14,7 @@ use traffic::{Border, Hosts, Segment, Shape, Trace};
 use crate::dpdk::{Dpdk, Table};
 use crate::report::Report;
 use crate::scale::fleet::CLUSTERS;
-use crate::stats::{median, median_ratio};
+use crate::stats::{median, median_ratio, quantile};
 use crate::timing::{Core, timed};
 
 /// Each round has frames of its own, so that no segment is a repeat and none is in the cache.
@@ -216,34 +216,41 @@ impl Bench<'_> {
             .rounds
             .iter()
             .map(|trace| self.reload(&mut lanes, compiler, trace));
-        report.figure(
-            "reload_longest_step_microseconds",
-            "picket",
-            median(&stalls.collect::<Result<Vec<_>>>()?),
-        );
+        let stalls = stalls.collect::<Result<Vec<_>>>()?;
+        for (at, who) in ["after a rule change", "with no change"]
+            .into_iter()
+            .enumerate()
+        {
+            for (name, q) in [("longest", 1.0), ("p999", 0.999)] {
+                let rounds = Vec::from_iter(stalls.iter().map(|steps| quantile(&steps[at], q)));
+                report.figure(
+                    &format!("reload_{name}_step_microseconds"),
+                    who,
+                    median(&rounds),
+                );
+            }
+        }
         Ok(())
     }
 
-    /// Changes a rule, so that every flow is judged again, and returns the most CPU time that the
-    /// worker then spends between two looks at its ports.
+    /// Changes a rule, so that every flow is judged again, and returns the CPU microseconds
+    /// that the worker then spends between looks at its ports. Then the same again, with no change.
     fn reload<'t>(
         &self,
         lanes: &mut [Lane<'t>],
         compiler: &mut Compiler,
         trace: &'t Trace,
-    ) -> Result<f64> {
+    ) -> Result<[Vec<f64>; 2]> {
         let mut document = self.border.document.clone();
         let mut unused = document.rules[0].clone();
         (unused.action, unused.name) = (Action::Deny, lanes[0].now.0.to_string().into());
         unused.ports = vec!["udp/9".parse().map_err(anyhow::Error::msg)?];
         document.rules.push(unused);
         let snapshot = compiler.compile(&Policy::from_document(document)?)?;
-        let steps = trace
-            .bursts(64)
-            .map(|burst| timed(|| lanes[0].burst(&snapshot, burst)).1);
-        let longest = steps.fold(0.0, f64::max);
-        verify(lanes, trace.len(), 0)?;
-        Ok(longest * 1e6)
+        let mut step = |burst| timed(|| lanes[0].burst(&snapshot, burst)).1 * 1e6;
+        let steps = [(); 2].map(|()| trace.bursts(64).map(&mut step).collect());
+        verify(lanes, 2 * trace.len(), 0)?;
+        Ok(steps)
     }
 
     fn most_flows(&self, report: &mut Report) -> Result<()> {

@@ -183,6 +183,7 @@ impl Table {
         }
     }
 
+    #[inline]
     fn charge(&mut self, slot: Slot) {
         let account = self[slot].account.index();
         self.accounts = self.accounts.max(account + 1);

@@ -167,6 +167,7 @@ impl Tracker {
         })
     }
 
+    #[inline]
     fn can_open(&self, packet: &Packet) -> Result<(), Reason> {
         let can = match packet.body {
             Body::Tcp(segment) => match segment.flags {

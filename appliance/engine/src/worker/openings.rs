@@ -106,7 +106,10 @@ impl<F: Frame> Dispatcher<F> {
             let outcome =
                 self.tracker
                     .admit((None, hashes[position]), packet, bytes, admission, at, sink);
-            self.settler.settle(arrival, outcome, packet, at.time, sink);
+            match outcome.verdict.forwards() {
+                true => self.settler.give(arrival, outcome, packet, sink),
+                false => self.settler.settle(arrival, outcome, packet, at.time, sink),
+            }
         }
         packets.clear();
         hashes.clear();
