@@ -85,8 +85,8 @@ fn switch(force: bool, target: &Target) -> Result<Outcome> {
     if !force {
         status = wait(
             COPY_PATIENCE,
-            |status| status.in_step || status.role == Role::Active,
-            "this box has stepped down, but gets no flows from the other: see `picket fleet`",
+            |status| status.in_step && status.linked || status.role == Role::Active,
+            "this box has stepped down, but is not a ready standby: see `picket fleet`",
         )?;
         ensure!(
             status.role == Role::Standby,

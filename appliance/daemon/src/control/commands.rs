@@ -54,7 +54,7 @@ impl Services<'_, '_> {
     }
 
     fn pair_status(&self, answer: &mut Answer) -> Result<(), Failure> {
-        answer.item(&self.pair()?.status(self.sources.fitness()))
+        answer.item(&self.sources.status_in(self.pair()?))
     }
 
     /// Refuses a filter with a misspelt cluster, which would seem to show that nothing is there.
@@ -199,7 +199,7 @@ impl Services<'_, '_> {
             ready: readiness.is_ok(),
             problems: readiness.err().into_iter().chain(unsaved).collect(),
             mode: sources.mode,
-            pair: sources.pair.map(|pair| pair.status(sources.fitness())),
+            pair: sources.pair.map(|pair| sources.status_in(pair)),
             policy: self.policy_status(),
             ports: sources.ports.iter().map(port).collect(),
             cores: sources.crew.posts.iter().map(|post| post.core).collect(),

@@ -23,6 +23,7 @@ use crate::events::LogCounts;
 use crate::flows::Tap;
 use crate::pair::Pair;
 use crate::reload::Published;
+use crate::reports::PairStatus;
 use crate::shift::Shift;
 use crate::status::PortStatus;
 use crate::worker::Crew;
@@ -60,8 +61,14 @@ impl Sources<'_, '_> {
         self.pair.map_or(Ok(()), Pair::readiness)
     }
 
+    pub fn status_in(&self, pair: &Pair) -> PairStatus {
+        let has_link =
+            |port: &PortStatus| port.carrier.load(Relaxed) && !port.held_down.load(Relaxed);
+        pair.status(self.fitness(), self.ports.iter().all(has_link))
+    }
+
     /// Whether it can forward.
-    pub fn fitness(&self) -> Result<(), String> {
+    fn fitness(&self) -> Result<(), String> {
         if !self.delivering.load(Relaxed) {
             return Err("starting".into());
         }

@@ -82,7 +82,7 @@ impl Sources<'_, '_> {
 
     pub(super) fn pair(&self, page: &mut Page) {
         let Some(pair) = self.pair else { return };
-        let status = pair.status(Ok(()));
+        let status = self.status_in(pair);
         page.gauge("pair_active", "Whether this box is the active one.")
             .add(&[], status.role == Role::Active);
         page.gauge(

@@ -50,6 +50,12 @@ struct State {
     shared: Option<Instant>,
 }
 
+impl State {
+    fn fresh_word(&self) -> Option<Word> {
+        self.word.filter(|word| word.said.elapsed() < SILENCE)
+    }
+}
+
 /// How this box's flows stand to the active one's.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Replica {
@@ -112,18 +118,18 @@ impl Pair {
 
     /// Asks keepalived, by way of `picket sync`, to make the other box the active one.
     pub fn give_way(&self, force: bool) -> Result<(), String> {
-        let status = self.status(Ok(()));
-        if !status.elected {
+        let mut state = lock(&self.state);
+        let Some(word) = state.fresh_word().filter(|word| word.elected) else {
             return Err("this box is not the active one: run this on the other".into());
-        }
-        if !status.standby_ready && !force {
+        };
+        if !word.standby_ready && !force {
             return Err(
                 "the other box is not ready, so connections would break: see its \
                         `picket status`, or add --force"
                     .into(),
             );
         }
-        lock(&self.state).yielded = Some(Instant::now());
+        state.yielded = Some(Instant::now());
         Ok(())
     }
 
@@ -135,9 +141,9 @@ impl Pair {
     }
 
     /// `health` is whether the daemon could forward, if it were to.
-    pub fn status(&self, health: Result<(), String>) -> PairStatus {
+    pub fn status(&self, health: Result<(), String>, linked: bool) -> PairStatus {
         let state = lock(&self.state);
-        let word = (state.word).filter(|word| word.said.elapsed() < SILENCE);
+        let word = state.fresh_word();
         let is_yielding = state.yielded.is_some_and(|at| at.elapsed() < YIELD);
         let unfit = match health {
             Err(why) => Some(why),
@@ -150,6 +156,7 @@ impl Pair {
             wire: self.is_wire,
             elected: word.is_some_and(|word| word.elected),
             in_step: state.copy == Replica::InStep,
+            linked,
             standby_ready: word.is_some_and(|word| word.standby_ready),
             unfit,
         }
@@ -158,7 +165,7 @@ impl Pair {
     /// An active box is ready. A standby is when it has every flow.
     pub fn readiness(&self) -> Result<(), String> {
         let state = lock(&self.state);
-        let word = (state.word).filter(|word| word.said.elapsed() < SILENCE);
+        let word = state.fresh_word();
         let why = match (word, state.copy) {
             _ if self.is_active() => return Ok(()),
             (None, _) => SYNC_IS_SILENT,

@@ -21,7 +21,9 @@ pub struct PairStatus {
     pub elected: bool,
     /// It has a current copy of all the active box's flows.
     pub in_step: bool,
-    /// The other box has one of this box's, and is fit.
+    /// Every port has a link.
+    pub linked: bool,
+    /// The other box is in step, linked and fit.
     pub standby_ready: bool,
     /// Why keepalived must not elect it.
     pub unfit: Option<String>,

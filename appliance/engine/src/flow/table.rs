@@ -1,4 +1,4 @@
-//! One worker's flows, in memory that is fixed at the start: 152 bytes for each.
+//! One worker's flows, in memory that is fixed at the start: 153 bytes for each.
 //!
 //! Every flow is charged to the cluster that opened it. When that cluster has used its quota, or
 //! the table is full, the oldest unanswered or finished flow makes room. If there is none the new

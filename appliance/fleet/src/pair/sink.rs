@@ -73,7 +73,7 @@ impl Sink<'_> {
             let pull = Pull {
                 ticket: ticket.clone(),
                 number,
-                is_ready: status.is_some_and(|it| it.in_step && it.unfit.is_none()),
+                is_ready: status.is_some_and(|it| it.in_step && it.linked && it.unfit.is_none()),
             };
             let (theirs, body) = self.ask(Some(pull)).await?.context("no answer came")?;
             let is_active = self.pair.state().is_active();

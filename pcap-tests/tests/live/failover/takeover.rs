@@ -1,7 +1,7 @@
 //! The standby takes over, by accident and on purpose.
 
 use anyhow::Result;
-use pcap_tests::live::pair::{Member, Mode};
+use pcap_tests::live::pair::{Cable, Member, Mode};
 
 use super::connections::{Connections, drops, none_misjudged, while_knocking};
 use super::pair;
@@ -93,7 +93,7 @@ fn wires_switch_over_and_back() -> Result<()> {
 }
 
 #[test]
-fn switch_is_refused_without_a_standby() -> Result<()> {
+fn switch_is_refused_without_a_standby_that_has_its_links() -> Result<()> {
     needs_a_pair!();
     let mut pair = pair(Mode::Routed)?;
     pair.a.start()?;
@@ -101,5 +101,16 @@ fn switch_is_refused_without_a_standby() -> Result<()> {
     let refusal = pair.a.ask("pair switch").unwrap_err().to_string();
     assert!(refusal.contains("the other box is not ready"), "{refusal}");
     assert!(pair.a.ask("status")?.contains("active, with NO standby"));
+
+    pair.b.start()?;
+    pair.await_standby(&pair.b)?;
+    pair.b.unplug(Cable::West)?;
+    let is_alone = || {
+        pair.a
+            .ask("status")
+            .is_ok_and(|said| said.contains("NO standby"))
+    };
+    pair.a.wait_for("it to notice", is_alone)?;
+    assert!(pair.a.ask("pair switch").is_err() && pair.a.is_active());
     Ok(())
 }
