@@ -102,7 +102,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 /// The packet rates of a single box, beside those of an active box that has a standby.
 pub fn compare_with_paired(is_quick: bool, report: &mut Report) -> Result<()> {
-    let ([hosts_core, box_core], plan) = prepare(is_quick)?;
+    let ([hosts_core, box_core], mut plan) = prepare(is_quick)?;
+    // The difference is a few percent at most, which takes more rounds to see.
+    plan.rounds = 4 * plan.rounds + 1;
     let (picket, mut workload) = (picket_lab::built_picket()?, Workload::new());
     let start = |kind| Contender::start(kind, box_core, Pace::InTurns, &workload.rules, &picket);
     let mut contenders = vec![start(Kind::Picket)?, start(Kind::Paired)?];
