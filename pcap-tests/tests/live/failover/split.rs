@@ -112,7 +112,11 @@ fn wire_with_neither_nats_nor_its_peer_stays_closed() -> Result<()> {
 #[test]
 fn routers_keep_the_flows_of_both_when_a_split_ends() -> Result<()> {
     needs_a_pair!();
-    let pair = pair(Mode::Routed)?.start()?;
+    let pair = pair(Mode::Routed)?;
+    // Its second claim to the address, five seconds after the first, could fall anywhere below.
+    let claim_once = |text: String| text.replace("nopreempt", "nopreempt\ngarp_master_delay 0");
+    pair.a.edit("keepalived.conf", claim_once)?;
+    let pair = pair.start()?;
     let connect = |cable, is_connected| pair.a.set_connected(cable, is_connected);
     connect(Cable::Nats, false)?;
     let by_a = Connections::open(&pair, 1000, 3)?;
