@@ -5,18 +5,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::dpdk::Dpdk;
+use crate::options::Options;
 use crate::report::Report;
 use crate::{flows, rules, scale};
 
 /// Measures the engine in memory, beside DPDK.
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Print one JSON object.
-    #[arg(long)]
-    json: bool,
-    /// Use small inputs, to show that everything runs. The figures mean nothing.
-    #[arg(long)]
-    quick: bool,
+    #[command(flatten)]
+    options: Options,
     /// Run only these parts.
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
@@ -39,13 +36,17 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let dpdk = flags.ok().map(|flags| Dpdk::compile(&flags)).transpose()?;
     let dpdk = dpdk.as_ref();
     if wants(Part::Flows) {
-        flows::run(dpdk, arguments.quick, &mut report)?;
+        flows::run(dpdk, arguments.options.quick, &mut report)?;
     }
     if wants(Part::Rules) {
-        rules::run(dpdk, arguments.quick, &mut report)?;
+        rules::run(dpdk, arguments.options.quick, &mut report)?;
     }
     if wants(Part::Scale) {
-        scale::run(arguments.picket.as_deref(), arguments.quick, &mut report)?;
+        scale::run(
+            arguments.picket.as_deref(),
+            arguments.options.quick,
+            &mut report,
+        )?;
     }
-    Ok(report.print(arguments.json)?)
+    Ok(report.print(arguments.options.json)?)
 }

@@ -11,6 +11,7 @@ use picket_lab::{Need, PATIENCE};
 
 use crate::gap::{fill, longest_gap};
 use crate::live;
+use crate::options::Options;
 use crate::report::Report;
 use crate::stats::{median, quantile};
 
@@ -22,19 +23,7 @@ const BLOWS: [(&str, Blow); 3] = [
     ("switch_over", |member| member.ask("pair switch").map(drop)),
 ];
 
-/// The gap in a failover, the lag of the standby, and what a standby costs. Needs root, keepalived
-/// and NATS.
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-    /// Few and short runs: enough to show that everything works, too few to quote
-    #[arg(long)]
-    quick: bool,
-}
-
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub fn run(arguments: &Options) -> Result<()> {
     let nats = tool("nats-server");
     let needs = [
         Need::Root,

@@ -7,6 +7,7 @@ mod flows;
 mod follow;
 mod gap;
 mod live;
+mod options;
 mod report;
 mod restart;
 mod rules;
@@ -15,6 +16,8 @@ mod stats;
 mod timing;
 
 use clap::{Parser, Subcommand};
+
+use crate::options::Options;
 
 /// Measures picket beside its peers.
 #[derive(Parser)]
@@ -27,9 +30,13 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Engine(engine::Arguments),
-    Live(live::Arguments),
-    Restart(restart::Arguments),
-    Failover(failover::Arguments),
+    /// Real packets through picket, a bare AF_XDP forwarder, nftables and Open vSwitch. Needs root.
+    Live(Options),
+    /// The gap in forwarding when picket is stopped or killed, and started again. Needs root.
+    Restart(Options),
+    /// The gap in a failover, the lag of the standby, and what a standby costs. Needs root, keepalived
+    /// and NATS.
+    Failover(Options),
     Follow(follow::Arguments),
     /// The unfiltered forwarder, which `live` starts in a namespace of its own.
     #[command(hide = true)]

@@ -10,6 +10,7 @@ use nix::sys::signal::Signal;
 use picket_lab::{Appliance, Need, PATIENCE, Wire, usable_cores};
 
 use crate::gap::{fill, longest_gap};
+use crate::options::Options;
 use crate::report::Report;
 use crate::stats::median;
 
@@ -23,18 +24,7 @@ const ROUNDS: usize = 3;
 /// After this long, a flow outlives a crash.
 const SAVED_WITHIN: Duration = Duration::from_secs(2);
 
-/// The gap in forwarding when picket is stopped or killed, and started again. Needs root.
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-    /// Only a small table
-    #[arg(long)]
-    quick: bool,
-}
-
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub fn run(arguments: &Options) -> Result<()> {
     Need::Root.check().context("this benchmark needs root")?;
     let (picket, folder, wire) = (
         picket_lab::built_picket()?,

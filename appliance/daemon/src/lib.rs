@@ -99,6 +99,6 @@ pub fn withdraw(config: &Config) -> Result<Vec<&str>, Error> {
 }
 
 /// For what threads other than workers share. A panic ends the process, so poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,7 +4,6 @@
 //! file or on the daemon, and a large copy cannot hold up a lease.
 
 use std::convert::Infallible;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -15,9 +14,4 @@ pub fn start(name: &str, job: impl AsyncFnOnce() -> Infallible + Send + 'static)
     let thread = thread::Builder::new().name(name.into());
     let started = thread.spawn(move || runtime.block_on(job()));
     started.map(drop).context("cannot start a thread")
-}
-
-/// A panic ends the process, so poison means nothing.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

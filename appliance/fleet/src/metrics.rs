@@ -4,24 +4,13 @@ use anyhow::Result;
 use picket_plumbing::pages::Pages;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts};
 
-/// Why a revision, or a message from the other box, is refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    Forged,
-    Replayed,
-    /// Genuine, but of a format that this release does not know.
-    Unreadable,
-}
-
-impl Refusal {
-    const ALL: [Self; 3] = [Self::Forged, Self::Replayed, Self::Unreadable];
-
-    fn label(self) -> &'static str {
-        match self {
-            Self::Forged => "forged",
-            Self::Replayed => "replayed",
-            Self::Unreadable => "unreadable",
-        }
+picket_model::keywords! {
+    /// Why a revision, or a message from the other box, is refused.
+    pub enum Refusal {
+        Forged = "forged",
+        Replayed = "replayed",
+        /// Genuine, but of a format that this release does not know.
+        Unreadable = "unreadable",
     }
 }
 
@@ -30,7 +19,7 @@ pub struct Refusals(IntCounterVec);
 
 impl Refusals {
     pub fn count(&self, refusal: Refusal) {
-        self.0.with_label_values(&[refusal.label()]).inc();
+        self.0.with_label_values(&[refusal.as_str()]).inc();
     }
 }
 
@@ -52,7 +41,7 @@ impl Metrics {
         let refusals = |name, help| -> Result<_> {
             let counters = pages.register(IntCounterVec::new(opts(name, help), &["reason"])?)?;
             for refusal in Refusal::ALL {
-                counters.with_label_values(&[refusal.label()]);
+                counters.with_label_values(&[refusal.as_str()]);
             }
             Ok(Refusals(counters))
         };

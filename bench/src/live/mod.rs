@@ -19,22 +19,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use picket_lab::{Need, usable_cores};
 
+use crate::options::Options;
 use crate::report::Report;
 use crate::stats::{median, median_ratio};
 use contender::{Contender, Kind};
 use rig::Pace;
 use workload::Workload;
-
-/// Real packets through picket, a bare AF_XDP forwarder, nftables and Open vSwitch. Needs root.
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-    /// Few and short runs: enough to show that everything works, too few to quote
-    #[arg(long)]
-    quick: bool,
-}
 
 /// How much to measure.
 struct Plan {
@@ -73,7 +63,7 @@ fn prepare(is_quick: bool) -> Result<([usize; 2], Plan)> {
     Ok(([hosts_core, box_core], plan))
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
+pub fn run(arguments: &Options) -> Result<()> {
     let ([hosts_core, box_core], plan) = prepare(arguments.quick)?;
     let picket = picket_lab::built_picket()?;
 

@@ -41,16 +41,12 @@ pub fn new_key() -> Result<String> {
 /// Names a secret or a key without giving it away: 24 hexadecimal digits of its SHA-256.
 pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, bytes.as_ref());
-    hex(&digest.as_ref()[..12])
+    hex::encode(&digest.as_ref()[..12])
 }
 
 /// A name that nobody can guess.
 pub fn random_name() -> Result<String> {
     let random = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
     let bytes = random.ok().context("the system gives no random numbers")?;
-    Ok(hex(&bytes.expose()))
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    Ok(hex::encode(bytes.expose()))
 }

@@ -30,7 +30,6 @@ fn remedy(cause: &io::Error) -> &'static str {
     }
 }
 
-#[derive(Clone)]
 pub struct Client {
     pub socket: PathBuf,
 }

@@ -123,10 +123,7 @@ impl<'a> Tables<'a> {
         edits: impl IntoIterator<Item = (Edit, Record)>,
         mut note: impl FnMut(Edit, &Record, Effect),
     ) -> Result<(), Gone> {
-        let mut hands = vec![Vec::new(); self.lines.len()];
-        for (edit, flow) in edits {
-            hands[self.steering.owner_of(&flow)].push((edit, flow));
-        }
+        let hands = self.deal_by(edits, |(_, flow)| flow);
         for (worker, hand) in hands.iter().enumerate() {
             for batch in hand.chunks(ORDERS) {
                 let orders = batch.iter().map(|&(edit, flow)| Order::Edit(edit, flow));
@@ -142,9 +139,17 @@ impl<'a> Tables<'a> {
 
     /// The flows of each worker, in the order given.
     pub fn deal(&self, flows: &[Record]) -> Vec<Vec<Record>> {
+        self.deal_by(flows.iter().copied(), |flow| flow)
+    }
+
+    fn deal_by<T: Clone>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        flow_of: impl Fn(&T) -> &Record,
+    ) -> Vec<Vec<T>> {
         let mut hands = vec![Vec::new(); self.lines.len()];
-        for flow in flows {
-            hands[self.steering.owner_of(flow)].push(*flow);
+        for item in items {
+            hands[self.steering.owner_of(flow_of(&item))].push(item);
         }
         hands
     }

@@ -46,7 +46,6 @@ pub struct Monitor<'a> {
     held: Option<usize>,
     mtus: Vec<u32>,
     pair: Option<&'a Pair>,
-    was_active: bool,
 }
 
 impl<'a> Monitor<'a> {
@@ -65,7 +64,6 @@ impl<'a> Monitor<'a> {
             propagation: Propagation::new(Instant::now()),
             held: None,
             pair,
-            was_active: false,
         }
     }
 
@@ -81,7 +79,8 @@ impl<'a> Monitor<'a> {
         let events = Events::open(&[Topic::Links]).map_err(Error::system("watch the links"))?;
         let mut sleeper = Sleeper::new(&shift.doorbell, [events.as_fd()]);
         let mut was_blind = false;
-        if self.is_wire && self.pair.is_some() {
+        let (paired_wire, mut was_active) = (self.pair.filter(|_| self.is_wire), false);
+        if paired_wire.is_some() {
             // The last daemon may have ended while it was active.
             self.bounce(shift);
         }
@@ -109,10 +108,13 @@ impl<'a> Monitor<'a> {
                 Err(_) => {}
             }
             was_blind = is_blind;
-            let pair = self.pair.filter(|_| self.is_wire);
-            sleeper.sleep(if pair.is_some() { ROLE_POLL } else { POLL });
-            let is_active = pair.is_some_and(Pair::is_active);
-            if mem::replace(&mut self.was_active, is_active) && !is_active {
+            sleeper.sleep(if paired_wire.is_some() {
+                ROLE_POLL
+            } else {
+                POLL
+            });
+            let is_active = paired_wire.is_some_and(Pair::is_active);
+            if mem::replace(&mut was_active, is_active) && !is_active {
                 log::warn!(
                     "no longer active: the ports go down briefly, so that the switches notice"
                 );

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_nats::jetstream::kv::UpdateErrorKind;
-use picket_daemon::Monotonic;
 use picket_daemon::control::Word;
+use picket_daemon::{Monotonic, lock};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -17,7 +17,6 @@ use super::Pair;
 use super::guard::with_margin;
 use super::steward::TICK;
 use crate::bus::{Bucket, Bus};
-use crate::job::lock;
 
 #[derive(Serialize, Deserialize)]
 struct Lease {

@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use picket_daemon::control::Outlet;
-use picket_daemon::{Batch, Monotonic, Stage};
+use picket_daemon::{Batch, Monotonic, Stage, lock};
 use picket_plumbing::secret::random_name;
 use tokio::time::Instant;
 
 use super::Pair;
 use super::exchange::{Answer, Line, Pull, Question};
 use crate::bus::Bus;
-use crate::job::lock;
 use crate::metrics::Refusal;
 
 /// After this long without a pull, the other box has gone.

@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
-use picket_daemon::Monotonic;
 use picket_daemon::control::{ClientError, Command, Word};
 use picket_daemon::reports::PairStatus;
+use picket_daemon::{Monotonic, lock};
 use picket_model::store::replace_file;
 use picket_plumbing::trouble::Trouble;
 
@@ -23,7 +23,6 @@ use super::Pair;
 use super::guard::Guard;
 use super::witness::{Heard, Witness};
 use crate::config;
-use crate::job::lock;
 
 pub const TICK: Duration = Duration::from_millis(50);
 /// A daemon that takes longer to answer is unfit.

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use async_nats::jetstream::kv::Store;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
+use picket_daemon::lock;
 use picket_model::Name;
 use picket_model::store::{self, Listing};
 use picket_plumbing::secret;
@@ -21,7 +22,6 @@ use super::{CHUNK_BYTES, ChunkId, File, HEAD_KEY, Head, id_of, key_of};
 use crate::Config;
 use crate::bus::{self, Bucket, Bus};
 use crate::config::Follow;
-use crate::job::lock;
 use crate::metrics::{Metrics, Refusal};
 
 /// In the policy folder: the serial of the newest revision that this box has accepted.

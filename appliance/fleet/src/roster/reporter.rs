@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use picket_daemon::control::Command;
+use picket_daemon::lock;
 use picket_daemon::reports::{self, Status};
 use picket_plumbing::pages::Pages;
 use tokio::time::sleep;
@@ -14,7 +15,6 @@ use super::{BOXES, Report, Role};
 use crate::Config;
 use crate::bus::{Bucket, Bus};
 use crate::config::Member;
-use crate::job::lock;
 use crate::metrics::Metrics;
 use crate::revision::Progress;
 

@@ -31,16 +31,14 @@ impl Locator {
             return self.atlas.region(address).ground(side).place(address);
         }
         // Nearly always one pod has the address, and is where it should be. Then no range matters.
-        let here = self.atlas.layout.behind(side);
-        match self.residents.places.only(address) {
-            Some(place)
-                if !self.atlas.has_remaps
-                    && place.cluster().is_some_and(|id| here.contains(id)) =>
-            {
-                *place
-            }
-            _ => self.weigh(address, side),
+        if !self.atlas.has_remaps
+            && let Some(place) = self.residents.places.only(address)
+            && let Some(cluster) = place.cluster()
+            && self.atlas.layout.behind(side).contains(cluster)
+        {
+            return *place;
         }
+        self.weigh(address, side)
     }
 
     #[inline(never)]

@@ -57,3 +57,8 @@ fn digest_in(file_name: &str) -> Option<&str> {
     let is_digest = digest.len() == DIGEST_LEN && digest.bytes().all(|b| b.is_ascii_hexdigit());
     (is_digest && !title.contains('/')).then_some(digest)
 }
+
+/// Whether `text` is what the exported file of this name was written with.
+fn is_intact(file_name: &str, text: &str) -> bool {
+    digest_in(file_name) == Some(&digest(text))
+}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::read::{read_index, read_whole};
 use super::write::commit;
-use super::{MAX_FILES, digest, digest_in};
+use super::{MAX_FILES, digest_in, is_intact};
 use crate::{Error, Name};
 
 /// The revision in a folder.
@@ -35,7 +35,7 @@ impl Listing {
 }
 
 fn check(path: &Path, name: &str, text: &str) -> Result<(), Error> {
-    match digest_in(name) == Some(&digest(text)) {
+    match is_intact(name, text) {
         true => Ok(()),
         false => Err(Error::invalid(path, "changed since it was exported")),
     }

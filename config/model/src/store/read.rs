@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{INDEX, Index, MAX_FILES, TRAILER, digest, digest_in, revision_of};
+use super::{INDEX, Index, MAX_FILES, TRAILER, digest_in, is_intact, revision_of};
 use crate::text::{self, MAX_TOML_BYTES};
 use crate::{Document, Error, Name, Part, Policy};
 
@@ -104,7 +104,7 @@ impl Reader {
             return Ok(part.clone());
         }
         let text = read_whole(&path)?;
-        let intact = digest_in(name) == Some(&digest(&text));
+        let intact = is_intact(name, &text);
         let part = match known {
             Some((_, part)) if intact => part.clone(),
             _ => Arc::new(Part::new(&path, Document::parse(&path, &text)?)),

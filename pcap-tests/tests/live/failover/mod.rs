@@ -18,7 +18,7 @@ mod takeover;
 
 use anyhow::Result;
 use pcap_tests::live::allowing;
-use pcap_tests::live::pair::{Mode, Pair, Timers};
+use pcap_tests::live::pair::{Member, Mode, Pair, Timers};
 
 fn policy() -> String {
     allowing(&["tcp/1000-1999"])
@@ -26,4 +26,10 @@ fn policy() -> String {
 
 fn pair(mode: Mode) -> Result<Pair> {
     Pair::new(mode, Timers::Slow, &policy())
+}
+
+fn await_status(member: &Member, text: &str) -> Result<()> {
+    member.wait_for(text, || {
+        member.ask("status").is_ok_and(|said| said.contains(text))
+    })
 }

@@ -7,15 +7,13 @@ use pcap_tests::live::{EAST, WEST, allowing, at};
 
 use super::connections::{Connections, none_misjudged};
 use super::intruder::Intruder;
-use super::pair;
+use super::{await_status, pair};
+
+/// So that a closed connection soon leaves the table.
+const QUICK_CLOSE: &str = "[timeouts]\ntcp_time_wait = 1\ntcp_closing = 1\n";
 
 fn await_problem(member: &Member, problem: &str) -> Result<()> {
-    let has_it = || {
-        member
-            .ask("status")
-            .is_ok_and(|said| said.contains(problem))
-    };
-    member.wait_for(problem, has_it)?;
+    await_status(member, problem)?;
     assert!(!member.is_ready());
     Ok(())
 }
@@ -73,8 +71,7 @@ fn standby_that_restarts_is_not_ready_until_it_has_an_idle_flow_again() -> Resul
 fn after_a_nats_outage_the_standby_gains_what_opened_and_loses_what_closed() -> Result<()> {
     needs_a_pair!();
     let pair = pair(Mode::Routed)?;
-    let short = "[timeouts]\ntcp_time_wait = 1\ntcp_closing = 1\n";
-    pair.a.edit("picket.toml", |text| text + short)?;
+    pair.a.edit("picket.toml", |text| text + QUICK_CLOSE)?;
     let mut pair = pair.start()?;
     let (lasting, closing) = (
         Connections::open(&pair, 1000, 4)?,
@@ -244,8 +241,7 @@ fn box_with_another_key_gets_no_flows() -> Result<()> {
 fn daemon_that_comes_back_with_saved_flows_revives_none_that_have_closed() -> Result<()> {
     needs_a_pair!();
     let pair = pair(Mode::Routed)?;
-    let short = "[timeouts]\ntcp_time_wait = 1\ntcp_closing = 1\n";
-    pair.b.edit("picket.toml", |text| text + short)?;
+    pair.b.edit("picket.toml", |text| text + QUICK_CLOSE)?;
     let mut pair = pair.start()?;
     let (lasting, closing) = (
         Connections::open(&pair, 1000, 2)?,

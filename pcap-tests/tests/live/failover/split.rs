@@ -5,17 +5,11 @@ use pcap_tests::live::pair::{Cable, Member, Mode};
 use pcap_tests::live::{EAST, WEST, at};
 
 use super::connections::{Connections, drops, none_misjudged};
-use super::pair;
+use super::{await_status, pair};
 
 const NOT_ALLOWED: &str = "neither the lease nor the other box allows it";
 /// Those of two terms, at one for each 50 ms or slower.
 const PROOFS: u64 = 120;
-
-fn await_status(member: &Member, text: &str) -> Result<()> {
-    member.wait_for(text, || {
-        member.ask("status").is_ok_and(|said| said.contains(text))
-    })
-}
 
 /// Waits until `member` has stayed active for longer than any earlier proof could last.
 fn await_proofs(member: &Member, metric: &str) -> Result<()> {
