@@ -8,10 +8,19 @@ use crate::key::Key;
 pub(crate) struct Intervals<K> {
     /// Where each interval but the first starts, ascending.
     cuts: Box<[K]>,
-    /// For each slice of the key space, how many cuts lie before it.
-    index: Box<[u32]>,
+    slices: Box<[Slice<K>]>,
     base: K,
     shift: u32,
+}
+
+/// One of the equal parts of the key space. The first and the last take in all beyond them.
+#[derive(Clone)]
+struct Slice<K> {
+    /// How many cuts lie before it, and in it.
+    before: u32,
+    inside: u32,
+    /// The last key below its first cut.
+    edge: K,
 }
 
 impl<K: Key> Intervals<K> {
@@ -29,16 +38,15 @@ impl<K: Key> Intervals<K> {
         while top.offset(base, shift) > 2 * cuts.len() {
             shift += 1;
         }
-        let mut index = vec![0; top.offset(base, shift) + 2];
-        for cut in &cuts {
-            index[cut.offset(base, shift) + 1] += 1;
-        }
-        for at in 1..index.len() {
-            index[at] += index[at - 1];
-        }
+        let below = |slice| cuts.partition_point(|cut| cut.offset(base, shift) < slice);
+        let slice = |at| Slice {
+            before: below(at) as u32,
+            inside: (below(at + 1) - below(at)) as u32,
+            edge: cuts.get(below(at)).map_or(K::ALL.1, |&cut| cut - K::ONE),
+        };
         Self {
+            slices: (0..=top.offset(base, shift)).map(slice).collect(),
             cuts: cuts.into(),
-            index: index.into(),
             base,
             shift,
         }
@@ -48,15 +56,21 @@ impl<K: Key> Intervals<K> {
         self.cuts.len() + 1
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: K) -> usize {
-        let slice = key.offset(self.base, self.shift).min(self.index.len() - 2);
-        let (low, high) = (self.index[slice] as usize, self.index[slice + 1] as usize);
-        if high - low <= 1 {
-            // Whether a slice has a cut is unpredictable, and one beyond it is above the key anyway.
-            return low + usize::from(self.cuts.get(low).is_some_and(|&cut| cut <= key));
-        }
-        low + self.cuts[low..high].partition_point(|&cut| cut <= key)
+        let slice = &self.slices[key.offset(self.base, self.shift).min(self.slices.len() - 1)];
+        // Whether a slice has a cut is unpredictable, and one beyond it is above the key anyway.
+        let inside = match slice.inside {
+            0 | 1 => usize::from(key > slice.edge),
+            _ => self.search(slice, key),
+        };
+        slice.before as usize + inside
+    }
+
+    #[inline(never)]
+    fn search(&self, slice: &Slice<K>, key: K) -> usize {
+        self.cuts[slice.before as usize..][..slice.inside as usize]
+            .partition_point(|&cut| cut <= key)
     }
 
     /// The intervals that make up a span given to [`Self::around`].

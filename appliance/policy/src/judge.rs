@@ -1,6 +1,6 @@
 //! Judging connections, one or many at a time. Nothing that a packet can ask allocates.
 
-use picket_model::Port;
+use picket_model::{Port, Protocol};
 
 use crate::tables::Batch;
 use crate::{Cause, Decision, Place, RuleId, Snapshot, Standing, reference};
@@ -10,6 +10,17 @@ pub struct Connection {
     pub source: Place,
     pub destination: Place,
     pub port: Port,
+}
+
+impl Default for Connection {
+    /// One that is denied.
+    fn default() -> Self {
+        Self {
+            source: Place::default(),
+            destination: Place::default(),
+            port: Port::new(Protocol(0), 0),
+        }
+    }
 }
 
 impl Connection {

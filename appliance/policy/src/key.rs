@@ -4,6 +4,13 @@ use std::net::IpAddr;
 use std::ops::{Add, BitOr, Shl, Shr, Sub};
 
 use picket_model::Cidr;
+use wide::u32x4;
+
+/// How many boxes [`Key::inside`] tries at once.
+pub(crate) const LANES: usize = 4;
+
+/// A key for each axis of each of those boxes.
+type Lanes<K> = [[K; LANES]; 3];
 
 /// The first and the last key of a range.
 pub(crate) type Span<K> = (K, K);
@@ -33,10 +40,11 @@ pub(crate) trait Key:
 
     fn of(address: IpAddr) -> Option<Self>;
     fn next(self) -> Option<Self>;
-    fn wrapping_sub(self, other: Self) -> Self;
     fn trailing_zeros(self) -> u32;
     /// `(self - base) >> shift`, saturating at both ends.
     fn offset(self, base: Self, shift: u32) -> usize;
+    /// A bit for each box that holds `point`. A box is `width` more keys from `first` on each axis.
+    fn inside(point: &[Self; 3], first: &Lanes<Self>, width: &Lanes<Self>) -> u32;
 
     /// The addresses of `cidr`, if it is of this family.
     fn span(cidr: Cidr) -> Option<Span<Self>> {
@@ -45,7 +53,7 @@ pub(crate) trait Key:
 }
 
 macro_rules! key {
-    ($type:ty, $family:ident) => {
+    ($type:ty, $family:ident, $inside:ident) => {
         impl Key for $type {
             const ONE: Self = 1;
             const ALL: Span<Self> = (0, Self::MAX);
@@ -61,9 +69,9 @@ macro_rules! key {
                 self.checked_add(1)
             }
 
-            #[inline]
-            fn wrapping_sub(self, other: Self) -> Self {
-                self.wrapping_sub(other)
+            #[inline(always)]
+            fn inside(point: &[Self; 3], first: &Lanes<Self>, width: &Lanes<Self>) -> u32 {
+                $inside(point, first, width)
             }
 
             fn trailing_zeros(self) -> u32 {
@@ -78,5 +86,21 @@ macro_rules! key {
     };
 }
 
-key!(u32, V4);
-key!(u128, V6);
+key!(u32, V4, inside_v4);
+key!(u128, V6, inside_v6);
+
+#[inline(always)]
+fn inside_v4(point: &[u32; 3], first: &Lanes<u32>, width: &Lanes<u32>) -> u32 {
+    let is_outside = |axis: usize| {
+        (u32x4::splat(point[axis]) - u32x4::from(first[axis])).simd_gt(u32x4::from(width[axis]))
+    };
+    (is_outside(0) | is_outside(1) | is_outside(2)).to_bitmask() ^ 0xf
+}
+
+#[inline(always)]
+fn inside_v6(point: &[u128; 3], first: &Lanes<u128>, width: &Lanes<u128>) -> u32 {
+    (0..LANES).fold(0, |lanes, at| {
+        let is_inside = |axis: usize| point[axis].wrapping_sub(first[axis][at]) <= width[axis][at];
+        lanes | u32::from(is_inside(0) & is_inside(1) & is_inside(2)) << at
+    })
+}

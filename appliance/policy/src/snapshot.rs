@@ -29,7 +29,15 @@ impl Snapshot {
     /// What `address` is, on a packet that comes from or goes to `side`.
     #[inline(always)]
     pub fn locate(&self, address: IpAddr, side: Side) -> Place {
-        self.locator.on_side(address, side)
+        let mut place = Place::default();
+        self.locate_into(address, side, &mut place);
+        place
+    }
+
+    /// The same, and faster for a place that is to be stored.
+    #[inline(always)]
+    pub fn locate_into(&self, address: IpAddr, side: Side, place: &mut Place) {
+        self.locator.on_side(address, side, place);
     }
 
     /// The memory that [`Self::locate`] is likeliest to wait for, for the caller to prefetch.

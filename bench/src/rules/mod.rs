@@ -103,23 +103,22 @@ fn compare(
 }
 
 #[inline(always)]
-fn locate(snapshot: &Snapshot, query: &Query, [near, far]: [Side; 2]) -> Connection {
-    Connection {
-        source: snapshot.locate(query.source.into(), near),
-        destination: snapshot.locate(query.destination.into(), far),
-        port: query.port,
-    }
+fn locate(snapshot: &Snapshot, query: &Query, [near, far]: [Side; 2], into: &mut Connection) {
+    snapshot.locate_into(query.source.into(), near, &mut into.source);
+    snapshot.locate_into(query.destination.into(), far, &mut into.destination);
+    into.port = query.port;
 }
 
 #[inline(never)]
 fn judge_in_bursts(snapshot: &Snapshot, queries: &[Query], decisions: &mut Vec<Decision>) {
     let sides = black_box([Side(0), Side(1)]);
-    let mut connections = Vec::with_capacity(BURST);
+    let mut connections = [Connection::default(); BURST];
     for burst in queries.chunks(BURST) {
-        connections.clear();
-        connections.extend(burst.iter().map(|query| locate(snapshot, query, sides)));
+        for (query, connection) in burst.iter().zip(&mut connections) {
+            locate(snapshot, query, sides, connection);
+        }
         snapshot.judge_all(
-            &connections,
+            &connections[..burst.len()],
             |_, _| (),
             |_, decision| decisions.push(decision),
         );
@@ -129,14 +128,11 @@ fn judge_in_bursts(snapshot: &Snapshot, queries: &[Query], decisions: &mut Vec<D
 #[inline(never)]
 fn judge_singly(snapshot: &Snapshot, queries: &[Query], decisions: &mut Vec<Decision>) {
     let sides = black_box([Side(0), Side(1)]);
-    decisions.extend(queries.iter().map(|query| {
-        let Connection {
-            source,
-            destination,
-            port,
-        } = locate(snapshot, query, sides);
-        snapshot.judge(&source, &destination, port, |_| ())
-    }));
+    let mut it = Connection::default();
+    for query in queries {
+        locate(snapshot, query, sides, &mut it);
+        decisions.push(snapshot.judge(&it.source, &it.destination, it.port, |_| ()));
+    }
 }
 
 fn verify(

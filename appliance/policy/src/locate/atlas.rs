@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use picket_model::{Cidr, Policy};
 
 use crate::intervals::Intervals;
-use crate::key::{Key, bits};
+use crate::key::Key;
 use crate::sides::{ClusterSet, Layout};
 use crate::{ClusterId, Place, Side, Standing};
 
@@ -85,16 +85,16 @@ impl Ground {
         }
     }
 
-    #[inline(always)]
     pub fn place(&self, address: IpAddr) -> Place {
-        Place {
-            bits: match &self.via {
-                Some(remap) => bits(remap.to_real(address)),
-                None => bits(address),
-            },
-            is_v6: address.is_ipv6(),
-            ..self.place
-        }
+        let mut place = self.place;
+        place.set_address(self.via.map_or(address, |remap| remap.to_real(address)));
+        place
+    }
+
+    /// All of the place but its address, if that is not remapped.
+    #[inline(always)]
+    pub fn unmapped(&self) -> Option<&Place> {
+        self.via.is_none().then_some(&self.place)
     }
 }
 
@@ -142,7 +142,7 @@ impl<K: Key> Regions<K> {
         Self { intervals, regions }
     }
 
-    #[inline]
+    #[inline(always)]
     fn at(&self, key: K) -> &Region {
         &self.regions[self.intervals.find(key)]
     }
@@ -207,11 +207,6 @@ impl Atlas {
             IpAddr::V4(address) => self.v4.at(address.to_bits()),
             IpAddr::V6(address) => self.v6.at(address.to_bits()),
         }
-    }
-
-    #[inline]
-    pub fn is_remapped(&self, cluster: ClusterId) -> bool {
-        !self.remaps[cluster.index()].is_empty()
     }
 
     /// How `viewer` knows the address `real` of `cluster`.

@@ -25,27 +25,31 @@ pub(crate) struct Locator {
 }
 
 impl Locator {
+    /// Writes in place: a place that is returned is built in pieces, and copying it waits for them.
     #[inline(always)]
-    pub fn on_side(&self, address: IpAddr, side: Side) -> Place {
+    pub fn on_side(&self, address: IpAddr, side: Side, place: &mut Place) {
         if self.residents.is_empty() {
-            return self.atlas.region(address).ground(side).place(address);
-        }
-        // Nearly always one pod has the address, and is where it should be. Then no range matters.
-        if !self.atlas.has_remaps
-            && let Some(place) = self.residents.places.only(address)
-            && let Some(cluster) = place.cluster()
+            if let Some(ground) = self.atlas.region(address).ground(side).unmapped() {
+                *place = *ground;
+                return place.set_address(address);
+            }
+        } else if !self.atlas.has_remaps
+            && let Some(resident) = self.residents.places.only(address)
+            && let Some(cluster) = resident.cluster()
             && self.atlas.layout.behind(side).contains(cluster)
         {
-            return *place;
+            // Nearly always one pod has the address, and is where it should be. No range matters.
+            *place = *resident;
+            return;
         }
-        self.weigh(address, side)
+        self.weigh(address, side, place);
     }
 
     #[inline(never)]
-    fn weigh(&self, address: IpAddr, side: Side) -> Place {
+    fn weigh(&self, address: IpAddr, side: Side, place: &mut Place) {
         let region = self.atlas.region(address);
         let ground = region.ground(side).place(address);
-        self.search(address, side, region).finish(ground)
+        *place = self.search(address, side, region).finish(ground);
     }
 
     fn search(&self, address: IpAddr, side: Side, region: &Region) -> Search<'_> {

@@ -39,6 +39,13 @@ pub struct Place {
     pub(crate) class: ClassId,
 }
 
+impl Default for Place {
+    /// One that no connection may have.
+    fn default() -> Self {
+        Self::bare(Ipv4Addr::UNSPECIFIED.into(), Standing::Ambiguous, None)
+    }
+}
+
 impl Place {
     #[inline]
     pub(crate) fn bare(real: IpAddr, standing: Standing, cluster: Option<ClusterId>) -> Self {
@@ -61,6 +68,11 @@ impl Place {
             true => Ipv6Addr::from_bits(self.bits).into(),
             false => Ipv4Addr::from_bits(self.bits as u32).into(),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_address(&mut self, real: IpAddr) {
+        (self.bits, self.is_v6) = (bits(real), real.is_ipv6());
     }
 
     #[inline]

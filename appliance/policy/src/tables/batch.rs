@@ -21,8 +21,10 @@ const FEW_CLASSES: usize = 256;
 
 pub(crate) struct Batch<'a> {
     tables: &'a Tables,
-    /// The candidates of each connection, if it has them all.
-    spans: ArrayVec<Option<(u16, u16)>, { Batch::CONNECTIONS }>,
+    /// Where each connection's candidates start, and then where the last one's end.
+    starts: [u16; Batch::CONNECTIONS + 1],
+    /// A bit for each connection that has not got all its candidates.
+    unfinished: u64,
     candidates: ArrayVec<(TierId, Hit), CANDIDATES>,
     tier: TierId,
     is_full: bool,
@@ -37,7 +39,8 @@ impl<'a> Batch<'a> {
     pub fn new(tables: &'a Tables) -> Self {
         Self {
             tables,
-            spans: ArrayVec::new(),
+            starts: [0; _],
+            unfinished: 0,
             candidates: ArrayVec::new(),
             tier: TierId { stage: 0, tier: 0 },
             is_full: false,
@@ -52,16 +55,16 @@ impl<'a> Batch<'a> {
         if tables.classes.len() > FEW_CLASSES {
             prefetch_groups(tables, connections);
         }
-        for connection in connections {
-            let start = self.candidates.len() as u16;
+        for (at, connection) in (0..Self::CONNECTIONS).zip(connections) {
             let is_walked = connection.is_plain() && !self.is_full;
             if is_walked {
                 let ends = [&connection.source, &connection.destination];
                 tables.walk(atlas, ends, connection.port, self);
             }
-            let span = (start, self.candidates.len() as u16);
-            self.spans
-                .push((is_walked && !self.is_full).then_some(span));
+            if !is_walked || self.is_full {
+                self.unfinished |= 1 << at;
+            }
+            self.starts[at + 1] = self.candidates.len() as u16;
         }
         self.v4.finish(|at, hit| self.candidates[at].1 = hit);
         self.v6.finish(|at, hit| self.candidates[at].1 = hit);
@@ -70,7 +73,8 @@ impl<'a> Batch<'a> {
     /// The decision for the connection at `position`, unless it must be judged alone.
     #[inline(always)]
     pub fn decide(&self, position: usize, on_rule: impl FnMut(RuleId)) -> Option<Decision> {
-        let (start, end) = self.spans[position]?;
+        (self.unfinished >> position & 1 == 0).then_some(())?;
+        let (start, end) = (self.starts[position], self.starts[position + 1]);
         let mut tally = Tally::new(self.tables, on_rule);
         for &(tier, hit) in &self.candidates[start.into()..end.into()] {
             if tally.enter(tier) {

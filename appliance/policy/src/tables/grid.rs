@@ -28,8 +28,8 @@ impl Grid {
         let Some((v4, v6)) = self.ranged.as_deref() else {
             return;
         };
-        let [from, to] = query.addresses;
-        if query.is_v6 {
+        let [from, to] = query.addresses();
+        if query.is_v6() {
             let point = [from, to, query.port.into()];
             v6.search_rough(&point, visitor);
             if let Some(tree) = &v6.exact {

@@ -2,6 +2,7 @@
 
 use prefetch_index::prefetch_index;
 
+use super::Class;
 use super::grid::Grid;
 use super::walk::{Query, Visitor};
 
@@ -33,18 +34,28 @@ impl Group {
         }
     }
 
-    /// Searches the grids of a peer that meets the sorted conditions `met`.
+    /// Searches the grids whose conditions `peer` meets.
     #[inline(always)]
     pub(super) fn search<'a>(
         &'a self,
-        met: &[ConditionId],
+        peer: &Class,
         query: &Query,
         visitor: &mut impl Visitor<'a>,
     ) {
         self.any_peer.search(query, visitor);
         if !self.peers.is_empty() {
-            self.search_by_peer(met, query, visitor);
+            self.search_by_peer(&peer.conditions, query, visitor);
         }
+    }
+
+    #[inline(never)]
+    pub(super) fn search_again<'a>(
+        &'a self,
+        peer: &Class,
+        query: &Query,
+        visitor: &mut impl Visitor<'a>,
+    ) {
+        self.search(peer, query, visitor);
     }
 
     #[inline(never)]

@@ -4,16 +4,40 @@ use picket_model::Port;
 
 use super::tree::{Point, Tree};
 use super::{Hit, Tables, TierId, ports};
-use crate::Place;
 use crate::key::bits;
 use crate::locate::Atlas;
+use crate::{ClusterId, Place};
 
-/// A connection as one stage sees it.
-pub(super) struct Query {
-    pub addresses: [u128; 2],
-    pub is_v6: bool,
+/// What a group is asked.
+pub(super) struct Query<'q> {
+    ends: [&'q Place; 2],
     /// A key on the port axis.
     pub port: u32,
+    /// Who is looking, if that may change an address.
+    view: Option<(&'q Atlas, ClusterId)>,
+}
+
+impl Query<'_> {
+    #[inline(always)]
+    pub fn is_v6(&self) -> bool {
+        self.ends[0].is_v6
+    }
+
+    /// The source and the destination, as the stage sees them. Most groups never ask.
+    #[inline(always)]
+    pub fn addresses(&self) -> [u128; 2] {
+        let [from, to] = self.ends;
+        match self.view {
+            None => [from.bits, to.bits],
+            Some((atlas, viewer)) => [seen(atlas, viewer, from), seen(atlas, viewer, to)],
+        }
+    }
+}
+
+#[inline(never)]
+fn seen(atlas: &Atlas, viewer: ClusterId, place: &Place) -> u128 {
+    let seen = |cluster| bits(atlas.seen_by(viewer, cluster, place.address()));
+    place.cluster().map_or(place.bits, seen)
 }
 
 /// Takes the candidates for each tier. A tree is handed over unsearched, so that a batch can
@@ -52,26 +76,16 @@ impl Tables {
             if !visitor.enter(*tier) {
                 continue;
             }
-            let mut query = Query {
-                addresses: [ends[0].bits, ends[1].bits],
-                is_v6: ends[0].is_v6,
-                port: ports::numbered(port),
+            let stage = || self.stages[usize::from(tier.stage)];
+            let query = |port| Query {
+                ends,
+                port,
+                view: (atlas.has_remaps.then(stage)).and_then(|stage| Some((atlas, stage.view?))),
             };
-            if let Some(viewer) = self.stages[usize::from(tier.stage)].view {
-                for (address, end) in query.addresses.iter_mut().zip(ends) {
-                    if let Some(cluster) = end.cluster().filter(|&id| atlas.is_remapped(id)) {
-                        *address = bits(atlas.seen_by(viewer, cluster, end.address()));
-                    }
-                }
-            }
             // Once by number, and once for each name that the destination has for the port.
-            let mut names = destination.names.iter();
-            loop {
-                group.search(&peer.conditions, &query, visitor);
-                match names.find(|(named, _)| *named == port) {
-                    Some(&(_, key)) => query.port = key,
-                    None => break,
-                }
+            group.search(peer, &query(ports::numbered(port)), visitor);
+            for &(_, name) in destination.names.iter().filter(|(named, _)| *named == port) {
+                group.search_again(peer, &query(name), visitor);
             }
         }
     }

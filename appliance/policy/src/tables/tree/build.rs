@@ -4,8 +4,9 @@
 //! little, the rows that are long on one axis get a tree of their own, and a lookup searches both.
 
 use super::cut::{Crowd, Trial, covers};
-use super::{AXES, Link, Node, Row, Tree, WINDOW};
-use crate::key::Key;
+use super::leaf::Packer;
+use super::{AXES, Link, Node, Row, Tree};
+use crate::key::{Key, LANES};
 
 /// The copies of a row that a tree aims to stay within, and that one cut may make.
 const COPIES: usize = 24;
@@ -20,7 +21,7 @@ const MAX_DEPTH: usize = 40;
 impl<K: Key> Tree<K> {
     /// `rows` are in order of precedence. They are exact if lookups confirm every one.
     pub fn new(rows: &[Row<K>], is_exact: bool) -> Option<Self> {
-        let padding = *rows.first()?;
+        rows.first()?;
         let mut builder = Builder::default();
         let crowd = Crowd {
             rows,
@@ -28,12 +29,11 @@ impl<K: Key> Tree<K> {
             is_exact,
         };
         let root = builder.subtree(crowd, COPIES * rows.len(), 0);
-        builder.rows.extend([padding; WINDOW - 1]);
         Some(Self {
             root,
             nodes: builder.nodes.into(),
             children: builder.children.into(),
-            rows: builder.rows.into(),
+            blocks: builder.packer.finish(),
         })
     }
 }
@@ -42,7 +42,7 @@ impl<K: Key> Tree<K> {
 struct Builder<K> {
     nodes: Vec<Node<K>>,
     children: Vec<Link>,
-    rows: Vec<Row<K>>,
+    packer: Packer<K>,
 }
 
 impl<K: Key> Builder<K> {
@@ -52,16 +52,16 @@ impl<K: Key> Builder<K> {
             crowd.rows = &crowd.rows[..=last];
         }
         let count = crowd.rows.len();
-        if count <= WINDOW || depth == MAX_DEPTH {
+        if count <= LANES || depth == MAX_DEPTH {
             return self.leaf(crowd.rows);
         }
         let limit = budget.clamp(count + count / 4, COPIES_PER_CUT * count);
         let best = best_cut(&crowd, limit);
         let is_good = |trial: &Trial<K>| {
-            trial.crowding() <= WINDOW.max(count / 2) || trial.total <= count + count / 8
+            trial.crowding() <= LANES.max(count / 2) || trial.total <= count + count / 8
         };
         if !best.as_ref().is_some_and(is_good)
-            && count > 2 * WINDOW
+            && count > 2 * LANES
             && let Some(halves) = short_and_long(&crowd)
         {
             let links = halves.map(|rows| {
@@ -96,6 +96,9 @@ impl<K: Key> Builder<K> {
         let (mut rows, mut last_leaf) = (Vec::new(), (&[][..], Link::EMPTY));
         for (cell, (end, load)) in ends.into_iter().zip(&trial.loads).enumerate() {
             let members = &members[end - *load as usize..end];
+            if members.is_empty() {
+                continue;
+            }
             if members.iter().all(|row| last_leaf.0.contains(row)) {
                 self.children[children + cell] = last_leaf.1;
                 continue;
@@ -104,7 +107,7 @@ impl<K: Key> Builder<K> {
             rows.extend(members.iter().map(|&row| crowd.rows[row as usize]));
             let mut inner = crowd.with(&rows);
             inner.region[cut.axis()] = cut.span(cell, crowd.region[cut.axis()]);
-            let link = if rows.len() <= WINDOW {
+            let link = if rows.len() <= LANES {
                 last_leaf = (members, self.leaf(&rows));
                 last_leaf.1
             } else {
@@ -117,13 +120,11 @@ impl<K: Key> Builder<K> {
     }
 
     fn leaf(&mut self, rows: &[Row<K>]) -> Link {
-        let start = self.rows.len() as u32;
-        self.rows.extend_from_slice(rows);
-        if rows.len() <= WINDOW {
-            return Link(start);
+        if rows.len() <= LANES {
+            return Link(self.packer.add(rows));
         }
-        let end = self.rows.len() as u32;
-        self.node(Node::Run { start, end })
+        let run = self.packer.add_run(rows);
+        self.node(Node::Run(run))
     }
 
     fn node(&mut self, node: Node<K>) -> Link {
@@ -137,7 +138,7 @@ fn best_cut<K: Key>(crowd: &Crowd<K>, limit: usize) -> Option<Trial<K>> {
     let mut best: Option<(usize, Trial<K>)> = None;
     for trial in (0..AXES).filter_map(|axis| crowd.try_cut(axis, limit)) {
         let (heaviest, crowding) = (trial.heaviest(), trial.crowding());
-        if heaviest <= WINDOW {
+        if heaviest <= LANES {
             return Some(trial);
         }
         if heaviest < crowd.rows.len() && best.as_ref().is_none_or(|(least, _)| crowding < *least) {

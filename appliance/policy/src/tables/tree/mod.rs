@@ -1,15 +1,17 @@
 //! Finds the first of many boxes that holds a point: a source, a destination and a port.
 //!
 //! A node cuts one axis into equal cells and indexes them directly, so a wide level costs one
-//! memory access. Every row is a whole box of a real rule. A leaf may therefore be read together
-//! with whatever rows follow it, which makes the scan a fixed length and free of branches.
+//! memory access. A leaf is a few rows, which are tried at once and without a branch.
 
 mod build;
 mod cut;
+mod leaf;
 mod probes;
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
+use leaf::Block;
 pub(super) use probes::Probes;
 
 use super::Hit;
@@ -17,14 +19,10 @@ use crate::key::{Key, Span};
 
 const AXES: usize = 3;
 
-/// The rows in a leaf.
-const WINDOW: usize = 4;
-
 pub(super) type Point<K> = [K; AXES];
 
 /// A box of the rule that is `order`-th in precedence.
-#[derive(Clone, Copy)]
-#[repr(align(32))]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Row<K> {
     first: Point<K>,
     width: Point<K>,
@@ -59,12 +57,6 @@ impl<K: Key> Row<K> {
     fn span(&self, axis: usize) -> Span<K> {
         (self.first[axis], self.first[axis] + self.width[axis])
     }
-
-    #[inline(always)]
-    fn holds(&self, point: &Point<K>) -> bool {
-        let within = |axis: usize| point[axis].wrapping_sub(self.first[axis]) <= self.width[axis];
-        within(0) & within(1) & within(2)
-    }
 }
 
 /// `min`, which the compiler would turn into a branch that it cannot predict.
@@ -73,7 +65,7 @@ fn least<T: Ord>(one: T, other: T) -> T {
     select_unpredictable(one < other, one, other)
 }
 
-/// Where a leaf's rows start or, from [`Link::NODES`] up, the number of a node.
+/// The number of a leaf's block or, from [`Link::NODES`] up, the number of a node.
 #[derive(Clone, Copy)]
 struct Link(u32);
 
@@ -88,15 +80,15 @@ enum Node<K> {
     Cut { cut: cut::Cut<K>, children: u32 },
     /// Rows that no cut separates without copying too many, kept in two trees.
     Both { children: u32 },
-    /// Rows that overlap too much for either.
-    Run { start: u32, end: u32 },
+    /// The blocks of rows that overlap too much for either.
+    Run(Range<u32>),
 }
 
 pub(super) struct Tree<K> {
     root: Link,
     nodes: Box<[Node<K>]>,
     children: Box<[Link]>,
-    rows: Box<[Row<K>]>,
+    blocks: Box<[Block<K>]>,
 }
 
 impl<K: Key> Tree<K> {
@@ -113,7 +105,6 @@ impl<K: Key> Tree<K> {
         point: &Point<K>,
         confirm: impl Fn(usize) -> bool + Copy,
     ) -> Found {
-        let matches = |row: &Row<K>| row.holds(point) && confirm(row.found.order());
         let mut best = Found::NOTHING;
         while let Some(node) = link.0.checked_sub(Link::NODES) {
             link = match &self.nodes[node as usize] {
@@ -125,24 +116,19 @@ impl<K: Key> Tree<K> {
                     best = best.min(self.branch(self.children[at], point, confirm));
                     self.children[at + 1]
                 }
-                Node::Run { start, end } => {
-                    let mut rows = self.rows[*start as usize..*end as usize].iter();
-                    return rows
-                        .find(|row| matches(row))
-                        .map_or(best, |row| row.found.min(best));
+                Node::Run(run) => {
+                    let mut found = (run.clone()).map(|at| self.block(at).find(point, confirm));
+                    let first = found.find(|found| *found != Found::NOTHING);
+                    return first.map_or(best, |first| first.min(best));
                 }
             };
         }
-        least(best, self.scan(link, matches))
+        least(best, self.block(link.0).find(point, confirm))
     }
 
     #[inline(always)]
-    fn scan(&self, leaf: Link, matches: impl Fn(&Row<K>) -> bool) -> Found {
-        let mut best = Found::NOTHING;
-        for row in self.rows[leaf.0 as usize..][..WINDOW].iter().rev() {
-            best = select_unpredictable(matches(row), row.found, best);
-        }
-        best
+    fn block(&self, number: u32) -> &Block<K> {
+        &self.blocks[number as usize]
     }
 
     #[inline(never)]

@@ -6,7 +6,7 @@ use std::hint::select_unpredictable;
 use arrayvec::ArrayVec;
 use prefetch_index::prefetch_index;
 
-use super::{Found, Link, Node, Point, Tree, WINDOW, least};
+use super::{Found, Link, Node, Point, Tree, least};
 use crate::key::Key;
 use crate::tables::Hit;
 
@@ -26,26 +26,30 @@ pub(in crate::tables) struct Probes<'a, K>(ArrayVec<Probe<'a, K>, PROBES>);
 
 /// Probes, each with a link or the position of one.
 struct Queue {
-    items: [(u32, u32); BRANCHES],
+    probes: [u8; BRANCHES],
+    links: [u32; BRANCHES],
     length: usize,
 }
 
 impl Queue {
     const EMPTY: Self = Self {
-        items: [(0, 0); BRANCHES],
+        probes: [0; BRANCHES],
+        links: [0; BRANCHES],
         length: 0,
     };
 
     /// Writes either way, since whether a link is a leaf cannot be predicted.
     #[inline(always)]
-    fn push_if(&mut self, wanted: bool, item: (u32, u32)) {
-        self.items[self.length % BRANCHES] = item;
+    fn push_if(&mut self, wanted: bool, probe: usize, link: u32) {
+        let at = self.length % BRANCHES;
+        (self.probes[at], self.links[at]) = (probe as u8, link);
         self.length += usize::from(wanted);
     }
 
     #[inline(always)]
-    fn drain(&mut self) -> &[(u32, u32)] {
-        &self.items[..std::mem::take(&mut self.length)]
+    fn drain(&mut self) -> impl Iterator<Item = (usize, u32)> {
+        let items = self.probes.iter().zip(&self.links);
+        (items.take(std::mem::take(&mut self.length))).map(|(at, link)| (usize::from(*at), *link))
     }
 }
 
@@ -83,60 +87,52 @@ impl<'a, K: Key> Probes<'a, K> {
 #[inline(never)]
 fn descend<K: Key>(probes: &mut [Probe<K>]) {
     let [mut nodes, mut cells, mut leaves] = [Queue::EMPTY; 3];
-    for (probe, at) in probes.iter().zip(0..) {
-        follow(probe.tree, probe.tree.root, at, &mut nodes, &mut leaves);
-    }
-    let mut branches = probes.len();
-    while nodes.length > 0 {
-        for &(at, link) in nodes.drain() {
-            let probe = &mut probes[at as usize];
-            let tree = probe.tree;
-            let mut ask = |cell: u32| {
-                prefetch_index(&tree.children, cell as usize);
-                cells.push_if(true, (at, cell));
-            };
-            match &tree.nodes[(link - Link::NODES) as usize] {
-                Node::Cut { cut, children } => {
-                    ask(children + cut.cell(probe.point[cut.axis()]) as u32)
-                }
-                Node::Both { children } if branches + 1 < BRANCHES => {
-                    branches += 1;
-                    ask(*children);
-                    ask(children + 1);
-                }
-                _ => {
-                    probe.best = probe
-                        .best
-                        .min(tree.branch(Link(link), &probe.point, |_| true))
-                }
-            }
-        }
-        for &(at, cell) in cells.drain() {
-            let tree = probes[at as usize].tree;
-            follow(
-                tree,
-                tree.children[cell as usize],
-                at,
-                &mut nodes,
-                &mut leaves,
-            );
+    let mut spare = BRANCHES - 1 - probes.len();
+    for (at, probe) in probes.iter_mut().enumerate() {
+        match probe.tree.root.0 {
+            leaf @ ..Link::NODES => leaves.push_if(true, at, leaf),
+            node => probe.enter(at, node, &mut cells, &mut spare),
         }
     }
-    for &(at, leaf) in leaves.drain() {
-        let probe = &mut probes[at as usize];
-        let found = probe.tree.scan(Link(leaf), |row| row.holds(&probe.point));
+    while cells.length > 0 {
+        for (at, cell) in cells.drain() {
+            let tree = probes[at].tree;
+            let Link(link) = tree.children[cell as usize];
+            let is_leaf = link < Link::NODES;
+            prefetch_index(&tree.nodes, link.saturating_sub(Link::NODES) as usize);
+            tree.block(select_unpredictable(is_leaf, link, 0))
+                .prefetch();
+            leaves.push_if(is_leaf, at, link);
+            nodes.push_if(!is_leaf, at, link);
+        }
+        for (at, node) in nodes.drain() {
+            probes[at].enter(at, node, &mut cells, &mut spare);
+        }
+    }
+    for (at, leaf) in leaves.drain() {
+        let probe = &mut probes[at];
+        let found = probe.tree.block(leaf).find(&probe.point, |_| true);
         probe.best = least(probe.best, found);
     }
 }
 
-#[inline(always)]
-fn follow<K: Key>(tree: &Tree<K>, link: Link, probe: u32, nodes: &mut Queue, leaves: &mut Queue) {
-    let is_leaf = link.0 < Link::NODES;
-    let row = select_unpredictable(is_leaf, link.0, 0) as usize;
-    prefetch_index(&tree.nodes, link.0.saturating_sub(Link::NODES) as usize);
-    prefetch_index(&tree.rows, row);
-    prefetch_index(&tree.rows, row + WINDOW / 2);
-    prefetch_index(&tree.rows, row + WINDOW - 1);
-    leaves.push_if(is_leaf, (probe, link.0));
-    nodes.push_if(!is_leaf, (probe, link.0));
+impl<K: Key> Probe<'_, K> {
+    /// Queues the cells that `node` leads to. `spare` is how many more branches there may be.
+    #[inline(always)]
+    fn enter(&mut self, at: usize, node: u32, cells: &mut Queue, spare: &mut usize) {
+        let tree = self.tree;
+        let mut ask = |cell: u32| {
+            prefetch_index(&tree.children, cell as usize);
+            cells.push_if(true, at, cell);
+        };
+        match &tree.nodes[(node - Link::NODES) as usize] {
+            Node::Cut { cut, children } => ask(children + cut.cell(self.point[cut.axis()]) as u32),
+            Node::Both { children } if *spare > 0 => {
+                *spare -= 1;
+                ask(*children);
+                ask(children + 1);
+            }
+            _ => self.best = (self.best).min(tree.branch(Link(node), &self.point, |_| true)),
+        }
+    }
 }
