@@ -143,7 +143,8 @@ static void tune_acl(void)
 		if (rte_acl_set_ctx_classify(acl, path) != 0)
 			continue;
 		for (burst = 64; burst <= MAX_BURST; burst *= 4) {
-			double seconds = pass();
+			/* The best of three, so that one slow pass does not rule the fastest path out. */
+			double seconds = RTE_MIN(pass(), RTE_MIN(pass(), pass()));
 			if (best_burst == 0 || seconds < least) {
 				least = seconds;
 				best_burst = burst;
