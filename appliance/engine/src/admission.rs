@@ -28,7 +28,8 @@ impl Admission {
         settings: &Settings,
         on_rule: impl FnMut(RuleId),
     ) -> Self {
-        let connection = connection(key, opener, snapshot);
+        let mut connection = Connection::default();
+        describe(key, opener, snapshot, &mut connection);
         let Connection {
             source,
             destination,
@@ -95,22 +96,19 @@ impl Record {
     }
 }
 
+/// Writes what policy is asked when `opener` opens the flow `key`.
 #[inline(always)]
-fn locate(key: &Key, end: End, snapshot: &Snapshot) -> Place {
-    key.with_address(
-        end,
-        #[inline(always)]
-        |address| snapshot.locate(address, key.side(end)),
-    )
-}
-
-#[inline]
-pub fn connection(key: &Key, opener: End, snapshot: &Snapshot) -> Connection {
-    Connection {
-        source: locate(key, opener, snapshot),
-        destination: locate(key, opener.other(), snapshot),
-        port: key.port(opener),
-    }
+pub fn describe(key: &Key, opener: End, snapshot: &Snapshot, connection: &mut Connection) {
+    let locate = |end, place: &mut Place| {
+        key.with_address(
+            end,
+            #[inline(always)]
+            |address| snapshot.locate_into(address, key.side(end), place),
+        );
+    };
+    locate(opener, &mut connection.source);
+    locate(opener.other(), &mut connection.destination);
+    connection.port = key.port(opener);
 }
 
 /// Why a connection is refused whatever policy says.

@@ -22,18 +22,34 @@ const QUOTE_LEN: usize = 128;
 const HOP_LIMIT: u8 = 64;
 
 /// A reset or an error is never answered, nor is a packet for a group (RFC 1122, 3.2.2).
-pub(crate) fn is_answerable(packet: &Packet) -> bool {
+pub(crate) fn is_answerable(frame: &[u8], packet: &Packet) -> bool {
     let is_request = match packet.body {
         Body::Tcp(segment) => !segment.flags.has(Flags::RST),
         Body::Query { is_reply, .. } => !is_reply,
         Body::Datagram | Body::Sctp(_) => true,
         _ => false,
     };
-    is_request && packet.depth <= 1 && !is_group(packet.destination().ip())
+    let is_reachable = match packet.depth {
+        0 => true,
+        1 => (frame.get(packet.offsets.outer_ip.into()..)).is_some_and(can_turn_round),
+        _ => false,
+    };
+    is_request && is_reachable && !is_group(packet.destination().ip())
 }
 
-/// Writes into `out` the frame that rejects `frame`, which was judged as `packet`. There is none
-/// for a tunnel whose outer header has IPv6 extension headers or goes to a group.
+/// A tunnel cannot be if its outer header goes to a group or has IPv6 extension headers.
+fn can_turn_round(outer: &[u8]) -> bool {
+    const BARE: [IpNumber; 3] = [IpNumber::UDP, IpNumber::IPV4, IpNumber::IPV6];
+    match Ipv6HeaderSlice::from_slice(outer) {
+        Ok(v6) => !v6.destination_addr().is_multicast() && BARE.contains(&v6.next_header()),
+        Err(_) => {
+            Ipv4HeaderSlice::from_slice(outer).is_ok_and(|v4| !v4.destination_addr().is_multicast())
+        }
+    }
+}
+
+/// Writes into `out` the frame that rejects `frame`, which was judged as `packet` with an outcome
+/// that asks for an answer.
 pub fn answer<'a>(
     frame: &[u8],
     packet: &Packet,
@@ -105,7 +121,6 @@ fn swap_hardware_addresses(ethernet: &mut [u8]) -> Option<()> {
 /// Readdresses the outer headers at the start of `packet`, and fits them to its new length.
 fn turn_tunnel_round(packet: &mut [u8]) -> Option<()> {
     if let Ok(outer) = Ipv6HeaderSlice::from_slice(packet) {
-        (!outer.destination_addr().is_multicast()).then_some(())?;
         let mut outer = outer.to_header();
         let (header, payload) = packet.split_at_mut(outer.header_len());
         (outer.source, outer.destination, outer.hop_limit) =
@@ -117,7 +132,6 @@ fn turn_tunnel_round(packet: &mut [u8]) -> Option<()> {
         })
     } else {
         let outer = Ipv4HeaderSlice::from_slice(packet).ok()?;
-        (!outer.destination_addr().is_multicast()).then_some(())?;
         let mut outer = outer.to_header();
         let (header, payload) = packet.split_at_mut(outer.header_len());
         (outer.source, outer.destination, outer.time_to_live) =
@@ -139,7 +153,7 @@ fn refit_udp(
     checksum: impl Fn(&UdpHeader, &[u8]) -> Option<u16>,
 ) -> Option<()> {
     if protocol != IpNumber::UDP {
-        return matches!(protocol, IpNumber::IPV4 | IpNumber::IPV6).then_some(());
+        return Some(());
     }
     let length = payload.len() as u16;
     let (header, rest) = payload.split_first_chunk_mut()?;

@@ -9,6 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use bytemuck::{Pod, Zeroable};
 use picket_model::{Port, Protocol};
 use picket_policy::Side;
+use wide::{u8x16, u32x4};
 
 /// One of a key's two ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,7 +32,7 @@ pub type Address = [u8; 16];
 
 #[inline(always)]
 pub fn widen(address: [u8; 4]) -> Address {
-    u128::from(u32::from_le_bytes(address)).to_le_bytes()
+    bytemuck::cast(u32x4::from([u32::from_ne_bytes(address), 0, 0, 0]))
 }
 
 #[inline]
@@ -75,34 +76,33 @@ pub struct Key {
 
 impl Key {
     /// The key of a packet, and the end that sent it.
+    pub fn new(scope: Scope, route: &Route, ports: [u16; 2]) -> (Self, End) {
+        let mut key = Self::default();
+        let sender = key.set(scope, route, ports);
+        (key, sender)
+    }
+
+    /// Makes this the key of a packet, and returns the end that sent it.
     #[inline(always)]
-    pub fn new(scope: Scope, route: &Route, [source_port, port]: [u16; 2]) -> (Self, End) {
+    pub fn set(&mut self, scope: Scope, route: &Route, [source_port, port]: [u16; 2]) -> End {
         let sender = End(if scope.from == scope.to {
             let number = u128::from_ne_bytes;
             (number(route.source), source_port) > (number(route.destination), port)
         } else {
             scope.from > scope.to
         });
-        // The direction cannot be predicted, so nothing here may branch on it.
-        let [source, destination] = [route.source, route.destination].map(u128::from_ne_bytes);
-        let swap = (source ^ destination) & u128::from(sender.0).wrapping_neg();
-        let (ports, sides) = (
-            u32::from(port) << 16 | u32::from(source_port),
-            u16::from_le_bytes([scope.from.0, scope.to.0]),
-        );
-        let ports = ports.rotate_left(16 * u32::from(sender.0));
-        let key = Self {
-            addresses: [
-                (source ^ swap).to_ne_bytes(),
-                (destination ^ swap).to_ne_bytes(),
-            ],
-            ports: [ports as u16, (ports >> 16) as u16],
-            vlans: scope.vlans,
-            sides: sides.rotate_left(8 * u32::from(sender.0)).to_le_bytes(),
-            protocol: route.protocol.0,
-            version: if route.is_v6 { 6 } else { 4 },
-        };
-        (key, sender)
+        // The direction cannot be predicted, so it picks where to write and never a branch.
+        (self.vlans, self.protocol) = (scope.vlans, route.protocol.0);
+        self.version = if route.is_v6 { 6 } else { 4 };
+        self.set_end(sender, route.source, source_port, scope.from);
+        self.set_end(sender.other(), route.destination, port, scope.to);
+        sender
+    }
+
+    #[inline(always)]
+    fn set_end(&mut self, end: End, address: Address, port: u16, side: Side) {
+        let at = end.index();
+        (self.sides[at], self.ports[at], self.addresses[at]) = (side.0, port, address);
     }
 
     /// Makes this the key of the ICMP exchange that `asker` starts with `request`. Two hosts that
@@ -138,7 +138,7 @@ impl Key {
     /// Calls `with` on the address of `end`. Each family has its own copy of it, which keeps the
     /// address in registers: an `IpAddr` in memory is unaligned, and reading it back stalls.
     #[inline(always)]
-    pub fn with_address<T>(&self, end: End, with: impl Fn(IpAddr) -> T) -> T {
+    pub fn with_address<T>(&self, end: End, mut with: impl FnMut(IpAddr) -> T) -> T {
         let address = self.addresses[end.index()];
         match self.is_v6() {
             true => with(ip_address(address, true)),
@@ -175,10 +175,13 @@ impl Key {
 }
 
 impl PartialEq for Key {
-    /// Without branches, so that it compiles to a few vector operations.
+    /// Three vectors, of which the last two overlap.
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        let pairs = self.words().iter().zip(other.words());
-        pairs.fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
+        let part = |key: &Self, at: usize| -> u8x16 {
+            bytemuck::pod_read_unaligned(&bytemuck::bytes_of(key)[at..at + 16])
+        };
+        let same = |at| part(self, at).simd_eq(part(other, at));
+        (same(0) & same(16) & same(size_of::<Self>() - 16)).all()
     }
 }

@@ -9,6 +9,7 @@ mod admission;
 mod answer;
 mod control;
 mod counters;
+mod docket;
 mod flow;
 mod fragments;
 mod frame;

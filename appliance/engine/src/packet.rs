@@ -9,17 +9,19 @@ use crate::flow::{Chunks, Segment};
 use crate::key::{Address, End, Key, ip_address};
 use crate::settings::Preset;
 
+/// The fields that a plain frame gives constants are side by side, so one store writes them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct Packet {
     /// Of the innermost packet; for an ICMP error, of the packet that it quotes.
     pub(crate) key: Key,
-    pub(crate) sender: End,
-    pub(crate) hop_limit: u8,
+    pub(crate) body: Body,
+    pub(crate) offsets: Offsets,
     /// How many tunnels it was taken out of.
     pub(crate) depth: u8,
     pub(crate) is_opaque: bool,
-    pub(crate) offsets: Offsets,
-    pub(crate) body: Body,
+    pub(crate) sender: End,
+    pub(crate) hop_limit: u8,
 }
 
 /// Where headers start in the frame.

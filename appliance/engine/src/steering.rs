@@ -14,7 +14,7 @@ const INPUT_BYTES: usize = 36;
 #[derive(Clone)]
 pub struct Steering {
     /// What each value of each input byte adds to the hash.
-    contributions: Box<[[u32; 256]]>,
+    contributions: Box<[[u32; 256]; INPUT_BYTES]>,
     /// Workers, by the hash's low bits.
     owners: Box<[u8]>,
 }
@@ -49,7 +49,7 @@ impl Steering {
             })
         };
         Self {
-            contributions: key.windows(5).map(for_byte).collect(),
+            contributions: Box::new(std::array::from_fn(|at| for_byte(&key[at..at + 5]))),
             owners: owners.map(|owner| owner as u8).collect(),
         }
     }

@@ -49,3 +49,31 @@ fn faulty_packets_are_reported_and_forwarded() {
         assert_eq!(rig.verdict(orphan), Some(Audit(Reason::FragmentTimeout)));
     });
 }
+
+#[test]
+fn allowed_connection_whose_server_speaks_first_is_not_kept_as_a_denied_one() {
+    auditing().run(|rig| {
+        let mut c = rig.connection();
+        let _unseen = [c.syn(), c.syn_ack()];
+        assert_eq!(rig.send(c.data(Server, 10)), Audit(Reason::Policy));
+        rig.passes(c.ack(Client));
+        // Every flow is judged again, in the direction in which it counts as opened.
+        rig.edit("tcp/443", "tcp/443-444");
+        assert_eq!(rig.verdicts(c.exchange()), [Some(TRACKED); 3]);
+    });
+}
+
+#[test]
+fn denied_opening_is_not_turned_round_by_its_answer() {
+    auditing().run(|rig| {
+        let mut c = Connection::new(rig.at(DB, 443), rig.at(WEB, 40_000));
+        let [answer, question] = rig.datagrams(10);
+        assert_eq!(rig.send(c.syn()), Audit(Reason::Policy));
+        assert_eq!(rig.send(&question), Audit(Reason::Policy));
+        rig.all_pass([c.syn_ack(), c.ack(Client)]);
+        rig.passes(&answer);
+        rig.edit("tcp/443", "tcp/443-444");
+        assert_eq!(rig.send(c.ack(Server)), Audit(Reason::Revoked));
+        assert_eq!(rig.send(&answer), Audit(Reason::Revoked));
+    });
+}

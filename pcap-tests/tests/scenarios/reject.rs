@@ -180,6 +180,7 @@ fn tunnel_to_a_group_gets_no_answer() {
         let nodes = [rig.ip(EAST_NODE), group.parse().unwrap()];
         let denied = Ip::udp(rig.at(WEB, 1), rig.at(DB, 22), 10);
         assert!(answer_to(rig, Wrapping::Vxlan.tunnel(&denied, nodes)).is_none());
+        assert_eq!(rig.count(|counters| &counters.rejects_sent), 0);
     });
 }
 

@@ -108,6 +108,15 @@ impl Flow {
             if segment.flags == Flags::SYN && packet.sender != self.opener && tcp.has_guessed_roles())
     }
 
+    /// Whether `packet` is the other end's first in a TCP connection that was picked up in mid-stream,
+    /// and that end has the higher port, as a client does.
+    pub fn is_first_from_likelier_client(&self, packet: &Packet) -> bool {
+        let port = |end: End| self.key.ports[end.index()];
+        matches!(&self.state, State::Tcp(tcp) if tcp.has_guessed_roles())
+            && port(packet.sender) > port(self.opener)
+            && self.bytes[Party::Server as usize] == 0
+    }
+
     /// Says that it takes the place of an earlier flow.
     pub fn note_reuse(&mut self) {
         if let State::Tcp(tcp) = &mut self.state {
@@ -134,16 +143,22 @@ impl Flow {
     #[inline(always)]
     pub fn advance(&mut self, packet: &Packet, now: u32) -> bool {
         let sender = self.party(packet.sender);
-
         match (&packet.body, &mut self.state) {
             (Body::Tcp(segment), State::Tcp(tcp)) => {
                 self.phase == Phase::TcpEstablished
                     && segment.flags == Flags::ACK
                     && tcp.advance(sender, segment)
             }
-            (Body::Datagram, _) => self.plain_phase(sender, now) == self.phase,
+            // Asked first, so that nothing branches on the sender once both ends have spoken.
+            (Body::Datagram, _) if self.phase == Phase::UdpStream => true,
+            (Body::Datagram, _) => self.keeps_phase(packet, now),
             _ => false,
         }
+    }
+
+    #[inline(never)]
+    fn keeps_phase(&self, datagram: &Packet, now: u32) -> bool {
+        self.plain_phase(self.party(datagram.sender), now) == self.phase
     }
 
     /// Takes in any packet of this flow, and says which phase that leads to.

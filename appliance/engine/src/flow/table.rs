@@ -92,8 +92,13 @@ impl Table {
     #[inline(always)]
     pub fn prepare(&self, key: &Key) -> Hash {
         let hash = self.hasher.hash(key);
-        self.directory.likeliest().prefetch(hash);
+        self.look_ahead(hash);
         hash
+    }
+
+    #[inline(always)]
+    pub fn look_ahead(&self, hash: Hash) {
+        self.directory.likeliest().prefetch(hash);
     }
 
     /// The likeliest slot for `hash`, which it starts to load.

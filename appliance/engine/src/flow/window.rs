@@ -126,14 +126,17 @@ impl Half {
         self.limit + receiver.slack()
     }
 
-    /// Takes in a segment that this end sent and that was in bounds.
+    /// Takes in a segment that this end sent and that was in bounds. Returns the end of the window
+    /// that it advertises, for the other end to [hear](Self::hear).
     #[inline(always)]
-    pub fn advance(&mut self, receiver: &mut Self, segment: &Segment) {
+    pub fn send(&mut self, segment: &Segment) -> Seq {
         self.end = self.end.later(segment.end);
         self.window = self.window.max(segment.window);
-        receiver.acked = receiver.acked.later(segment.ack);
-        receiver.limit = receiver
-            .limit
-            .later(segment.ack + self.scaled(segment.window));
+        segment.ack + self.scaled(segment.window)
+    }
+
+    #[inline(always)]
+    pub fn hear(&mut self, ack: Seq, limit: Seq) {
+        (self.acked, self.limit) = (self.acked.later(ack), self.limit.later(limit));
     }
 }

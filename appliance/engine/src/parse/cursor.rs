@@ -86,11 +86,16 @@ impl<'a> Cursor<'a> {
 }
 
 #[inline(always)]
+pub fn bytes<const N: usize, const LEN: usize>(header: &[u8; N], at: usize) -> [u8; LEN] {
+    bytemuck::pod_read_unaligned(&header[at..at + LEN])
+}
+
+#[inline(always)]
 pub fn be16<const N: usize>(header: &[u8; N], at: usize) -> u16 {
-    u16::from_be_bytes([header[at], header[at + 1]])
+    u16::from_be_bytes(bytes(header, at))
 }
 
 #[inline(always)]
 pub fn be32<const N: usize>(header: &[u8; N], at: usize) -> u32 {
-    u32::from_be_bytes([header[at], header[at + 1], header[at + 2], header[at + 3]])
+    u32::from_be_bytes(bytes(header, at))
 }

@@ -43,17 +43,30 @@ pub struct Parser<'a> {
     pub nodes: &'a Nodes,
 }
 
+/// Overwrites `packet`, which spares a copy of it. Most frames need no `parser`.
+#[inline(always)]
+pub fn parse<'a, F: Frame>(
+    arrival: &Arrival<F>,
+    packet: &mut Packet,
+    parser: impl Fn() -> Parser<'a>,
+) {
+    let (frame, len) = (arrival.frame.bytes(), arrival.frame.wire_len());
+    if express::segment(frame, len, [arrival.from, arrival.to], packet).is_none() {
+        parser().parse_other(arrival, packet);
+    }
+    if cfg!(debug_assertions) {
+        let mut walked = *packet;
+        parser().walk(arrival, None, &mut walked);
+        assert_eq!(*packet, walked, "a shortcut and the walk disagree");
+    }
+}
+
 impl Parser<'_> {
-    /// Overwrites `packet`, which spares a copy of it.
-    #[inline(always)]
-    pub fn parse<F: Frame>(self, arrival: &Arrival<F>, packet: &mut Packet) {
+    #[inline(never)]
+    fn parse_other<F: Frame>(self, arrival: &Arrival<F>, packet: &mut Packet) {
         let (frame, len) = (arrival.frame.bytes(), arrival.frame.wire_len());
-        if express::parse(self, frame, len, Scope::of(arrival), packet).is_none() {
+        if express::datagram(self, frame, len, [arrival.from, arrival.to], packet).is_none() {
             self.walk(arrival, None, packet);
-        } else if cfg!(debug_assertions) {
-            let mut walked = *packet;
-            self.walk(arrival, None, &mut walked);
-            assert_eq!(*packet, walked, "the shortcut and the walk disagree");
         }
     }
 
@@ -179,11 +192,12 @@ impl Walk<'_> {
             self.fragment(*route, piece, identification);
             return Ok(None);
         }
-        let ports;
-        (ports, self.packet.body) = match route.protocol {
-            Protocol::TCP => transport::tcp(self.rest).map(|(ports, s)| (ports, Body::Tcp(s)))?,
+        let ports = match route.protocol {
+            Protocol::TCP => transport::tcp(self.rest, &mut self.packet.body)?,
             Protocol::SCTP => {
-                transport::sctp(self.rest).map(|(ports, c)| (ports, Body::Sctp(c)))?
+                let (ports, chunks) = transport::sctp(self.rest)?;
+                self.packet.body = Body::Sctp(chunks);
+                ports
             }
             Protocol::ICMP | Protocol::ICMPV6 => {
                 let packet = &mut *self.packet;
@@ -205,10 +219,11 @@ impl Walk<'_> {
                 }
                 self.packet.is_opaque =
                     protocol == Protocol::ESP || is_udp && transport::is_opaque(ports, self.rest);
-                (ports, Body::Datagram)
+                self.packet.body = Body::Datagram;
+                ports
             }
         };
-        (self.packet.key, self.packet.sender) = Key::new(scope, route, ports);
+        self.packet.sender = self.packet.key.set(scope, route, ports);
         Ok(None)
     }
 

@@ -18,17 +18,17 @@ pub struct Node {
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
 struct Entry {
-    address: Address,
+    address: u128,
     /// The snapshot's generation, the side and the family. No snapshot has generation zero.
     context: u64,
     node: Option<Node>,
 }
 
-pub struct Nodes(Box<[Cell<Entry>]>);
+pub struct Nodes(Box<[Cell<Entry>; 1 << INDEX_BITS]>);
 
 impl Nodes {
     pub fn new() -> Self {
-        Self(vec![Cell::default(); 1 << INDEX_BITS].into())
+        Self(Box::new(std::array::from_fn(|_| Cell::default())))
     }
 
     #[inline(always)]
@@ -40,28 +40,36 @@ impl Nodes {
         side: Side,
     ) -> Option<Node> {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-        let number = u128::from_be_bytes(address);
-        let folded = (number >> 96) as u64 ^ number as u64 ^ u64::from(side.0) << 32;
+        let address = u128::from_ne_bytes(address);
+        let folded = (address as u64 ^ ((address >> 64) as u64).swap_bytes()) ^ u64::from(side.0);
         let entry = &self.0[(folded.wrapping_mul(GOLDEN_RATIO) >> (64 - INDEX_BITS)) as usize];
         let context =
             u64::from(snapshot.generation()) << 16 | u64::from(side.0) << 8 | u64::from(is_v6);
         if entry.get().address != address || entry.get().context != context {
-            let node = look_up(snapshot, address, is_v6, side);
-            entry.set(Entry {
-                address,
-                context,
-                node,
-            });
+            look_up(entry, context, snapshot, address, is_v6, side);
         }
         entry.get().node
     }
 }
 
 #[cold]
-fn look_up(snapshot: &Snapshot, address: Address, is_v6: bool, side: Side) -> Option<Node> {
-    let place = snapshot.locate(ip_address(address, is_v6), side);
-    (place.standing() == Standing::Node).then(|| Node {
+#[inline(never)]
+fn look_up(
+    entry: &Cell<Entry>,
+    context: u64,
+    snapshot: &Snapshot,
+    address: u128,
+    is_v6: bool,
+    side: Side,
+) {
+    let place = snapshot.locate(ip_address(address.to_ne_bytes(), is_v6), side);
+    let node = (place.standing() == Standing::Node).then(|| Node {
         cluster: place.cluster(),
         is_elsewhere: place.is_elsewhere(),
-    })
+    });
+    entry.set(Entry {
+        address,
+        context,
+        node,
+    });
 }

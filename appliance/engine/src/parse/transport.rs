@@ -3,37 +3,64 @@
 use super::cursor::{Cursor, be16, be32};
 use crate::Reason;
 use crate::flow::{Chunks, Flags, Scale, Segment, Seq};
+use crate::packet::Body;
 
 #[inline(always)]
 pub fn ports<const N: usize>(header: &[u8; N]) -> [u16; 2] {
-    [be16(header, 0), be16(header, 2)]
+    let both = be32(header, 0);
+    [(both >> 16) as u16, both as u16]
 }
 
 /// Read by hand, since a snap length may have cut the options and that must not change a verdict.
 #[inline(always)]
-pub fn tcp(mut rest: Cursor<'_>) -> Result<([u16; 2], Segment), Reason> {
-    let (bytes, header) = (rest.bytes, rest.peek::<14>()?);
-    let header_len = usize::from(header[12] >> 4) * 4;
-    if header_len < 20 {
-        return Err(Reason::Malformed);
-    }
-    rest.skip(header_len)?;
-    let flags = Flags::new(header[13]);
-    let scale = match flags.has(Flags::SYN) {
-        true => window_scale(bytes.get(20..header_len).ok_or(header_len)),
-        false => Scale::ABSENT,
-    };
+pub fn tcp(mut rest: Cursor<'_>, body: &mut Body) -> Result<[u16; 2], Reason> {
+    let (bytes, start) = (rest.bytes, rest.peek::<14>()?);
+    rest.skip(tcp_header_len(start[12])?)?;
+    // The classic snap length of 68 ends just before the window in IPv6. It is then the largest.
+    let unread = std::array::from_fn(|at| start.get(at).copied().unwrap_or(u8::MAX));
+    let header = bytes.first_chunk().unwrap_or(&unread);
+    *body = Body::Tcp(segment(header, rest.len));
+    finish_segment(body, bytes);
+    Ok(ports(header))
+}
+
+#[inline(always)]
+pub fn tcp_header_len(data_offset: u8) -> Result<usize, Reason> {
+    let len = usize::from(data_offset >> 4) * 4;
+    (len >= 20).then_some(len).ok_or(Reason::Malformed)
+}
+
+/// All of a segment but what [`finish_segment`] adds.
+#[inline(always)]
+pub fn segment(header: &[u8; 16], data_len: usize) -> Segment {
     let seq = Seq(be32(header, 4));
-    let segment = Segment {
+    Segment {
         seq,
-        end: seq + (rest.len as u32 + flags.sequence_space()),
+        end: seq + data_len as u32,
         ack: Seq(be32(header, 8)),
-        // The classic snap length of 68 ends just before it in IPv6.
-        window: (bytes.first_chunk::<16>()).map_or(u16::MAX, |header| be16(header, 14)),
-        flags,
-        scale,
-    };
-    Ok((ports(header), segment))
+        window: be16(header, 14),
+        flags: Flags::new(header[13]),
+        scale: Scale::ABSENT,
+    }
+}
+
+/// Adds what a SYN or a FIN brings. `bytes` starts with the TCP header.
+#[inline(always)]
+pub fn finish_segment(body: &mut Body, bytes: &[u8]) {
+    #[inline(never)]
+    fn finish(segment: &mut Segment, bytes: &[u8]) {
+        segment.end = segment.end + segment.flags.sequence_space();
+        if segment.flags.has(Flags::SYN)
+            && let Some(Ok(len)) = bytes.get(12).copied().map(tcp_header_len)
+        {
+            segment.scale = window_scale(bytes.get(20..len).ok_or(len));
+        }
+    }
+    if let Body::Tcp(segment) = body
+        && (segment.flags.has(Flags::SYN) || segment.flags.has(Flags::FIN))
+    {
+        finish(segment, bytes);
+    }
 }
 
 /// `options` is the header's length if they were not all captured.

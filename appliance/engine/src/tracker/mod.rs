@@ -1,10 +1,8 @@
 //! Decides on the packets of the flows that one worker owns.
 //!
-//! A denial leaves no state. A flow catches up with a new policy at its next packet or when the
-//! sweep passes, in the direction in which it was opened. If it is no longer allowed, or a pod at
-//! either end has changed, it stays as a dropping entry: without one, the server's next packet
-//! could be picked up as a new flow the other way.
+//! A denial leaves no state.
 
+mod catch_up;
 mod records;
 mod sweep;
 
@@ -13,6 +11,7 @@ use std::sync::Arc;
 use picket_policy::Snapshot;
 
 use crate::admission::Admission;
+use crate::docket::Docket;
 use crate::flow::{Flags, Flow, Phase, Record, Slot, Table};
 use crate::hash::Hash;
 use crate::packet::Body;
@@ -34,6 +33,11 @@ pub struct Tracker {
     /// Seconds, by [`Phase`].
     timeouts: [u32; Phase::ALL.len()],
     sweep: sweep::Progress,
+    /// Its flows are copies, which the sweep leaves to another box to judge.
+    pub is_standby: bool,
+    /// A packet has had its flow judged again, so the next ones are likely to need it too.
+    pub is_catching_up: bool,
+    docket: Docket,
 }
 
 impl Tracker {
@@ -44,12 +48,15 @@ impl Tracker {
             settings,
             counters,
             sweep: sweep::Progress::default(),
+            is_standby: false,
+            is_catching_up: false,
+            docket: Docket::new(),
         }
     }
 
     /// Forwards `packet` if it simply continues the flow in `slot`. Otherwise it changes nothing.
     #[inline(always)]
-    pub fn advance(&mut self, slot: Slot, packet: &Packet, bytes: usize, at: Moment<'_>) -> bool {
+    pub fn advance(&mut self, slot: Slot, packet: &Packet, bytes: usize, at: &Moment<'_>) -> bool {
         let flow = &mut self.table[slot];
         let continues = flow.key == packet.key
             && flow.generation == at.snapshot.generation()
@@ -89,6 +96,9 @@ impl Tracker {
                 {
                     return denial;
                 }
+                if self.is_auditing() && self.may_be_backwards(slot, packet, at) {
+                    self.turn_round(slot, at, sink);
+                }
                 let outcome = self.follow(slot, packet, bytes, at);
                 audited.unwrap_or(outcome)
             }
@@ -108,6 +118,18 @@ impl Tracker {
                     && self.can_open(packet).is_ok()
             }
         }
+    }
+
+    /// Whether `packet` is the first from what may be the real opener of a flow that only audit mode
+    /// has let in. Enforcement would have kept no such flow, and judged this packet as an opening.
+    #[cold]
+    fn may_be_backwards(&self, slot: Slot, packet: &Packet, at: Moment<'_>) -> bool {
+        let flow = &self.table[slot];
+        let admission =
+            || Admission::of(&flow.key, flow.opener, at.snapshot, &self.settings, |_| {});
+        flow.is_first_from_likelier_client(packet)
+            && self.can_open(packet).is_ok()
+            && !admission().outcome.verdict.forwards()
     }
 
     /// Puts a flow to policy as opened by its other end, and makes it so unless that is denied.
@@ -303,44 +325,6 @@ impl Tracker {
 
     fn is_auditing(&self) -> bool {
         self.settings.enforcement.mode == Mode::Audit
-    }
-
-    /// Brings a flow up to the current snapshot. Audit mode ends no flow, and returns the denial.
-    fn catch_up<F>(
-        &mut self,
-        slot: Slot,
-        at: Moment<'_>,
-        sink: &mut impl Sink<F>,
-    ) -> Option<Outcome> {
-        let (flow, generation) = (&mut self.table[slot], at.snapshot.generation());
-        if flow.ended.is_some() || flow.generation == generation {
-            return None;
-        }
-        let judged = std::mem::replace(&mut flow.generation, generation);
-        let [one, other] = [flow.opener, flow.opener.other()].map(|end| flow.key.address(end));
-        if at.snapshot.unchanged_since(judged, one, other) {
-            return None;
-        }
-        let admission = Admission::of(&flow.key, flow.opener, at.snapshot, &self.settings, |_| {});
-        let objection = admission.objection(flow.tokens);
-        if objection.is_none() && flow.tokens != admission.tokens {
-            flow.tokens = admission.tokens;
-            self.table.changed.insert(slot);
-        }
-        if self.table[slot].account != admission.account {
-            self.table
-                .refile(slot, |flow| flow.account = admission.account);
-        }
-        let reason = objection?;
-        if self.is_auditing() {
-            let rule = admission.outcome.rule;
-            return Some(Outcome {
-                rule,
-                ..reason.into()
-            });
-        }
-        self.end(slot, reason, at.seconds, sink);
-        None
     }
 
     fn end<F>(&mut self, slot: Slot, reason: Reason, now: u32, sink: &mut impl Sink<F>) {

@@ -1,6 +1,8 @@
 //! Visits idle flows, to expire them and to bring them up to date with policy, a few at a time.
 
+use super::catch_up::Slots;
 use super::{Moment, Tracker};
+use crate::docket::Docket;
 use crate::flow::Slot;
 use crate::{Record, Sink, Time};
 
@@ -20,6 +22,8 @@ const STEP: u32 = 384;
 const EXPIRY: u32 = 16;
 const JUDGEMENT: u32 = 64;
 
+const _: () = assert!(STEP.div_ceil(JUDGEMENT) as usize <= Docket::CAPACITY);
+
 #[derive(Default)]
 pub struct Progress {
     next: Slot,
@@ -38,19 +42,26 @@ impl Tracker {
         self.sweep.due =
             (self.sweep.due + elapsed * u64::from(reach)).min(PERIOD_MS * u64::from(reach));
 
-        let mut work = 0;
+        let (mut work, mut behind) = (0, Slots::new());
         while self.sweep.due >= PERIOD_MS && work < STEP {
             let slot = self.sweep.next;
             self.sweep.next = if slot + 1 < reach { slot + 1 } else { 0 };
             self.sweep.passes = self.sweep.passes.wrapping_add((slot == 0).into());
             self.sweep.due -= PERIOD_MS;
-            work += self.visit(slot, at, sink);
+            work += self.visit(slot, &mut behind, at, sink);
         }
+        self.catch_up_all(behind, at, sink);
         self.sweep.due >= PERIOD_MS
     }
 
     /// Returns how much work it was.
-    fn visit<F>(&mut self, slot: Slot, at: Moment<'_>, sink: &mut impl Sink<F>) -> u32 {
+    fn visit<F>(
+        &mut self,
+        slot: Slot,
+        behind: &mut Slots,
+        at: Moment<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> u32 {
         if self.table[slot].key.is_vacant() {
             return 1;
         }
@@ -64,14 +75,10 @@ impl Tracker {
         if is_turn && at.seconds.saturating_sub(self.table[slot].last_seen) <= REFRESH_SECONDS {
             self.table.changed.insert(slot);
         }
-        let flow = &self.table[slot];
-        // Audit mode leaves it to the flow's next packet, which can be reported.
-        let is_behind = flow.ended.is_none()
-            && flow.generation != at.snapshot.generation()
-            && !self.is_auditing();
-        if is_behind {
-            self.catch_up(slot, at, sink);
+        if !self.is_behind_policy(slot, at) {
+            return 1;
         }
-        if is_behind { JUDGEMENT } else { 1 }
+        behind.push(slot);
+        JUDGEMENT
     }
 }

@@ -57,13 +57,13 @@ impl<F: Frame> Dispatcher<F> {
                 owner if owner == self.number => {
                     return self.hold(arrival, packet, piece, at, sink);
                 }
-                owner => return self.hand_off(owner, arrival, packet, at, sink),
+                owner => return self.hand_off(owner, arrival, (packet, hash), at, sink),
             },
             _ => {
                 if origin == Origin::Wire && self.outbox.workers() > 1 {
                     let owner = self.steering.owner(&packet.key);
                     if owner != self.number {
-                        return self.hand_off(owner, arrival, packet, at, sink);
+                        return self.hand_off(owner, arrival, (packet, hash), at, sink);
                     }
                 }
                 let mut slot = self.tracker.table.find(&packet.key, hash);
@@ -82,19 +82,19 @@ impl<F: Frame> Dispatcher<F> {
         self.settle(arrival, outcome, packet, at, sink);
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn hand_off(
         &mut self,
         owner: usize,
         arrival: Arrival<F>,
-        packet: &Packet,
+        (packet, hash): (&Packet, Hash),
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
     ) {
         let frames = self.train.len() as u64 + 1;
-        match self.outbox.send(owner, arrival, packet, &mut self.train) {
-            Ok(()) => self.settler.counters.handoffs.add(frames),
-            Err(arrival) => self.settle(arrival, Reason::HandoffFull.into(), packet, at, sink),
+        match (self.outbox).send(owner, arrival, (packet, hash), &mut self.train) {
+            None => self.settler.counters.handoffs.add(frames),
+            Some(arrival) => self.settle(arrival, Reason::HandoffFull.into(), packet, at, sink),
         }
     }
 

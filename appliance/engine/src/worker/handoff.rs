@@ -6,13 +6,33 @@
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use crate::fragments::MAX_FRAMES;
+use crate::hash::Hash;
 use crate::packet::Body;
 use crate::{Arrival, Packet};
 
 /// Frames that may wait for one worker, shared among the others' rings.
 const BACKLOG: usize = 8192;
+/// Frames that are judged together. They stay in the ring meanwhile.
+pub const BATCH: usize = 128;
 
-type Message<F> = (Arrival<F>, Packet);
+pub struct Message<F> {
+    pub packet: Packet,
+    pub hash: Hash,
+    /// The receiver takes it, and reads the rest where it lies.
+    pub arrival: Option<Arrival<F>>,
+}
+
+impl<F> Message<F> {
+    #[inline(always)]
+    fn new(arrival: Arrival<F>, packet: Packet, hash: Hash) -> Self {
+        let arrival = Some(arrival);
+        Self {
+            packet,
+            hash,
+            arrival,
+        }
+    }
+}
 
 pub type Inbox<F> = Consumer<Message<F>>;
 
@@ -25,7 +45,7 @@ pub struct Outbox<F> {
 
 /// Each worker's outbox and inboxes.
 pub fn connect<F>(workers: usize) -> Vec<(Outbox<F>, Vec<Inbox<F>>)> {
-    let capacity = (BACKLOG / workers).max(2 * MAX_FRAMES);
+    let capacity = (BACKLOG / workers).max(2 * MAX_FRAMES) + BATCH;
     let outbox = || Outbox {
         rings: (0..workers).map(|_| None).collect(),
         to_wake: 0,
@@ -52,18 +72,23 @@ impl<F> Outbox<F> {
         &mut self,
         to: usize,
         arrival: Arrival<F>,
-        packet: &Packet,
+        (packet, hash): (&Packet, Hash),
         train: &mut Vec<Arrival<F>>,
-    ) -> Result<(), Arrival<F>> {
+    ) -> Option<Arrival<F>> {
         let Some(ring) = &mut self.rings[to] else {
-            return Err(arrival);
+            return Some(arrival);
         };
         self.to_wake |= 1 << to;
-        if train.is_empty() {
-            let pushed = ring.push((arrival, *packet));
-            return pushed.map_err(|rtrb::PushError::Full((arrival, _))| arrival);
+        if !train.is_empty() {
+            return send_train(ring, arrival, (packet, hash), train);
         }
-        send_train(ring, arrival, packet, train)
+        // Asked first, because a message that might be handed back is built twice.
+        if ring.is_full() {
+            return Some(arrival);
+        }
+        let pushed = ring.push(Message::new(arrival, *packet, hash));
+        debug_assert!(pushed.is_ok(), "only this worker fills the ring");
+        None
     }
 
     pub fn wake(&mut self, mut wake: impl FnMut(usize)) {
@@ -77,18 +102,18 @@ impl<F> Outbox<F> {
 #[cold]
 fn send_train<F>(
     ring: &mut Producer<Message<F>>,
-    arrival: Arrival<F>,
-    packet: &Packet,
+    first: Arrival<F>,
+    (packet, hash): (&Packet, Hash),
     train: &mut Vec<Arrival<F>>,
-) -> Result<(), Arrival<F>> {
+) -> Option<Arrival<F>> {
     let Ok(chunk) = ring.write_chunk_uninit(train.len() + 1) else {
-        return Err(arrival);
+        return Some(first);
     };
     let follower = Packet {
         body: Body::Follower,
         ..*packet
     };
-    let followers = train.drain(..).map(|arrival| (arrival, follower));
-    chunk.fill_from_iter(followers.chain([(arrival, *packet)]));
-    Ok(())
+    let followers = train.drain(..).map(|it| Message::new(it, follower, hash));
+    chunk.fill_from_iter(followers.chain([Message::new(first, *packet, hash)]));
+    None
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use picket_policy::Snapshot;
 
 use dispatch::Dispatcher;
-use handoff::Inbox;
+use handoff::{BATCH, Inbox};
 use pipeline::{STAGED, Staged};
 pub use setup::{Blueprint, MAX_WORKERS, Setup};
 
@@ -21,14 +21,12 @@ use crate::tracker::Moment;
 use crate::{Arrival, Counters, Frame, Packet, Reason, Sink, Time};
 
 /// Batches that one call takes from one inbox, so that a busy peer cannot starve the ports.
-const BATCHES_PER_POLL: usize = 8;
+const BATCHES_PER_POLL: usize = 4;
 
 /// All calls must give snapshots from one compiler.
 pub struct Worker<F> {
     dispatcher: Dispatcher<F>,
     staged: Box<[Staged; STAGED]>,
-    /// The frames of a batch from an inbox.
-    handed: Vec<Arrival<F>>,
     inboxes: Vec<Inbox<F>>,
     latest: Time,
 }
@@ -78,17 +76,15 @@ impl<F: Frame> Worker<F> {
             let mut batches = 0;
             // A train and its first fragment were sent together, and are taken together.
             while batches < BATCHES_PER_POLL || !self.dispatcher.train.is_empty() {
-                let len = inbox.slots().min(STAGED);
-                let Some(chunk) = inbox.read_chunk(len).ok().filter(|_| len > 0) else {
+                let len = inbox.slots().min(BATCH);
+                let Some(mut chunk) = inbox.read_chunk(len).ok().filter(|_| len > 0) else {
                     break;
                 };
-                for ((arrival, packet), staged) in chunk.into_iter().zip(&mut *self.staged) {
-                    staged.prepare(packet, &self.dispatcher.tracker.table);
-                    self.handed.push(arrival);
+                let (first, wrapped) = chunk.as_mut_slices();
+                for messages in [first, wrapped] {
+                    self.dispatcher.run_handed(messages, at, sink);
                 }
-                let arrivals = self.handed.drain(..);
-                self.dispatcher
-                    .run_handed(&mut self.staged[..len], arrivals, at, sink);
+                chunk.commit_all();
                 (taken, batches) = (taken + len, batches + 1);
             }
         }
@@ -109,6 +105,12 @@ impl<F: Frame> Worker<F> {
         let has_more = self.dispatcher.tracker.sweep(at, sink);
         self.dispatcher.finish(sink);
         has_more
+    }
+
+    /// A standby's idle flows are not judged again when its policy changes: they would not be sent
+    /// again if it changed back. They are judged at their next packet, or once it is active.
+    pub fn set_standby(&mut self, is_standby: bool) {
+        self.dispatcher.tracker.is_standby = is_standby;
     }
 
     /// Gives back every held fragment, as if its time had run out.

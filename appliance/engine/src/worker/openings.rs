@@ -3,42 +3,47 @@
 //! Packets of other flows may overtake one that waits here. A packet of its own flow never does: it
 //! finds no flow, and whatever finds none first has the waiting ones admitted if one has its hash.
 
-use picket_policy::{Connection, Decision};
-
 use super::dispatch::Dispatcher;
-use crate::admission::{self, Admission};
+use crate::docket::Docket;
 use crate::hash::Hash;
-use crate::key::End;
 use crate::tracker::Moment;
-use crate::{Arrival, Frame, Packet, Reason, Sink, memory};
+use crate::{Arrival, Frame, Packet, Sink};
 
-const MAX_OPENINGS: usize = 32;
+const MAX_OPENINGS: usize = Docket::CAPACITY;
 
+/// Each list is by position.
 pub struct Openings<F> {
     arrivals: Vec<Arrival<F>>,
-    packets: Vec<Packet>,
-    hashes: Vec<Hash>,
-    connections: Vec<Connection>,
-    /// Why each is refused before policy is asked, if it is.
-    refusals: Vec<Option<Reason>>,
-    decisions: Vec<Decision>,
+    packets: [Packet; MAX_OPENINGS],
+    hashes: [Hash; MAX_OPENINGS],
+    /// The marks of those hashes, which rule nearly all others out.
+    marks: [u64; 16],
+    docket: Docket,
 }
 
 impl<F> Openings<F> {
     pub fn new() -> Self {
         Self {
             arrivals: Vec::with_capacity(MAX_OPENINGS),
-            packets: Vec::with_capacity(MAX_OPENINGS),
-            hashes: Vec::with_capacity(MAX_OPENINGS),
-            connections: Vec::with_capacity(MAX_OPENINGS),
-            refusals: Vec::with_capacity(MAX_OPENINGS),
-            decisions: Vec::with_capacity(MAX_OPENINGS),
+            packets: Default::default(),
+            hashes: Default::default(),
+            marks: Default::default(),
+            docket: Docket::new(),
         }
     }
 
     #[inline]
     pub fn has(&self, hash: Hash) -> bool {
-        self.hashes.contains(&hash)
+        let (word, bit) = hash.mark();
+        self.marks[word] & bit != 0 && self.hashes[..self.arrivals.len()].contains(&hash)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, arrival: Arrival<F>, packet: &Packet, hash: Hash) {
+        let (at, (word, bit)) = (self.arrivals.len(), hash.mark());
+        (self.packets[at], self.hashes[at]) = (*packet, hash);
+        self.marks[word] |= bit;
+        self.arrivals.push(arrival);
     }
 }
 
@@ -52,18 +57,9 @@ impl<F: Frame> Dispatcher<F> {
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        for end in [End(false), End(true)] {
-            // A search often goes on to the next slot or two.
-            let start = packet
-                .key
-                .with_address(end, |it| at.snapshot.locating_reads(it));
-            memory::prefetch(start);
-            memory::prefetch(start.wrapping_add(64));
-        }
+        Docket::expect(&packet.key, at.snapshot);
         self.tracker.table.expect(hash);
-        self.openings.arrivals.push(arrival);
-        self.openings.packets.push(*packet);
-        self.openings.hashes.push(hash);
+        self.openings.add(arrival, packet, hash);
         if self.openings.arrivals.len() == MAX_OPENINGS {
             self.admit_openings(at, sink);
         }
@@ -75,33 +71,17 @@ impl<F: Frame> Dispatcher<F> {
             arrivals,
             packets,
             hashes,
-            connections,
-            refusals,
-            decisions,
+            marks,
+            docket,
         } = &mut self.openings;
         if arrivals.is_empty() {
             return;
         }
-        connections.extend(
-            packets
-                .iter()
-                .map(|packet| admission::connection(&packet.key, packet.sender, at.snapshot)),
-        );
-        let screen = |(packet, connection): (&Packet, _)| {
-            admission::refusal(&packet.key, packet.sender, connection, &self.settings)
-        };
-        refusals.extend(packets.iter().zip(&*connections).map(screen));
-        let hit = |position: usize, rule| {
-            if refusals[position].is_none() {
-                sink.hit(rule);
-            }
-        };
-        at.snapshot
-            .judge_all(connections, hit, |_, decision| decisions.push(decision));
-
-        for (position, arrival) in arrivals.drain(..).enumerate() {
-            let ruling = refusals[position].map_or(Ok(decisions[position]), Err);
-            let admission = Admission::new(&connections[position], ruling, &self.settings);
+        let waiting = packets[..arrivals.len()].iter();
+        let flows = waiting.map(|packet| (&packet.key, packet.sender));
+        docket.judge(flows, at.snapshot, &self.settings, |rule| sink.hit(rule));
+        for (position, arrival) in (0..MAX_OPENINGS).zip(arrivals.drain(..)) {
+            let admission = docket.admission(position, &self.settings);
             let (packet, bytes) = (&packets[position], arrival.frame.wire_len());
             let outcome =
                 self.tracker
@@ -111,10 +91,6 @@ impl<F: Frame> Dispatcher<F> {
                 false => self.settler.settle(arrival, outcome, packet, at.time, sink),
             }
         }
-        packets.clear();
-        hashes.clear();
-        connections.clear();
-        refusals.clear();
-        decisions.clear();
+        marks.fill(0);
     }
 }

@@ -9,30 +9,40 @@ use std::vec::Drain;
 use picket_policy::Snapshot;
 
 use super::dispatch::{Dispatcher, Origin};
+use super::handoff::Message;
 use crate::flow::{Slot, Table};
 use crate::hash::Hash;
+use crate::parse::parse;
 use crate::tracker::Moment;
 use crate::{Arrival, Frame, Packet, Passage, Sink, memory};
 
-/// How many steps a load is given to arrive.
-const LAG: usize = 8;
+/// How many steps ahead of its verdict a packet is at each stage. Its hash waits two steps, because
+/// the key is written in narrower pieces than the hash reads.
+const FETCH: usize = 24;
+const PARSE: usize = 16;
+const HASH: usize = 14;
+const GUESS: usize = 7;
 
 /// Packets in flight, with room to spare: a power of two makes the ring cheap to index.
-pub const STAGED: usize = 64;
+pub const STAGED: usize = 32;
 
 #[derive(Clone, Copy, Default)]
-#[repr(align(128))]
+#[repr(C, align(128))]
 pub struct Staged {
     packet: Packet,
-    hash: Hash,
     guess: Slot,
+    hash: Hash,
 }
 
 impl Staged {
-    /// For a packet that another worker has parsed.
     #[inline(always)]
-    pub fn prepare(&mut self, packet: Packet, table: &Table) {
-        (self.hash, self.packet) = (table.prepare(&packet.key), packet);
+    fn hash(&mut self, table: &Table) {
+        self.hash = table.prepare(&self.packet.key);
+    }
+
+    #[inline(always)]
+    fn guess(&mut self, table: &Table) {
+        self.guess = table.guess(self.hash);
     }
 }
 
@@ -46,74 +56,111 @@ impl<F: Frame> Dispatcher<F> {
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        let len = arrivals.len();
-        arrivals
-            .as_slice()
-            .iter()
-            .take(LAG)
-            .for_each(prefetch_headers);
-        // At both ends of a batch the middle stages run on leftovers, which costs less than asking.
-        for step in 0..len + 2 * LAG {
-            let behind = |steps: usize| step.wrapping_sub(steps) % STAGED;
-            let unparsed = arrivals.as_slice().get(step.min(2 * LAG)..);
-            if let Some((arrival, later)) = unparsed.and_then(<[_]>::split_first) {
-                later.get(LAG - 1).inspect(|next| prefetch_headers(next));
-                self.parse(arrival, &mut staged[behind(0)].packet, at.snapshot);
+        self.fill(staged, arrivals.as_slice(), at.snapshot);
+        for step in 0.. {
+            let waiting = arrivals.as_slice();
+            let ahead = |steps: usize| (step + steps) % STAGED;
+            waiting.get(FETCH).inspect(|next| prefetch_headers(next));
+            if let Some(next) = waiting.get(PARSE) {
+                self.parse(next, &mut staged[ahead(PARSE)].packet, at.snapshot);
             }
-            // A step later, because the key was written in narrower pieces than the hash reads.
-            staged[behind(1)].hash = self.tracker.table.prepare(&staged[behind(1)].packet.key);
-            staged[behind(LAG)].guess = self.tracker.table.guess(staged[behind(LAG)].hash);
-            if step >= 2 * LAG
-                && let Some(arrival) = arrivals.next()
-            {
-                self.judge(arrival, &staged[behind(2 * LAG)], Origin::Wire, at, sink);
+            // At the end of a batch these run on leftovers, which costs less than asking.
+            staged[ahead(HASH)].hash(&self.tracker.table);
+            staged[ahead(GUESS)].guess(&self.tracker.table);
+            let Some(arrival) = arrivals.next() else {
+                break;
+            };
+            let due = &staged[ahead(0)];
+            let found = (&due.packet, due.hash, due.guess);
+            if !self.judge(arrival, found, Origin::Wire, &at, sink) {
+                let next = (1..=HASH).map(|steps| staged[ahead(steps)].hash);
+                self.catch_up_ahead(next, &at, sink);
             }
         }
         self.admit_openings(at, sink);
     }
 
-    /// Judges frames from other workers, whose packets have been [prepared](Staged::prepare).
+    /// Brings the first packets of a batch to their stages.
+    #[inline(never)]
+    fn fill(&self, staged: &mut [Staged; STAGED], arrivals: &[Arrival<F>], snapshot: &Snapshot) {
+        arrivals.iter().take(FETCH).for_each(prefetch_headers);
+        for (arrival, staged) in arrivals.iter().zip(&mut staged[..PARSE]) {
+            self.parse(arrival, &mut staged.packet, snapshot);
+        }
+        let (table, len) = (&self.tracker.table, arrivals.len());
+        (staged[..len.min(HASH)].iter_mut()).for_each(|staged| staged.hash(table));
+        (staged[..len.min(GUESS)].iter_mut()).for_each(|staged| staged.guess(table));
+    }
+
+    /// Judges frames that another worker has parsed and hashed.
     #[inline(always)]
     pub fn run_handed(
         &mut self,
-        staged: &mut [Staged],
-        arrivals: Drain<'_, Arrival<F>>,
+        messages: &mut [Message<F>],
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        for ahead in staged.iter_mut().take(LAG) {
-            ahead.guess = self.tracker.table.guess(ahead.hash);
+        let (table, mut guesses) = (&self.tracker.table, [0; STAGED]);
+        (messages.iter().take(HASH)).for_each(|message| table.look_ahead(message.hash));
+        for (message, guess) in messages.iter().zip(&mut guesses[..GUESS]) {
+            *guess = table.guess(message.hash);
         }
-        for (step, arrival) in arrivals.enumerate() {
-            if let Some(ahead) = staged.get_mut(step + LAG) {
-                ahead.guess = self.tracker.table.guess(ahead.hash);
+        for step in 0..messages.len() {
+            let table = &self.tracker.table;
+            (messages.get(step + HASH)).inspect(|later| table.look_ahead(later.hash));
+            if let Some(later) = messages.get(step + GUESS) {
+                guesses[(step + GUESS) % STAGED] = table.guess(later.hash);
             }
-            self.judge(arrival, &staged[step], Origin::Handoff, at, sink);
+            let due = &mut messages[step];
+            if let Some(arrival) = due.arrival.take() {
+                let found = (&due.packet, due.hash, guesses[step % STAGED]);
+                if !self.judge(arrival, found, Origin::Handoff, &at, sink) {
+                    let next = messages[step + 1..].iter().take(HASH);
+                    self.catch_up_ahead(next.map(|message| message.hash), &at, sink);
+                }
+            }
         }
         self.admit_openings(at, sink);
     }
 
-    /// Inlined, it leaves the other stages too few registers.
-    #[inline(never)]
+    #[inline(always)]
     fn parse(&self, arrival: &Arrival<F>, packet: &mut Packet, snapshot: &Snapshot) {
-        self.parser(snapshot).parse(arrival, packet);
+        parse(arrival, packet, || self.parser(snapshot));
     }
 
+    /// Says whether the packet simply went on with its flow.
     #[inline(always)]
     fn judge(
         &mut self,
         arrival: Arrival<F>,
-        staged: &Staged,
+        (packet, hash, guess): (&Packet, Hash, Slot),
         origin: Origin,
-        at: Moment<'_>,
+        at: &Moment<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> bool {
+        let bytes = arrival.frame.wire_len();
+        // Only another worker sends a train ahead of its packet.
+        let is_alone = origin == Origin::Wire || self.train.is_empty();
+        let goes_on = is_alone && self.tracker.advance(guess, packet, bytes, at);
+        match goes_on {
+            true => (self.settler).give(arrival, Passage::Tracked.into(), packet, sink),
+            false => self.dispatch(arrival, packet, hash, origin, *at, sink),
+        }
+        goes_on
+    }
+
+    /// After a change of policy, judges the flows of the `next` packets together.
+    #[inline(always)]
+    fn catch_up_ahead(
+        &mut self,
+        next: impl Iterator<Item = Hash>,
+        at: &Moment<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        let (packet, bytes) = (&staged.packet, arrival.frame.wire_len());
-        if self.train.is_empty() && self.tracker.advance(staged.guess, packet, bytes, at) {
-            self.settler
-                .give(arrival, Passage::Tracked.into(), packet, sink);
-        } else {
-            self.dispatch(arrival, packet, staged.hash, origin, at, sink);
+        if self.tracker.is_catching_up {
+            self.tracker.is_catching_up = false;
+            let slots = next.map(|hash| self.tracker.table.guess(hash)).collect();
+            self.tracker.catch_up_all(slots, *at, sink);
         }
     }
 }

@@ -63,7 +63,7 @@ impl Settler {
         if self.is_auditing {
             outcome = outcome.audited();
         }
-        outcome.answer = outcome.answer && is_answerable(packet);
+        outcome.answer = outcome.answer && is_answerable(arrival.frame.bytes(), packet);
         if outcome.answer {
             outcome.answer = self.rejects.take(now);
             match outcome.answer {

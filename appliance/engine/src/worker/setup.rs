@@ -100,7 +100,6 @@ impl<F: Frame> Blueprint<F> {
         let held = Setup::held_buffers(&settings, setup.workers) / setup.workers;
         Worker {
             staged: Box::new([Staged::default(); STAGED]),
-            handed: Vec::with_capacity(STAGED),
             inboxes: self.inboxes,
             latest: Time::default(),
             dispatcher: Dispatcher {

@@ -147,12 +147,13 @@ impl Tcp {
             return false;
         }
         let (near, far) = (sender as usize, sender as usize ^ 1);
-        let (mut sending, mut receiving) = (self.halves[near], self.halves[far]);
+        let (sending, receiving) = (&self.halves[near], &self.halves[far]);
         let fits = segment.seq.is_between(sending.acked, sending.limit)
             && segment.ack.is_between(receiving.acked, receiving.end);
         if fits {
-            sending.advance(&mut receiving, segment);
-            (self.halves[near], self.halves[far]) = (sending, receiving);
+            let limit = self.halves[near].send(segment);
+            let receiving = &mut self.halves[far];
+            (receiving.acked, receiving.limit) = (segment.ack, receiving.limit.later(limit));
         }
         fits
     }
@@ -294,7 +295,7 @@ impl Tcp {
         }
         let is_syn = segment.flags.has(Flags::SYN);
         let window = if is_syn { 0 } else { segment.window };
-        sending.advance(receiving, &Segment { window, ..*segment });
+        receiving.hear(segment.ack, sending.send(&Segment { window, ..*segment }));
         receiving.end = receiving.end.later(segment.ack);
     }
 }
