@@ -290,13 +290,7 @@ impl<'a, 'u> Router<'a, 'u> {
 
     #[cold]
     fn wait(&mut self, frame: Frame<'u>, neighbour: Neighbour, mtu: u32) {
-        let waiter = Waiter {
-            frame,
-            neighbour,
-            mtu,
-            since: Instant::now(),
-        };
-        if self.waiting.add(waiter) && self.routing.wanted.push(neighbour).is_ok() {
+        if self.waiting.add(frame, neighbour, mtu) && self.routing.wanted.push(neighbour).is_ok() {
             self.routing.following_neighbours.doorbell.ring();
         }
     }

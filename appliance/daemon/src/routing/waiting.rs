@@ -19,7 +19,9 @@ pub struct Waiter<'u> {
     pub frame: Frame<'u>,
     pub neighbour: Neighbour,
     pub mtu: u32,
-    pub since: Instant,
+    since: Instant,
+    /// Whether its neighbour was asked for when it came.
+    has_asked: bool,
 }
 
 impl Waiter<'_> {
@@ -55,12 +57,18 @@ impl<'u> Waiting<'u> {
     }
 
     /// Takes a frame that there is room for, and says whether it is time to ask for its neighbour.
-    pub fn add(&mut self, waiter: Waiter<'u>) -> bool {
-        let is_time = self
-            .of(waiter.neighbour)
-            .all(|earlier| waiter.since - earlier.since > ASK_AGAIN);
-        self.queue.push_back(waiter);
-        is_time
+    pub fn add(&mut self, frame: Frame<'u>, neighbour: Neighbour, mtu: u32) -> bool {
+        let since = Instant::now();
+        let has_asked = (self.of(neighbour).filter(|earlier| earlier.has_asked))
+            .all(|earlier| since - earlier.since > ASK_AGAIN);
+        self.queue.push_back(Waiter {
+            frame,
+            neighbour,
+            mtu,
+            since,
+            has_asked,
+        });
+        has_asked
     }
 
     /// Starts a pass over the queue, if it could find anything.

@@ -227,3 +227,21 @@ fn a_neighbour_that_changes_its_card_in_silence_is_found_again() -> Result<()> {
         .exec("ip link set eth0 address 02:00:00:00:00:77")?;
     reach_both()
 }
+
+#[test]
+fn a_neighbour_is_asked_for_as_long_as_packets_keep_coming() -> Result<()> {
+    needs!(root, "ip");
+    let site = Site::routed(&allowing(&["udp/53"]))?;
+    (site.wire.border).sysctl("net/ipv4/neigh/eth2/retrans_time_ms", "100")?;
+    site.west.netns().exec("ip link set eth0 arp off")?;
+    let border = site.start()?;
+    let server = listen(border.west.netns(), at(WEST, 53))?;
+    let client = listen(border.east.netns(), at(EAST, 0))?;
+    // The kernel gives up after three tries, long before these end.
+    for _ in 0..15 {
+        client.send_to(b"early", at(WEST, 53))?;
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    border.west.netns().exec("ip link set eth0 arp on")?;
+    await_delivery(&border.east, EAST, &server)
+}
