@@ -161,6 +161,7 @@ impl Duty<'_> {
             post.status.note_round(now);
             let (snapshot, time) = (&*edition.snapshot, self.clock.at(now));
             station.is_standby = self.pair.is_some_and(|pair| !pair.is_active_at(time));
+            engine.set_standby(station.is_standby);
             let sink = &mut kit.observer.watch(&mut station, edition, now);
             let was_busy = round(sink, &mut engine, &mut arrivals, snapshot, time)
                 | kit.desk.attend(&mut engine, snapshot, time, sink);

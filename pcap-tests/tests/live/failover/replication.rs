@@ -162,6 +162,27 @@ fn copies_are_judged_by_the_standbys_policy_and_again_when_that_catches_up() -> 
 }
 
 #[test]
+fn idle_copies_outlive_a_policy_that_only_the_standby_has_for_a_while() -> Result<()> {
+    needs_a_pair!();
+    let mut pair = pair(Mode::Routed)?.start()?;
+    let [kept, denied] = [1000, 1001].map(|port| Connections::open(&pair, port, 1));
+    pair.b.await_flows(2)?;
+    pair.b.write_policy(&allowing(&["tcp/9"]))?;
+    // Longer than a pass of the sweep.
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    pair.b.write_policy(&allowing(&["tcp/1000"]))?;
+    let reloads = || {
+        pair.b
+            .count("picket_policy_reloads_total", &[("result", "success")])
+    };
+    (pair.b).wait_for("both reloads", || reloads().is_ok_and(|it| it >= 2))?;
+
+    fail_over(&mut pair)?;
+    kept?.all_work()?;
+    denied?.first_is_dropped(&pair.b, "revoked")
+}
+
+#[test]
 fn updates_that_are_replayed_out_of_order_or_forged_move_no_flow_back() -> Result<()> {
     needs_a_pair!();
     const ANSWERS: &str = "picket.pair.prod.border-b.answer";
