@@ -86,11 +86,17 @@ impl<'a, 'u> Station<'a, 'u> {
         station
     }
 
-    /// Sends a frame that holds `bytes`, if a buffer is free.
+    /// Sends a frame that holds `bytes`. With no buffer free it is counted as if the ring were full.
     fn send_new(&mut self, bytes: &[u8], port: usize) {
-        if let Some(frame) = self.pool.frame_from(bytes) {
-            self.send(frame, port);
+        match self.pool.frame_from(bytes) {
+            Some(frame) => self.send(frame, port),
+            None => self.count_unsent(port),
         }
+    }
+
+    fn count_unsent(&self, port: usize) {
+        let overflows = &self.post.status.overflows[port];
+        overflows.transmit_ring.fetch_add(1, Relaxed);
     }
 
     pub fn post(&self) -> &'a Post<'u> {
@@ -123,9 +129,7 @@ impl<'a, 'u> Station<'a, 'u> {
         let (_, socket) = &mut self.sockets[at];
         socket.flush(&mut self.pool);
         if let Err(frame) = socket.send(frame) {
-            self.post.status.overflows[port]
-                .transmit_ring
-                .fetch_add(1, Relaxed);
+            self.count_unsent(port);
             self.release(frame);
         }
     }
