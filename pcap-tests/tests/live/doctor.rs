@@ -99,3 +99,23 @@ fn every_fault_is_reported_in_one_run() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_runtime_folder_too_small_for_a_full_table_gets_advice() -> Result<()> {
+    needs!(root, "unshare", "mount");
+    let site = Site::new(&allowing(&["tcp/80"]))?;
+    let (small, script) = (site.path("run"), site.path("small.sh"));
+    std::fs::create_dir_all(&small)?;
+    let mount = format!("mount -t tmpfs -o size=1m none {}", small.display());
+    std::fs::write(&script, format!("{mount} && exec \"$@\""))?;
+    let advises = |wrapper: &str| {
+        let (_, findings) = examine(&site, wrapper)?;
+        anyhow::Ok(findings.iter().any(|it| it["check"] == "saved-flows"))
+    };
+    assert!(advises(&format!(
+        "unshare --mount sh {}",
+        script.display()
+    ))?);
+    assert!(!advises("")?);
+    Ok(())
+}

@@ -1,12 +1,14 @@
-//! The checks of the kernel, the cores and the memlock limit.
+//! The checks of the kernel, the cores, the memlock limit and the room for saved flows.
 
 use std::fs;
 use std::path::Path;
 
+use nix::sys::statvfs::statvfs;
 use picket_xdp::{Error, Interface, Umem};
 
 use super::Report;
 use crate::config::{CoreList, Mode};
+use crate::flows::SAVED_FLOW_BYTES;
 use crate::{Config, cores};
 
 const CAP_IPC_LOCK: u32 = 14;
@@ -162,6 +164,29 @@ pub fn check_memlock(
     } else {
         entry.advice(message, fix)
     }
+}
+
+/// A flood fills the table, and during a start there are two copies of it.
+pub fn check_room_for_flows(config: &Config, report: &mut Report) {
+    let mut folders = config.runtime_dir.ancestors();
+    let Some(disk) = folders.find_map(|folder| statvfs(folder).ok()) else {
+        return;
+    };
+    let room = disk.blocks() as usize * disk.fragment_size() as usize;
+    let (entry, each) = (report.on("saved-flows", None), 2 * SAVED_FLOW_BYTES);
+    let bytes = config.settings().flows.max.0 * each;
+    let message = format!(
+        "a full table takes {} MiB in {}, whose file system has {} MiB",
+        bytes.div_ceil(1 << 20),
+        config.runtime_dir.display(),
+        room >> 20
+    );
+    if bytes < room {
+        return entry.ok(message);
+    }
+    let max = room / 2 / each;
+    let fix = format!("set `max = {max}` under [flows], or move `runtime_dir`");
+    entry.advice(message, fix);
 }
 
 #[cfg(test)]

@@ -43,6 +43,7 @@ pub fn examine(config: Option<&Config>) -> Report {
     check_together(config, &interfaces, &mut report);
     let buffers = ports::buffers(config, cores.len().max(1), &interfaces);
     machine::check_memlock(buffers, &interfaces, is_privileged, &mut report);
+    machine::check_room_for_flows(config, &mut report);
     report
 }
 

@@ -21,7 +21,7 @@ const MAGIC: [u8; 12] = *b"picket flows";
 const VERSION: u32 = 1;
 const _: () = assert!(Record::VERSION == 1);
 
-const CELL: usize = 128;
+pub const CELL: usize = 128;
 type Contents = [u8; CELL - 4];
 
 /// Workers take turns in runs of this many slots, so that the file is as long as the tables in use.

@@ -20,6 +20,7 @@ use picket_xdp::Doorbell;
 use rtrb::{Consumer, Producer, RingBuffer};
 
 pub use self::desk::Desk;
+pub use self::file::CELL as SAVED_FLOW_BYTES;
 pub use self::saver::{Saver, restore};
 pub use self::sides::{SideNames, Translation};
 pub use self::tables::{Cursor, Gone, Tables};
