@@ -97,6 +97,14 @@ macro_rules! tables {
         }
 
         impl Document {
+            /// Takes away the later half of each table. There is none if no table has two entries.
+            pub(crate) fn split_off_half(&mut self) -> Option<Self> {
+                let half = Self {
+                    $($field: self.$field.split_off(self.$field.len().div_ceil(2)),)+
+                };
+                Some(half).filter(|half| *half != Self::default())
+            }
+
             /// Moves the entries of `other` to the end of this document's tables.
             pub fn append(&mut self, mut other: Self) {
                 $(self.$field.append(&mut other.$field);)+

@@ -11,7 +11,11 @@ use compact_str::format_compact;
 
 use super::split::split;
 use super::{INDEX, MAX_FILES, TRAILER, digest, digest_in, read, revision_of};
+use crate::text::MAX_TOML_BYTES;
 use crate::{Document, Error, Name, Part, Policy, Version};
+
+/// Several times what a file of ordinary entries takes.
+const LONG_FILE_BYTES: usize = 4 << 20;
 
 /// Writes revisions into one folder. It remembers the last one, so that the next renders and
 /// writes only the files that differ.
@@ -33,9 +37,7 @@ impl Writer {
     pub fn write(&mut self, document: Document) -> Result<Policy, Error> {
         let mut files = Vec::new();
         for (title, document) in split(document) {
-            let file = self.reuse(&title, &document);
-            let file = file.unwrap_or_else(|| self.render(&title, document));
-            files.push((title, file));
+            self.plan(&title, document, &mut files)?;
         }
         if files.len() > MAX_FILES {
             let message = format!("the policy needs more than {MAX_FILES} files, the limit");
@@ -55,6 +57,41 @@ impl Writer {
         Ok(policy)
     }
 
+    /// Adds the file that holds `document`, or several if its entries are very long.
+    fn plan(
+        &self,
+        title: &Name,
+        mut document: Document,
+        files: &mut Vec<(Name, Planned)>,
+    ) -> Result<(), Error> {
+        if let Some(file) = self.reuse(title, &document) {
+            files.push((title.clone(), file));
+            return Ok(());
+        }
+        let (name, text) = render(title, &document);
+        // The declarations come first, and stay together.
+        if text.len() > LONG_FILE_BYTES
+            && !files.is_empty()
+            && let Some(half) = document.split_off_half()
+        {
+            self.plan(title, document, files)?;
+            return self.plan(title, half, files);
+        }
+        if text.len() as u64 > MAX_TOML_BYTES {
+            let limit = MAX_TOML_BYTES >> 20;
+            let message = format!("one entry of {title} takes more than {limit} MiB, the limit");
+            return Err(Error::invalid(&self.folder, message));
+        }
+        let part = Arc::new(Part {
+            path: self.folder.join(&name),
+            document,
+            lines: HashMap::new(),
+        });
+        let text = Some(text);
+        files.push((title.clone(), Planned { name, part, text }));
+        Ok(())
+    }
+
     fn reuse(&self, title: &Name, document: &Document) -> Option<Planned> {
         let mut earlier = self.written.get(title)?.iter();
         let (name, part) = earlier.find(|(_, part)| part.document == *document)?;
@@ -63,20 +100,6 @@ impl Writer {
             part: part.clone(),
             text: None,
         })
-    }
-
-    fn render(&self, title: &str, document: Document) -> Planned {
-        let (name, text) = render(title, &document);
-        let part = Part {
-            path: self.folder.join(&name),
-            document,
-            lines: HashMap::new(),
-        };
-        Planned {
-            name,
-            part: Arc::new(part),
-            text: Some(text),
-        }
     }
 }
 

@@ -184,3 +184,22 @@ fn a_reader_racing_a_writer_sees_only_whole_revisions_in_order() {
         assert_eq!(seen, LAST);
     });
 }
+
+#[test]
+fn very_long_entries_are_spread_over_files_that_can_be_read() {
+    let mut long = document(EXAMPLE);
+    let cluster = long.clusters[0].name.clone();
+    long.endpoints.extend((0..12).map(|number| Endpoint {
+        cluster: cluster.clone(),
+        namespace: "bulk".into(),
+        name: format!("pod-{number}").into(),
+        labels: [("note", "x".repeat(500_000).into())].into_iter().collect(),
+        addresses: vec![Ipv4Addr::new(192, 0, 2, number).into()],
+        ..Endpoint::default()
+    }));
+    let count = long.endpoints.len();
+    let folder = export(long);
+    assert!(files(&folder).values().all(|text| text.len() < 4 << 20));
+    let read = Reader::default().read(folder.path()).unwrap();
+    assert_eq!(whole(&read).endpoints.len(), count);
+}
