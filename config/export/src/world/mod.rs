@@ -115,6 +115,7 @@ impl<'a> World<'a> {
                 }));
         }
         let mut network = liqo::Network::read(&world.sites);
+        network.weigh_hearsay(config, &world.sites, out);
         let mut claims = claims::Claims::settle(&world.sites, &network, out);
         network.settle(&world.sites, &mut claims, out);
         endpoints::place(&mut world.sites, &claims, &network, out);

@@ -200,6 +200,21 @@ fn segregation_opens_only_what_is_really_reflected() {
 }
 
 #[test]
+fn what_a_provider_offloads_elsewhere_is_not_open_to_its_consumer() {
+    let version = "offloading.liqo.io/v1beta1";
+    let offloading = peered("segregation").west([
+        virtual_node("north"),
+        object(version, "NamespaceOffloading", "own/offloading", "spec: {}"),
+        service("own/s3", "selector: {app: p5}, ports: [{port: 80}]"),
+        slice("own/s3", "endpoints: [{addresses: [10.2.0.5]}]").with("metadata: {name: s3-1}"),
+    ]);
+    offloading.expect("p1 p5 tcp/80 deny");
+    offloading
+        .west([virtual_node("east")])
+        .expect("p1 p5 tcp/80 allow");
+}
+
+#[test]
 fn a_hole_must_name_its_sources_and_lifts_only_the_mode() {
     let closed = peered("protected-borders");
     closed.west(hole("{}")).expect("p1 p5 tcp/80 deny");
@@ -383,17 +398,65 @@ fn a_peer_cannot_void_or_squat_on_a_remap() {
     }
 }
 
+/// West's word that east sees `real` as `seen`.
+fn hearsay(real: &str, seen: &str) -> Value {
+    let spec = format!("clusterID: east, localPodCIDR: {real}, localNATPodCIDR: {seen}");
+    object("net.liqo.io/v1alpha1", "TunnelEndpoint", "liqo/t", "").spec(&spec)
+}
+
+fn ip(name: &str, host: &str, external: &str) -> Value {
+    let body = format!("spec: {{ip: '{host}'}}, status: {{ip: {external}}}");
+    let id = format!("shop/{name}");
+    object("ipam.liqo.io/v1alpha1", "IP", &id, &body)
+}
+
+#[test]
+fn a_peer_cannot_rename_itself_or_a_third_in_another_s_rules() {
+    let all_but = "ingress: [{from: [{ipBlock: {cidr: 0.0.0.0/0, except: [10.2.0.0/15]}}]}]";
+    let shut = east([pod("home/p1", "10.1.0.1"), netpol("home/p", all_but)])
+        .west([pod("own/p5", "10.2.0.5")])
+        .add("north", [pod("own/p6", "10.3.0.6")]);
+    let link = |peer, pods| configuration(peer, [pods; 2], ["10.80.0.0/16"; 2]);
+    let lending = [
+        link("east", "10.1.0.0/16").spec("local: {cidr: {external: [10.70.0.0/16]}}"),
+        ip("five", "10.2.0.5", "10.70.0.5"),
+        ip("six", "10.3.0.6", "10.70.0.6"),
+    ];
+    for shut in [shut.config(&mode("full")), shut] {
+        let overlap = "localExternalCIDR: 10.1.0.0/16";
+        shut.west([hearsay("10.2.0.0/16", "198.18.0.0/16").spec(overlap)])
+            .expect("p5 p1 tcp/1 deny\n 198.18.0.5 p1 tcp/1 allow")
+            .notes("unresolved", "which is left out");
+        let lending = shut.west(lending.clone());
+        let linked = lending.east([link("west", "10.2.0.0/16")]);
+        let both_linked = linked.add("north", [link("west", "10.2.0.0/16")]);
+        for clusters in [lending, linked, both_linked] {
+            clusters.expect("p5 p1 tcp/1 deny\n p6 p1 tcp/1 deny");
+        }
+    }
+}
+
+#[test]
+fn one_side_s_word_does_for_a_declared_peering_with_overlapping_ranges() {
+    let from_remapped = "ingress: [{from: [{ipBlock: {cidr: 10.72.0.0/16}}]}]";
+    let ranges = "cluster = [{name = 'east', pod_cidrs = '10.1.0.0/16'}, {name = 'west', pod_cidrs = '10.1.0.0/16'}]\n";
+    let clusters = east([pod("home/p1", "10.1.0.1"), netpol("home/p", from_remapped)]).west([
+        pod("own/p5", "10.1.0.5"),
+        hearsay("10.1.0.0/16", "10.72.0.0/16"),
+    ]);
+    (clusters.config(&format!("{ranges}{}", mode("full"))))
+        .expect("p5 p1 tcp/1 allow")
+        .notes("unresolved", "taken on trust");
+    clusters.config(ranges).expect("p5 p1 tcp/1 deny");
+}
+
+#[test]
+fn an_external_address_of_the_other_family_is_invalid() {
+    east([ip("six", "fd00::5", "10.70.0.6")]).fails("status.ip: not of the same family");
+}
+
 #[test]
 fn an_external_address_counts_only_if_it_resolves_to_a_pod() {
-    let ip = |name: &str, host, external| {
-        let body = format!("spec: {{ip: {host}}}, status: {{ip: {external}}}");
-        object(
-            "ipam.liqo.io/v1alpha1",
-            "IP",
-            &format!("shop/{name}"),
-            &body,
-        )
-    };
     let all = overlapping_v1()
         .east([virtual_node("north"), twin("shop/p6", "10.3.0.6", "north")])
         .east([

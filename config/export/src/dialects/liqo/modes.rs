@@ -165,9 +165,7 @@ impl<'a> Border<'a> {
             let rule = format!("a pod that {peer} offloaded to {name}");
             self.rule(out, &rule, Action::Allow, &from, &[hosted]);
             let rule = format!("an endpoint of a Service that {name} reflects into {peer}");
-            for (to, ports) in
-                reflection::open(callee, caller, self.peering.service_ports_only, out)
-            {
+            for (to, ports) in reflection::open(callee, caller, self.peering, out) {
                 let (from, to, ports) = (from.clone(), vec![to], vec![ports]);
                 self.slot.rule(
                     out,

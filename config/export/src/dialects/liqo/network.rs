@@ -1,15 +1,17 @@
 //! How each cluster sees the others' addresses.
 //!
 //! A remap changes whom an address names, so it is a claim like any other: one whose range would
-//! cover another cluster's real addresses is left out.
+//! cover another cluster's real addresses is left out. It also changes which of the viewer's rules
+//! match, so a cluster may not rename itself, or a third, in another's eyes.
 
 use std::net::IpAddr;
 
 use picket_model::{Cidr, Document, Remap};
 
+use super::REMOTE_CLUSTER;
 use super::objects::Mapping;
 use crate::world::{Claims, Site};
-use crate::{Key, Kind, NoticeKind};
+use crate::{Config, Key, Kind, NoticeKind};
 
 /// How the cluster at `viewer` sees a range of the cluster at `owner`.
 struct View<'a> {
@@ -23,6 +25,10 @@ struct View<'a> {
 impl View<'_> {
     fn is_remap(&self) -> bool {
         self.mapping.real != self.mapping.seen
+    }
+
+    fn is_hearsay(&self) -> bool {
+        self.source.0 != self.viewer
     }
 }
 
@@ -67,11 +73,8 @@ impl<'a> Network<'a> {
 
     /// The real ranges of `owner` that `viewer` itself says it has remapped.
     pub fn remapped_by(&self, viewer: usize, owner: usize) -> impl Iterator<Item = Cidr> {
-        let own_word = self
-            .between(viewer, owner)
-            .filter(move |view| view.source.0 == viewer);
-        own_word
-            .filter(|view| view.is_remap())
+        self.between(viewer, owner)
+            .filter(|view| view.is_remap() && !view.is_hearsay())
             .map(|view| view.mapping.real)
     }
 
@@ -82,6 +85,39 @@ impl<'a> Network<'a> {
             .find(|view| view.mapping.real.contains(real));
         view.and_then(|view| view.mapping.seen.with_host_bits(real))
             .unwrap_or(real)
+    }
+
+    /// Leaves out what a cluster says of how another sees it, unless their peering is declared. A
+    /// remap also needs their declared pod ranges to overlap, so that there must be one.
+    pub fn weigh_hearsay(&mut self, config: &Config, sites: &[Site<'_>], out: &mut Document) {
+        self.0.retain(|view| {
+            let [ours, theirs] = [view.viewer, view.owner].map(|at| &sites[at].config);
+            let (viewer, owner) = (&ours.name, &theirs.name);
+            let clashes = |a: &Cidr| {
+                theirs
+                    .pod_cidrs
+                    .iter()
+                    .any(|b| a.covers(*b) || b.covers(*a))
+            };
+            let is_kept = !view.is_hearsay()
+                || config.between(viewer, owner).next().is_some()
+                    && (!view.is_remap() || ours.pod_cidrs.iter().any(clashes));
+            if view.is_hearsay() && view.is_remap() {
+                let Mapping { real, seen, .. } = view.mapping;
+                let fate = if is_kept {
+                    "taken on trust"
+                } else {
+                    "left out"
+                };
+                let message = format!(
+                    "only `{owner}` says that `{viewer}` sees {real} as {seen}, which is {fate}: \
+                     export `{viewer}`'s TunnelEndpoint too"
+                );
+                let origin = sites[view.owner].origin(view.source.1);
+                NoticeKind::Unresolved.report(out, &origin, message);
+            }
+            is_kept
+        });
     }
 
     /// Leaves out the remaps that would hide real addresses. A cluster's own pods and nodes yield
@@ -101,11 +137,7 @@ impl<'a> Network<'a> {
             }
             victim.is_none()
         });
-        for view in self
-            .0
-            .iter()
-            .filter(|v| v.is_remap() && v.source.0 == v.viewer)
-        {
+        for view in self.0.iter().filter(|v| v.is_remap() && !v.is_hearsay()) {
             claims.evict(sites, view.viewer, view.mapping.seen, view.owner, out);
         }
     }
@@ -138,15 +170,16 @@ impl<'a> Network<'a> {
                     .any(|r| r.contains(address) && r.first() != address);
                 let Some((owner, real)) = self
                     .pod_seen_by(at, host, claims, sites.len())
-                    .filter(|_| is_usable)
+                    .filter(|&(owner, _)| is_usable && self.is_behind(sites, owner, at))
                 else {
                     continue;
                 };
-                for viewer in self
-                    .peers_of(at)
-                    .into_iter()
-                    .filter(|&viewer| viewer != owner)
-                {
+                let knows_range = |view: &View<'_>| {
+                    let is_settled = !view.is_hearsay() || view.is_remap();
+                    is_settled && view.mapping.is_external && view.mapping.real.contains(address)
+                };
+                let is_viewer = |&it: &usize| it != owner && self.between(it, at).any(knows_range);
+                for viewer in (0..sites.len()).filter(is_viewer) {
                     // The first remap is how the viewer's policies name the pod, and a direct
                     // peering's name for it must stay.
                     let is_direct = self.between(viewer, owner).next().is_some();
@@ -167,12 +200,13 @@ impl<'a> Network<'a> {
             .retain(|r| written.insert((r.cluster.clone(), r.real, r.seen_by.clone(), r.seen)));
     }
 
-    fn peers_of(&self, site: usize) -> std::collections::BTreeSet<usize> {
-        let other = |view: &View<'_>| match (view.viewer, view.owner) {
-            (viewer, other) | (other, viewer) if viewer == site => Some(other),
-            _ => None,
-        };
-        self.0.iter().filter_map(other).collect()
+    /// Whether the cluster at `owner` agrees that its pods may be reached through the one at `via`.
+    fn is_behind(&self, sites: &[Site<'_>], owner: usize, via: usize) -> bool {
+        let id = sites[via].config.liqo_id();
+        let mut namespaces = sites[owner].namespaces.values();
+        owner == via
+            || self.between(owner, via).next().is_some()
+            || namespaces.any(|labels| labels.get(REMOTE_CLUSTER).is_some_and(|it| it == id))
     }
 
     /// The ranges from which the cluster at `at` lends addresses to hosts behind it.

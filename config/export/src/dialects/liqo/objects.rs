@@ -121,10 +121,10 @@ pub struct ExternalIp {
 impl ExternalIp {
     pub fn read(object: &Value) -> Checked<Self> {
         let address = |path| at::<Address>(object, path).map(|found| found.map(|a| a.0));
-        Ok(Self {
-            host: address("spec.ip")?,
-            external: address("status.ip")?,
-        })
+        let (host, external): (Option<IpAddr>, _) = (address("spec.ip")?, address("status.ip")?);
+        let fits = (host.zip(external)).is_none_or(|(a, b)| a.is_ipv4() == b.is_ipv4());
+        ensure(fits, "status.ip", "not of the same family as `spec.ip`")?;
+        Ok(Self { host, external })
     }
 }
 

@@ -7,8 +7,8 @@ use hashbrown::HashSet;
 use picket_model::{Document, Name, Port, Ports, Selector};
 
 use super::{REMOTE_CLUSTER, SKIP_REFLECTION, is_virtual};
-use crate::Kind;
 use crate::world::{Listed, Site};
+use crate::{Kind, Peering};
 
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 const CONTROLLER: &str = "endpointslice-controller.k8s.io";
@@ -18,7 +18,7 @@ const CONTROLLER: &str = "endpointslice-controller.k8s.io";
 pub fn open(
     site: &Site<'_>,
     peer: &Site<'_>,
-    ports_only: bool,
+    peering: &Peering,
     out: &mut Document,
 ) -> [(Selector, Ports); 2] {
     let tag = |is_ipv4: bool| {
@@ -28,7 +28,8 @@ pub fn open(
             if is_ipv4 { "ipv4" } else { "ipv6" }
         )
     };
-    for_each_backend(site, peer, |listed, address, ports| {
+    let (ports_only, is_consumer) = (peering.service_ports_only, peering.consumer == *site.name());
+    for_each_backend(site, peer, is_consumer, |listed, address, ports| {
         let tag = tag(address.is_ipv4());
         for port in ports.filter(|_| ports_only) {
             listed.name_port(out, &tag, port);
@@ -58,6 +59,7 @@ pub fn open(
 fn for_each_backend(
     site: &Site<'_>,
     peer: &Site<'_>,
+    is_consumer: bool,
     mut visit: impl FnMut(&Listed<'_>, IpAddr, &mut dyn Iterator<Item = Port>),
 ) {
     let inventory = site.inventory;
@@ -66,6 +68,10 @@ fn for_each_backend(
     let nodes: Vec<_> = nodes
         .filter(|n| is_virtual(n) && n.meta.label(REMOTE_CLUSTER) == id)
         .collect();
+    // Manifests from git have no Nodes, so the declared consumer needs none.
+    if nodes.is_empty() && !is_consumer {
+        return;
+    }
     let offloadings = inventory.offloadings.iter();
     let offloadings = offloadings.filter(|o| o.key.name == "offloading" && o.spec.reaches(&nodes));
     let offloaded: HashSet<&str> = offloadings.map(|o| o.key.namespace.as_str()).collect();
