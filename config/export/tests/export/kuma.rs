@@ -233,6 +233,10 @@ fn a_target_picks_inbounds() {
             ["deny", "allow", "deny"],
         ),
         (
+            "kind: Dataplane, sectionName: api",
+            ["allow", "deny", "allow"],
+        ),
+        (
             "kind: Dataplane, sectionName: '7001'",
             ["deny", "deny", "allow"],
         ),
@@ -446,4 +450,48 @@ fn invalid_objects_are_refused() {
     ] {
         mesh().east([object]).fails(words);
     }
+}
+
+#[test]
+fn a_consumer_outside_the_mesh_joins_only_where_the_provider_injects() {
+    let member = |name| format!("[[cluster]]\nname = '{name}'\nkuma_meshes = ['default']\n");
+    let offloaded = mesh()
+        .east([virtual_node("west"), twin("shop/away", "10.2.0.4", "west")])
+        .west(hosted("shop-east/away", "10.2.0.4"))
+        .add(
+            "north",
+            [allow_all(), pod("own/db", "10.3.0.1").with(INJECTED)],
+        )
+        .add(
+            "north",
+            [service("own/db", "selector: {app: db}, ports: [{port: 1}]")],
+        )
+        .config(&(member("west") + &member("north")));
+    offloaded.expect("away db tcp/1 deny");
+    (offloaded.edit("west", "away", INJECTED)).expect("away db tcp/1 deny");
+    (offloaded.edit("west", "shop-east", INJECTED)).expect("away db tcp/1 allow");
+}
+
+#[test]
+fn a_pod_s_dataplane_does_not_pass_to_the_next_at_its_address() {
+    let networking = "networking: {address: 10.1.2.1, inbound: [{port: 5}]}";
+    let dataplane = object("kuma.io/v1alpha1", "Dataplane", "ops/gone", "mesh: default");
+    let left = mesh().east([allow_all(), dataplane.spec(networking)]);
+    left.expect("probe ledger tcp/7000 allow");
+    let owner = "metadata: {ownerReferences: [{kind: Pod, name: gone, controller: true}]}";
+    let failed = pod("ops/gone", "10.1.2.1").with("status: {phase: Failed}");
+    for clusters in [left.edit("east", "gone", owner), left.east([failed])] {
+        clusters.expect("probe ledger tcp/7000 deny");
+    }
+}
+
+#[test]
+fn a_permission_that_governs_nothing_is_reported() {
+    let denial = |target| mesh().east([allow_all(), mtp("bank/p", target, &[(WEB, "Deny")])]);
+    denial("kind: MeshService, name: books")
+        .expect("web ledger tcp/7000 allow")
+        .notes("no-effect", "MeshTrafficPermission east/bank/p");
+    denial("kind: MeshService, name: books_bank_svc_80")
+        .expect("web ledger tcp/7000 deny")
+        .notes_nothing();
 }

@@ -2,7 +2,7 @@
 //! derived from the Services that select them, as Kuma would.
 
 use compact_str::{ToCompactString, format_compact};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use picket_model::{Labels, Name, Protocol};
 
 use super::permission::ProxyType;
@@ -43,7 +43,20 @@ pub struct Inbound<'a> {
 
 pub fn of_mesh<'a>(world: &'a World<'a>, mesh: &Name) -> Vec<Proxy<'a>> {
     let is_member = |site: &Site<'_>| site.config.kuma_meshes.contains(mesh);
-    let mut proxies = Vec::new();
+    // A consumer writes its hosted pods' labels, but not those of the provider's namespace.
+    let invited = world
+        .sites
+        .iter()
+        .filter(|site| is_member(site))
+        .flat_map(|site| {
+            let injects = |namespace| is_enabled(site.namespace_label(namespace, INJECTION));
+            let pods = site
+                .pods
+                .iter()
+                .filter(move |it| injects(&it.pod.key.namespace));
+            pods.map(|listed| listed.endpoint)
+        });
+    let (invited, mut proxies) = (invited.collect::<HashSet<_>>(), Vec::new());
     for site in &world.sites {
         let mut services = vec![Vec::new(); site.pods.len()];
         for served in &site.services {
@@ -51,16 +64,19 @@ pub fn of_mesh<'a>(world: &'a World<'a>, mesh: &Name) -> Vec<Proxy<'a>> {
                 services[at].push(served.service);
             }
         }
-        let dataplanes = site.inventory.dataplanes.iter();
+        // One that belongs to a pod must not pass to the next pod to have its address.
+        let is_free = |d: &&Entry<Dataplane>| {
+            let namesake = (site.inventory.pods).get(Kind::Pod, &d.key.namespace, &d.key.name);
+            namesake.is_none() && d.meta.controller.as_ref().is_none_or(|it| it.kind != "Pod")
+        };
+        let dataplanes = site.inventory.dataplanes.iter().filter(is_free);
         let by_address: HashMap<_, _> = dataplanes
             .map(|d| ((&d.key.namespace, d.spec.address), d))
             .collect();
         for (listed, services) in site.pods.iter().zip(services) {
             let counts = match listed.role {
                 Role::Own => is_member(site),
-                Role::Twin { site: provider } => {
-                    is_member(site) || is_member(&world.sites[provider])
-                }
+                Role::Twin { .. } => is_member(site) || invited.contains(&listed.endpoint),
                 Role::Hosted { .. } => false,
             };
             let (key, pod) = (&listed.pod.key, &listed.pod.spec);
@@ -70,6 +86,7 @@ pub fn of_mesh<'a>(world: &'a World<'a>, mesh: &Name) -> Vec<Proxy<'a>> {
                 .dataplanes
                 .get(Kind::Dataplane, &key.namespace, &key.name);
             let dataplane = named.or_else(|| pod.addresses.iter().find_map(at_address));
+            let dataplane = dataplane.filter(|_| is_member(site));
             if counts && mesh_of(site, listed, dataplane) == Some(mesh) {
                 proxies.push(Proxy::new(site, listed, mesh, dataplane, &services));
             }
@@ -90,8 +107,12 @@ fn mesh_of<'a>(
             .or_else(|| site.namespace_label(&pod.key.namespace, key))
     };
     let recorded = dataplane.and_then(|d| d.spec.mesh.as_deref().or(d.meta.label(MESH)));
-    let is_meshed = dataplane.is_some() || matches!(label(INJECTION), Some("enabled" | "true"));
+    let is_meshed = dataplane.is_some() || is_enabled(label(INJECTION));
     is_meshed.then(|| recorded.or(label(MESH)).unwrap_or(DEFAULT_MESH))
+}
+
+fn is_enabled(injection: Option<&str>) -> bool {
+    matches!(injection, Some("enabled" | "true"))
 }
 
 /// `labels`, overridden by `more`.
@@ -272,15 +293,9 @@ impl<'a> Proxy<'a> {
     /// or by number if the Service has none.
     pub fn has_section(&self, inbound: &Inbound<'_>, section: &str) -> bool {
         let port = picket_model::Port::new(Protocol::TCP, inbound.port);
+        let named = self.listed.pod.spec.ports.get(section);
         inbound.name == section
             || (inbound.name.is_empty() && section.parse() == Ok(inbound.port))
-            || (inbound.name.is_empty()
-                && self
-                    .listed
-                    .pod
-                    .spec
-                    .ports
-                    .get(section)
-                    .is_some_and(|p| p.contains(&port)))
+            || named.is_some_and(|ports| ports.contains(&port))
     }
 }

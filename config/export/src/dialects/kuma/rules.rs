@@ -70,6 +70,11 @@ pub fn lower(
     for governing in &shared {
         writer.shared_port(governing, out);
     }
+    let governs = |at: &usize| used.contains(at) || shared.iter().any(|it| it.contains(at));
+    for idle in (0..writer.origins.len()).filter(|at| !governs(at)) {
+        let message = "it governs no inbound: it picks none, or another permission hides it";
+        NoticeKind::NoEffect.report(out, &writer.origins[idle], message);
+    }
     let used: Vec<usize> = used.into_iter().collect();
     for (at, step) in writer.in_order(&used) {
         let traffic = towards(&writer.ids[at], step.clients.clone());
