@@ -316,6 +316,9 @@ fn a_binding_names_its_clients() {
         )
         .expect("web audit tcp/1 allow\n cart audit tcp/1 deny");
     }
+    binding("kind: '*', namespace: ops")
+        .expect("web audit tcp/1 allow")
+        .notes("no-effect", "every pod and node");
     binding("kind: Deployment, name: books").expect("ledger audit tcp/1 allow");
     binding("kind: Node, name: n1").expect("n1 audit tcp/1 allow\n web audit tcp/1 deny");
 }

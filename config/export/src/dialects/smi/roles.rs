@@ -243,6 +243,12 @@ fn bind(mesh: &Mesh<'_>, binding: &Entry<Binding>, role: &Entry<Role>, out: &mut
     };
     let mut from = Vec::new();
     for subject in &binding.spec.subjects {
+        let narrows = |text: &Name| !text.is_empty() && text != ANY;
+        if subject.kind == ANY && subject.namespace.iter().chain([&subject.name]).any(narrows) {
+            let message = "a subject of kind `*` is every pod and node, whatever its `name` and \
+                           `namespace`: use the kind `Pod`";
+            NoticeKind::NoEffect.report(out, origin, message);
+        }
         match subject.clients(site, reach) {
             Some(clients) => from.extend(clients),
             None => unknown(out, origin, subject),
