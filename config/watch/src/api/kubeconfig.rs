@@ -38,7 +38,9 @@ struct Named<T> {
     entry: Option<T>,
 }
 
-#[derive(Deserialize)]
+/// An entry that is not chosen may be incomplete.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Context {
     cluster: String,
     user: String,
@@ -47,6 +49,7 @@ struct Context {
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Cluster {
+    #[serde(default)]
     server: String,
     tls_server_name: Option<String>,
     certificate_authority: Option<PathBuf>,
@@ -91,7 +94,16 @@ pub fn read(path: &Path, context: Option<&str>, allow_exec: bool) -> Result<Logi
         .or(only);
     let chosen = chosen.context("it has no current context: name one with `context`")?;
     let context = find(file.contexts, "context", &chosen)?;
+    ensure!(
+        !context.user.is_empty(),
+        "the context `{chosen}` has no `user`"
+    );
     let cluster = find(file.clusters, "cluster", &context.cluster)?;
+    let name = &context.cluster;
+    ensure!(
+        !cluster.server.is_empty(),
+        "the cluster `{name}` has no `server`"
+    );
     let user = find(file.users, "user", &context.user)?;
     refuse_unsafe(&cluster, &user, allow_exec)?;
 
@@ -210,4 +222,29 @@ pub fn enrolled(login: &Login, user: &str, certificate: &str, key_file: &str) ->
         } }],
     });
     format!("{file:#}\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_chosen_entries_must_be_complete() {
+        let text = "
+contexts:
+- {name: whole, context: {cluster: a, user: me}}
+- {name: nobody, context: {cluster: a}}
+- {name: nowhere, context: {cluster: b, user: me}}
+clusters: [{name: a, cluster: {server: 'https://a'}}, {name: b, cluster: {}}]
+users: [{name: me, user: {token: t}}]";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let server = |context| {
+            let login = read(file.path(), Some(context), false);
+            login.map_or_else(|why| why.to_string(), |login| login.server)
+        };
+        assert_eq!(server("whole"), "https://a");
+        assert_eq!(server("nobody"), "the context `nobody` has no `user`");
+        assert_eq!(server("nowhere"), "the cluster `b` has no `server`");
+    }
 }
