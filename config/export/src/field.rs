@@ -35,6 +35,10 @@ impl Fault {
         self
     }
 
+    pub fn is_within(&self, key: &str) -> bool {
+        self.path.split(['.', '[']).next() == Some(key)
+    }
+
     pub fn unknown(field: &str, known: &[&str]) -> Self {
         Self::custom(match nearest(field, known.iter().copied()) {
             Some(near) => format!("unknown field `{field}`: did you mean `{near}`?"),

@@ -29,18 +29,13 @@ impl<T> Default for Table<T> {
 }
 
 impl<T: PartialEq> Table<T> {
-    /// Every object but the policies that ask to be ignored.
     pub fn iter(&self) -> impl Iterator<Item = &Entry<T>> {
-        self.0.values().map(|entry| &**entry).filter(Self::counts)
+        self.0.values().map(|entry| &**entry)
     }
 
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Entry<T>> {
         let entry = self.0.get(&Key::new(kind, namespace, name));
-        entry.map(|entry| &**entry).filter(Self::counts)
-    }
-
-    fn counts(entry: &&Entry<T>) -> bool {
-        !(entry.key.kind.is_policy() && entry.meta.is_ignored())
+        entry.map(|entry| &**entry)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -80,6 +75,9 @@ macro_rules! tables {
 
         impl Inventory {
             fn store(&mut self, key: Key, meta: Meta, body: Body) -> bool {
+                if matches!(body, Body::Ignored(_)) != self.ignored.0.contains_key(&key) {
+                    self.discard(&key);
+                }
                 match body {
                     $(Body::$variant(spec) => self.$table.insert(Entry { key, meta, spec: *spec }),)+
                 }
@@ -121,7 +119,12 @@ tables! {
     bindings: Binding(smi::Binding),
     dataplanes: Dataplane(kuma::Dataplane),
     permissions: Permission(kuma::Permission),
+    ignored: Ignored(Ignored),
 }
+
+/// A policy that asks to be left out. Its rules are not read, so they need not be ones that we know.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Ignored;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rejection {
@@ -140,10 +143,10 @@ impl Inventory {
     /// never had one, all that it could have denied is denied.
     pub fn reject(&mut self, invalid: Invalid) -> bool {
         let earlier = self.faults.get(&invalid.key);
+        let is_in_force = self.holds(&invalid.key) && !self.ignored.0.contains_key(&invalid.key);
         let rejection = Rejection {
             reason: invalid.reason(),
-            keeps_valid_version: earlier
-                .map_or(self.holds(&invalid.key), |e| e.keeps_valid_version),
+            keeps_valid_version: earlier.map_or(is_in_force, |e| e.keeps_valid_version),
         };
         let mut changed = earlier != Some(&rejection);
         if let Some((meta, body)) = invalid.closed.filter(|_| !rejection.keeps_valid_version) {
@@ -157,13 +160,10 @@ impl Inventory {
         self.discard(key) | self.faults.remove(key).is_some()
     }
 
-    /// Removes the objects of `kind` that `keep` refuses, as after a new list.
-    pub fn retain(&mut self, kind: Kind, keep: impl Fn(&Key) -> bool) -> bool {
+    /// Removes the objects that `keep` refuses, as after a new list.
+    pub fn retain(&mut self, keep: impl Fn(&Key) -> bool) -> bool {
         let keys = self.stored_keys().chain(self.faults.keys());
-        let gone: Vec<Key> = keys
-            .filter(|k| k.kind == kind && !keep(k))
-            .cloned()
-            .collect();
+        let gone: Vec<Key> = keys.filter(|k| !keep(k)).cloned().collect();
         for key in &gone {
             self.remove(key);
         }

@@ -26,15 +26,16 @@ pub use dialects::liqo::companions;
 pub use inventory::{Inventories, Inventory};
 pub use kinds::{Kind, Scope};
 pub use lower::lower;
-pub use manifest::Source;
+pub use manifest::{Source, is_manifest_name, read_cluster};
 pub use notice::NoticeKind;
 pub use object::{Invalid, Key, Object};
+pub use stand_in::add as add_stand_ins;
 
 /// Reads each cluster's manifests, and gives stand-in pods to a cluster that has no running ones.
 /// A cluster may have several sources. The first invalid object is an error.
 pub fn read(config: &Config, sources: &[(Name, Source<'_>)]) -> Result<Inventories, Error> {
     let mut inventories = manifest::read(config, sources)?;
-    stand_in::add(config, &mut inventories);
+    add_stand_ins(config, &mut inventories);
     Ok(inventories)
 }
 

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::dialects::{admin, draft, kuma, liqo, network_policy, smi};
 use crate::field::{self, Checked, Fault};
-use crate::inventory::Body;
+use crate::inventory::{Body, Ignored};
 use crate::resources::{Namespace, Node, Pod, Service, Slice, Workload};
 use crate::{ClusterConfig, Kind, Scope, schema};
 
@@ -160,7 +160,7 @@ impl Meta {
         self.labels.get(key).map(Name::as_str)
     }
 
-    pub fn is_ignored(&self) -> bool {
+    fn is_ignored(&self) -> bool {
         self.annotations.get(IGNORE).is_some_and(|v| v == "true")
     }
 }
@@ -194,6 +194,11 @@ impl Invalid {
     pub(crate) fn reason(&self) -> String {
         self.fault.to_string()
     }
+
+    /// Whether the fault may be in its name, so that `key` is not the one that was meant.
+    pub(crate) fn may_be_misnamed(&self) -> bool {
+        self.fault.is_within("metadata")
+    }
 }
 
 impl Object {
@@ -211,14 +216,18 @@ impl Object {
     pub(crate) fn read(kind: Kind, version: &str, object: &Value) -> Result<Self, Box<Invalid>> {
         let key = Key::of(kind, object);
         let parts = read_meta(&key, object).and_then(|meta| {
-            let body = read_body(&key, version, object)?;
+            let body = match kind.is_policy() && meta.is_ignored() {
+                true => Ignored.into(),
+                false => read_body(&key, version, object)?,
+            };
             Ok((meta, body))
         });
         match parts {
             Ok((meta, body)) => Ok(Self { key, meta, body }),
             Err(fault) => {
                 let meta = Meta::read(&object["metadata"]).unwrap_or_default();
-                let closed = closed_body(kind, object).map(|body| (meta, body));
+                let closed = closed_body(kind, object).filter(|_| !meta.is_ignored());
+                let closed = closed.map(|body| (meta, body));
                 Err(Box::new(Invalid { key, fault, closed }))
             }
         }

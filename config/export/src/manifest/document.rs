@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::{MAX_OBJECTS, too_many_objects};
 use crate::kinds::{Recognised, recognise};
-use crate::{Kind, Object, field};
+use crate::{Invalid, Kind, Object, field};
 
 /// The memory that one object's tree may take. An API server stores at most 1.5 MiB of text.
 const MAX_OBJECT_BYTES: usize = 64 << 20;
@@ -20,8 +20,12 @@ const MAX_OBJECT_BYTES: usize = 64 << 20;
 const NODE_BYTES: usize = 64;
 
 pub enum Found {
-    Object(Box<Object>),
-    Unsupported { kind: String, name: String },
+    Object(Result<Box<Object>, Box<Invalid>>),
+    Unsupported {
+        kind: String,
+        name: String,
+    },
+    /// A fault that is not one known object's.
     Invalid(String),
 }
 
@@ -156,10 +160,9 @@ fn collect(object: &Value, implied: &Type, found: &mut Vec<Found>) {
         return;
     }
     found.push(match recognise(api_version, kind) {
-        Recognised::Known(kind, version) => match Object::read(kind, version, object) {
-            Ok(object) => Found::Object(Box::new(object)),
-            Err(invalid) => Found::Invalid(invalid.to_string()),
-        },
+        Recognised::Known(kind, version) => {
+            Found::Object(Object::read(kind, version, object).map(Box::new))
+        }
         Recognised::Unsupported => Found::Unsupported {
             kind: format!(
                 "{kind}.{}",
@@ -180,7 +183,7 @@ fn is_manifest(object: &Value) -> bool {
     field::keys(object).any(|key| matches!(key, "metadata" | "spec"))
 }
 
-/// Builds a tree of bounded size, refusing repeated keys.
+/// Builds a tree of bounded size, refusing a key that has two values.
 struct Tree<'a> {
     /// The bytes left for the object being read.
     room: &'a Cell<usize>,
@@ -298,8 +301,14 @@ impl<'de> Visitor<'de> for Tree<'_> {
             };
             let room = self.room;
             let value = map.next_value_seed(Tree { room, place })?;
-            if fields.contains_key(&key) {
-                return Err(de::Error::custom(format_args!("`{key}` is set twice")));
+            // Charts often set a label twice, and mean one thing by it.
+            let is_list = key == "items" && matches!(self.place, Place::Document(_));
+            if fields
+                .get(&key)
+                .is_some_and(|earlier| is_list || *earlier != value)
+            {
+                let message = format_args!("`{key}` is set twice, to different values");
+                return Err(de::Error::custom(message));
             }
             // The bulk of a dump, and of no use to an item that must wait for its kind.
             if key != "managedFields" {

@@ -37,26 +37,50 @@ pub fn read(config: &Config, sources: &[(Name, Source<'_>)]) -> Result<Inventori
         if inventories.contains_key(name) {
             continue;
         }
-        let mut reader = Reader {
-            cluster: &config.cluster(name),
-            inventory: Inventory::default(),
-            files: Vec::new(),
-            seen_in: HashMap::new(),
-        };
-        for (_, source) in sources.iter().filter(|(other, _)| other == name) {
-            reader.source(*source)?;
-        }
-        if reader.seen_in.is_empty() {
-            log::warn!("no pods, nodes or policies were found for the cluster `{name}`");
-        }
-        inventories.insert(name.clone(), reader.inventory);
+        let own = sources.iter().filter(|(other, _)| other == name);
+        let inventory = read_cluster(&config.cluster(name), own.map(|(_, it)| *it), None)?;
+        inventories.insert(name.clone(), inventory);
     }
     Ok(inventories)
+}
+
+/// Reads one cluster, with no stand-in pods. Given its `last` state, an invalid object with sound
+/// metadata is no error, and is [rejected](Inventory::reject) as a live cluster's would be.
+pub fn read_cluster<'s>(
+    cluster: &ClusterConfig,
+    sources: impl IntoIterator<Item = Source<'s>>,
+    last: Option<&Inventory>,
+) -> Result<Inventory, Error> {
+    let mut reader = Reader {
+        cluster,
+        inventory: last.cloned().unwrap_or_default(),
+        is_watching: last.is_some(),
+        files: Vec::new(),
+        seen_in: HashMap::new(),
+    };
+    reader.inventory.unsupported.clear();
+    sources.into_iter().try_for_each(|it| reader.source(it))?;
+    if reader.seen_in.is_empty() {
+        let name = &cluster.name;
+        log::warn!("no pods, nodes or policies were found for the cluster `{name}`");
+    }
+    if reader.is_watching {
+        reader
+            .inventory
+            .retain(|key| reader.seen_in.contains_key(key));
+    }
+    Ok(reader.inventory)
+}
+
+/// Whether a file in a folder is read.
+pub fn is_manifest_name(path: &Path) -> bool {
+    has_extension(path, &["yaml", "yml", "json"])
 }
 
 struct Reader<'a> {
     cluster: &'a ClusterConfig,
     inventory: Inventory,
+    is_watching: bool,
     files: Vec<Box<Path>>,
     /// Which of `files` first held each object.
     seen_in: HashMap<Key, usize>,
@@ -88,7 +112,7 @@ impl Reader<'_> {
                 Err(error) => return Err(Error::invalid(folder, error.to_string())),
             };
             let path = entry.path();
-            if !entry.file_type().is_file() || !has_extension(path, MANIFESTS) {
+            if !entry.file_type().is_file() || !is_manifest_name(path) {
                 continue;
             }
             match parse_file(path) {
@@ -106,7 +130,7 @@ impl Reader<'_> {
         self.files.push(path.into());
         for found in found {
             let object = match found {
-                Found::Object(object) => object.admit(self.cluster),
+                Found::Object(object) => object.and_then(|object| object.admit(self.cluster)),
                 Found::Invalid(message) => return Err(invalid(message)),
                 Found::Unsupported { kind, name } => {
                     let origin = format!("{kind} {}/{name}", self.cluster.name);
@@ -114,10 +138,14 @@ impl Reader<'_> {
                     continue;
                 }
             };
-            let object = object.map_err(|error| invalid(error.to_string()))?;
-            let key = object.key.clone();
-            let earlier = self.seen_in.get(&key).copied();
-            if let (Some(earlier), true) = (earlier, self.inventory.insert(object)) {
+            let (key, has_changed) = match object {
+                Ok(object) => (object.key.clone(), self.inventory.insert(object)),
+                Err(it) if self.is_watching && !it.may_be_misnamed() => {
+                    (it.key.clone(), self.inventory.reject(*it))
+                }
+                Err(error) => return Err(invalid(error.to_string())),
+            };
+            if let Some(&earlier) = self.seen_in.get(&key).filter(|_| has_changed) {
                 let other = self.files[earlier].display();
                 return Err(invalid(format!(
                     "{key} is also defined, differently, in {other}: keep one of the two"
@@ -132,8 +160,6 @@ impl Reader<'_> {
     }
 }
 
-const MANIFESTS: &[&str] = &["yaml", "yml", "json"];
-
 fn too_many_objects() -> String {
     format!("more than {MAX_OBJECTS} objects in one cluster, the limit")
 }
@@ -145,7 +171,7 @@ fn has_extension(path: &Path, extensions: &[&str]) -> bool {
 
 /// Whether `path` is a dangling link that does not look like a manifest's.
 fn is_unrelated_link(path: &Path) -> bool {
-    path.is_symlink() && matches!(path.try_exists(), Ok(false)) && !has_extension(path, MANIFESTS)
+    path.is_symlink() && matches!(path.try_exists(), Ok(false)) && !is_manifest_name(path)
 }
 
 /// Whether a file that does not parse could be hiding a policy.
@@ -229,6 +255,7 @@ fn yaml_options() -> serde_saphyr::Options {
     options.budget = Some(budget);
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_NODES;
     options.with_snippet = false;
+    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::PassThrough;
     // An unquoted label keeps its text: `yes`, `010`, `1_0`.
     options.strict_booleans = true;
     options.leading_zero_numbers_as_strings = true;

@@ -203,6 +203,13 @@ fn claimants<'s, 'a>(
             } else if claim == Claim::External && claims.is_in_pod_range(at, address) {
                 let message = format!("{address} is left out, as it is in a pod range");
                 NoticeKind::AddressConflict.report(out, &origin(), message);
+            } else if claim == Claim::External
+                && !site.config.networks.is_empty()
+                && !claims.is_declared(at, address)
+            {
+                // Any tenant may write `externalIPs`, and would then answer for that address.
+                let message = format!("{address} is left out, as the cluster's `networks` lack it");
+                NoticeKind::AddressConflict.report(out, &origin(), message);
             } else {
                 let best = claimants.entry(address).or_insert((claim, Vec::new()));
                 if claim > best.0 {

@@ -267,3 +267,18 @@ fn workloads_without_pods_get_stand_ins() {
         .notes_nothing();
     assert_eq!(running.0.endpoints().count(), 1);
 }
+
+#[test]
+fn a_key_that_is_repeated_with_one_value_is_read_once() {
+    let repeated = CLEAN.replace("labels: {app: web,", "labels: {app: web, app: web,");
+    let [clean, repeated] = [CLEAN, &repeated].map(|text| export(&[("a.yaml", text.as_bytes())]));
+    assert_eq!(repeated.unwrap(), clean.unwrap());
+    let dump = "apiVersion: v1\nitems: []\nkind: List\n";
+    refuses("a.yaml", &dump.repeat(2), "`items` is set twice");
+    let unclear = CLEAN.replace("labels: {app: web,", "labels: {app: web, app: db,");
+    refuses(
+        "a.yaml",
+        &unclear,
+        "`app` is set twice, to different values at line 5",
+    );
+}

@@ -187,9 +187,11 @@ fn a_host_network_pod_is_a_plain_node_address() {
 fn an_ignored_policy_is_left_out() {
     let marked =
         |value| format!("metadata: {{annotations: {{picket.internal/ignore: '{value}'}}}}");
-    in_bank("")
-        .edit("east", "p", &marked("true"))
-        .expect("web audit tcp/1 allow");
+    for spec in ["", "fromTheFuture: {}"] {
+        in_bank(spec)
+            .edit("east", "p", &marked("true"))
+            .expect("web audit tcp/1 allow");
+    }
     in_bank("")
         .edit("east", "p", &marked("false"))
         .expect("web audit tcp/1 deny");

@@ -70,3 +70,19 @@ fn services_may_share_a_load_balancer() {
         .east([on("bank/a", "ledger", 7000), on("bank/b", "audit", 7001)])
         .expect("web 203.0.113.2 tcp/7000 allow\n web 203.0.113.2 tcp/7001 allow");
 }
+
+#[test]
+fn external_ips_count_only_within_the_declared_networks() {
+    let spec = "externalIPs: [203.0.113.7], selector: {app: audit}, ports: [{port: 1}]";
+    let pods_only = "policyTypes: [Egress], egress: [{to: [{namespaceSelector: {}}]}]";
+    let clusters = town().east([service("bank/thief", spec), netpol("shop/p", pods_only)]);
+    let within = |range| {
+        clusters.config(&format!(
+            "[[cluster]]\nname = 'east'\nnetworks = ['{range}']"
+        ))
+    };
+    within("203.0.113.0/24").expect("web 203.0.113.7 tcp/1 allow");
+    within("192.168.1.0/24")
+        .expect("web 203.0.113.7 tcp/1 deny")
+        .notes("address-conflict", "Service east/bank/thief");
+}

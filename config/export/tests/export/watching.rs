@@ -122,8 +122,19 @@ fn an_object_that_was_never_valid_closes_only_its_own_reach() {
                 .1
                 .get_mut("east")
                 .unwrap()
-                .retain(kind, |key| key.name != "bad")
+                .retain(|key| key.kind != kind || key.name != "bad")
         );
         watched.expect("web audit tcp/1 allow").notes_nothing();
     }
+}
+
+#[test]
+fn an_unreadable_policy_fails_closed_once_it_is_no_longer_ignored() {
+    let mut watched = Watched::of(&town());
+    let policy = netpol("bank/p", "fromTheFuture: {}");
+    let ignore = "metadata: {annotations: {picket.internal/ignore: 'true'}}";
+    watched.apply(Kind::NetworkPolicy, &policy.clone().with(ignore));
+    watched.expect("web audit tcp/1 allow").notes_nothing();
+    watched.apply(Kind::NetworkPolicy, &policy);
+    watched.expect("web audit tcp/1 deny");
 }

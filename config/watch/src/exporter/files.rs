@@ -8,14 +8,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use picket_export::{Config, Inventories, Source};
-use picket_model::Name;
+use anyhow::{Result, bail};
+use picket_export::{ClusterConfig, Inventory, Source};
+use picket_plumbing::trouble::Trouble;
 use walkdir::{DirEntry, WalkDir};
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct FileStamp {
     path: PathBuf,
     inode: u64,
@@ -25,77 +25,87 @@ struct FileStamp {
 
 type Stamp = Vec<FileStamp>;
 
+/// One cluster's manifests.
 pub struct Files {
-    sources: Vec<(Name, PathBuf)>,
+    pub cluster: ClusterConfig,
+    /// As they last were whole, with no stand-in pods.
+    pub inventory: Inventory,
+    pub are_valid: bool,
+    paths: Vec<PathBuf>,
     read: Stamp,
     polled: Stamp,
+    trouble: Trouble,
 }
 
 impl Files {
-    pub fn new(sources: Vec<(Name, PathBuf)>) -> Self {
-        Self {
-            sources,
+    pub fn open(cluster: ClusterConfig, paths: Vec<PathBuf>) -> Result<Self> {
+        let mut files = Self {
+            cluster,
+            inventory: Inventory::default(),
+            are_valid: true,
+            paths,
             read: Stamp::new(),
             polled: Stamp::new(),
-        }
+            trouble: Trouble::default(),
+        };
+        files.read = files.stamp();
+        // No last valid version outlives a restart, so the first read is strict.
+        files.inventory = files.read(None)?;
+        Ok(files)
     }
 
-    pub fn clusters(&self) -> impl Iterator<Item = &Name> {
-        self.sources.iter().map(|(name, _)| name)
-    }
-
-    pub fn read(&mut self, config: &Config) -> Result<Inventories> {
-        self.read = self.stamp();
-        let sources = self.sources.iter();
-        let sources: Vec<_> = sources
-            .map(|(name, path)| (name.clone(), Source::Path(path)))
-            .collect();
-        Ok(picket_export::read(config, &sources)?)
-    }
-
-    /// The clusters, if their files have changed and come to rest.
-    pub fn poll(&mut self, config: &Config) -> Option<Result<Inventories>> {
+    /// Reads them if they have changed and come to rest, and says whether there is a new state.
+    pub fn poll(&mut self) -> bool {
         let stamp = self.stamp();
         let before = std::mem::replace(&mut self.polled, stamp);
         if self.polled == self.read || self.polled != before {
-            return None;
+            return false;
         }
-        if let Some(emptied) = self.emptied() {
-            let path = emptied.display();
-            return Some(Err(anyhow!(
-                "{path} has become empty: fill it again, or delete it"
-            )));
+        let read = self.check_for_emptied().and_then(|()| {
+            self.read.clone_from(&self.polled);
+            self.read(Some(&self.inventory))
+        });
+        if self.stamp() != self.polled {
+            return false;
         }
-        let result = self.read(config);
-        (self.stamp() == self.polled).then_some(result)
+        self.are_valid = read.is_ok();
+        match read {
+            Ok(inventory) => (self.inventory, _) = (inventory, self.trouble.clear()),
+            Err(why) => {
+                let name = &self.cluster.name;
+                (self.trouble).report(format!("{why:#}; the last state of {name} stays in force"));
+            }
+        }
+        self.are_valid
+    }
+
+    fn read(&self, last: Option<&Inventory>) -> Result<Inventory> {
+        let sources = self.paths.iter().map(|path| Source::Path(path));
+        Ok(picket_export::read_cluster(&self.cluster, sources, last)?)
     }
 
     /// A file stays empty for as long as the `kubectl get` that is redirected into it takes.
-    fn emptied(&self) -> Option<&Path> {
-        let had_text = |path| {
-            self.read
-                .iter()
-                .any(|file| file.path == path && file.length > 0)
-        };
-        let empty = self.polled.iter().filter(|file| file.length == 0);
-        empty.map(|file| &*file.path).find(|path| had_text(*path))
+    fn check_for_emptied(&self) -> Result<()> {
+        let had_text = |path: &Path| (self.read.iter()).any(|it| it.path == path && it.length > 0);
+        let mut empty = self.polled.iter().filter(|file| file.length == 0);
+        if let Some(file) = empty.find(|file| had_text(&file.path)) {
+            let path = file.path.display();
+            bail!("{path} has become empty: fill it again, or delete it");
+        }
+        Ok(())
     }
 
     fn stamp(&self) -> Stamp {
         let is_shown = |entry: &DirEntry| {
             entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
         };
-        let walks = self.sources.iter().flat_map(|(_, path)| {
+        let walks = self.paths.iter().flat_map(|path| {
             let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();
             walk.into_iter().filter_entry(is_shown)
         });
         let stamp = |entry: DirEntry| {
-            // The export itself may lie among the manifests.
-            let is_export = entry.path().extension().is_some_and(|e| e == "toml");
-            let file = entry
-                .metadata()
-                .ok()
-                .filter(|m| m.is_file() && !is_export)?;
+            let is_read = entry.depth() == 0 || picket_export::is_manifest_name(entry.path());
+            let file = entry.metadata().ok().filter(|m| m.is_file() && is_read)?;
             Some(FileStamp {
                 path: entry.into_path(),
                 inode: file.ino(),

@@ -7,6 +7,7 @@ mod mirror;
 mod publisher;
 mod unseen;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
 use picket_export::access::Access;
-use picket_export::{ClusterConfig, Config, Inventories};
+use picket_export::{ClusterConfig, Config, Inventories, Source};
 use picket_model::Name;
 use picket_plumbing::pages::Pages;
 use picket_plumbing::server::Server;
@@ -65,14 +66,21 @@ impl Exporter {
 
     /// Reads every cluster once. If any cannot be read whole, that is an error.
     pub fn read(&self) -> Result<Inventories> {
-        let mut inventories = Files::new(self.files.clone()).read(&self.config)?;
+        let sources = self.files.iter();
+        let sources = sources.map(|(name, path)| (name.clone(), Source::Path(path)));
+        let mut inventories = picket_export::read(&self.config, &Vec::from_iter(sources))?;
         if self.live().next().is_some() {
             let listed = service::block_on(async {
                 let ways = self.ways(&self.state_dir()).await?;
                 try_join_all(ways.into_iter().map(|(cluster, way)| async move {
                     let lists = follow::list_once(cluster, &way).await;
+                    let lists = lists.context(cluster.name.clone())?;
+                    let mut objects = lists.iter().flat_map(|list| &list.objects);
+                    if let Some(invalid) = objects.find_map(|object| object.parsed.as_ref().err()) {
+                        bail!("{}: {invalid}", cluster.name);
+                    }
                     let mut mirror = Mirror::default();
-                    mirror.apply(News::Lists(lists.context(cluster.name.clone())?));
+                    mirror.apply(News::Lists(lists));
                     Ok((cluster.name.clone(), mirror.inventory))
                 }))
                 .await
@@ -94,9 +102,9 @@ impl Exporter {
         }
         service::run(async {
             let metrics = Arc::new(Metrics::new(pages)?);
-            let files = Files::new(self.files.clone());
+            let files = self.open_files()?;
             let mut publisher =
-                Publisher::new(self.config.clone(), files, &self.out, metrics.clone())?;
+                Publisher::new(self.config.clone(), files, &self.out, metrics.clone());
             let state = self.state_dir();
             // Made first, or it would get the state folder's private mode.
             fs::create_dir_all(&self.out)
@@ -135,6 +143,15 @@ impl Exporter {
                 Some(Err(why)) = tasks.join_next() => bail!("a cluster's follower failed: {why}"),
             }
         })
+    }
+
+    fn open_files(&self) -> Result<Vec<Files>> {
+        let mut paths = BTreeMap::<_, Vec<_>>::new();
+        for (name, path) in &self.files {
+            paths.entry(name.as_str()).or_default().push(path.clone());
+        }
+        let open = |(name, paths)| Files::open(self.config.cluster(name).into_owned(), paths);
+        paths.into_iter().map(open).collect()
     }
 
     async fn ways(&self, state: &Path) -> Result<Vec<(&ClusterConfig, Way)>> {

@@ -47,7 +47,7 @@ struct Live {
 
 pub struct Publisher {
     config: Config,
-    files: Files,
+    files: Vec<Files>,
     /// Holds the clusters from files. A live cluster's inventory is lent to it for each revision.
     inventories: Inventories,
     live: BTreeMap<Name, Live>,
@@ -55,28 +55,21 @@ pub struct Publisher {
     metrics: Arc<Metrics>,
     /// Whether the folder may be out of date.
     stale: bool,
-    files_are_valid: bool,
     notices: BTreeSet<Notice>,
 }
 
 impl Publisher {
-    pub fn new(
-        config: Config,
-        mut files: Files,
-        out: &Path,
-        metrics: Arc<Metrics>,
-    ) -> Result<Self> {
-        Ok(Self {
-            inventories: files.read(&config)?,
+    pub fn new(config: Config, files: Vec<Files>, out: &Path, metrics: Arc<Metrics>) -> Self {
+        Self {
+            inventories: inventories_of(&files, &config),
             config,
             files,
             live: BTreeMap::new(),
             writer: store::Writer::new(out),
             metrics,
             stale: true,
-            files_are_valid: true,
             notices: BTreeSet::new(),
-        })
+        }
     }
 
     /// Adds a live cluster, in the state that it was last seen in.
@@ -171,19 +164,17 @@ impl Publisher {
     }
 
     fn poll_files(&mut self) {
-        if let Some(read) = self.files.poll(&self.config) {
-            self.files_are_valid = read.is_ok();
-            match read {
-                Ok(inventories) => (self.inventories, self.stale) = (inventories, true),
-                Err(why) => log::warn!("{why:#}; the manifests' last state stays in force"),
-            }
-        }
-        for name in self.files.clusters() {
-            let vitals = self.metrics.vitals(name);
-            vitals.up.set(self.files_are_valid.into());
-            if self.files_are_valid {
+        let mut have_changed = false;
+        for files in &mut self.files {
+            have_changed |= files.poll();
+            let vitals = self.metrics.vitals(&files.cluster.name);
+            vitals.up.set(files.are_valid.into());
+            if files.are_valid {
                 vitals.last_sync.set(clock::now());
             }
+        }
+        if have_changed {
+            (self.inventories, self.stale) = (inventories_of(&self.files, &self.config), true);
         }
     }
 
@@ -263,4 +254,11 @@ impl Publisher {
         }
         self.notices = notices;
     }
+}
+
+fn inventories_of(files: &[Files], config: &Config) -> Inventories {
+    let copy = |files: &Files| (files.cluster.name.clone(), files.inventory.clone());
+    let mut inventories = files.iter().map(copy).collect();
+    picket_export::add_stand_ins(config, &mut inventories);
+    inventories
 }

@@ -128,6 +128,7 @@ fn custom_resources_come_and_go_and_an_invalid_one_stops_nothing() -> Result<()>
     kube.call("PATCH", &format!("{ADMIN_POLICIES}/closed"), &broken)?;
     await_log(&export, "its last valid version stays in force")?;
     drop(export);
+    assert_has(&site.refusal(EXPORT)?, "west: AdminNetworkPolicy closed");
     let export = site.watch("")?;
     site.await_up(true)?;
     assert_has(&export.stderr(), "its last valid version stays in force");

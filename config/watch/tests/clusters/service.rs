@@ -27,7 +27,8 @@ fn manifests_are_read_again_but_a_broken_or_emptied_one_changes_nothing() -> Res
     let verdict = || site.verdict("192.0.2.1", "10.1.0.1");
     for (text, complaint) in [
         ("", "has become empty"),
-        (&*DENY_ALL.replace("podS", "pods"), "podselector"),
+        ("kind: [", "policy.yaml: unclosed"),
+        (&*DENY_ALL.replace("name:", "nmae:"), "nmae"),
     ] {
         site.write("west/policy.yaml", text)?;
         await_log(&export, complaint)?;
@@ -37,6 +38,28 @@ fn manifests_are_read_again_but_a_broken_or_emptied_one_changes_nothing() -> Res
     fs::remove_file(site.path("west/policy.yaml"))?;
     wait_for("the deletion", || verdict() == "allow")?;
     site.await_up(true)
+}
+
+#[test]
+fn one_bad_file_or_object_holds_back_no_other() -> Result<()> {
+    let site = site()?;
+    site.write("east.yaml", pod_manifest("web", "10.2.0.1"))?;
+    site.write("west/NOTES.txt", "to do")?;
+    let export = site.watch(&format!("{FILES} east=east.yaml"))?;
+    site.write("east.yaml", "kind: [")?;
+    site.write("west/NOTES.txt", "")?;
+    site.write("west/policy.yaml", DENY_ALL.replace("podS", "pods"))?;
+    await_log(&export, "the last state of east stays in force")?;
+    await_log(&export, "its last valid version stays in force")?;
+
+    let verdict = || site.verdict("192.0.2.1", "10.1.0.2");
+    assert_eq!(verdict(), "allow");
+    site.write("west/new.yaml", pod_manifest("new", "10.1.0.2"))?;
+    wait_for("the new pod's isolation", || verdict() == "deny")?;
+    drop(export);
+    let restart = site.refusal(&format!("{EXPORT} --watch {FILES}"))?;
+    assert_has(&restart, "podselector");
+    Ok(())
 }
 
 #[test]
