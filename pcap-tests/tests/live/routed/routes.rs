@@ -1,6 +1,7 @@
 //! Following the kernel's routes and neighbours.
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::Result;
 use pcap_tests::live::{EAST, EAST6, FAMILIES, Site, WEST, WEST6, allowing, at, rule, transfer};
@@ -237,11 +238,11 @@ fn a_neighbour_is_asked_for_as_long_as_packets_keep_coming() -> Result<()> {
     let border = site.start()?;
     let server = listen(border.west.netns(), at(WEST, 53))?;
     let client = listen(border.east.netns(), at(EAST, 0))?;
+    server.set_read_timeout(Some(Duration::from_millis(100)))?;
+    // One flow, since each worker asks by itself.
+    let arrives = || client.send_to(b"x", at(WEST, 53)).is_ok() && server.recv(&mut [0]).is_ok();
     // The kernel gives up after three tries, long before these end.
-    for _ in 0..15 {
-        client.send_to(b"early", at(WEST, 53))?;
-        std::thread::sleep(std::time::Duration::from_millis(100));
-    }
+    assert!(!(0..15).any(|_| arrives()));
     border.west.netns().exec("ip link set eth0 arp on")?;
-    await_delivery(&border.east, EAST, &server)
+    wait_for("a datagram to arrive", arrives)
 }
