@@ -90,12 +90,6 @@ impl Ground {
         place.set_address(self.via.map_or(address, |remap| remap.to_real(address)));
         place
     }
-
-    /// All of the place but its address, if that is not remapped.
-    #[inline(always)]
-    pub fn unmapped(&self) -> Option<&Place> {
-        self.via.is_none().then_some(&self.place)
-    }
 }
 
 #[derive(Clone, Default)]
@@ -126,6 +120,10 @@ impl Region {
 struct Regions<K> {
     intervals: Intervals<K>,
     regions: Vec<Region>,
+    /// Each region's grounds again, in one array, unless they are remapped.
+    unmapped: Vec<Option<Place>>,
+    /// How many grounds a region has.
+    width: usize,
 }
 
 impl<K: Key> Regions<K> {
@@ -139,7 +137,19 @@ impl<K: Key> Regions<K> {
             }
         }
         regions.iter_mut().for_each(|region| region.settle(layout));
-        Self { intervals, regions }
+        let grounds = regions.iter().flat_map(|region| &region.grounds);
+        Self {
+            unmapped: (grounds.map(|it| it.via.is_none().then_some(it.place))).collect(),
+            width: layout.sides.len() + 1,
+            intervals,
+            regions,
+        }
+    }
+
+    #[inline(always)]
+    fn unmapped(&self, key: K, side: Side) -> Option<&Place> {
+        let side = usize::from(side.0).min(self.width - 1);
+        self.unmapped[self.intervals.find(key) * self.width + side].as_ref()
     }
 
     #[inline(always)]
@@ -206,6 +216,15 @@ impl Atlas {
         match address {
             IpAddr::V4(address) => self.v4.at(address.to_bits()),
             IpAddr::V6(address) => self.v6.at(address.to_bits()),
+        }
+    }
+
+    /// What `address` is if no endpoint has it, but for the address itself. Nothing, if it is remapped.
+    #[inline(always)]
+    pub(super) fn unmapped(&self, address: IpAddr, side: Side) -> Option<&Place> {
+        match address {
+            IpAddr::V4(address) => self.v4.unmapped(address.to_bits(), side),
+            IpAddr::V6(address) => self.v6.unmapped(address.to_bits(), side),
         }
     }
 

@@ -29,7 +29,7 @@ impl Locator {
     #[inline(always)]
     pub fn on_side(&self, address: IpAddr, side: Side, place: &mut Place) {
         if self.residents.is_empty() {
-            if let Some(ground) = self.atlas.region(address).ground(side).unmapped() {
+            if let Some(ground) = self.atlas.unmapped(address, side) {
                 *place = *ground;
                 return place.set_address(address);
             }

@@ -44,7 +44,8 @@ impl Group {
     ) {
         self.any_peer.search(query, visitor);
         if !self.peers.is_empty() {
-            self.search_by_peer(&peer.conditions, query, visitor);
+            // A copy, so that the query is put in memory only on this path.
+            self.search_by_peer(&peer.conditions, &{ *query }, visitor);
         }
     }
 

@@ -20,11 +20,12 @@ impl Hit {
         RuleId(self.0 >> 2)
     }
 
-    /// With no rule, as with one that passes, the next tier is tried.
-    #[inline]
-    pub fn action(self) -> Action {
+    /// Compares numbers: a match on the action would be a jump that cannot be predicted. With no
+    /// rule, as with one that passes, the next tier is tried.
+    #[inline(always)]
+    pub fn is(self, action: Action) -> bool {
         const { assert!(Action::ALL.len() == 4 && Action::Pass as u32 == Self::NONE.0 & 3) };
-        Action::ALL[self.0 as usize & 3]
+        self.0 & 3 == action as u32
     }
 
     /// The one that is written first. `ranks` is indexed by rule id, and is kept apart from the

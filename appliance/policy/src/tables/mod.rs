@@ -50,8 +50,9 @@ pub(crate) struct Class {
 
 pub(crate) type TierGroup = (TierId, Arc<Group>);
 
-/// Orders tiers as they are tried.
+/// Orders tiers as they are tried. Aligned, so that it is copied in one piece.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(align(4))]
 pub(crate) struct TierId {
     pub stage: u16,
     pub tier: u16,
@@ -66,14 +67,26 @@ pub(crate) struct Stage {
 
 pub(crate) struct Tables {
     stages: Arc<[Stage]>,
+    /// For each stage and one more, the first from there on whose default denies, or else `u32::MAX`.
+    next_denial: Box<[u32]>,
     ranks: Arc<[u32]>,
     classes: Box<[Class]>,
 }
 
 impl Tables {
     pub fn new(stages: Arc<[Stage]>, ranks: Arc<[u32]>, classes: Box<[Class]>) -> Self {
+        let mut next_denial = vec![u32::MAX; stages.len() + 1];
+        for (at, stage) in stages.iter().enumerate().rev() {
+            let denies = stage.default != Ruling::Allow;
+            next_denial[at] = if denies {
+                at as u32
+            } else {
+                next_denial[at + 1]
+            };
+        }
         Self {
             stages,
+            next_denial: next_denial.into(),
             ranks,
             classes,
         }

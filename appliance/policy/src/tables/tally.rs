@@ -1,4 +1,9 @@
-//! Turns the matching rules of each tier into a decision.
+//! Turns the matching rules of each tier into a decision. Which way one goes cannot be predicted,
+//! so only the reports to `on_rule` branch on it.
+
+use std::hint::select_unpredictable;
+
+use picket_model::Action;
 
 use super::tree::{Point, Tree};
 use super::walk::Visitor;
@@ -12,7 +17,7 @@ pub(super) struct Tally<'a, F> {
     tier: TierId,
     hit: Hit,
     /// The stages before this one are decided. After a denial that is all of them.
-    stage: usize,
+    stage: u32,
     rule: RuleId,
     ruling: Ruling,
 }
@@ -34,38 +39,38 @@ impl<'a, F: FnMut(RuleId)> Tally<'a, F> {
     #[inline(always)]
     pub fn finish(mut self) -> Decision {
         self.close_tier();
-        self.default_until(self.tables.stages.len());
+        self.default_until(self.end());
         Decision::by(self.rule, self.ruling)
     }
 
     #[inline(always)]
     fn close_tier(&mut self) {
         let hit = std::mem::replace(&mut self.hit, Hit::NONE);
-        if let Some(ruling) = Ruling::of(hit.action()) {
+        let decides = !hit.is(Action::Pass);
+        if decides {
             (self.on_rule)(hit.id());
-            (self.rule, self.ruling) = (hit.id(), ruling);
-            self.stage = if ruling == Ruling::Allow {
-                self.stage + 1
-            } else {
-                usize::MAX
-            };
         }
+        let denies = decides & !hit.is(Action::Allow);
+        let denial = select_unpredictable(hit.is(Action::Reject), Ruling::Reject, Ruling::Deny);
+        self.rule = select_unpredictable(decides, hit.id(), self.rule);
+        self.ruling = select_unpredictable(denies, denial, self.ruling);
+        self.stage = select_unpredictable(denies, self.end(), self.stage + u32::from(decides));
+    }
+
+    #[inline(always)]
+    fn end(&self) -> u32 {
+        self.tables.stages.len() as u32
     }
 
     /// Lets the undecided stages before `end` take their defaults.
     #[inline(always)]
-    fn default_until(&mut self, end: usize) {
-        while self.stage < end {
-            let (id, ruling) = (
-                RuleId(self.stage as u32),
-                self.tables.stages[self.stage].default,
-            );
-            (self.on_rule)(id);
-            self.stage += 1;
-            if ruling != Ruling::Allow {
-                (self.rule, self.ruling, self.stage) = (id, ruling, usize::MAX);
-            }
-        }
+    fn default_until(&mut self, end: u32) {
+        let denial = self.tables.next_denial[self.stage as usize];
+        (self.stage..end.min(denial.saturating_add(1))).for_each(|at| (self.on_rule)(RuleId(at)));
+        let denies = denial < end;
+        self.rule = select_unpredictable(denies, RuleId(denial), self.rule);
+        self.ruling = select_unpredictable(denies, Ruling::Deny, self.ruling);
+        self.stage = select_unpredictable(denies, self.end(), self.stage.max(end));
     }
 }
 
@@ -77,7 +82,7 @@ impl<F: FnMut(RuleId)> Visitor<'_> for Tally<'_, F> {
             self.default_until(tier.stage.into());
             self.tier = tier;
         }
-        self.stage == usize::from(tier.stage)
+        self.stage == u32::from(tier.stage)
     }
 
     #[inline(always)]

@@ -9,6 +9,7 @@ use crate::locate::Atlas;
 use crate::{ClusterId, Place};
 
 /// What a group is asked.
+#[derive(Clone, Copy)]
 pub(super) struct Query<'q> {
     ends: [&'q Place; 2],
     /// A key on the port axis.

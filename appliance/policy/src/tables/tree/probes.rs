@@ -48,8 +48,8 @@ impl Queue {
 
     #[inline(always)]
     fn drain(&mut self) -> impl Iterator<Item = (usize, u32)> {
-        let items = self.probes.iter().zip(&self.links);
-        (items.take(std::mem::take(&mut self.length))).map(|(at, link)| (usize::from(*at), *link))
+        let items = self.links[..std::mem::take(&mut self.length)].iter();
+        (self.probes.iter().zip(items)).map(|(at, link)| (usize::from(*at), *link))
     }
 }
 
