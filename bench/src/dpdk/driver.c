@@ -76,12 +76,13 @@ static void *read_file(const char *path, size_t size, size_t *count)
 	return items;
 }
 
-static double pass(void)
+/* Looks the first `total` queries up. */
+static double pass(size_t total)
 {
 	const void *keys[MAX_BURST];
 	double start = cpu_seconds();
-	for (size_t at = 0; at < query_count; at += burst) {
-		size_t count = RTE_MIN(burst, query_count - at);
+	for (size_t at = 0; at < total; at += burst) {
+		size_t count = RTE_MIN(burst, total - at);
 		for (size_t i = 0; i < count; i++)
 			keys[i] = &queries[at + i];
 		if (acl)
@@ -144,7 +145,8 @@ static void tune_acl(void)
 			continue;
 		for (burst = 64; burst <= MAX_BURST; burst *= 4) {
 			/* The best of three, so that one slow pass does not rule the fastest path out. */
-			double seconds = RTE_MIN(pass(), RTE_MIN(pass(), pass()));
+			size_t some = query_count / 4;
+			double seconds = RTE_MIN(pass(some), RTE_MIN(pass(some), pass(some)));
 			if (best_burst == 0 || seconds < least) {
 				least = seconds;
 				best_burst = burst;
@@ -154,7 +156,7 @@ static void tune_acl(void)
 	}
 	require(rte_acl_set_ctx_classify(acl, best_path) == 0, "choose a path");
 	burst = best_burst;
-	pass();
+	pass(query_count);
 	printf("%s, bursts of %zu", names[best_path], burst);
 }
 
@@ -170,7 +172,7 @@ static void build_hash(const char *path)
 	for (size_t at = 0; at < count; at++)
 		require(rte_hash_add_key(hash, &keys[at]) == (int32_t)at, "add a key: is it repeated?");
 	printf("%.9f %zu crc, bursts of %zu", cpu_seconds() - start, allocated() - before, burst);
-	pass();
+	pass(query_count);
 	for (size_t at = 0; at < query_count; at++)
 		results[at] = (int32_t)results[at] < 0 ? 0 : results[at] + 1;
 }
@@ -199,6 +201,6 @@ int main(int argc, char **argv)
 	printf("\n");
 
 	for (char line[8]; fflush(stdout) == 0 && fgets(line, sizeof(line), stdin);)
-		printf("%.9f\n", pass());
+		printf("%.9f\n", pass(query_count));
 	return 0;
 }

@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
-use picket_policy::{Compiler, Connection, Decider, Decision, Side, Sides, Snapshot};
+use picket_policy::{Compiler, Connection, Decider, Decision, RuleId, Side, Sides, Snapshot};
 
 use crate::dpdk::{Dpdk, Peer, Table};
 use crate::report::Report;
@@ -67,10 +67,8 @@ fn compare(
     let queries = &workload.queries;
     let rate = |seconds: f64| queries.len() as f64 / seconds / 1e6;
     let (mut ours, mut singly, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
-    let [mut decisions, mut single_decisions] = [(); 2].map(|()| Vec::with_capacity(queries.len()));
+    let [mut decisions, mut single_decisions] = [(); 2].map(|()| vec![Answer(0); queries.len()]);
     for _ in 0..ROUNDS {
-        decisions.clear();
-        single_decisions.clear();
         singly.push(rate(
             timed(|| judge_singly(&snapshot, queries, &mut single_decisions)).1,
         ));
@@ -109,41 +107,53 @@ fn locate(snapshot: &Snapshot, query: &Query, [near, far]: [Side; 2], into: &mut
     into.port = query.port;
 }
 
-#[inline(never)]
-fn judge_in_bursts(snapshot: &Snapshot, queries: &[Query], decisions: &mut Vec<Decision>) {
-    let sides = black_box([Side(0), Side(1)]);
-    let mut connections = [Connection::default(); BURST];
-    for burst in queries.chunks(BURST) {
-        for (query, connection) in burst.iter().zip(&mut connections) {
-            locate(snapshot, query, sides, connection);
-        }
-        snapshot.judge_all(
-            &connections[..burst.len()],
-            |_, _| (),
-            |_, decision| decisions.push(decision),
-        );
+/// A decision in four bytes, as the peer writes its own: the deciding rule, then the ruling.
+#[derive(Clone, Copy, PartialEq)]
+struct Answer(u32);
+
+impl Answer {
+    #[inline(always)]
+    fn of(decision: Decision) -> Self {
+        Self(decision.rule().map_or(u32::MAX, |id| id.0) << 2 | decision.ruling as u32)
+    }
+
+    fn rule(self) -> RuleId {
+        RuleId(self.0 >> 2)
     }
 }
 
 #[inline(never)]
-fn judge_singly(snapshot: &Snapshot, queries: &[Query], decisions: &mut Vec<Decision>) {
+fn judge_in_bursts(snapshot: &Snapshot, queries: &[Query], answers: &mut [Answer]) {
+    let sides = black_box([Side(0), Side(1)]);
+    let mut connections = [Connection::default(); BURST];
+    for (burst, answers) in queries.chunks(BURST).zip(answers.chunks_mut(BURST)) {
+        for (query, connection) in burst.iter().zip(&mut connections) {
+            locate(snapshot, query, sides, connection);
+        }
+        let answer = |at: usize, decision| answers[at] = Answer::of(decision);
+        snapshot.judge_all(&connections[..burst.len()], |_, _| (), answer);
+    }
+}
+
+#[inline(never)]
+fn judge_singly(snapshot: &Snapshot, queries: &[Query], answers: &mut [Answer]) {
     let sides = black_box([Side(0), Side(1)]);
     let mut it = Connection::default();
-    for query in queries {
+    for (query, answer) in queries.iter().zip(answers) {
         locate(snapshot, query, sides, &mut it);
-        decisions.push(snapshot.judge(&it.source, &it.destination, it.port, |_| ()));
+        *answer = Answer::of(snapshot.judge(&it.source, &it.destination, it.port, |_| ()));
     }
 }
 
 fn verify(
     snapshot: &Snapshot,
     queries: &[Query],
-    decisions: &[Decision],
+    decisions: &[Answer],
     matches: &[Option<u32>],
 ) -> Result<()> {
     ensure!(decisions.len() == matches.len(), "a query went unanswered");
     for ((query, decision), theirs) in queries.iter().zip(decisions).zip(matches) {
-        let ours = match decision.rule().and_then(|id| snapshot.decider(id)) {
+        let ours = match snapshot.decider(decision.rule()) {
             Some(Decider::Rule(rule)) => Some(rule.origin.parse()?),
             _ => None,
         };
