@@ -138,6 +138,7 @@ fn monitor_shows_verdicts_and_names_stay_text() -> Result<()> {
     let text = border.listen("monitor --event dropped --port udp/8 --count 1")?;
     let pair = Pair::open(&border, FAMILIES[0], 80)?;
     send_denied(&border, 1)?;
+    let text = text.finish()?;
     border.reload(&with_pods("web-1", &["tcp/80"]))?;
     pair.expect_cut(&border, "owner_changed")?;
 
@@ -153,7 +154,6 @@ fn monitor_shows_verdicts_and_names_stay_text() -> Result<()> {
         (&dropped["reason"], &dropped["rule"]["kind"]),
         (&json!("policy"), &json!("default"))
     );
-    let text = text.finish()?;
     assert!(
         text.contains(r"east/shop/web\u{1b}[2J\n") && text.lines().count() == 1,
         "{text}"

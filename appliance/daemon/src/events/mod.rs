@@ -1,7 +1,7 @@
 //! Verdicts and ended flows, on their way from the workers to whoever listens.
 //!
 //! A worker's [`Observer`] copies what is wanted into wait-free rings. One thread, the [`Relay`],
-//! empties them, puts names to addresses and rules, and offers the events to each listener's queue.
+//! merges them by time, puts names to addresses and rules, and offers the events to each listener.
 //! Whatever finds a ring or a queue full is counted as that listener's loss, and nobody waits.
 
 mod feed;

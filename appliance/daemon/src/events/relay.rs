@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use picket_analysis::Citation;
 use picket_engine::Verdict;
@@ -59,42 +59,59 @@ impl Relay {
         let mut sleeper = Sleeper::new(&shift.doorbell, []);
         while !shift.is_over() {
             sleeper.sleep(PAUSE);
-            for rings in &mut self.rings {
-                rings.empty(&self.feed, sides);
-            }
+            self.pass_on(sides);
         }
     }
-}
 
-fn waiting<T>(ring: &mut Consumer<T>) -> impl Iterator<Item = T> {
-    ring.read_chunk(ring.slots()).into_iter().flatten()
-}
+    fn pass_on(&mut self, sides: &SideNames) {
+        let (now, wall) = (Instant::now(), SystemTime::now());
+        let describe = |seen: &Sighting| describe(seen, wall - (now - seen.at), sides);
 
-impl Rings {
-    fn empty(&mut self, feed: &Feed, sides: &SideNames) {
-        for sighting in waiting(&mut self.sightings) {
-            let event = describe(&sighting, sides);
-            feed.publish(event.event as usize, event);
+        let sightings = self.rings.iter_mut().map(|rings| &mut rings.sightings);
+        for sighting in oldest_first(sightings, now, |sighting| sighting.at) {
+            let event = describe(&sighting);
+            self.feed.publish(event.event as usize, event);
         }
-        for (sighting, snap) in waiting(&mut self.frames) {
-            let mut event = describe(&sighting, sides);
+        let frames = self.rings.iter_mut().map(|rings| &mut rings.frames);
+        for (sighting, snap) in oldest_first(frames, now, |(sighting, _)| sighting.at) {
+            let mut event = describe(&sighting);
             event.frame = Some(Excerpt {
                 length: snap.wire_len as u32,
                 bytes: snap.bytes[..snap.len].into(),
             });
-            feed.publish(Topics::FRAMES_AT, event);
+            self.feed.publish(Topics::FRAMES_AT, event);
         }
-        for (topic, count) in self.losses.iter().enumerate() {
-            if count.load(Relaxed) > 0 {
-                feed.lose(topic, count.swap(0, Relaxed));
+        for rings in &self.rings {
+            for (topic, count) in rings.losses.iter().enumerate() {
+                if count.load(Relaxed) > 0 {
+                    self.feed.lose(topic, count.swap(0, Relaxed));
+                }
             }
         }
     }
 }
 
-fn describe(sighting: &Sighting, sides: &SideNames) -> Event {
+/// Takes what happened up to `until`. Anything later stays, since a ring that was read before it
+/// may have gained something older by then.
+fn oldest_first<'a, T: 'a>(
+    rings: impl Iterator<Item = &'a mut Consumer<T>>,
+    until: Instant,
+    at: impl Fn(&T) -> Instant,
+) -> Vec<T> {
+    let mut taken = Vec::new();
+    for ring in rings {
+        while ring.peek().is_ok_and(|item| at(item) <= until) {
+            taken.extend(ring.pop());
+        }
+    }
+    // Stable, because everything that a worker sees in one round has the same time.
+    taken.sort_by_key(at);
+    taken
+}
+
+fn describe(sighting: &Sighting, time: SystemTime, sides: &SideNames) -> Event {
     let snapshot = &*sighting.edition.snapshot;
-    let mut event = Event::new(EventKind::Closed, SystemTime::now() - sighting.at.elapsed());
+    let mut event = Event::new(EventKind::Closed, time);
     let (rule, from) = match &sighting.what {
         Seen::Verdict(outcome, ends, packet) => {
             event.event = kind_of(outcome.verdict).unwrap_or(EventKind::Opened);
@@ -115,4 +132,32 @@ fn describe(sighting: &Sighting, sides: &SideNames) -> Event {
     event.rule = rule.map(|id| Citation::of(snapshot, id));
     event.side = sides.get(usize::from(from.0)).cloned().unwrap_or_default();
     event
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rings_are_merged_by_time_and_later_events_wait() {
+        let start = Instant::now();
+        let second = |number| start + Duration::from_secs(number);
+        let mut rings = [
+            &[(1, 'a'), (3, 'd'), (3, 'c'), (6, 'g')][..],
+            &[(2, 'b'), (4, 'e'), (5, 'f')],
+        ]
+        .map(|events| {
+            let (mut producer, consumer) = RingBuffer::new(events.len());
+            for &(number, name) in events {
+                producer.push((second(number), name)).unwrap();
+            }
+            consumer
+        });
+        let mut names_until = |number| -> String {
+            let events = oldest_first(rings.iter_mut(), second(number), |event| event.0);
+            events.iter().map(|event| event.1).collect()
+        };
+        assert_eq!(names_until(4), "abdce");
+        assert_eq!(names_until(9), "fg");
+    }
 }
