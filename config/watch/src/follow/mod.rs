@@ -173,7 +173,7 @@ impl Follower {
     }
 
     async fn follow_kinds(&self, shared: &Shared<'_>, trouble: &mut Trouble) -> Result<Infallible> {
-        let (mut lists, mut starts) = (Vec::new(), Vec::new());
+        let (mut lists, mut starts, began) = (Vec::new(), Vec::new(), clock::now());
         for (kind, listed) in list_all(&shared.session).await {
             let start = match listed {
                 Err(why) if why.is::<Lost>() => return Err(why),
@@ -188,6 +188,10 @@ impl Follower {
         log::info!("{}: listed {objects} objects", self.cluster.name);
         trouble.clear();
         self.vitals.lists.inc();
+        // The lists are stored with this time, before any watch has begun.
+        if lists.len() == starts.len() {
+            self.vitals.last_sync.set(began);
+        }
         self.send(News::Lists(lists)).await;
         try_join_all(starts).await?;
         bail!("there is no kind to follow")

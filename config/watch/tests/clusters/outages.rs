@@ -1,6 +1,7 @@
 //! Clusters and links that go away.
 
 use std::fs;
+use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use picket_lab::servers::{KubeOptions, Valve};
@@ -56,6 +57,21 @@ fn a_stopped_api_server_keeps_its_state_across_our_restart_while_others_go_on() 
     wait_for("a new list", || site.metric("lists_total") > lists)?;
     site.await_up(true)?;
     assert_eq!(fs::metadata(&index)?.modified()?, written);
+    Ok(())
+}
+
+#[test]
+fn the_first_stored_state_carries_the_time_of_its_list() -> Result<()> {
+    needs_servers!();
+    let kube = shared_cluster();
+    let (site, valve) = (Site::following(kube)?, Valve::new(kube.port)?);
+    site.login(kube, &format!("https://127.0.0.1:{}", valve.port), "box")?;
+    let began = i64::try_from(UNIX_EPOCH.elapsed()?.as_secs())?;
+    site.watch("")?.kill()?;
+
+    valve.close();
+    let _export = site.watch("")?;
+    assert!(site.metric("cluster_last_sync_timestamp_seconds") >= Some(began));
     Ok(())
 }
 
