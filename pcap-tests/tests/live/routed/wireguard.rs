@@ -1,10 +1,11 @@
 //! The recipe in `docs/routed.md` for the clear side of a WireGuard peering.
 
 use std::fs;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use pcap_tests::live::{FAMILIES, Site, allowing, at, transfer};
 use picket_lab::{Echo, Netns, Process, begin_connecting, needs, veth, wait_for};
 
@@ -25,11 +26,17 @@ impl<'n> Tunnel<'n> {
         let key = site.path(&name);
         fs::write(&key, netns.exec("wg genkey")?)?;
         let process = netns.spawn(Command::new("wireguard-go").args(["-f", &name]))?;
-        let configure = format!(
+        // `wg` must not be the probe: it deletes a socket that is bound but not yet listening,
+        // and wireguard-go then exits.
+        let socket = format!("/var/run/wireguard/{name}.sock");
+        wait_for("wireguard-go to listen", || {
+            UnixStream::connect(&socket).is_ok()
+        })
+        .with_context(|| process.stderr())?;
+        netns.exec(&format!(
             "wg set {name} listen-port 51820 private-key {}",
             key.display()
-        );
-        wait_for("wireguard-go to start", || netns.exec(&configure).is_ok())?;
+        ))?;
         Ok(Self {
             netns,
             name,
