@@ -1,10 +1,9 @@
 //! Clusters and links that go away.
 
 use std::fs;
-use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
-use picket_lab::servers::{KubeOptions, Valve};
+use picket_lab::servers::KubeOptions;
 use picket_lab::wait_for;
 use serde_json::json;
 
@@ -63,10 +62,8 @@ fn a_stopped_api_server_keeps_its_state_across_our_restart_while_others_go_on() 
 #[test]
 fn the_first_stored_state_carries_the_time_of_its_list() -> Result<()> {
     needs_servers!();
-    let kube = shared_cluster();
-    let (site, valve) = (Site::following(kube)?, Valve::new(kube.port)?);
-    site.login(kube, &format!("https://127.0.0.1:{}", valve.port), "box")?;
-    let began = i64::try_from(UNIX_EPOCH.elapsed()?.as_secs())?;
+    let (site, valve) = Site::following_through_valve(shared_cluster())?;
+    let began = now();
     site.watch("")?.kill()?;
 
     valve.close();
@@ -79,12 +76,8 @@ fn the_first_stored_state_carries_the_time_of_its_list() -> Result<()> {
 fn a_silent_link_is_noticed_and_what_was_missed_is_caught_up() -> Result<()> {
     needs_servers!();
     let kube = shared_cluster();
-    let (site, tenant, valve) = (
-        Site::following(kube)?,
-        Tenant::new(kube)?,
-        Valve::new(kube.port)?,
-    );
-    site.login(kube, &format!("https://127.0.0.1:{}", valve.port), "box")?;
+    let (site, valve) = Site::following_through_valve(kube)?;
+    let tenant = Tenant::new(kube)?;
     tenant.isolate(kube)?;
     let export = site.watch("")?;
     site.await_up(true)?;
@@ -113,12 +106,8 @@ fn a_silent_link_is_noticed_and_what_was_missed_is_caught_up() -> Result<()> {
 fn a_cluster_never_seen_or_with_damaged_state_is_closed_off() -> Result<()> {
     needs_servers!();
     let kube = shared_cluster();
-    let (site, tenant, valve) = (
-        Site::following(kube)?,
-        Tenant::new(kube)?,
-        Valve::new(kube.port)?,
-    );
-    site.login(kube, &format!("https://127.0.0.1:{}", valve.port), "box")?;
+    let (site, valve) = Site::following_through_valve(kube)?;
+    let tenant = Tenant::new(kube)?;
     site.write("east.yaml", pod_manifest("a", "10.2.0.1"))?;
     site.write("north.yaml", pod_manifest("b", "10.3.0.1"))?;
     let (web, others) = (tenant.address(1), "east=east.yaml north=north.yaml");
