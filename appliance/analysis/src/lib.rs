@@ -4,7 +4,6 @@
 //! from clusters stay text.
 
 pub mod check;
-mod citation;
 pub mod diff;
 pub mod expectations;
 pub mod explain;
@@ -14,6 +13,7 @@ pub mod matrix;
 mod names;
 mod paths;
 mod ports;
+pub mod replay;
 mod space;
 mod steps;
 mod walk;
@@ -23,7 +23,6 @@ use std::sync::Arc;
 use picket_model::Policy;
 use picket_policy::{Compiler, Sides, Snapshot};
 
-pub use citation::Citation;
 pub use family::Family;
 pub use limit::TooLarge;
 use names::{list, path_name, workload_name};

@@ -8,8 +8,8 @@ use async_nats::jetstream::kv::Store;
 use async_nats::jetstream::stream;
 use async_nats::{Client, Message, Subscriber, jetstream};
 use futures_util::{StreamExt, TryStreamExt};
-use picket_plumbing::nats;
-use picket_plumbing::trouble::Trouble;
+use picket_service::nats;
+use picket_service::trouble::Trouble;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::Config;

@@ -1,7 +1,7 @@
 //! The metrics of `picket sync`. `docs/metrics.md` lists them.
 
 use anyhow::Result;
-use picket_plumbing::pages::Pages;
+use picket_service::pages::Pages;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts};
 
 picket_model::keywords! {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use picket_plumbing::pages::Pages;
-use picket_plumbing::server::Server;
-use picket_plumbing::{nats, service};
+use picket_service::pages::Pages;
+use picket_service::server::Server;
+use picket_service::{nats, service};
 
 use crate::metrics::Metrics;
 use crate::revision::Follower;

@@ -5,6 +5,7 @@
 //! allocating. The [`reference`] evaluator reaches the same decision slowly, and shows its steps.
 
 mod changes;
+mod citation;
 mod compile;
 mod condition;
 mod decision;
@@ -21,6 +22,7 @@ mod tables;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+pub use citation::{Citation, CitationKind};
 pub use compile::{Compiler, Error};
 pub use decision::{Cause, Decider, Decision, RuleId, Ruling};
 pub use judge::Connection;

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use picket_analysis::Citation;
 use picket_analysis::explain::{self, Depth, Explainer, Question};
 use picket_model::{Port, Protocol};
 use picket_policy::testing::{CLUSTERS, Generator};
+use picket_policy::{Citation};
 
 use crate::prelude::*;
 

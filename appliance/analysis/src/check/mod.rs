@@ -14,8 +14,8 @@ use std::fmt::{self, Display, Formatter};
 use picket_model::text::Plain;
 use picket_model::{Name, Notice, Policy};
 use serde::Serialize;
+use picket_policy::{Citation};
 
-use crate::Citation;
 use crate::space::{self, Space, Spans};
 
 /// The exporter's notices that are problems.

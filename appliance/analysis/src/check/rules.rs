@@ -1,14 +1,14 @@
 //! Says what is wrong with a rule that no connection reaches at the border.
 
 use picket_model::{Action, Constraint, End, Rule, Selector};
-use picket_policy::Snapshot;
+use picket_policy::{Citation, Snapshot};
 
 use super::reach::{self, Level, Reach};
 use super::{Finding, Severity};
 use crate::limit::{Budget, TooLarge};
 use crate::space::{SelectorId, Space};
 use crate::walk::{Entry, Plan};
-use crate::{Citation, Family};
+use crate::{Family};
 
 /// A finding names at most this many of the entries that cover its rule.
 const MAX_COVERS: usize = 10;

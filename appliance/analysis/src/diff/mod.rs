@@ -7,7 +7,7 @@ mod report;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 use picket_model::Policy;
-use picket_policy::Snapshot;
+use picket_policy::{Citation, Snapshot};
 
 use compare::{Comparer, Shift};
 use parties::{Member, Role};
@@ -17,7 +17,7 @@ use crate::limit::{self, TooLarge};
 use crate::paths::Paths;
 use crate::ports::PortSets;
 use crate::space::{self, Space, Span, Spans};
-use crate::{Citation, Family, crosses_border, has_stand_ins};
+use crate::{Family, crosses_border, has_stand_ins};
 
 /// Room for 10,000 workloads that are all treated differently, in both families.
 const MAX_PAIRS: u64 = 250_000_000;

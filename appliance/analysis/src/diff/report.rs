@@ -6,8 +6,9 @@ use std::fmt::{self, Display, Formatter};
 use picket_model::Name;
 use picket_model::text::Plain;
 use serde::Serialize;
+use picket_policy::{Citation};
 
-use crate::{Citation, Family, PortSet, Span, list};
+use crate::{Family, PortSet, Span, list};
 
 #[derive(Debug, Serialize)]
 pub struct Diff {

@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use picket_model::{Name, Port, Verdict};
-use picket_policy::{Cause, Place, Snapshot, Standing};
+use picket_policy::{Citation, Cause, Place, Snapshot, Standing};
 use serde::Serialize;
 
-use crate::{Citation, Family};
+use crate::{Family};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Answer {

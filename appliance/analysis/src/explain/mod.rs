@@ -14,14 +14,14 @@ use std::sync::Arc;
 use picket_model::text::Plain;
 use picket_model::{Action, End, Kind, Policy, Port, Protocol, Stage, Verdict};
 use picket_policy::reference::{self, StageTrace, Step};
-use picket_policy::{Decision, Place, RuleId, Sides, Snapshot, Standing};
+use picket_policy::{Citation, Decision, Place, RuleId, Sides, Snapshot, Standing};
 
 pub use answer::{
     Answer, Backend, Judgement, OtherFamily, Party, PartyKind, Reason, StageAnswer, TierAnswer,
 };
 use ends::{Resolver, family};
 
-use crate::{Citation, Family, crosses_border};
+use crate::{Family, crosses_border};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

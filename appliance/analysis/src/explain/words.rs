@@ -4,10 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use picket_model::text::Plain;
 use picket_model::{Action, Verdict};
+use picket_policy::{Citation, CitationKind};
 
 use super::answer::{Answer, Judgement, Party, PartyKind, Reason, StageAnswer};
-use crate::Citation;
-use crate::citation::Kind;
 
 /// Continues "allowed" or "denied".
 impl Display for Judgement {
@@ -106,7 +105,7 @@ impl Display for StageAnswer {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let tried = self.tiers.iter().map(|t| (&*t.tier, step(t.rule.as_ref())));
         let unreached = (self.unreached.iter()).map(|tier| (&**tier, "not reached".to_owned()));
-        let default = (self.rule.kind == Kind::Default)
+        let default = (self.rule.kind == CitationKind::Default)
             .then(|| ("by default", verb(self.rule.action).to_owned()));
         let lines: Vec<(&str, String)> = tried.chain(unreached).chain(default).collect();
         let width = lines.iter().map(|(tier, _)| tier.len().min(40)).max();
@@ -119,7 +118,7 @@ impl Display for StageAnswer {
 fn step(rule: Option<&Citation>) -> String {
     match rule {
         None => "no rule matches".into(),
-        Some(rule) if rule.kind == Kind::Isolation => {
+        Some(rule) if rule.kind == CitationKind::Isolation => {
             format!("no rule matches, so it is denied by {rule}")
         }
         Some(rule) => format!("{} by {rule}", verb(rule.action)),

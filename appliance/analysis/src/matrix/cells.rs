@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
 use indexmap::IndexSet;
-use picket_policy::RuleId;
+use picket_policy::{Citation, RuleId};
 
 use super::{Access, Decided, Group, Matrix, Outcome};
-use crate::Citation;
 use crate::paths::{Decisions, Paths};
 use crate::ports::{PortSet, PortSets, SetId};
 use crate::space::{ClassId, Space};

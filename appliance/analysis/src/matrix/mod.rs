@@ -8,12 +8,13 @@ use std::collections::BTreeMap;
 
 use picket_model::{Kind, Name, Policy};
 use serde::Serialize;
+use picket_policy::{Citation};
 
 use crate::limit::{self, TooLarge};
 use crate::paths::Paths;
 use crate::ports::{PortSet, PortSets};
 use crate::space::{self, ClassId, Space, Spans};
-use crate::{Citation, has_stand_ins, path_name, workload_name};
+use crate::{has_stand_ins, path_name, workload_name};
 
 const MAX_CELLS: u64 = 36_000_000;
 const MAX_PAIRS: u64 = 100_000_000;

@@ -1,10 +1,10 @@
 use std::collections::{HashMap, HashSet};
 
 use picket_analysis::matrix::{Access, Grouping, Matrix, Options, Outcome, matrix};
-use picket_analysis::{Citation, PortSet};
+use picket_analysis::{PortSet};
 use picket_model::Port;
 use picket_policy::testing::Generator;
-use picket_policy::{Place, Snapshot, Standing, reference};
+use picket_policy::{Citation, Place, Snapshot, Standing, reference};
 
 use crate::{compile, endpoint_pairs, probes, random_connections, seeds, small_document};
 

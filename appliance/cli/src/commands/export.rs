@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow};
 use picket_export::Config;
 use picket_fleet::Publisher;
 use picket_model::{Error, Name, store};
-use picket_plumbing::pages::Pages;
+use picket_service::pages::Pages;
 use picket_watch::Exporter;
 
 use super::Outcome;

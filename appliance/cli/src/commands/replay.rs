@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use picket_daemon::Config;
 use picket_engine::MAX_WORKERS;
 use picket_engine::settings::Mode;
-use picket_replay::{Capture, DropWriter, Error, Mapping, Player, Report, Summary, Wiring};
+use picket_analysis::replay::{Capture, DropWriter, Error, Mapping, Player, Report, Summary, Wiring};
 
 use super::Outcome;
 use crate::questions;

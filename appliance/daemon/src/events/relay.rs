@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use picket_analysis::Citation;
 use picket_engine::Verdict;
 use picket_xdp::Sleeper;
 use rtrb::{Consumer, RingBuffer};
+use picket_policy::{Citation};
 
 use super::observer::kind_of;
 use super::{Feed, Losses, Observer, Seen, Sighting, Snap, Topics};

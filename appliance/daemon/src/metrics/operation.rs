@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
-use picket_analysis::Citation;
 use picket_engine::settings::Mode;
+use picket_policy::{Citation};
 
 use super::Sources;
 use super::page::Page;

@@ -10,8 +10,7 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use picket_analysis::Citation;
-use picket_policy::{Decider, RuleId, Snapshot};
+use picket_policy::{Citation, Decider, RuleId, Snapshot};
 
 /// By worker, then by rule id.
 type Counters = [Box<[AtomicU64]>];

@@ -7,8 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use picket_analysis::Citation;
-use picket_policy::Snapshot;
+use picket_policy::{Citation, Snapshot};
 
 use super::archive::Archive;
 use super::hits::{Edition, History};

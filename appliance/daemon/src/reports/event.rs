@@ -4,10 +4,10 @@ use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use picket_analysis::Citation;
 use picket_engine::Reason;
 use picket_model::Name;
 use serde::{Deserialize, Serialize};
+use picket_policy::{Citation};
 
 use super::{Connection, Usage};
 

@@ -3,9 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use picket_analysis::Citation;
 use picket_engine::{Phase, Reason, Record};
-use picket_policy::Snapshot;
+use picket_policy::{Citation, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use super::Connection;

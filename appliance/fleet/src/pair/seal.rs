@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use picket_plumbing::secret;
+use picket_service::secret;
 use ring::hmac::{self, HMAC_SHA256, Key};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

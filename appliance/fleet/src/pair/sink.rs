@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use picket_daemon::control::Intake;
 use picket_daemon::{Batch, Stage};
-use picket_plumbing::secret::random_name;
-use picket_plumbing::trouble::Trouble;
+use picket_service::secret::random_name;
+use picket_service::trouble::Trouble;
 use tokio::time::{Instant, sleep};
 
 use super::Pair;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use picket_daemon::control::Outlet;
 use picket_daemon::{Batch, Monotonic, Stage, lock};
-use picket_plumbing::secret::random_name;
+use picket_service::secret::random_name;
 use tokio::time::Instant;
 
 use super::Pair;

@@ -17,7 +17,7 @@ use picket_daemon::control::{ClientError, Command, Word};
 use picket_daemon::reports::PairStatus;
 use picket_daemon::{Monotonic, lock};
 use picket_model::store::replace_file;
-use picket_plumbing::trouble::Trouble;
+use picket_service::trouble::Trouble;
 
 use super::Pair;
 use super::guard::Guard;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use picket_daemon::Monotonic;
 use picket_daemon::control::Word;
-use picket_plumbing::secret::random_name;
+use picket_service::secret::random_name;
 use serde::{Deserialize, Serialize};
 
 use super::Pair;

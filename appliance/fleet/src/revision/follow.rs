@@ -14,7 +14,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use picket_daemon::lock;
 use picket_model::Name;
 use picket_model::store::{self, Listing};
-use picket_plumbing::secret;
+use picket_service::secret;
 use tokio::time::Instant;
 
 use super::keys::PublicKeys;

@@ -8,7 +8,7 @@ use async_nats::jetstream::kv::{Entry, Operation};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use picket_model::Name;
 use picket_model::text::Plain;
-use picket_plumbing::service;
+use picket_service::service;
 use serde::Serialize;
 
 use super::{BOXES, Report, Role};

@@ -8,7 +8,7 @@ use anyhow::Result;
 use picket_daemon::control::Command;
 use picket_daemon::lock;
 use picket_daemon::reports::{self, Status};
-use picket_plumbing::pages::Pages;
+use picket_service::pages::Pages;
 use tokio::time::sleep;
 
 use super::{BOXES, Report, Role};

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use picket_plumbing::tls::Identity;
+use picket_service::tls::Identity;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::io::AsyncReadExt;

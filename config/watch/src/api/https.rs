@@ -12,7 +12,7 @@ use hyper::{Method, Request, StatusCode};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use picket_plumbing::tls::Trust;
+use picket_service::tls::Trust;
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;

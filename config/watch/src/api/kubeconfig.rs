@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use base64::prelude::*;
-use picket_plumbing::secret;
-use picket_plumbing::tls::{Identity, Trust};
+use picket_service::secret;
+use picket_service::tls::{Identity, Trust};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;

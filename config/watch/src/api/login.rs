@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use picket_export::access::check_https;
 use picket_model::Name;
-use picket_plumbing::secret;
-use picket_plumbing::tls::Trust;
+use picket_service::secret;
+use picket_service::tls::Trust;
 use serde::{Deserialize, Serialize};
 
 use super::exec::Plugin;

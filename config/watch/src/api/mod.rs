@@ -13,11 +13,11 @@ use picket_export::access::Access;
 use picket_export::{ClusterConfig, Kind};
 use picket_model::Name;
 use picket_model::Nats;
-use picket_plumbing::nats;
+use picket_service::nats;
 
 pub use https::Https;
 pub use login::{Login, Renewals, Source};
-pub use picket_plumbing::response::{Body, Refusal, Response, TooLarge};
+pub use picket_service::response::{Body, Refusal, Response, TooLarge};
 
 use crate::bus;
 use crate::oidc::Issuer;

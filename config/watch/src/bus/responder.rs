@@ -8,7 +8,7 @@ use bytes::{Bytes, BytesMut};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, stream};
 use hyper::StatusCode;
-use picket_plumbing::secret;
+use picket_service::secret;
 use tokio::time::timeout;
 
 use super::{End, HEARTBEAT, MAX_PIECE_BYTES, Piece, Subjects};

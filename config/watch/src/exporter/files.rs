@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use picket_export::{ClusterConfig, Inventory, Source};
-use picket_plumbing::trouble::Trouble;
+use picket_service::trouble::Trouble;
 use walkdir::{DirEntry, WalkDir};
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);

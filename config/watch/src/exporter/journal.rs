@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use picket_model::Name;
-use picket_plumbing::secret;
+use picket_service::secret;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 

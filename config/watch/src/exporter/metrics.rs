@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use picket_plumbing::pages::Pages;
+use picket_service::pages::Pages;
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
 use crate::follow::Vitals;

@@ -17,9 +17,9 @@ use futures_util::future::try_join_all;
 use picket_export::access::Access;
 use picket_export::{ClusterConfig, Config, Inventories, Source};
 use picket_model::Name;
-use picket_plumbing::pages::Pages;
-use picket_plumbing::server::Server;
-use picket_plumbing::{secret, service};
+use picket_service::pages::Pages;
+use picket_service::server::Server;
+use picket_service::{secret, service};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 

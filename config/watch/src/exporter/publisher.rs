@@ -11,8 +11,8 @@ use std::time::Duration;
 use anyhow::Result;
 use picket_export::{ClusterConfig, Config, Inventories, NoticeKind};
 use picket_model::{Document, Name, Notice, Policy, store};
-use picket_plumbing::service;
-use picket_plumbing::trouble::Trouble;
+use picket_service::service;
+use picket_service::trouble::Trouble;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, timeout_at};
 

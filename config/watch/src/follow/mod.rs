@@ -21,7 +21,7 @@ use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
 use picket_export::{ClusterConfig, Kind};
 use picket_model::Name;
-use picket_plumbing::trouble::Trouble;
+use picket_service::trouble::Trouble;
 use prometheus::{IntCounter, IntGauge};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch as latest};

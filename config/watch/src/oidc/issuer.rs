@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hyper::{StatusCode, Uri};
 use picket_export::access;
-use picket_plumbing::secret;
-use picket_plumbing::server::{Handler, Request, Server};
-use picket_plumbing::trouble::Trouble;
+use picket_service::secret;
+use picket_service::server::{Handler, Request, Server};
+use picket_service::trouble::Trouble;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

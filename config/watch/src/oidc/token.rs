@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use picket_plumbing::secret;
+use picket_service::secret;
 use ring::rand::SystemRandom;
 use ring::signature::{self, EcdsaKeyPair, KeyPair, UnparsedPublicKey};
 use serde::de::{DeserializeOwned, IgnoredAny};

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use picket_plumbing::trouble::Trouble;
+use picket_service::trouble::Trouble;
 use serde::Deserialize;
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until, timeout};

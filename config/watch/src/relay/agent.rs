@@ -8,8 +8,8 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use picket_model::Cluster;
 use picket_model::Nats;
-use picket_plumbing::trouble::Trouble;
-use picket_plumbing::{nats, service};
+use picket_service::trouble::Trouble;
+use picket_service::{nats, service};
 use tokio::sync::Semaphore;
 
 use super::Upstream;

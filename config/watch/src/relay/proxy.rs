@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use hyper::header::AUTHORIZATION;
 use hyper::{Method, StatusCode};
-use picket_plumbing::server::{Handler, Request, Server};
-use picket_plumbing::service;
+use picket_service::server::{Handler, Request, Server};
+use picket_service::service;
 
 use super::Upstream;
 use crate::api::{Refusal, Response};

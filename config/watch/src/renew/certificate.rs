@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
 use hyper::StatusCode;
-use picket_plumbing::trouble::excerpt;
-use picket_plumbing::{secret, tls};
+use picket_service::trouble::excerpt;
+use picket_service::{secret, tls};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 use x509_cert::Certificate;

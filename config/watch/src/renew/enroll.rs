@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use picket_plumbing::trouble::Trouble;
-use picket_plumbing::{secret, service};
+use picket_service::trouble::Trouble;
+use picket_service::{secret, service};
 use tokio::time::{Instant, sleep};
 
 use super::certificate::SigningRequest;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use picket_model::Name;
-use picket_plumbing::trouble::Trouble;
+use picket_service::trouble::Trouble;
 use prometheus::IntGaugeVec;
 
 pub use enroll::Enrollment;

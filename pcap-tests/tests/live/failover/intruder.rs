@@ -29,7 +29,7 @@ impl Intruder {
                 .worker_threads(1)
                 .enable_all()
                 .build()?;
-            let client = runtime.block_on(picket_plumbing::nats::connect(&settings))?;
+            let client = runtime.block_on(picket_service::nats::connect(&settings))?;
             Ok(Self { client, runtime })
         })
     }

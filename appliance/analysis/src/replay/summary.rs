@@ -7,7 +7,7 @@ use picket_engine::{Passage, Reason, Verdict};
 use picket_policy::{Snapshot, Standing};
 use serde::Serialize;
 
-use crate::Played;
+use super::Played;
 
 picket_model::keywords! {
     /// Whose a packet is. One that fits several gets the first of opaque, control, nodes and pods.

@@ -7,8 +7,8 @@ use picket_engine::{Arrival, Frame, Outcome, Packet, Settings, Setup, Simulation
 use picket_model::Policy;
 use picket_policy::{Compiler, Side, Snapshot};
 
-use crate::link::Captured;
-use crate::{Error, Record, Wiring, wiring};
+use super::link::Captured;
+use super::{Error, Record, Wiring, wiring};
 
 /// Packets that may wait behind a held fragment. Past this it is given up on, so that memory stays
 /// bounded even if the capture's clock stands still.

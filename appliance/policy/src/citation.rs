@@ -4,12 +4,14 @@ use std::fmt;
 
 use picket_model::text::Plain;
 use picket_model::{Action, Name, Verdict};
-use picket_policy::{Decider, RuleId, Snapshot};
+
 use serde::{Deserialize, Serialize};
+
+use crate::{Decider, RuleId, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Citation {
-    pub kind: Kind,
+    pub kind: CitationKind,
     pub action: Action,
     /// The object it came from. A default has none.
     pub origin: Option<Name>,
@@ -20,7 +22,7 @@ pub struct Citation {
 }
 
 picket_model::keywords! {
-    pub enum Kind {
+    pub enum CitationKind {
         Rule = "rule",
         Isolation = "isolation",
         Default = "default",
@@ -40,7 +42,7 @@ impl From<Decider<'_>> for Citation {
         let given = |name: &Name| Some(name.clone()).filter(|name| !name.is_empty());
         match decider {
             Decider::Rule(rule) => Self {
-                kind: Kind::Rule,
+                kind: CitationKind::Rule,
                 action: rule.action,
                 origin: given(&rule.origin),
                 name: given(&rule.name),
@@ -48,7 +50,7 @@ impl From<Decider<'_>> for Citation {
                 tier: given(&rule.tier),
             },
             Decider::Isolation(isolation) => Self {
-                kind: Kind::Isolation,
+                kind: CitationKind::Isolation,
                 action: Action::Deny,
                 origin: given(&isolation.origin),
                 name: None,
@@ -56,7 +58,7 @@ impl From<Decider<'_>> for Citation {
                 tier: given(&isolation.tier),
             },
             Decider::Default(stage) => Self {
-                kind: Kind::Default,
+                kind: CitationKind::Default,
                 action: match stage.default {
                     Verdict::Allow => Action::Allow,
                     Verdict::Deny => Action::Deny,
@@ -75,11 +77,11 @@ impl fmt::Display for Citation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let origin = Plain(self.origin.as_deref().unwrap_or("an unnamed object"));
         match (self.kind, &self.name) {
-            (Kind::Rule, Some(name)) => write!(f, "{origin}, rule {}", Plain(name)),
-            (Kind::Rule, None) => write!(f, "{origin}"),
-            (Kind::Isolation, _) => write!(f, "the isolation of {origin}"),
-            (Kind::Default, _) if self.action == Action::Allow => f.write_str("default"),
-            (Kind::Default, _) => write!(f, "the default of stage {}", Plain(&self.stage)),
+            (CitationKind::Rule, Some(name)) => write!(f, "{origin}, rule {}", Plain(name)),
+            (CitationKind::Rule, None) => write!(f, "{origin}"),
+            (CitationKind::Isolation, _) => write!(f, "the isolation of {origin}"),
+            (CitationKind::Default, _) if self.action == Action::Allow => f.write_str("default"),
+            (CitationKind::Default, _) => write!(f, "the default of stage {}", Plain(&self.stage)),
         }
     }
 }

@@ -11,8 +11,8 @@ use picket_engine::Frame;
 use picket_model::{Name, Policy};
 use picket_policy::{Side, Sides, Snapshot};
 
-use crate::Error;
-use crate::link::Captured;
+use super::Error;
+use super::link::Captured;
 
 /// `INTERFACE=CLUSTER[,CLUSTER]`: the clusters behind an interface, given by name or number.
 #[derive(Clone, Debug)]

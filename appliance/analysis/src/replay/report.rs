@@ -3,13 +3,12 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use picket_analysis::Citation;
 use picket_model::text::Plain;
 use picket_model::{Port, Protocol};
-use picket_policy::{Side, Snapshot};
+use picket_policy::{Citation, Side, Snapshot};
 use serde::Serialize;
 
-use crate::Played;
+use super::Played;
 
 #[derive(Serialize)]
 pub struct Report {

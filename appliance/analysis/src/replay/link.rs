@@ -3,7 +3,7 @@
 use pcap_file::DataLink;
 use picket_engine::Frame;
 
-use crate::{Error, Record};
+use super::{Error, Record};
 
 /// A cooked header has no destination address. This one lets LLDP, LACP and STP be recognised, and
 /// no verdict on anything else reads it.

@@ -12,7 +12,7 @@ use pcap_file::pcapng::{Block, PcapNgReader};
 use pcap_file::{DataLink, Endianness};
 use picket_model::Name;
 
-use crate::Error;
+use super::Error;
 
 /// A packet as it was captured.
 #[derive(Clone, Debug)]

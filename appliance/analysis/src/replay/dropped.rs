@@ -9,7 +9,7 @@ use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPa
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionBlock;
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 
-use crate::Record;
+use super::Record;
 
 pub struct DropWriter<W: Write>(PcapNgWriter<W>);
 
