@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use picket_model::text::{self, Plain};
-use picket_model::{Error, Verdict};
+use picket_model::{AllowOrDeny, Error};
 use serde::Serialize;
 
 use crate::explain::{self, Answer, Depth, Explainer, Question, Reason};
@@ -23,7 +23,7 @@ pub struct Report {
 pub struct Failure {
     pub file: String,
     pub line: usize,
-    pub expected: Verdict,
+    pub expected: AllowOrDeny,
     pub answer: Answer,
 }
 
@@ -69,7 +69,7 @@ impl Report {
 
 const SHAPE: &str = "write lines such as `east/shop/web west/bank/ledger tcp/443 allow`";
 
-fn ask(explainer: &Explainer, words: &[&str]) -> Result<(Verdict, Answer), String> {
+fn ask(explainer: &Explainer, words: &[&str]) -> Result<(AllowOrDeny, Answer), String> {
     let &[source, destination, port, verdict] = words else {
         return Err(format!(
             "not a source, destination, port and verdict: {SHAPE}"

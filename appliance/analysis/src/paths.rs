@@ -5,7 +5,7 @@
 //! decisions are where its row and column meet.
 
 use indexmap::IndexSet;
-use picket_model::{Action, End, Verdict};
+use picket_model::{Action, AllowOrDeny, End};
 use picket_policy::RuleId;
 
 use crate::Family;
@@ -43,7 +43,7 @@ impl Decision {
     fn of(plan: &Plan, stage: u16, mark: Mark) -> Self {
         let (is_allowed, by) = match mark {
             Mark::Decided(id) => (plan.entry(id).action() == Action::Allow, plan.entry(id).id),
-            _ if plan.stage.default == Verdict::Allow => {
+            _ if plan.stage.default == AllowOrDeny::Allow => {
                 return Self::AllowedByDefault(RuleId(stage.into()));
             }
             _ => (false, RuleId(stage.into())),

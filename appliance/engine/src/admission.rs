@@ -3,16 +3,16 @@
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use picket_policy::{Connection, Decision, Place, RuleId, Ruling, Snapshot};
+use picket_policy::{Connection, Decision, FinalAction, Location, RuleId, Snapshot};
 
 use crate::flow::Account;
 use crate::key::{End, Key};
 use crate::settings::{Denial, Unattributed};
-use crate::{Outcome, Passage, Reason, Record, Settings, Verdict};
+use crate::{DropReason, ForwardReason, FrameResult, Record, Settings, Verdict};
 
 pub struct Admission {
     /// It asks for an answer if the denial is to be a reject.
-    pub outcome: Outcome,
+    pub outcome: FrameResult,
     /// Of the opener and the other end.
     pub tokens: [u32; 2],
     pub account: Account,
@@ -46,16 +46,16 @@ impl Admission {
     #[inline]
     pub fn new(
         connection: &Connection,
-        ruling: Result<Decision, Reason>,
+        ruling: Result<Decision, DropReason>,
         settings: &Settings,
     ) -> Self {
-        let outcome = ruling.map_or_else(Outcome::from, |decision| {
-            let mut outcome = Outcome::of(decision);
+        let outcome = ruling.map_or_else(FrameResult::from, |decision| {
+            let mut outcome = FrameResult::of(decision);
             // An unknown pod hears nothing, so that it tries again once it is known.
             outcome.answer = matches!(
                 outcome.verdict,
-                Verdict::Drop(Reason::Policy | Reason::NoBackends)
-            ) && (decision.ruling == Ruling::Reject
+                Verdict::Drop(DropReason::Policy | DropReason::NoBackends)
+            ) && (decision.ruling == FinalAction::Reject
                 || settings.enforcement.deny == Denial::Reject);
             outcome
         });
@@ -68,18 +68,18 @@ impl Admission {
 
     /// Why a flow that was allowed between the holders of `tokens` must now end. An address that
     /// had no known pod may gain one: the inventory has only caught up.
-    pub fn objection(&self, tokens: [u32; 2]) -> Option<Reason> {
+    pub fn objection(&self, tokens: [u32; 2]) -> Option<DropReason> {
         let mut ends = tokens.into_iter().zip(self.tokens);
         if ends.any(|(then, now)| then != 0 && then != now) {
-            return Some(Reason::OwnerChanged);
+            return Some(DropReason::OwnerChanged);
         }
-        (!self.outcome.verdict.forwards()).then_some(Reason::Revoked)
+        (!self.outcome.verdict.forwards()).then_some(DropReason::Revoked)
     }
 }
 
 impl Record {
     /// What `snapshot` makes of this flow: the deciding rule, and a drop if it would cut the flow.
-    pub fn review(&self, snapshot: &Snapshot) -> Outcome {
+    pub fn review(&self, snapshot: &Snapshot) -> FrameResult {
         // A flow that exists has got past the settings, so only policy is asked.
         static LENIENT: LazyLock<Settings> = LazyLock::new(|| {
             let mut settings = Settings::default();
@@ -89,9 +89,9 @@ impl Record {
         });
         let admission = Admission::of(self.key(), self.opener(), snapshot, &LENIENT, |_| {});
         let objection = admission.objection(self.tokens());
-        Outcome {
+        FrameResult {
             rule: admission.outcome.rule,
-            ..objection.map_or(Passage::Tracked.into(), Outcome::from)
+            ..objection.map_or(ForwardReason::Tracked.into(), FrameResult::from)
         }
     }
 }
@@ -99,7 +99,7 @@ impl Record {
 /// Writes what policy is asked when `opener` opens the flow `key`.
 #[inline(always)]
 pub fn describe(key: &Key, opener: End, snapshot: &Snapshot, connection: &mut Connection) {
-    let locate = |end, place: &mut Place| {
+    let locate = |end, place: &mut Location| {
         key.with_address(
             end,
             #[inline(always)]
@@ -118,20 +118,20 @@ pub fn refusal(
     opener: End,
     connection: &Connection,
     settings: &Settings,
-) -> Option<Reason> {
+) -> Option<DropReason> {
     if connection.source.is_elsewhere() {
-        return Some(Reason::Spoofed);
+        return Some(DropReason::Spoofed);
     }
     // Replies from a destination that is elsewhere would be spoofed, and a flow would let them through.
     unattributable(key.address(opener), key.address(opener.other()), settings).or(connection
         .destination
         .is_elsewhere()
-        .then_some(Reason::WrongSide))
+        .then_some(DropReason::WrongSide))
 }
 
 /// Why policy cannot tell who is at one end.
 #[inline]
-fn unattributable(source: IpAddr, destination: IpAddr, settings: &Settings) -> Option<Reason> {
+fn unattributable(source: IpAddr, destination: IpAddr, settings: &Settings) -> Option<DropReason> {
     let is_link_local = |address| matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
     // A host would take an IPv4-mapped address for the IPv4 address inside it.
     let is_martian = |address: IpAddr| address.is_loopback() || address.to_canonical() != address;
@@ -140,13 +140,13 @@ fn unattributable(source: IpAddr, destination: IpAddr, settings: &Settings) -> O
         || is_martian(destination)
         || destination.is_unspecified()
     {
-        Some(Reason::Martian)
+        Some(DropReason::Martian)
     } else if is_group(destination) {
-        (settings.control.multicast == Unattributed::Drop).then_some(Reason::Multicast)
+        (settings.control.multicast == Unattributed::Drop).then_some(DropReason::Multicast)
     } else if source.is_unspecified() {
-        Some(Reason::Martian)
+        Some(DropReason::Martian)
     } else if is_link_local(source) || is_link_local(destination) {
-        (settings.control.link_local == Unattributed::Drop).then_some(Reason::LinkLocal)
+        (settings.control.link_local == Unattributed::Drop).then_some(DropReason::LinkLocal)
     } else {
         None
     }

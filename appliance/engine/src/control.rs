@@ -7,7 +7,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use picket_model::{Port, Protocol};
-use picket_policy::{Place, Snapshot, Standing};
+use picket_policy::{AddressKind, Location, Snapshot};
 
 use crate::flow::Flags;
 use crate::packet::Body;
@@ -91,7 +91,7 @@ fn preset(packet: &Packet, settings: &Control) -> Option<Preset> {
 /// one between routers. Those need path MTU discovery too.
 pub fn is_about_untracked(
     error: &Packet,
-    reporter: &Place,
+    reporter: &Location,
     settings: &Settings,
     snapshot: &Snapshot,
 ) -> bool {
@@ -99,17 +99,17 @@ pub fn is_about_untracked(
     let Port { protocol, number } = key.port(quoted_sender);
     let ends = places(error, snapshot);
     let is_tunnel = Overlay::of(&settings.tunnels, protocol, number).is_some()
-        && ends.iter().all(|end| end.standing() == Standing::Node);
+        && ends.iter().all(|end| end.standing() == AddressKind::Node);
     let is_bgp = protocol == Protocol::TCP
         && key.ports.contains(&BGP_PORT)
         && ends
             .iter()
             .all(|end| is_router(end.address(), &settings.control) && !leads_to_pod(end));
-    (is_tunnel || is_bgp) && reporter.standing() != Standing::Pod
+    (is_tunnel || is_bgp) && reporter.standing() != AddressKind::Pod
 }
 
 /// The key's ends: the sender's, then the other.
-fn places(packet: &Packet, snapshot: &Snapshot) -> [Place; 2] {
+fn places(packet: &Packet, snapshot: &Snapshot) -> [Location; 2] {
     let locate = |end| snapshot.locate(packet.key.address(end), packet.key.side(end));
     [packet.sender, packet.sender.other()].map(locate)
 }
@@ -118,9 +118,9 @@ fn is_router(address: IpAddr, settings: &Control) -> bool {
     settings.routers.iter().any(|range| range.contains(address))
 }
 
-fn leads_to_pod(place: &Place) -> bool {
+fn leads_to_pod(place: &Location) -> bool {
     !matches!(
         place.standing(),
-        Standing::Node | Standing::Network | Standing::Outside
+        AddressKind::Node | AddressKind::Network | AddressKind::Outside
     )
 }

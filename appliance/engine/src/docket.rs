@@ -5,13 +5,13 @@ use picket_policy::{Connection, Decision, RuleId, Snapshot};
 
 use crate::admission::{self, Admission};
 use crate::key::{End, Key};
-use crate::{Reason, Settings, memory};
+use crate::{DropReason, Settings, memory};
 
 /// The flows that were last judged, by position.
 pub struct Docket {
     connections: [Connection; Self::CAPACITY],
     /// Policy's decision, or why it was not asked.
-    rulings: [Result<Decision, Reason>; Self::CAPACITY],
+    rulings: [Result<Decision, DropReason>; Self::CAPACITY],
 }
 
 impl Docket {
@@ -20,7 +20,7 @@ impl Docket {
     pub fn new() -> Self {
         Self {
             connections: Default::default(),
-            rulings: [Err(Reason::Policy); _],
+            rulings: [Err(DropReason::Policy); _],
         }
     }
 

@@ -12,7 +12,7 @@ use crate::hash::{Hash, Hasher};
 use crate::index::Index;
 use crate::packet::Piece;
 use crate::parse::Assembled;
-use crate::{Arrival, Frame, Packet, Reason, Time};
+use crate::{Arrival, DropReason, Frame, Packet, Time};
 
 /// Frames in one datagram. The largest takes 119 at IPv4's customary least MTU of 576.
 pub const MAX_FRAMES: usize = 128;
@@ -46,7 +46,7 @@ pub enum Progress<F> {
     /// This is its datagram's first fragment, and the others are in the train.
     Whole(Arrival<F>, Assembled),
     /// It and its train are to be dropped.
-    Refused(Arrival<F>, Reason),
+    Refused(Arrival<F>, DropReason),
 }
 
 pub struct Fragments<F> {
@@ -90,7 +90,7 @@ impl<F: Frame> Fragments<F> {
         (packet, piece): (&Packet, Piece),
         train: &mut Vec<Arrival<F>>,
         now: Time,
-        mut discard: impl FnMut(Arrival<F>, Reason, &Packet),
+        mut discard: impl FnMut(Arrival<F>, DropReason, &Packet),
     ) -> Progress<F> {
         self.expire(now, &mut discard);
         let buffers = train
@@ -99,14 +99,14 @@ impl<F: Frame> Fragments<F> {
             .map(|a| a.frame.buffers())
             .sum::<usize>();
         if buffers > self.max_buffers {
-            return Progress::Refused(arrival, Reason::FragmentLimit);
+            return Progress::Refused(arrival, DropReason::FragmentLimit);
         }
         while self.buffers + buffers > self.max_buffers {
-            self.drop_oldest(Reason::FragmentLimit, &mut discard);
+            self.drop_oldest(DropReason::FragmentLimit, &mut discard);
         }
         let slot = self.slot_for(packet, now, &mut discard);
         if let Err(reason) = self.check(slot, piece, train.len() + 1) {
-            if reason != Reason::FragmentDuplicate {
+            if reason != DropReason::FragmentDuplicate {
                 self.release(slot, |arrival, packet| discard(arrival, reason, packet));
             }
             return Progress::Refused(arrival, reason);
@@ -132,19 +132,19 @@ impl<F: Frame> Fragments<F> {
     }
 
     /// Drops the datagrams that have waited too long.
-    pub fn expire(&mut self, now: Time, discard: &mut impl FnMut(Arrival<F>, Reason, &Packet)) {
+    pub fn expire(&mut self, now: Time, discard: &mut impl FnMut(Arrival<F>, DropReason, &Packet)) {
         while self.oldest < self.next {
             match &self.datagrams[self.oldest % self.datagrams.len()] {
                 Some(datagram) if now.since(datagram.since) <= self.timeout => break,
-                _ => self.drop_oldest(Reason::FragmentTimeout, discard),
+                _ => self.drop_oldest(DropReason::FragmentTimeout, discard),
             }
         }
     }
 
     fn drop_oldest(
         &mut self,
-        reason: Reason,
-        discard: &mut impl FnMut(Arrival<F>, Reason, &Packet),
+        reason: DropReason,
+        discard: &mut impl FnMut(Arrival<F>, DropReason, &Packet),
     ) {
         let slot = self.oldest % self.datagrams.len();
         self.oldest += 1;
@@ -156,7 +156,7 @@ impl<F: Frame> Fragments<F> {
         &mut self,
         packet: &Packet,
         now: Time,
-        discard: &mut impl FnMut(Arrival<F>, Reason, &Packet),
+        discard: &mut impl FnMut(Arrival<F>, DropReason, &Packet),
     ) -> usize {
         let hash = self.hasher.hash(&packet.key);
         let is_it = |slot: u32| {
@@ -167,7 +167,7 @@ impl<F: Frame> Fragments<F> {
             return slot as usize;
         }
         if self.next - self.oldest == self.datagrams.len() {
-            self.drop_oldest(Reason::FragmentLimit, discard);
+            self.drop_oldest(DropReason::FragmentLimit, discard);
         }
         let slot = self.next % self.datagrams.len();
         self.next += 1;
@@ -185,26 +185,26 @@ impl<F: Frame> Fragments<F> {
     }
 
     /// Whether `piece`, in so many frames, can join the datagram in `slot`.
-    fn check(&self, slot: usize, piece: Piece, frames: usize) -> Result<(), Reason> {
+    fn check(&self, slot: usize, piece: Piece, frames: usize) -> Result<(), DropReason> {
         let datagram = self.datagrams[slot].as_ref().expect("the slot is in use");
         for (start, end) in self.held(datagram.head).map(|at| self.frames[at].extent) {
             if (start, end) == (piece.start, piece.end) {
-                return Err(Reason::FragmentDuplicate);
+                return Err(DropReason::FragmentDuplicate);
             }
             let overlaps = start < end && start < piece.end && piece.start < end;
             if overlaps || piece.is_last && end > piece.end {
-                return Err(Reason::FragmentOverlap);
+                return Err(DropReason::FragmentOverlap);
             }
         }
         if datagram
             .len
             .is_some_and(|len| piece.is_last || piece.end > len)
         {
-            return Err(Reason::FragmentOverlap);
+            return Err(DropReason::FragmentOverlap);
         }
         (datagram.frames + frames <= MAX_FRAMES)
             .then_some(())
-            .ok_or(Reason::FragmentLimit)
+            .ok_or(DropReason::FragmentLimit)
     }
 
     fn held(&self, head: Option<usize>) -> impl Iterator<Item = usize> {

@@ -2,7 +2,7 @@
 
 use picket_policy::{RuleId, Side};
 
-use crate::{Ending, Outcome, Packet, Reason, Record, Verdict};
+use crate::{DropReason, Ending, FrameResult, Packet, Record, Verdict};
 
 /// An owned handle on an Ethernet frame.
 pub trait Frame {
@@ -39,7 +39,7 @@ pub struct Arrival<F> {
 pub trait Sink<F> {
     /// Takes a frame back, perhaps later than it arrived and on another worker. `packet` is what
     /// it was judged as, if it could be read and was IP.
-    fn settle(&mut self, arrival: Arrival<F>, outcome: Outcome, packet: Option<&Packet>);
+    fn settle(&mut self, arrival: Arrival<F>, outcome: FrameResult, packet: Option<&Packet>);
 
     /// Why a frame that is about to be settled with `verdict`, which forwards, cannot be sent on.
     /// It is then settled as a drop, in audit mode too.
@@ -49,7 +49,7 @@ pub trait Sink<F> {
         _arrival: &Arrival<F>,
         _verdict: Verdict,
         _packet: &Packet,
-    ) -> Option<Reason> {
+    ) -> Option<DropReason> {
         None
     }
 

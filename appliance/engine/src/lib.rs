@@ -38,5 +38,5 @@ pub use settings::Settings;
 pub use simulation::Simulation;
 pub use steering::Steering;
 pub use time::Time;
-pub use verdict::{Ending, Outcome, Passage, Reason, Verdict};
+pub use verdict::{DropReason, Ending, ForwardReason, FrameResult, Verdict};
 pub use worker::{Blueprint, MAX_WORKERS, Setup, Worker};

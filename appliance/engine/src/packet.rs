@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use picket_model::{Port, Protocol};
 
-use crate::Reason;
+use crate::DropReason;
 use crate::flow::{Chunks, Segment};
 use crate::key::{Address, End, Key, ip_address};
 use crate::settings::Preset;
@@ -54,7 +54,7 @@ pub(crate) enum Body {
     Fragment(Piece),
     /// Not IP, and shaped like this kind of control traffic.
     Link(Preset),
-    Invalid(Reason),
+    Invalid(DropReason),
     /// A later fragment on its way to another worker. It shares the fate of the next real packet.
     Follower,
 }

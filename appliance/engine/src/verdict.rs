@@ -4,7 +4,7 @@ use picket_policy::{Cause, Decision, RuleId};
 
 picket_model::keywords! {
     /// Why a frame was forwarded.
-    pub enum Passage {
+    pub enum ForwardReason {
         Tracked = "tracked",
         New = "new",
         Related = "related",
@@ -12,7 +12,7 @@ picket_model::keywords! {
     }
 }
 
-impl Passage {
+impl ForwardReason {
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Tracked => "belongs to a tracked flow",
@@ -27,12 +27,12 @@ macro_rules! reasons {
     ($($variant:ident = $word:literal: $meaning:literal,)+) => {
         picket_model::keywords! {
             /// Why a frame was dropped.
-            pub enum Reason {
+            pub enum DropReason {
                 $(#[doc = $meaning] $variant = $word,)+
             }
         }
 
-        impl Reason {
+        impl DropReason {
             pub fn meaning(self) -> &'static str {
                 match self {
                     $(Self::$variant => $meaning,)+
@@ -102,18 +102,18 @@ picket_model::keywords! {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Verdict {
-    Forward(Passage),
+    Forward(ForwardReason),
     /// Forwarded only because of audit mode.
-    Audit(Reason),
-    Drop(Reason),
+    Audit(DropReason),
+    Drop(DropReason),
 }
 
 impl Verdict {
-    pub(crate) const COUNT: usize = Passage::ALL.len() + 2 * Reason::ALL.len();
+    pub(crate) const COUNT: usize = ForwardReason::ALL.len() + 2 * DropReason::ALL.len();
 
     pub fn all() -> impl Iterator<Item = Self> {
-        let passages = Passage::ALL.iter().copied().map(Self::Forward);
-        let reasons = || Reason::ALL.iter().copied();
+        let passages = ForwardReason::ALL.iter().copied().map(Self::Forward);
+        let reasons = || DropReason::ALL.iter().copied();
         (passages.chain(reasons().map(Self::Audit))).chain(reasons().map(Self::Drop))
     }
 
@@ -122,8 +122,10 @@ impl Verdict {
     pub(crate) fn index(self) -> usize {
         match self {
             Self::Forward(passage) => passage as usize,
-            Self::Audit(reason) => Passage::ALL.len() + reason as usize,
-            Self::Drop(reason) => Passage::ALL.len() + Reason::ALL.len() + reason as usize,
+            Self::Audit(reason) => ForwardReason::ALL.len() + reason as usize,
+            Self::Drop(reason) => {
+                ForwardReason::ALL.len() + DropReason::ALL.len() + reason as usize
+            }
         }
     }
 
@@ -149,7 +151,7 @@ impl Verdict {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome {
+pub struct FrameResult {
     pub verdict: Verdict,
     /// The deciding rule, if this frame met policy.
     pub rule: Option<RuleId>,
@@ -157,15 +159,15 @@ pub struct Outcome {
     pub answer: bool,
 }
 
-impl Outcome {
+impl FrameResult {
     /// The outcome of a packet that met policy and, if allowed, opens a flow.
     pub(crate) fn of(decision: Decision) -> Self {
         let verdict = match decision.cause {
-            _ if decision.is_allowed() => Verdict::Forward(Passage::New),
-            Cause::Rule(_) => Verdict::Drop(Reason::Policy),
-            Cause::UnknownPod => Verdict::Drop(Reason::UnknownPod),
-            Cause::Ambiguous => Verdict::Drop(Reason::Ambiguous),
-            Cause::NoBackends => Verdict::Drop(Reason::NoBackends),
+            _ if decision.is_allowed() => Verdict::Forward(ForwardReason::New),
+            Cause::Rule(_) => Verdict::Drop(DropReason::Policy),
+            Cause::UnknownPod => Verdict::Drop(DropReason::UnknownPod),
+            Cause::Ambiguous => Verdict::Drop(DropReason::Ambiguous),
+            Cause::NoBackends => Verdict::Drop(DropReason::NoBackends),
         };
         Self {
             rule: decision.rule(),
@@ -185,7 +187,7 @@ impl Outcome {
     }
 }
 
-impl From<Verdict> for Outcome {
+impl From<Verdict> for FrameResult {
     #[inline]
     fn from(verdict: Verdict) -> Self {
         Self {
@@ -196,16 +198,16 @@ impl From<Verdict> for Outcome {
     }
 }
 
-impl From<Passage> for Outcome {
+impl From<ForwardReason> for FrameResult {
     #[inline]
-    fn from(passage: Passage) -> Self {
+    fn from(passage: ForwardReason) -> Self {
         Verdict::Forward(passage).into()
     }
 }
 
-impl From<Reason> for Outcome {
+impl From<DropReason> for FrameResult {
     #[inline]
-    fn from(reason: Reason) -> Self {
+    fn from(reason: DropReason) -> Self {
         Verdict::Drop(reason).into()
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use picket_model::text::Plain;
-use picket_model::{Action, Name, Verdict};
+use picket_model::{Action, AllowOrDeny, Name};
 
 use serde::{Deserialize, Serialize};
 
@@ -60,8 +60,8 @@ impl From<Decider<'_>> for Citation {
             Decider::Default(stage) => Self {
                 kind: CitationKind::Default,
                 action: match stage.default {
-                    Verdict::Allow => Action::Allow,
-                    Verdict::Deny => Action::Deny,
+                    AllowOrDeny::Allow => Action::Allow,
+                    AllowOrDeny::Deny => Action::Deny,
                 },
                 origin: None,
                 name: None,

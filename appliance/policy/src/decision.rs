@@ -1,6 +1,6 @@
 //! What policy says of a connection, and why.
 
-use picket_model::{Action, Isolation, Rule, Stage, Verdict};
+use picket_model::{Action, AllowOrDeny, Isolation, Rule, Stage};
 
 /// Names a rule, an isolation or a stage's default.
 ///
@@ -18,14 +18,14 @@ pub enum Decider<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Ruling {
+pub enum FinalAction {
     Allow,
     Deny,
     /// Deny, and tell the sender.
     Reject,
 }
 
-impl Ruling {
+impl FinalAction {
     /// The ruling of an action that decides its stage.
     pub(crate) fn of(action: Action) -> Option<Self> {
         match action {
@@ -37,11 +37,11 @@ impl Ruling {
     }
 }
 
-impl From<Verdict> for Ruling {
-    fn from(verdict: Verdict) -> Self {
+impl From<AllowOrDeny> for FinalAction {
+    fn from(verdict: AllowOrDeny) -> Self {
         match verdict {
-            Verdict::Allow => Self::Allow,
-            Verdict::Deny => Self::Deny,
+            AllowOrDeny::Allow => Self::Allow,
+            AllowOrDeny::Deny => Self::Deny,
         }
     }
 }
@@ -59,13 +59,13 @@ pub enum Cause {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Decision {
-    pub ruling: Ruling,
+    pub ruling: FinalAction,
     pub cause: Cause,
 }
 
 impl Decision {
     pub fn is_allowed(self) -> bool {
-        self.ruling == Ruling::Allow
+        self.ruling == FinalAction::Allow
     }
 
     pub fn rule(self) -> Option<RuleId> {
@@ -75,13 +75,13 @@ impl Decision {
         }
     }
 
-    pub(crate) fn by(rule: RuleId, ruling: Ruling) -> Self {
+    pub(crate) fn by(rule: RuleId, ruling: FinalAction) -> Self {
         let cause = Cause::Rule(rule);
         Self { ruling, cause }
     }
 
     pub(crate) fn denied(cause: Cause) -> Self {
-        let ruling = Ruling::Deny;
+        let ruling = FinalAction::Deny;
         Self { ruling, cause }
     }
 }

@@ -3,12 +3,12 @@
 use picket_model::{Port, Protocol};
 
 use crate::tables::Batch;
-use crate::{Cause, Decision, Place, RuleId, Snapshot, Standing, reference};
+use crate::{AddressKind, Cause, Decision, Location, RuleId, Snapshot, reference};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Connection {
-    pub source: Place,
-    pub destination: Place,
+    pub source: Location,
+    pub destination: Location,
     pub port: Port,
 }
 
@@ -16,8 +16,8 @@ impl Default for Connection {
     /// One that is denied.
     fn default() -> Self {
         Self {
-            source: Place::default(),
-            destination: Place::default(),
+            source: Location::default(),
+            destination: Location::default(),
             port: Port::new(Protocol(0), 0),
         }
     }
@@ -29,7 +29,7 @@ impl Connection {
     pub(crate) fn is_plain(&self) -> bool {
         self.source.fault().or(self.destination.fault()).is_none()
             && self.source.is_v6 == self.destination.is_v6
-            && self.destination.standing != Standing::Service
+            && self.destination.standing != AddressKind::Service
     }
 }
 
@@ -41,8 +41,8 @@ impl Snapshot {
     #[inline]
     pub fn judge(
         &self,
-        source: &Place,
-        destination: &Place,
+        source: &Location,
+        destination: &Location,
         port: Port,
         mut on_rule: impl FnMut(RuleId),
     ) -> Decision {
@@ -52,7 +52,7 @@ impl Snapshot {
         if source.is_v6 != destination.is_v6 {
             return self.judge_across_families(source, destination, port, &mut on_rule);
         }
-        if destination.standing == Standing::Service {
+        if destination.standing == AddressKind::Service {
             return self.judge_service(source, destination, port, &mut on_rule);
         }
         (self.tables).judge(&self.locator.atlas, [source, destination], port, on_rule)
@@ -96,8 +96,8 @@ impl Snapshot {
     #[inline(never)]
     fn judge_alone(
         &self,
-        source: &Place,
-        destination: &Place,
+        source: &Location,
+        destination: &Location,
         port: Port,
         on_rule: &mut dyn FnMut(RuleId),
     ) -> Decision {
@@ -106,13 +106,13 @@ impl Snapshot {
 
     fn judge_service(
         &self,
-        source: &Place,
-        service: &Place,
+        source: &Location,
+        service: &Location,
         port: Port,
         on_rule: &mut dyn FnMut(RuleId),
     ) -> Decision {
-        let judge = |(backend, port): &(Place, Port), on_rule: &mut dyn FnMut(RuleId)| {
-            let is_nested = backend.standing == Standing::Service;
+        let judge = |(backend, port): &(Location, Port), on_rule: &mut dyn FnMut(RuleId)| {
+            let is_nested = backend.standing == AddressKind::Service;
             match backend.fault().or(is_nested.then_some(Cause::NoBackends)) {
                 Some(cause) => Decision::denied(cause),
                 None => (self.tables).judge(&self.locator.atlas, [source, backend], *port, on_rule),
@@ -130,8 +130,8 @@ impl Snapshot {
     #[cold]
     fn judge_across_families(
         &self,
-        source: &Place,
-        destination: &Place,
+        source: &Location,
+        destination: &Location,
         port: Port,
         on_rule: &mut dyn FnMut(RuleId),
     ) -> Decision {

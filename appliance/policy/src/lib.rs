@@ -24,8 +24,8 @@ pub mod testing;
 
 pub use citation::{Citation, CitationKind};
 pub use compile::{Compiler, Error};
-pub use decision::{Cause, Decider, Decision, RuleId, Ruling};
+pub use decision::{Cause, Decider, Decision, FinalAction, RuleId};
 pub use judge::Connection;
-pub use locate::{Place, Standing};
+pub use locate::{AddressKind, Location};
 pub use sides::{ClusterId, Side, Sides};
 pub use snapshot::Snapshot;

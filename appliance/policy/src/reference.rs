@@ -4,7 +4,7 @@
 use picket_model::{End, Name, NamedPorts, Port, Rule, Selector, Stage};
 
 use crate::condition::Occupant;
-use crate::{Cause, Decider, Decision, Place, RuleId, Ruling, Snapshot, Standing};
+use crate::{AddressKind, Cause, Decider, Decision, FinalAction, Location, RuleId, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace<'a> {
@@ -24,7 +24,7 @@ impl<'a> Trace<'a> {
     /// What decided each stage of the deciding path, up to the first that denies.
     pub fn deciders(&self) -> impl Iterator<Item = RuleId> {
         let stages = self.deciding_path().map_or(&[][..], |path| &path.stages);
-        let denial = stages.iter().position(|s| s.ruling != Ruling::Allow);
+        let denial = stages.iter().position(|s| s.ruling != FinalAction::Allow);
         let heard = denial.map_or(stages.len(), |at| at + 1);
         stages[..heard].iter().map(|stage| stage.decider)
     }
@@ -33,7 +33,7 @@ impl<'a> Trace<'a> {
 /// A connection to its final destination.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Path<'a> {
-    pub destination: Place,
+    pub destination: Location,
     pub port: Port,
     pub decision: Decision,
     /// Every stage, even after one that denies. None if the destination cannot be judged.
@@ -45,7 +45,7 @@ pub struct StageTrace<'a> {
     pub stage: &'a Stage,
     /// The tiers that were tried. If none of them decided, the default did.
     pub tiers: Vec<TierTrace<'a>>,
-    pub ruling: Ruling,
+    pub ruling: FinalAction,
     pub decider: RuleId,
 }
 
@@ -60,15 +60,15 @@ pub enum Step {
     /// No rule matched and no isolation selects the subject.
     Nothing,
     Passed(RuleId),
-    Decided(RuleId, Ruling),
+    Decided(RuleId, FinalAction),
     /// No rule matched, and this is the first isolation that selects the subject.
     Isolated(RuleId),
 }
 
 pub fn trace<'a>(
     snapshot: &'a Snapshot,
-    source: &Place,
-    destination: &Place,
+    source: &Location,
+    destination: &Location,
     port: Port,
 ) -> Trace<'a> {
     let mut trace = Trace {
@@ -80,7 +80,7 @@ pub fn trace<'a>(
         return trace;
     }
     let targets = match destination.standing() {
-        Standing::Service => snapshot.backends(destination, port).collect(),
+        AddressKind::Service => snapshot.backends(destination, port).collect(),
         _ => vec![(*destination, port)],
     };
     for (destination, port) in targets {
@@ -100,8 +100,8 @@ pub fn trace<'a>(
 
 struct Walk<'a> {
     snapshot: &'a Snapshot,
-    source: Place,
-    destination: Place,
+    source: Location,
+    destination: Location,
     port: Port,
 }
 
@@ -113,13 +113,14 @@ impl<'a> Walk<'a> {
             decision: Decision::denied(self.destination.fault().unwrap_or(Cause::NoBackends)),
             stages: Vec::new(),
         };
-        if self.destination.fault().is_some() || self.destination.standing() == Standing::Service {
+        if self.destination.fault().is_some() || self.destination.standing() == AddressKind::Service
+        {
             return path;
         }
         let stages = (0..).map(RuleId).zip(self.snapshot.policy().stages());
         path.stages = stages.map(|(id, stage)| self.stage(stage, id)).collect();
         let is_rule = |id| matches!(self.snapshot.decider(id), Some(Decider::Rule(_)));
-        let denial = path.stages.iter().find(|s| s.ruling != Ruling::Allow);
+        let denial = path.stages.iter().find(|s| s.ruling != FinalAction::Allow);
         let grant = path.stages.iter().rfind(|s| is_rule(s.decider));
         if let Some(stage) = denial.or(grant).or(path.stages.last()) {
             path.decision = Decision::by(stage.decider, stage.ruling);
@@ -140,7 +141,7 @@ impl<'a> Walk<'a> {
             (trace.decider, trace.ruling) = match step {
                 Step::Nothing | Step::Passed(_) => continue,
                 Step::Decided(id, ruling) => (id, ruling),
-                Step::Isolated(id) => (id, Ruling::Deny),
+                Step::Isolated(id) => (id, FinalAction::Deny),
             };
             break;
         }
@@ -150,7 +151,7 @@ impl<'a> Walk<'a> {
     fn tier(&self, stage: &Stage, tier: &Name) -> Step {
         for (id, rule) in self.snapshot.rules() {
             if rule.stage == stage.name && rule.tier == *tier && self.matches(stage, rule) {
-                let ruling = Ruling::of(rule.action);
+                let ruling = FinalAction::of(rule.action);
                 return ruling.map_or(Step::Passed(id), |ruling| Step::Decided(id, ruling));
             }
         }
@@ -178,13 +179,13 @@ impl<'a> Walk<'a> {
             && self.any_selects(stage, &rule.to, &self.destination)
     }
 
-    fn any_selects(&self, stage: &Stage, selectors: &[Selector], place: &Place) -> bool {
+    fn any_selects(&self, stage: &Stage, selectors: &[Selector], place: &Location) -> bool {
         (selectors.iter()).any(|selector| selects(self.snapshot, stage, selector, place))
     }
 }
 
 /// Whether `selector`, written in `stage`, matches `place`.
-pub fn selects(snapshot: &Snapshot, stage: &Stage, selector: &Selector, place: &Place) -> bool {
+pub fn selects(snapshot: &Snapshot, stage: &Stage, selector: &Selector, place: &Location) -> bool {
     let is_in_range = || {
         let viewer = stage.view.as_ref().and_then(|v| snapshot.cluster_id(v));
         let address = viewer.map_or(place.address(), |viewer| snapshot.seen_by(viewer, place));

@@ -11,7 +11,7 @@ use crate::locate::{Entry, Locator};
 use crate::namespaces::Namespaces;
 use crate::numbering::Numbering;
 use crate::tables::Tables;
-use crate::{ClusterId, Decider, Place, RuleId, Side};
+use crate::{ClusterId, Decider, Location, RuleId, Side};
 
 pub struct Snapshot {
     pub(crate) policy: Policy,
@@ -28,15 +28,15 @@ pub struct Snapshot {
 impl Snapshot {
     /// What `address` is, on a packet that comes from or goes to `side`.
     #[inline(always)]
-    pub fn locate(&self, address: IpAddr, side: Side) -> Place {
-        let mut place = Place::default();
+    pub fn locate(&self, address: IpAddr, side: Side) -> Location {
+        let mut place = Location::default();
         self.locate_into(address, side, &mut place);
         place
     }
 
     /// The same, and faster for a place that is to be stored.
     #[inline(always)]
-    pub fn locate_into(&self, address: IpAddr, side: Side, place: &mut Place) {
+    pub fn locate_into(&self, address: IpAddr, side: Side, place: &mut Location) {
         self.locator.on_side(address, side, place);
     }
 
@@ -89,22 +89,22 @@ impl Snapshot {
     }
 
     /// What the real address `address` is in `cluster`, whoever else uses it.
-    pub fn locate_in(&self, cluster: ClusterId, address: IpAddr) -> Place {
+    pub fn locate_in(&self, cluster: ClusterId, address: IpAddr) -> Location {
         self.locator.in_cluster(cluster, address)
     }
 
     /// What `address` means to the pods of `viewer`.
-    pub fn locate_seen_by(&self, viewer: ClusterId, address: IpAddr) -> Place {
+    pub fn locate_seen_by(&self, viewer: ClusterId, address: IpAddr) -> Location {
         self.locator.seen_by(viewer, address)
     }
 
     /// The address by which `viewer` knows `place`.
-    pub fn seen_by(&self, viewer: ClusterId, place: &Place) -> IpAddr {
+    pub fn seen_by(&self, viewer: ClusterId, place: &Location) -> IpAddr {
         let seen = |cluster| self.locator.atlas.seen_by(viewer, cluster, place.address());
         place.cluster().map_or(place.address(), seen)
     }
 
-    pub fn endpoint(&self, place: &Place) -> Option<&Endpoint> {
+    pub fn endpoint(&self, place: &Location) -> Option<&Endpoint> {
         match self.locator.residents.entry(place)? {
             Entry::Endpoint(endpoint) => Some(endpoint),
             Entry::Service(_) => None,
@@ -112,12 +112,12 @@ impl Snapshot {
     }
 
     /// The service at `place`; the first by name, if several share the address.
-    pub fn service(&self, place: &Place) -> Option<&Service> {
+    pub fn service(&self, place: &Location) -> Option<&Service> {
         self.locator.services(place).next()
     }
 
     /// Where a connection to `port` of the service at `place` may end up.
-    pub fn backends(&self, place: &Place, port: Port) -> impl Iterator<Item = (Place, Port)> {
+    pub fn backends(&self, place: &Location, port: Port) -> impl Iterator<Item = (Location, Port)> {
         self.locator.backends(place, port)
     }
 

@@ -4,9 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use fastrand::Rng;
 use picket_model::{
-    Action, Alias, Cidr, Cluster, Constraint, Document, End, Endpoint, Isolation, Kind, Map, Name,
-    Namespace, Policy, Port, Ports, Protocol, Remap, Rule, Selector, Service, ServicePort, Stage,
-    Verdict,
+    Action, Alias, AllowOrDeny, Cidr, Cluster, Constraint, Document, End, Endpoint, Isolation,
+    Kind, Map, Name, Namespace, Policy, Port, Ports, Protocol, Remap, Rule, Selector, Service,
+    ServicePort, Stage,
 };
 
 /// In the order declared. Pods of the `n`-th are in `10.n.0.0/24` and `fd00::a0n:0/120`, counting
@@ -110,7 +110,7 @@ impl Generator {
                 document.namespaces[at].labels = self.labels();
             }
             12 => self.remove(&mut document.remaps),
-            _ => document.stages[0].default = self.pick(Verdict::ALL),
+            _ => document.stages[0].default = self.pick(AllowOrDeny::ALL),
         }
     }
 
@@ -136,9 +136,9 @@ impl Generator {
             view: self.sometimes(2, &CLUSTERS),
             tiers: tiers[..self.rng.usize(1..=3)].into(),
             default: if self.one_in(5) {
-                Verdict::Deny
+                AllowOrDeny::Deny
             } else {
-                Verdict::Allow
+                AllowOrDeny::Allow
             },
         }
     }

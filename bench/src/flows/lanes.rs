@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use picket_engine::settings::Within;
 use picket_engine::{
-    Arrival, Outcome, Packet, Passage, Settings, Setup, Sink, Time, Verdict, Worker,
+    Arrival, ForwardReason, FrameResult, Packet, Settings, Setup, Sink, Time, Verdict, Worker,
 };
 use picket_policy::{Side, Snapshot};
 
@@ -27,9 +27,9 @@ pub struct Tally {
 
 impl Sink<&[u8]> for Tally {
     #[inline]
-    fn settle(&mut self, _: Arrival<&[u8]>, outcome: Outcome, _: Option<&Packet>) {
-        self.tracked += usize::from(outcome.verdict == Verdict::Forward(Passage::Tracked));
-        self.new += usize::from(outcome.verdict == Verdict::Forward(Passage::New));
+    fn settle(&mut self, _: Arrival<&[u8]>, outcome: FrameResult, _: Option<&Packet>) {
+        self.tracked += usize::from(outcome.verdict == Verdict::Forward(ForwardReason::Tracked));
+        self.new += usize::from(outcome.verdict == Verdict::Forward(ForwardReason::New));
     }
 
     fn wake(&mut self, _: usize) {}

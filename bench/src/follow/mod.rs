@@ -13,7 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use picket_lab::servers::{Kube, Valve, await_ready};
+use picket_lab::servers::{FaultProxy, Kube, await_ready};
 use picket_lab::{Appliance, Echo, Process, Wire, built_picket, usable_cores};
 use serde_json::json;
 use tempfile::TempDir;
@@ -62,7 +62,7 @@ struct Rig {
     east: Kube,
     west: Kube,
     /// The link to the western API server.
-    valve: Valve,
+    fault_proxy: FaultProxy,
     probe: Probe,
     _running: (Process, Appliance, Echo, TempDir),
 }
@@ -72,11 +72,11 @@ impl Rig {
         let (picket, folder) = (built_picket()?, TempDir::new()?);
         let [east, west] = Kube::start_many()?;
         west.add_pod("default", "server", "server", SERVER)?;
-        let valve = Valve::new(west.port)?;
+        let fault_proxy = FaultProxy::new(west.port)?;
         let mut clusters = String::new();
         for (name, kube, port, range) in [
             ("east", &east, east.port, "10.1.0.0/16"),
-            ("west", &west, valve.port, "10.2.0.0/15"),
+            ("west", &west, fault_proxy.port, "10.2.0.0/15"),
         ] {
             let kubeconfig = fs::read_to_string(kube.admin_kubeconfig())?;
             let server = format!("server: https://127.0.0.1:{port}");
@@ -113,7 +113,7 @@ impl Rig {
         Ok(Self {
             east,
             west,
-            valve,
+            fault_proxy,
             probe,
             _running: (export, appliance, echo, folder),
         })
@@ -166,11 +166,11 @@ impl Rig {
         let mut slowest = Duration::ZERO;
         for outage in OUTAGES_MS {
             self.probe.until(true)?;
-            self.valve.close();
+            self.fault_proxy.close();
             self.west
                 .add_policy("default", "shut", "server", &json!([]))?;
             thread::sleep(Duration::from_millis(outage));
-            self.valve.open();
+            self.fault_proxy.open();
             let start = Instant::now();
             slowest = slowest.max(self.probe.until(false)? - start);
             self.west.delete_policy("default", "shut")?;

@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use fastrand::Rng;
 use picket_model::{
-    Action, Cluster, Constraint, Document, End, Endpoint, Isolation, LabelSelector, Labels, Name,
-    Namespace, Port, Protocol, Rule, Selector, Stage, Verdict,
+    Action, AllowOrDeny, Cluster, Constraint, Document, End, Endpoint, Isolation, LabelSelector,
+    Labels, Name, Namespace, Port, Protocol, Rule, Selector, Stage,
 };
 
 pub const CLUSTERS: [&str; 2] = ["east", "west"];
@@ -102,7 +102,7 @@ impl Fleet {
                 name: name.into(),
                 subject: End::Destination,
                 view: Some(name.into()),
-                default: Verdict::Allow,
+                default: AllowOrDeny::Allow,
                 ..Stage::default()
             });
         }

@@ -29,7 +29,7 @@ pub use map::{Labels, Map};
 pub use nats::Nats;
 pub use policy::{Part, Policy};
 pub use port::{NamedPorts, Port, Ports, Protocol};
-pub use rule::{Action, End, Isolation, Rule, Stage, Verdict};
+pub use rule::{Action, AllowOrDeny, End, Isolation, Rule, Stage};
 pub use ruleset::Ruleset;
 pub use selector::{Constraint, LabelSelector, Selector};
 pub use validate::MAX_CLUSTERS;

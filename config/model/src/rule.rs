@@ -18,7 +18,7 @@ crate::keywords! {
 
 crate::keywords! {
     #[derive(Default)]
-    pub enum Verdict {
+    pub enum AllowOrDeny {
         Allow = "allow",
         #[default]
         Deny = "deny",
@@ -50,7 +50,7 @@ pub struct Stage {
     pub tiers: Vec<Name>,
     /// The verdict when no tier decides.
     #[serde(default)]
-    pub default: Verdict,
+    pub default: AllowOrDeny,
 }
 
 impl Stage {
@@ -67,7 +67,7 @@ impl Default for Stage {
             subject: End::default(),
             view: None,
             tiers: Self::single_tier(),
-            default: Verdict::Deny,
+            default: AllowOrDeny::Deny,
         }
     }
 }

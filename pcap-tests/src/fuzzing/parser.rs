@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
-use picket_engine::{Packet, Passage, Reason, Verdict};
+use picket_engine::{DropReason, ForwardReason, Packet, Verdict};
 
 use crate::frames::{Chunk, Connection, Ip, Trouble, Wrapping, arp};
 use crate::rig::world::{DB, EAST_NODE, WEB, WEST_NODE};
@@ -52,7 +52,7 @@ pub fn parser(input: &[u8]) {
     }
 
     let whole = judge(&frame, frame.len());
-    if whole.outcome.verdict == Verdict::Forward(Passage::New) {
+    if whole.outcome.verdict == Verdict::Forward(ForwardReason::New) {
         let packet = whole.packet.expect("only IP opens a flow");
         let is_v6 = packet.source().is_ipv6();
         let ends = [packet.source().ip(), packet.destination().ip()];
@@ -62,9 +62,9 @@ pub fn parser(input: &[u8]) {
         }
     }
     let cut = judge(&frame, frame.len().min((*snap_len).into()));
-    if cut.outcome.verdict == Verdict::Forward(Passage::New) {
+    if cut.outcome.verdict == Verdict::Forward(ForwardReason::New) {
         // Only a fault in the part that was cut off can have been missed.
-        let possible = [cut.outcome.verdict, Verdict::Drop(Reason::Malformed)];
+        let possible = [cut.outcome.verdict, Verdict::Drop(DropReason::Malformed)];
         let is_sctp = cut.packet.and_then(|packet| packet.port());
         let is_sctp = is_sctp.is_some_and(|port| port.protocol == picket_model::Protocol::SCTP);
         assert!(is_sctp || possible.contains(&whole.outcome.verdict));

@@ -1,6 +1,6 @@
 //! Keeps account of every frame that enters the engine.
 
-use picket_engine::{Arrival, Frame, MAX_ANSWER, Outcome, Packet, Sink, answer};
+use picket_engine::{Arrival, Frame, FrameResult, MAX_ANSWER, Packet, Sink, answer};
 use picket_policy::Side;
 
 /// A frame's number in the ledger.
@@ -30,7 +30,7 @@ impl Frame for Numbered {
 /// What became of a frame.
 #[derive(Clone, Debug)]
 pub struct Settled {
-    pub outcome: Outcome,
+    pub outcome: FrameResult,
     pub packet: Option<Packet>,
     /// The frame that rejects it.
     pub answer: Option<Vec<u8>>,
@@ -64,7 +64,12 @@ impl Ledger {
 }
 
 impl Sink<Numbered> for Ledger {
-    fn settle(&mut self, arrival: Arrival<Numbered>, outcome: Outcome, packet: Option<&Packet>) {
+    fn settle(
+        &mut self,
+        arrival: Arrival<Numbered>,
+        outcome: FrameResult,
+        packet: Option<&Packet>,
+    ) {
         let Numbered { ticket, bytes, .. } = &arrival.frame;
         let reply = |packet| answer(bytes, packet, &mut [0; MAX_ANSWER]).map(<[u8]>::to_vec);
         let settled = Settled {

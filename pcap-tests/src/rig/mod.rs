@@ -13,7 +13,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
-use picket_engine::{Arrival, Counters, Reason, Simulation, Tally, Time, Verdict};
+use picket_engine::{Arrival, Counters, DropReason, Simulation, Tally, Time, Verdict};
 use picket_model::Policy;
 use picket_policy::{Compiler, Side, Sides, Snapshot};
 
@@ -268,7 +268,7 @@ impl Rig {
     }
 
     #[track_caller]
-    pub fn drops(&mut self, packet: impl Into<Ip>, reason: Reason) {
+    pub fn drops(&mut self, packet: impl Into<Ip>, reason: DropReason) {
         assert_eq!(self.send(packet), Verdict::Drop(reason));
     }
 

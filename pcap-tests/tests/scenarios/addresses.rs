@@ -14,17 +14,17 @@ fn source_from_behind_the_other_port_is_spoofed_even_on_a_live_flow() {
         let c = rig.connection();
         assert_eq!(
             rig.send_from(WEST, c.peek(Client, SYN)),
-            Drop(Reason::Spoofed)
+            Drop(DropReason::Spoofed)
         );
         let c = rig.established();
         for flags in [ACK, RST] {
             assert_eq!(
                 rig.send_from(WEST, c.peek(Client, flags)),
-                Drop(Reason::Spoofed)
+                Drop(DropReason::Spoofed)
             );
             assert_eq!(
                 rig.send_from(EAST, c.peek(Server, flags)),
-                Drop(Reason::Spoofed)
+                Drop(DropReason::Spoofed)
             );
         }
     });
@@ -35,7 +35,7 @@ fn packet_for_its_own_side_opens_no_flow() {
     Plan::default().with(ALLOW_ALL).run(|rig| {
         rig.drops(
             Ip::udp(rig.at(WEB, 1), rig.at(BATCH, 2), 10),
-            Reason::WrongSide,
+            DropReason::WrongSide,
         );
     });
 }
@@ -46,11 +46,11 @@ fn unknown_address_in_a_pod_range_is_not_taken_for_an_outsider() {
         rig.passes(Ip::udp(rig.at(STRANGER, 1), rig.at(DB, 2), 10));
         rig.drops(
             Ip::udp(rig.at(NEWCOMER, 1), rig.at(DB, 2), 10),
-            Reason::UnknownPod,
+            DropReason::UnknownPod,
         );
         rig.drops(
             Ip::udp(rig.at(DB, 1), rig.at(NEWCOMER, 2), 10),
-            Reason::UnknownPod,
+            DropReason::UnknownPod,
         );
     });
 }
@@ -66,7 +66,7 @@ fn addresses_that_no_host_has_are_dropped() {
             ("[::ffff:10.1.0.5]:1", "[fd00:2::20]:2"),
             ("[fd00:1::5]:1", "[::]:2"),
         ] {
-            rig.drops(datagram(from, to), Reason::Martian);
+            rig.drops(datagram(from, to), DropReason::Martian);
         }
     });
 }
@@ -86,10 +86,10 @@ fn service_is_allowed_only_if_all_its_backends_are() {
         let to = |port| Connection::new(rig.at(WEB, 1), rig.at(Host(96, 0, 10), port));
         let [allowed, mut mixed, mut closed] = [80, 81, 443].map(to);
         let mut c = rig.establish(allowed);
-        rig.drops(mixed.syn(), Reason::Policy);
-        rig.drops(closed.syn(), Reason::NoBackends);
+        rig.drops(mixed.syn(), DropReason::Policy);
+        rig.drops(closed.syn(), DropReason::NoBackends);
         rig.edit(r#""tcp/443", "#, "");
-        rig.drops(c.data(Server, 10), Reason::Revoked);
+        rig.drops(c.data(Server, 10), DropReason::Revoked);
     });
 }
 
@@ -119,8 +119,8 @@ fn same_address_behind_two_ports_is_two_pods() {
         let [request, reply] = rig.datagrams(10).map(|packet| packet.frame());
         for (sides, frame, expected) in [
             ([EAST, WEST], &request, NEW),
-            ([NORTH, WEST], &request, Drop(Reason::Policy)),
-            ([WEST, NORTH], &reply, Drop(Reason::Policy)),
+            ([NORTH, WEST], &request, Drop(DropReason::Policy)),
+            ([WEST, NORTH], &reply, Drop(DropReason::Policy)),
             ([WEST, EAST], &reply, TRACKED),
         ] {
             let ticket = rig.offer_all([(sides, frame.clone(), frame.len())])[0];
@@ -134,7 +134,7 @@ fn same_address_twice_behind_one_port_is_ambiguous() {
     three_clusters(&[&["east", "north"], &["west"]])
         .with(ALLOW_ALL)
         .run(|rig| {
-            rig.drops(&rig.datagrams(10)[0], Reason::Ambiguous);
+            rig.drops(&rig.datagrams(10)[0], DropReason::Ambiguous);
             rig.passes(datagram("10.1.0.6:1", "10.2.0.20:443"));
         });
 }
@@ -163,14 +163,14 @@ fn overlapping_clusters_meet_through_remapped_addresses() {
         // The gateways may translate the source before the box or after it.
         for source in ["10.1.0.5:1", "10.71.0.5:1"] {
             let reply = datagram("10.73.0.5:80", source);
-            assert_eq!(rig.send_from(WEST, &reply), Drop(Reason::Policy));
+            assert_eq!(rig.send_from(WEST, &reply), Drop(DropReason::Policy));
             assert_eq!(rig.send_from(EAST, datagram(source, "10.73.0.5:80")), NEW);
             assert_eq!(rig.send_from(WEST, reply), TRACKED);
         }
         for (from, to, reason) in [
-            ("10.71.0.6:1", "10.73.0.5:80", Reason::Policy),
-            ("10.71.0.5:1", "10.73.0.9:80", Reason::UnknownPod),
-            ("10.73.0.5:1", "10.2.0.20:443", Reason::Spoofed),
+            ("10.71.0.6:1", "10.73.0.5:80", DropReason::Policy),
+            ("10.71.0.5:1", "10.73.0.9:80", DropReason::UnknownPod),
+            ("10.73.0.5:1", "10.2.0.20:443", DropReason::Spoofed),
         ] {
             assert_eq!(rig.send_from(EAST, datagram(from, to)), Drop(reason));
         }

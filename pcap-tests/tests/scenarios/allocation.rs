@@ -2,7 +2,9 @@
 
 use pcap_tests::rig::Variant;
 use picket_engine::settings::Denial;
-use picket_engine::{Arrival, MAX_ANSWER, Outcome, Packet, Setup, Simulation, Sink, Time, answer};
+use picket_engine::{
+    Arrival, FrameResult, MAX_ANSWER, Packet, Setup, Simulation, Sink, Time, answer,
+};
 use picket_policy::Side;
 
 use crate::prelude::*;
@@ -14,7 +16,7 @@ struct Count {
 }
 
 impl Sink<&[u8]> for Count {
-    fn settle(&mut self, arrival: Arrival<&[u8]>, outcome: Outcome, packet: Option<&Packet>) {
+    fn settle(&mut self, arrival: Arrival<&[u8]>, outcome: FrameResult, packet: Option<&Packet>) {
         self.settled += 1;
         if let Some(packet) = packet.filter(|_| outcome.answer) {
             let is_answered = answer(arrival.frame, packet, &mut [0; MAX_ANSWER]).is_some();

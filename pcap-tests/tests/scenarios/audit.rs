@@ -14,7 +14,7 @@ fn denied_connection_is_reported_once_and_works() {
         let mut c = Connection::new(rig.at(BATCH, 1), rig.at(DB, 443));
         let ticket = rig.offer(c.syn());
         let outcome = rig.settled(ticket).outcome;
-        assert_eq!(outcome.verdict, Audit(Reason::Policy));
+        assert_eq!(outcome.verdict, Audit(DropReason::Policy));
         assert!(outcome.rule.is_some() && !outcome.answer);
         rig.all_pass([c.syn_ack(), c.ack(Client)]);
         rig.all_pass(c.exchange());
@@ -30,7 +30,7 @@ fn revocation_is_reported_once_and_cuts_nothing() {
         let verdicts = rig.verdicts(c.exchange());
         assert_eq!(
             verdicts,
-            [Audit(Reason::Revoked), TRACKED, TRACKED].map(Some)
+            [Audit(DropReason::Revoked), TRACKED, TRACKED].map(Some)
         );
     });
 }
@@ -41,12 +41,18 @@ fn faulty_packets_are_reported_and_forwarded() {
         let c = rig.established();
         assert_eq!(
             rig.send(c.ack(Server).seq_moved(FAR)),
-            Audit(Reason::TcpWindow)
+            Audit(DropReason::TcpWindow)
         );
-        assert_eq!(rig.send_frame(EAST, vec![0; 5]), Audit(Reason::Malformed));
+        assert_eq!(
+            rig.send_frame(EAST, vec![0; 5]),
+            Audit(DropReason::Malformed)
+        );
         let orphan = rig.offer(rig.datagrams(100)[0].fragment(1, 8..16));
         rig.wait(10);
-        assert_eq!(rig.verdict(orphan), Some(Audit(Reason::FragmentTimeout)));
+        assert_eq!(
+            rig.verdict(orphan),
+            Some(Audit(DropReason::FragmentTimeout))
+        );
     });
 }
 
@@ -55,7 +61,7 @@ fn allowed_connection_whose_server_speaks_first_is_not_kept_as_a_denied_one() {
     auditing().run(|rig| {
         let mut c = rig.connection();
         let _unseen = [c.syn(), c.syn_ack()];
-        assert_eq!(rig.send(c.data(Server, 10)), Audit(Reason::Policy));
+        assert_eq!(rig.send(c.data(Server, 10)), Audit(DropReason::Policy));
         rig.passes(c.ack(Client));
         // Every flow is judged again, in the direction in which it counts as opened.
         rig.edit("tcp/443", "tcp/443-444");
@@ -68,12 +74,12 @@ fn denied_opening_is_not_turned_round_by_its_answer() {
     auditing().run(|rig| {
         let mut c = Connection::new(rig.at(DB, 443), rig.at(WEB, 40_000));
         let [answer, question] = rig.datagrams(10);
-        assert_eq!(rig.send(c.syn()), Audit(Reason::Policy));
-        assert_eq!(rig.send(&question), Audit(Reason::Policy));
+        assert_eq!(rig.send(c.syn()), Audit(DropReason::Policy));
+        assert_eq!(rig.send(&question), Audit(DropReason::Policy));
         rig.all_pass([c.syn_ack(), c.ack(Client)]);
         rig.passes(&answer);
         rig.edit("tcp/443", "tcp/443-444");
-        assert_eq!(rig.send(c.ack(Server)), Audit(Reason::Revoked));
-        assert_eq!(rig.send(&answer), Audit(Reason::Revoked));
+        assert_eq!(rig.send(c.ack(Server)), Audit(DropReason::Revoked));
+        assert_eq!(rig.send(&answer), Audit(DropReason::Revoked));
     });
 }

@@ -99,7 +99,7 @@ fn neighbour_discovery_passes_in_every_wrapping_if_it_stayed_on_the_link() {
             assert!(!rig.send_from(EAST, icmp(from, to, kind, 254)).forwards());
         }
         let forged = icmp("fd00:2::20", "ff02::1", 136, 255);
-        assert_eq!(rig.send_from(EAST, forged), Drop(Reason::Spoofed));
+        assert_eq!(rig.send_from(EAST, forged), Drop(DropReason::Spoofed));
     });
 }
 
@@ -116,8 +116,11 @@ fn no_preset_gives_a_pod_a_way_past_policy() {
                 assert!(!rig.send(&packet).forwards(), "{packet:?}");
             }
         }
-        rig.drops(raw("10.1.0.6", "224.0.0.18", 112, 255), Reason::Multicast);
-        rig.drops(raw("10.1.0.6", "224.0.0.22", 2, 1), Reason::Multicast);
+        rig.drops(
+            raw("10.1.0.6", "224.0.0.18", 112, 255),
+            DropReason::Multicast,
+        );
+        rig.drops(raw("10.1.0.6", "224.0.0.22", 2, 1), DropReason::Multicast);
     });
 }
 
@@ -128,7 +131,7 @@ fn bgp_opens_no_other_port_of_a_router() {
         assert_eq!(rig.verdicts(session.handshake()), [Some(CONTROL); 3]);
         let error = Ip::from(session.ack(Client)).error(rig.ip(STRANGER), Trouble::TooBig);
         assert_eq!(rig.send(error), RELATED);
-        rig.drops(session.peek(Server, SYN), Reason::Policy);
+        rig.drops(session.peek(Server, SYN), DropReason::Policy);
     });
 }
 
@@ -137,10 +140,10 @@ fn link_protocols_cannot_be_addressed_to_a_host_or_carry_bulk() {
     Plan::plain().v4().run(|rig| {
         for ether_type in [0x8809, 0x88cc, 0x8847, 38] {
             let frame = ethernet(ether_type, &[0x42, 0x42, 3, 0, 0, 0]);
-            assert_eq!(rig.send_frame(EAST, frame), Drop(Reason::NotIp));
+            assert_eq!(rig.send_frame(EAST, frame), Drop(DropReason::NotIp));
         }
         let bulky = [example(Preset::Arp), vec![0; 1000]].concat();
-        assert_eq!(rig.send_frame(EAST, bulky), Drop(Reason::Malformed));
+        assert_eq!(rig.send_frame(EAST, bulky), Drop(DropReason::Malformed));
     });
 }
 
@@ -148,9 +151,12 @@ fn link_protocols_cannot_be_addressed_to_a_host_or_carry_bulk() {
 fn multicast_and_link_local_traffic_meets_policy_only_on_request() {
     let packets = || {
         [
-            (raw("10.1.0.5", "224.0.0.251", 47, 1), Reason::Multicast),
-            (raw("10.1.0.5", "255.255.255.255", 47, 1), Reason::Multicast),
-            (raw("fe80::1", "fe80::2", 47, 1), Reason::LinkLocal),
+            (raw("10.1.0.5", "224.0.0.251", 47, 1), DropReason::Multicast),
+            (
+                raw("10.1.0.5", "255.255.255.255", 47, 1),
+                DropReason::Multicast,
+            ),
+            (raw("fe80::1", "fe80::2", 47, 1), DropReason::LinkLocal),
         ]
     };
     let plan = Plan::plain().v4().with(ALLOW_ALL);

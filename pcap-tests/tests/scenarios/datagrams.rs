@@ -6,13 +6,13 @@ use crate::prelude::*;
 fn reply_needs_a_request_on_the_same_ports() {
     everywhere(|rig| {
         let [request, reply] = rig.datagrams(20);
-        rig.drops(&reply, Reason::Policy);
+        rig.drops(&reply, DropReason::Policy);
         assert_eq!(rig.send(request), NEW);
         assert_eq!(rig.send(reply), TRACKED);
         let ([web, db], other) = (rig.connection().ends, rig.at(CACHE, 443));
-        rig.drops(Ip::udp(db, rig.at(WEB, 40_001), 20), Reason::Policy);
-        rig.drops(Ip::udp(other, web, 20), Reason::Policy);
-        rig.drops(rig.connection().ack(Server), Reason::Policy);
+        rig.drops(Ip::udp(db, rig.at(WEB, 40_001), 20), DropReason::Policy);
+        rig.drops(Ip::udp(other, web, 20), DropReason::Policy);
+        rig.drops(rig.connection().ack(Server), DropReason::Policy);
     });
 }
 
@@ -38,7 +38,7 @@ fn timeout_is_a_setting_and_does_not_wait_for_the_sweep() {
         let [request, reply] = rig.datagrams(20);
         rig.passes(request);
         rig.wait(2);
-        rig.drops(reply, Reason::Policy);
+        rig.drops(reply, DropReason::Policy);
     });
 }
 
@@ -61,11 +61,11 @@ fn other_protocols_are_tracked_by_address() {
     everywhere(|rig| {
         let [web, db] = [WEB, DB].map(|host| rig.ip(host));
         let packet = |from, to, protocol| Ip::new(from, to, protocol, vec![0; 8]);
-        rig.drops(packet(db, web, GRE), Reason::Policy);
+        rig.drops(packet(db, web, GRE), DropReason::Policy);
         rig.all_pass([packet(web, db, GRE), packet(db, web, GRE)]);
-        rig.drops(packet(web, db, 253), Reason::Policy);
+        rig.drops(packet(web, db, 253), DropReason::Policy);
         rig.wait(11 * MINUTE);
-        rig.drops(packet(db, web, GRE), Reason::Policy);
+        rig.drops(packet(db, web, GRE), DropReason::Policy);
     });
 }
 

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use picket_analysis::explain::{self, Depth, Explainer, Question};
 use picket_model::{Port, Protocol};
+use picket_policy::Citation;
 use picket_policy::testing::{CLUSTERS, Generator};
-use picket_policy::{Citation};
 
 use crate::prelude::*;
 
@@ -49,11 +49,11 @@ fn real_packet_gets_the_verdict_and_rule_that_explain_gives() {
                 let answer = explainer.answer(&question, Depth::Stages).unwrap();
                 let ticket = rig.offer(packet);
                 let outcome = rig.settled(ticket).outcome;
-                if outcome.verdict == Drop(Reason::WrongSide) {
+                if outcome.verdict == Drop(DropReason::WrongSide) {
                     continue;
                 }
                 let rule = outcome.rule.map(|id| Citation::of(rig.snapshot(), id));
-                let allows = answer.verdict == picket_model::Verdict::Allow;
+                let allows = answer.verdict == picket_model::AllowOrDeny::Allow;
                 let [explained, judged] =
                     [(allows, answer.rule), (outcome.verdict.forwards(), rule)]
                         .map(|both| format!("{both:?}"));

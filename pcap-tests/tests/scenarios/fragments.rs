@@ -35,7 +35,7 @@ fn fragments_of_a_denied_datagram_share_its_fate() {
     everywhere(|rig| {
         let pieces = rig.datagrams(3000)[1].fragments(1, 1200);
         let verdicts = rig.verdicts(pieces.iter().rev());
-        assert_eq!(verdicts, [Some(Drop(Reason::Policy)); 3]);
+        assert_eq!(verdicts, [Some(Drop(DropReason::Policy)); 3]);
     });
 }
 
@@ -45,7 +45,7 @@ fn interleaved_datagrams_stay_apart() {
         let allowed = rig.datagrams(100)[0].fragments(1, 64);
         let denied = Ip::udp(rig.at(WEB, 1), rig.at(DB, 22), 100).fragments(2, 64);
         let verdicts = rig.verdicts([&denied[1], &allowed[0], &allowed[1], &denied[0]]);
-        let no = Drop(Reason::Policy);
+        let no = Drop(DropReason::Policy);
         assert_eq!(verdicts, [no, NEW, NEW, no].map(Some));
     });
 }
@@ -79,7 +79,7 @@ fn tiny_last_fragment_is_never_read_as_a_header() {
         assert_eq!(rig.verdicts(allowed.iter().rev()), [Some(NEW); 2]);
         let denied = Ip::udp_with(web, rig.at(DB, 22), &ending([40_000, 443])).fragments(2, 16);
         let verdicts = rig.verdicts(denied.iter().rev());
-        assert_eq!(verdicts, [Some(Drop(Reason::Policy)); 2]);
+        assert_eq!(verdicts, [Some(Drop(DropReason::Policy)); 2]);
     });
 }
 
@@ -91,7 +91,7 @@ fn incomplete_datagram_is_dropped_after_the_timeout() {
             rig.wait(4);
             assert_eq!(rig.verdict(ticket), None);
             rig.wait(2);
-            assert_eq!(rig.verdict(ticket), Some(Drop(Reason::FragmentTimeout)));
+            assert_eq!(rig.verdict(ticket), Some(Drop(DropReason::FragmentTimeout)));
             assert_eq!((held(rig), rig.flows()), (0, 0));
         });
     }
@@ -109,7 +109,10 @@ fn overlap_drops_all_that_is_held() {
             [long.fragment(3, 64..108), short.fragment(3, 32..48)],
             [short.fragment(4, 32..48), long.fragment(4, 48..64)],
         ] {
-            assert_eq!(rig.verdicts(pair), [Some(Drop(Reason::FragmentOverlap)); 2]);
+            assert_eq!(
+                rig.verdicts(pair),
+                [Some(Drop(DropReason::FragmentOverlap)); 2]
+            );
         }
     });
 }
@@ -122,7 +125,7 @@ fn second_copy_cannot_replace_the_fragment_that_is_judged() {
         let verdicts = rig.verdicts([&allowed[0], &forged, &allowed[1]]);
         assert_eq!(
             verdicts,
-            [NEW, Drop(Reason::FragmentDuplicate), NEW].map(Some)
+            [NEW, Drop(DropReason::FragmentDuplicate), NEW].map(Some)
         );
     });
 }
@@ -137,7 +140,7 @@ fn first_fragment_needs_a_whole_transport_header() {
             let pieces = [syn.fragment(1, 0..cut), syn.fragment(1, cut..68)];
             assert_eq!(
                 rig.verdicts(pieces),
-                [Some(Drop(Reason::FragmentHeader)); 2]
+                [Some(Drop(DropReason::FragmentHeader)); 2]
             );
         }
     });
@@ -148,7 +151,7 @@ fn impossible_fragments_are_malformed() {
     everywhere(|rig| {
         let huge = Ip::new(rig.ip(WEB), rig.ip(DB), 17, vec![0; 66_000]);
         for range in [0..21, 16..16, 65_528..65_600] {
-            rig.drops(huge.fragment(1, range), Reason::Malformed);
+            rig.drops(huge.fragment(1, range), DropReason::Malformed);
         }
     });
 }
@@ -160,7 +163,7 @@ fn flood_of_fragments_is_bounded_and_a_datagram_still_passes() {
         // A jumbo frame takes several buffers.
         let orphans = (0..1000).map(|n| datagram.fragment(n, 8..[16, 8000][usize::from(n % 2)]));
         let verdicts = rig.verdicts(orphans);
-        assert_eq!(verdicts[0], Some(Drop(Reason::FragmentLimit)));
+        assert_eq!(verdicts[0], Some(Drop(DropReason::FragmentLimit)));
         assert!((400..=512).contains(&held(rig)), "{} held", held(rig));
         assert_eq!(rig.verdicts(datagram.fragments(5000, 4800)), [Some(NEW); 2]);
     });
@@ -170,7 +173,7 @@ fn flood_of_fragments_is_bounded_and_a_datagram_still_passes() {
 fn datagram_in_too_many_fragments_is_dropped() {
     Plan::plain().run(|rig| {
         let verdicts = rig.verdicts(rig.datagrams(128 * 8)[0].fragments(1, 8));
-        assert_eq!(verdicts[0], Some(Drop(Reason::FragmentLimit)));
+        assert_eq!(verdicts[0], Some(Drop(DropReason::FragmentLimit)));
         assert!(!verdicts.iter().flatten().any(|verdict| verdict.forwards()));
     });
 }
@@ -201,7 +204,7 @@ fn through_fragmented_tunnel(
 fn fragmented_tunnel_is_judged_by_what_is_inside_whether_whole_or_in_fragments() {
     for inner in [4000, 1400, 800] {
         Plan::default().wrappings(&Wrapping::TUNNELS).run(|rig| {
-            for (port, expected) in [(443, NEW), (22, Drop(Reason::Policy))] {
+            for (port, expected) in [(443, NEW), (22, Drop(DropReason::Policy))] {
                 let datagram = Ip::udp(rig.at(WEB, 1), rig.at(DB, port), 3000);
                 let verdicts = through_fragmented_tunnel(rig, &datagram, [inner, 512]);
                 assert!(verdicts.len() >= 6);
@@ -216,6 +219,9 @@ fn first_fragment_of_a_tunnel_needs_the_inner_headers() {
     Plan::default().wrappings(&Wrapping::TUNNELS).run(|rig| {
         let [datagram, _] = rig.datagrams(100);
         let verdicts = through_fragmented_tunnel(rig, &datagram, [4000, 24]);
-        assert_eq!(verdicts, vec![Drop(Reason::FragmentHeader); verdicts.len()]);
+        assert_eq!(
+            verdicts,
+            vec![Drop(DropReason::FragmentHeader); verdicts.len()]
+        );
     });
 }

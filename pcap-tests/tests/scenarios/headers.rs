@@ -18,7 +18,7 @@ fn vlan_ids_are_part_of_a_flow_and_priorities_are_not() {
         for other in [&[][..], &[100], &[200], &[100, 200], &[201, 100]] {
             assert_eq!(
                 rig.send_frame(WEST, tagged(&reply, other)),
-                Drop(Reason::Policy)
+                Drop(DropReason::Policy)
             );
         }
         let urgent = tagged(&reply, &[0xe000 | 200, 100]);
@@ -28,7 +28,7 @@ fn vlan_ids_are_part_of_a_flow_and_priorities_are_not() {
         assert_eq!(rig.send_frame(WEST, reply), TRACKED);
         assert_eq!(
             rig.send_frame(EAST, tagged(&request, &[1, 2, 3])),
-            Drop(Reason::TooDeep)
+            Drop(DropReason::TooDeep)
         );
     });
 }
@@ -39,10 +39,16 @@ fn ipv4_options_are_passed_over_unless_they_route() {
         for (options, expected) in [
             (vec![1, 7, 7, 4, 0, 0, 0, 0], NEW),
             (vec![148, 4, 0, 0], TRACKED),
-            (vec![1, 131, 7, 4, 10, 2, 0, 21], Drop(Reason::SourceRouted)),
-            (vec![137, 7, 4, 10, 2, 0, 21, 0], Drop(Reason::SourceRouted)),
-            (vec![7, 9, 4, 0], Drop(Reason::Malformed)),
-            (vec![7, 0, 0, 0], Drop(Reason::Malformed)),
+            (
+                vec![1, 131, 7, 4, 10, 2, 0, 21],
+                Drop(DropReason::SourceRouted),
+            ),
+            (
+                vec![137, 7, 4, 10, 2, 0, 21, 0],
+                Drop(DropReason::SourceRouted),
+            ),
+            (vec![7, 9, 4, 0], Drop(DropReason::Malformed)),
+            (vec![7, 0, 0, 0], Drop(DropReason::Malformed)),
         ] {
             let [mut packet, _] = rig.datagrams(10);
             packet.options = options;
@@ -54,7 +60,7 @@ fn ipv4_options_are_passed_over_unless_they_route() {
 #[test]
 fn extension_headers_hide_no_port() {
     Plan::default().v6().run(|rig| {
-        for (port, expected) in [(443, NEW), (22, Drop(Reason::Policy))] {
+        for (port, expected) in [(443, NEW), (22, Drop(DropReason::Policy))] {
             let packet = Ip::udp(rig.at(WEB, 1), rig.at(DB, port), 10)
                 .extension(AUTHENTICATION, &[0; 22])
                 .extension(FRAGMENT, &[0; 6])
@@ -76,19 +82,22 @@ fn extension_headers_are_capped_and_checked() {
             })
         };
         rig.passes(behind(&[DESTINATION_OPTIONS; 8]));
-        rig.drops(behind(&[DESTINATION_OPTIONS; 9]), Reason::TooDeep);
+        rig.drops(behind(&[DESTINATION_OPTIONS; 9]), DropReason::TooDeep);
         rig.drops(
             behind(&[DESTINATION_OPTIONS, HOP_BY_HOP]),
-            Reason::Malformed,
+            DropReason::Malformed,
         );
-        rig.drops(behind(&[FRAGMENT, FRAGMENT]), Reason::Malformed);
+        rig.drops(behind(&[FRAGMENT, FRAGMENT]), DropReason::Malformed);
         let one_hop_left = packet.clone().extension(ROUTING, &[4, 1, 0, 0, 0, 0]);
-        rig.drops(one_hop_left, Reason::SourceRouted);
+        rig.drops(one_hop_left, DropReason::SourceRouted);
 
         let chain = behind(&[DESTINATION_OPTIONS; 2]);
         assert_eq!(rig.verdicts(chain.fragments(1, 64)), [Some(TRACKED); 2]);
         let split = [chain.fragment(2, 0..16), chain.fragment(2, 16..124)];
-        assert_eq!(rig.verdicts(split), [Some(Drop(Reason::FragmentHeader)); 2]);
+        assert_eq!(
+            rig.verdicts(split),
+            [Some(Drop(DropReason::FragmentHeader)); 2]
+        );
     });
 }
 
@@ -98,7 +107,7 @@ fn frame_shorter_than_its_headers_say_is_malformed() {
         let frame = rig.wrap(EAST, &rig.connection().syn().into());
         for len in 0..frame.len() {
             let verdict = rig.send_frame(EAST, frame[..len].to_vec());
-            assert_eq!(verdict, Drop(Reason::Malformed), "{len} bytes");
+            assert_eq!(verdict, Drop(DropReason::Malformed), "{len} bytes");
         }
     });
 }
@@ -111,7 +120,10 @@ fn padding_and_checksums_change_nothing() {
         syn.payload[16] ^= 0xff;
         let padded = [rig.wrap(EAST, &syn), vec![0xff; 10]].concat();
         assert_eq!(rig.send_frame(EAST, padded), NEW);
-        rig.drops(c.peek(Server, SYN | ACK).ack_moved(10), Reason::TcpWindow);
+        rig.drops(
+            c.peek(Server, SYN | ACK).ack_moved(10),
+            DropReason::TcpWindow,
+        );
         rig.all_pass([c.syn_ack(), c.ack(Client)]);
     });
 }
@@ -136,7 +148,7 @@ fn snap_length_that_reaches_the_tcp_flags_changes_no_verdict() {
             let flags_end = frame.len() - packet.payload.len() + 14;
             let cut = |len: usize| (sides, frame[..len].to_vec(), frame.len());
             let tickets = rig.offer_all([cut(flags_end - 1), cut(flags_end)]);
-            assert_eq!(rig.verdict(tickets[0]), Some(Drop(Reason::Truncated)));
+            assert_eq!(rig.verdict(tickets[0]), Some(Drop(DropReason::Truncated)));
             assert!(rig.settled(tickets[1]).outcome.verdict.forwards());
         }
     });

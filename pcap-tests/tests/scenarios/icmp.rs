@@ -8,12 +8,12 @@ fn ping(rig: &Rig, from: Host, to: Host, identifier: u16) -> Ip {
 fn echo_reply_needs_its_request() {
     everywhere(|rig| {
         let request = ping(rig, WEB, DB, 7);
-        rig.drops(request.pong(), Reason::NoFlow);
+        rig.drops(request.pong(), DropReason::NoFlow);
         rig.all_pass([&request, &request.pong(), &request]);
-        rig.drops(ping(rig, WEB, DB, 8).pong(), Reason::NoFlow);
-        rig.drops(ping(rig, DB, WEB, 7), Reason::Policy);
+        rig.drops(ping(rig, WEB, DB, 8).pong(), DropReason::NoFlow);
+        rig.drops(ping(rig, DB, WEB, 7), DropReason::Policy);
         rig.wait(MINUTE);
-        rig.drops(request.pong(), Reason::NoFlow);
+        rig.drops(request.pong(), DropReason::NoFlow);
     });
 }
 
@@ -29,7 +29,7 @@ fn other_queries_are_tracked_too() {
             };
             for &request in requests {
                 let reply = Ip::icmp(rig.ip(DB), rig.ip(WEB), [request + 1, 0], &[1; 16]);
-                rig.drops(&reply, Reason::NoFlow);
+                rig.drops(&reply, DropReason::NoFlow);
                 rig.passes(Ip::icmp(rig.ip(WEB), rig.ip(DB), [request, 0], &[1; 16]));
                 rig.passes(reply);
             }
@@ -47,7 +47,7 @@ fn too_big_passes_under_default_deny_if_it_quotes_a_live_flow() {
         ]
         .map(|(packet, router)| packet.error(rig.ip(router), Trouble::TooBig));
         for error in &errors {
-            rig.drops(error, Reason::NoFlow);
+            rig.drops(error, DropReason::NoFlow);
         }
         rig.established();
         assert_eq!(rig.verdicts(&errors), [Some(RELATED); 3]);
@@ -80,7 +80,7 @@ fn error_may_quote_a_first_fragment_only() {
         rig.verdicts(&fragments);
         let [first, second] = [0, 1].map(|at| fragments[at].error(rig.ip(DB), Trouble::TooBig));
         assert_eq!(rig.send(first), RELATED);
-        rig.drops(second, Reason::NoFlow);
+        rig.drops(second, DropReason::NoFlow);
     });
 }
 
@@ -91,10 +91,10 @@ fn error_goes_only_to_the_sender_of_what_it_quotes() {
         rig.passes(&request);
         let mut error = request.error(rig.ip(DB), Trouble::PortUnreachable);
         error.destination = rig.ip(BATCH);
-        rig.drops(error, Reason::NoFlow);
+        rig.drops(error, DropReason::NoFlow);
         let from_east = request.error(rig.ip(EAST_ROUTER), Trouble::TooBig);
-        assert_eq!(rig.send_from(WEST, &from_east), Drop(Reason::Spoofed));
-        assert_eq!(rig.send_from(EAST, &from_east), Drop(Reason::NoFlow));
+        assert_eq!(rig.send_from(WEST, &from_east), Drop(DropReason::Spoofed));
+        assert_eq!(rig.send_from(EAST, &from_east), Drop(DropReason::NoFlow));
     });
 }
 
@@ -103,7 +103,10 @@ fn redirect_is_not_related() {
     everywhere(|rig| {
         let [request, _] = rig.datagrams(10);
         rig.passes(&request);
-        rig.drops(request.error(rig.ip(DB), Trouble::Redirect), Reason::Policy);
+        rig.drops(
+            request.error(rig.ip(DB), Trouble::Redirect),
+            DropReason::Policy,
+        );
     });
 }
 
@@ -116,6 +119,6 @@ fn errors_do_not_keep_a_flow_alive() {
         rig.wait(25);
         rig.passes(&error);
         rig.wait(10);
-        rig.drops(error, Reason::NoFlow);
+        rig.drops(error, DropReason::NoFlow);
     });
 }

@@ -30,12 +30,12 @@ mod prelude {
     pub use pcap_tests::rig::world::*;
     pub use pcap_tests::rig::{EAST, Plan, Rig, WEST, everywhere};
     pub use picket_engine::Verdict::{Audit, Drop, Forward};
-    pub use picket_engine::{Passage, Reason, Verdict};
+    pub use picket_engine::{DropReason, ForwardReason, Verdict};
 
-    pub const NEW: Verdict = Forward(Passage::New);
-    pub const TRACKED: Verdict = Forward(Passage::Tracked);
-    pub const RELATED: Verdict = Forward(Passage::Related);
-    pub const CONTROL: Verdict = Forward(Passage::Control);
+    pub const NEW: Verdict = Forward(ForwardReason::New);
+    pub const TRACKED: Verdict = Forward(ForwardReason::Tracked);
+    pub const RELATED: Verdict = Forward(ForwardReason::Related);
+    pub const CONTROL: Verdict = Forward(ForwardReason::Control);
 
     pub const MINUTE: u64 = 60;
     pub const HOUR: u64 = 60 * MINUTE;

@@ -16,7 +16,7 @@ fn from(rig: &Rig, [client, server]: [Host; 2], ports: Range<u16>) -> Vec<Connec
 }
 
 /// Establishes all of `wanted` that find room, and checks that the others get `refusal`.
-fn fill(rig: &mut Rig, wanted: Vec<Connection>, refusal: Reason) -> Vec<Connection> {
+fn fill(rig: &mut Rig, wanted: Vec<Connection>, refusal: DropReason) -> Vec<Connection> {
     let open = |mut c: Connection| {
         let [syn, syn_ack, ack] = c.handshake();
         let verdict = rig.send(syn);
@@ -34,7 +34,7 @@ fn full_table_refuses_new_flows_and_keeps_the_established() {
         // Both clusters open flows in turn, so that neither reaches its quota.
         let [east, west] = [[WEB, DB], [DB, WEB]].map(|ends| from(rig, ends, 1..100));
         let wanted = east.into_iter().zip(west).flat_map(<[_; 2]>::from);
-        let mut live = fill(rig, wanted.collect(), Reason::TableFull);
+        let mut live = fill(rig, wanted.collect(), DropReason::TableFull);
         assert_eq!((live.len(), rig.flows()), (40, 40));
         for c in &mut live {
             assert_eq!(rig.verdicts(c.exchange()), [Some(TRACKED); 3]);
@@ -52,11 +52,11 @@ fn full_table_refuses_new_flows_and_keeps_the_established() {
 fn cluster_cannot_take_more_than_its_quota() {
     small(50).run(|rig| {
         assert_eq!(
-            fill(rig, from(rig, [WEB, DB], 1..200), Reason::Quota).len(),
+            fill(rig, from(rig, [WEB, DB], 1..200), DropReason::Quota).len(),
             20
         );
         assert_eq!(
-            fill(rig, from(rig, [DB, WEB], 1..200), Reason::Quota).len(),
+            fill(rig, from(rig, [DB, WEB], 1..200), DropReason::Quota).len(),
             20
         );
     });

@@ -164,7 +164,7 @@ fn errors_replies_and_forgeries_get_no_answer() {
         let [_, reply] = rig.datagrams(10);
         assert!(answer_to(rig, reply.error(rig.ip(WEB), Trouble::TooBig)).is_none());
         assert!(answer_to(rig, Ip::ping(rig.ip(DB), rig.ip(WEB), 1, 8).pong()).is_none());
-        assert_eq!(rig.send_from(EAST, reply), Drop(Reason::Spoofed));
+        assert_eq!(rig.send_from(EAST, reply), Drop(DropReason::Spoofed));
         assert_eq!(rig.count(|counters| &counters.rejects_sent), 0);
     });
 }
@@ -202,7 +202,7 @@ fn rejects_are_rate_limited() {
             for port in 1..=100 {
                 rig.drops(
                     Ip::udp(rig.at(WEB, port), rig.at(DB, 22), 1),
-                    Reason::Policy,
+                    DropReason::Policy,
                 );
             }
             assert_eq!(rig.count(|counters| &counters.rejects_sent), round * 20);

@@ -17,7 +17,7 @@ fn only_the_revoked_flow_stops_even_if_the_server_speaks_first_and_may_open() {
             revoke_tcp(rig);
             rig.wait(pause);
             for who in [Server, Client, Server] {
-                rig.drops(revoked.data(who, 10), Reason::Revoked);
+                rig.drops(revoked.data(who, 10), DropReason::Revoked);
                 assert_eq!(rig.send(kept.data(who, 10)), TRACKED);
             }
             assert_eq!(rig.count(|counters| &counters.flows_revoked), 1);
@@ -31,7 +31,7 @@ fn every_syn_meets_policy() {
         let mut c = rig.established();
         rig.all_pass(c.close());
         revoke_tcp(rig);
-        rig.drops(rig.connection().syn(), Reason::Policy);
+        rig.drops(rig.connection().syn(), DropReason::Policy);
     });
 }
 
@@ -40,9 +40,9 @@ fn revoked_flow_gives_way_to_a_syn_that_is_allowed_again() {
     everywhere(|rig| {
         let mut old = rig.established();
         revoke_tcp(rig);
-        rig.drops(old.data(Server, 10), Reason::Revoked);
+        rig.drops(old.data(Server, 10), DropReason::Revoked);
         rig.append("[[rule]]\naction = 'allow'\nports = 'tcp/443'");
-        rig.drops(old.data(Server, 10), Reason::Revoked);
+        rig.drops(old.data(Server, 10), DropReason::Revoked);
         rig.establish(old.numbered([5, 6]));
     });
 }
@@ -53,11 +53,14 @@ fn revoked_datagram_flow_is_judged_anew_only_in_its_first_direction() {
         let [request, reply] = rig.datagrams(10);
         rig.all_pass([&request, &reply]);
         rig.edit("udp/443", "udp/444");
-        rig.drops(&reply, Reason::Revoked);
-        rig.drops(request.error(rig.ip(DB), Trouble::TooBig), Reason::Revoked);
-        rig.drops(&request, Reason::Policy);
+        rig.drops(&reply, DropReason::Revoked);
+        rig.drops(
+            request.error(rig.ip(DB), Trouble::TooBig),
+            DropReason::Revoked,
+        );
+        rig.drops(&request, DropReason::Policy);
         rig.edit("udp/444", "udp/443");
-        rig.drops(&reply, Reason::Revoked);
+        rig.drops(&reply, DropReason::Revoked);
         assert_eq!(rig.verdicts([request, reply]), [NEW, TRACKED].map(Some));
     });
 }
@@ -94,7 +97,7 @@ fn pod_that_inherits_an_address_does_not_inherit_its_flows() {
         rig.append(&format!(
             "[[endpoint]]\ncluster = 'west'\nnamespace = 'bank'\nname = 'heir'\n{DB_ADDRESSES}"
         ));
-        rig.drops(old.data(Server, 10), Reason::OwnerChanged);
+        rig.drops(old.data(Server, 10), DropReason::OwnerChanged);
         let mut new = rig.establish(old.numbered([5, 6]));
 
         // The first pod's deletion comes late, and takes nothing from the second.
@@ -108,7 +111,7 @@ fn pod_recreated_under_the_same_name_is_another_pod() {
     everywhere(|rig| {
         let mut c = rig.established();
         rig.edit(DB_ADDRESSES, &format!("{DB_ADDRESSES}\nuid = 'second'"));
-        rig.drops(c.data(Server, 10), Reason::OwnerChanged);
+        rig.drops(c.data(Server, 10), DropReason::OwnerChanged);
     });
 }
 
@@ -118,7 +121,7 @@ fn pod_that_connects_before_it_is_known_succeeds_on_its_retry() {
     let plan = Plan::default().settings(|settings| settings.enforcement.deny = rejecting);
     plan.with(ALLOW_ALL).run(|rig| {
         let c = Connection::new(rig.at(NEWCOMER, 1), rig.at(DB, 443));
-        rig.drops(c.peek(Client, SYN), Reason::UnknownPod);
+        rig.drops(c.peek(Client, SYN), DropReason::UnknownPod);
         assert_eq!(rig.count(|counters| &counters.rejects_sent), 0);
         assert_eq!(rig.flows(), 0);
         rig.append(&format!(

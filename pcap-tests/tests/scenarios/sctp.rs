@@ -45,11 +45,11 @@ fn wrong_tag_is_dropped_and_ends_nothing() {
         associate(rig, TAGS);
         for chunk in [Data(1), Abort, ShutdownComplete] {
             for tag in [0, 7, TAGS[0]] {
-                rig.drops(server(rig, tag, &[chunk]), Reason::SctpTag);
+                rig.drops(server(rig, tag, &[chunk]), DropReason::SctpTag);
             }
         }
-        rig.drops(server(rig, TAGS[1], &[ReflectedAbort]), Reason::SctpTag);
-        rig.drops(client(rig, TAGS[0], &[Init(9)]), Reason::SctpTag);
+        rig.drops(server(rig, TAGS[1], &[ReflectedAbort]), DropReason::SctpTag);
+        rig.drops(client(rig, TAGS[0], &[Init(9)]), DropReason::SctpTag);
         rig.wait(HOUR);
         rig.passes(server(rig, TAGS[1], &[Data(1)]));
     });
@@ -70,10 +70,10 @@ fn abort_ends_the_association_with_either_tag() {
 #[test]
 fn only_the_client_may_open() {
     everywhere(|rig| {
-        rig.drops(server(rig, 0, &[Init(9)]), Reason::Policy);
-        rig.drops(client(rig, 7, &[Data(1)]), Reason::NoFlow);
+        rig.drops(server(rig, 0, &[Init(9)]), DropReason::Policy);
+        rig.drops(client(rig, 7, &[Data(1)]), DropReason::NoFlow);
         associate(rig, TAGS);
-        rig.drops(server(rig, 0, &[Init(9)]), Reason::SctpTag);
+        rig.drops(server(rig, 0, &[Init(9)]), DropReason::SctpTag);
     });
 }
 
@@ -93,7 +93,7 @@ fn heartbeat_opens_another_path() {
         assert_eq!(rig.send(client(rig, TAGS[0], &[Heartbeat])), NEW);
         rig.passes(server(rig, TAGS[1], &[HeartbeatAck]));
         rig.passes(client(rig, TAGS[0], &[Data(1)]));
-        rig.drops(server(rig, 7, &[Sack]), Reason::SctpTag);
+        rig.drops(server(rig, 7, &[Sack]), DropReason::SctpTag);
     });
 }
 
@@ -101,7 +101,7 @@ fn heartbeat_opens_another_path() {
 fn init_travels_alone_and_offers_a_tag() {
     everywhere(|rig| {
         for chunks in [&[Init(0)][..], &[Init(1), Data(1)], &[Sack, Init(1)], &[]] {
-            rig.drops(client(rig, 0, chunks), Reason::Malformed);
+            rig.drops(client(rig, 0, chunks), DropReason::Malformed);
         }
     });
 }

@@ -21,7 +21,7 @@ fn closed_flow_passes_a_repeated_fin_and_then_expires() {
         rig.all_pass([second, last]);
         rig.wait(3 * MINUTE);
         assert_eq!(rig.flows(), 0);
-        rig.drops(second, Reason::NoFlow);
+        rig.drops(second, DropReason::NoFlow);
     });
 }
 
@@ -77,7 +77,7 @@ fn reopened_ports_get_fresh_state_and_fresh_timers() {
             let mut c = rig.establish(old.numbered([3_000_000_000, 5]));
             rig.wait(10 * MINUTE);
             assert_eq!(rig.send(c.data(Server, 10)), TRACKED);
-            rig.drops(old.data(Server, 10), Reason::TcpWindow);
+            rig.drops(old.data(Server, 10), DropReason::TcpWindow);
             assert_eq!(rig.flows(), 1);
         });
     }

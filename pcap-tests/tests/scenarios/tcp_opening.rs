@@ -20,9 +20,9 @@ fn denial_leaves_no_state() {
     everywhere(|rig| {
         for (client, port) in [(WEB, 22), (BATCH, 443)] {
             let mut c = Connection::new(rig.at(client, 40_000), rig.at(DB, port));
-            rig.drops(c.syn(), Reason::Policy);
-            rig.drops(c.syn_ack(), Reason::NoFlow);
-            rig.drops(c.ack(Client), Reason::Policy);
+            rig.drops(c.syn(), DropReason::Policy);
+            rig.drops(c.syn_ack(), DropReason::NoFlow);
+            rig.drops(c.ack(Client), DropReason::Policy);
         }
         assert_eq!(rig.flows(), 0);
     });
@@ -32,9 +32,9 @@ fn denial_leaves_no_state() {
 fn server_cannot_open_from_its_allowed_port() {
     everywhere(|rig| {
         let mut c = rig.connection();
-        rig.drops(c.peek(Server, SYN), Reason::Policy);
-        rig.drops(c.peek(Server, SYN | ACK), Reason::NoFlow);
-        rig.drops(c.data(Server, 10), Reason::Policy);
+        rig.drops(c.peek(Server, SYN), DropReason::Policy);
+        rig.drops(c.peek(Server, SYN | ACK), DropReason::NoFlow);
+        rig.drops(c.data(Server, 10), DropReason::Policy);
     });
 }
 
@@ -42,7 +42,7 @@ fn server_cannot_open_from_its_allowed_port() {
 fn server_cannot_send_a_syn_through_an_established_flow() {
     everywhere(|rig| {
         let mut c = rig.established();
-        rig.drops(c.peek(Server, SYN), Reason::TcpState);
+        rig.drops(c.peek(Server, SYN), DropReason::TcpState);
         rig.all_pass(c.exchange());
     });
 }
@@ -60,11 +60,11 @@ fn impossible_flags_are_dropped_with_or_without_a_flow() {
         ];
         let c = rig.connection();
         for flags in impossible {
-            rig.drops(c.peek(Client, flags), Reason::TcpFlags);
+            rig.drops(c.peek(Client, flags), DropReason::TcpFlags);
         }
         let mut c = rig.established();
         for flags in impossible {
-            rig.drops(c.peek(Server, flags), Reason::TcpFlags);
+            rig.drops(c.peek(Server, flags), DropReason::TcpFlags);
         }
         rig.all_pass(c.exchange());
     });
@@ -91,9 +91,9 @@ fn answer_to_something_not_sent_is_dropped() {
         let mut c = rig.connection();
         let [syn, syn_ack, ack] = c.handshake();
         rig.passes(syn);
-        rig.drops(syn_ack.ack_moved(5000), Reason::TcpWindow);
-        rig.drops(syn.refusal().ack_moved(5000), Reason::TcpWindow);
-        rig.drops(ack.flags(RST).seq_moved(FAR), Reason::TcpWindow);
+        rig.drops(syn_ack.ack_moved(5000), DropReason::TcpWindow);
+        rig.drops(syn.refusal().ack_moved(5000), DropReason::TcpWindow);
+        rig.drops(ack.flags(RST).seq_moved(FAR), DropReason::TcpWindow);
         rig.all_pass([syn_ack, ack]);
     });
 }
@@ -156,7 +156,7 @@ fn client_may_take_any_of_several_syn_cookies() {
             rig.all_pass(c.exchange());
             rig.wait(HOUR);
             assert_eq!(rig.send(c.data(Server, 10)), TRACKED);
-            rig.drops(c.ack(Server).seq_moved(FAR), Reason::TcpWindow);
+            rig.drops(c.ack(Server).seq_moved(FAR), DropReason::TcpWindow);
         });
     }
 }
@@ -196,7 +196,7 @@ fn one_half_of_a_connection_is_dropped_with_a_reason_that_says_so() {
         let mut c = rig.connection();
         let [syn, _elsewhere, ack] = c.handshake();
         rig.passes(syn);
-        rig.drops(ack, Reason::OneWay);
+        rig.drops(ack, DropReason::OneWay);
     });
 }
 
@@ -212,10 +212,10 @@ fn loose_ranges_pass_one_half_and_still_meet_policy() {
         rig.passes(c.fin(Client));
 
         let mut denied = Connection::new(rig.at(WEB, 1), rig.at(DB, 22));
-        rig.drops(denied.syn(), Reason::Policy);
+        rig.drops(denied.syn(), DropReason::Policy);
         let [syn, _, ack] = Connection::new(rig.at(WEB, 1), rig.at(CACHE, 1)).handshake();
         rig.passes(syn);
-        rig.drops(ack, Reason::OneWay);
+        rig.drops(ack, DropReason::OneWay);
     });
 }
 
@@ -228,6 +228,6 @@ fn loose_flow_forgets_the_fins_of_an_earlier_connection() {
         let mut c = rig.establish(c.numbered([5, 6]));
         rig.wait(HOUR);
         assert_eq!(rig.send(c.data(Server, 10)), TRACKED);
-        rig.drops(c.peek(Server, SYN), Reason::Policy);
+        rig.drops(c.peek(Server, SYN), DropReason::Policy);
     });
 }

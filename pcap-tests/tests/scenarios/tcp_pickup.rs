@@ -4,21 +4,21 @@ use crate::prelude::*;
 fn connection_is_picked_up_in_the_direction_that_policy_allows() {
     everywhere(|rig| {
         let mut c = rig.connection();
-        rig.drops(c.ack(Server).len(10), Reason::Policy);
+        rig.drops(c.ack(Server).len(10), DropReason::Policy);
         assert_eq!(rig.send(c.data(Client, 10)), NEW);
         // Its window scale was not seen.
         rig.passes(c.ack(Server).len(10).seq_moved(4_000_000));
         rig.all_pass(c.exchange());
         rig.wait(HOUR);
         assert_eq!(rig.send(c.data(Server, 10)), TRACKED);
-        rig.drops(c.ack(Client).seq_moved(FAR), Reason::TcpWindow);
+        rig.drops(c.ack(Client).seq_moved(FAR), DropReason::TcpWindow);
     });
 }
 
 #[test]
 fn pickup_can_be_switched_off() {
     (Plan::default().settings(|settings| settings.tcp.pickup = false)).run(|rig| {
-        rig.drops(rig.connection().ack(Client), Reason::NoFlow);
+        rig.drops(rig.connection().ack(Client), DropReason::NoFlow);
         rig.established();
     });
 }
@@ -27,7 +27,7 @@ fn pickup_can_be_switched_off() {
 fn end_of_a_connection_is_not_picked_up() {
     everywhere(|rig| {
         for flags in [FIN | ACK, RST, RST | ACK, SYN | ACK] {
-            rig.drops(rig.connection().peek(Client, flags), Reason::NoFlow);
+            rig.drops(rig.connection().peek(Client, flags), DropReason::NoFlow);
         }
     });
 }
@@ -86,7 +86,7 @@ fn syn_against_a_picked_up_flow_meets_policy() {
     everywhere(|rig| {
         let mut c = rig.connection();
         rig.all_pass(c.exchange());
-        rig.drops(c.peek(Server, SYN), Reason::Policy);
+        rig.drops(c.peek(Server, SYN), DropReason::Policy);
         rig.all_pass(c.exchange());
     });
 }

@@ -12,12 +12,15 @@ fn segment_far_outside_the_window_is_dropped_and_the_flow_lives() {
         for who in [Client, Server] {
             for flags in [ACK, FIN | ACK, RST, RST | ACK] {
                 for by in [FAR, -FAR, 1_000_000, i32::MIN] {
-                    rig.drops(c.peek(who, flags).seq_moved(by), Reason::TcpWindow);
+                    rig.drops(c.peek(who, flags).seq_moved(by), DropReason::TcpWindow);
                 }
             }
-            rig.drops(c.peek(who, RST | ACK).ack_moved(1000), Reason::TcpWindow);
+            rig.drops(
+                c.peek(who, RST | ACK).ack_moved(1000),
+                DropReason::TcpWindow,
+            );
             for by in [1, FAR, -FAR] {
-                rig.drops(c.ack(who).ack_moved(by), Reason::TcpWindow);
+                rig.drops(c.ack(who).ack_moved(by), DropReason::TcpWindow);
             }
         }
         rig.wait(HOUR);
@@ -30,8 +33,8 @@ fn stray_syn_does_not_open_the_window() {
     everywhere(|rig| {
         let mut c = rig.established();
         rig.all_pass([c.peek(Client, SYN).seq_moved(FAR), c.ack(Server)]);
-        rig.drops(c.ack(Server).len(10).seq_moved(FAR), Reason::TcpWindow);
-        rig.drops(c.peek(Client, RST).seq_moved(-FAR), Reason::TcpWindow);
+        rig.drops(c.ack(Server).len(10).seq_moved(FAR), DropReason::TcpWindow);
+        rig.drops(c.peek(Client, RST).seq_moved(-FAR), DropReason::TcpWindow);
         rig.wait(HOUR);
         assert_eq!(rig.send(c.data(Server, 10)), TRACKED);
     });
@@ -42,8 +45,8 @@ fn window_scales_by_the_receivers_shift() {
     everywhere(|rig| {
         let c = scaled(rig, [Some(0), Some(7)]);
         rig.passes(c.ack(Client).len(100).seq_moved(8_000_000));
-        rig.drops(c.ack(Client).seq_moved(20_000_000), Reason::TcpWindow);
-        rig.drops(c.ack(Server).seq_moved(1_000_000), Reason::TcpWindow);
+        rig.drops(c.ack(Client).seq_moved(20_000_000), DropReason::TcpWindow);
+        rig.drops(c.ack(Server).seq_moved(1_000_000), DropReason::TcpWindow);
     });
 }
 
@@ -53,7 +56,7 @@ fn window_does_not_scale_unless_both_ends_ask() {
         everywhere(|rig| {
             let c = scaled(rig, scales);
             for who in [Client, Server] {
-                rig.drops(c.ack(who).seq_moved(1_000_000), Reason::TcpWindow);
+                rig.drops(c.ack(who).seq_moved(1_000_000), DropReason::TcpWindow);
             }
         });
     }
@@ -126,7 +129,7 @@ fn dropped_segments_do_not_keep_a_flow_alive() {
     plan.run(|rig| {
         let c = rig.established();
         rig.wait(90);
-        rig.drops(c.ack(Server).seq_moved(FAR), Reason::TcpWindow);
+        rig.drops(c.ack(Server).seq_moved(FAR), DropReason::TcpWindow);
         rig.wait(20);
         assert_eq!(rig.count(|counters| &counters.flows_expired), 1);
     });

@@ -29,7 +29,7 @@ fn tunnel_may_be_of_the_other_family_and_in_a_vlan() {
         let [request, reply] = rig.datagrams(10);
         let frame = rig.variant.wrapping.frame(&request, nodes);
         assert_eq!(rig.send_frame(EAST, tagged(&frame, &[7])), NEW);
-        rig.drops(&reply, Reason::Policy);
+        rig.drops(&reply, DropReason::Policy);
         assert_eq!(rig.send_frame(WEST, tagged(&reply.frame(), &[7])), TRACKED);
     });
 }
@@ -40,7 +40,7 @@ fn rule_between_nodes_does_not_cover_the_pods_inside() {
     tunnels().with(nodes).run(|rig| {
         rig.drops(
             Ip::udp(rig.at(BATCH, 1), rig.at(DB, 443), 10),
-            Reason::Policy,
+            DropReason::Policy,
         );
     });
 }
@@ -51,13 +51,13 @@ fn only_a_node_may_send_a_tunnel_to_a_node() {
         let [inner, _] = rig.datagrams(10);
         for sender in [BATCH, EAST_ROUTER, STRANGER] {
             let frame = between(rig, [sender, WEST_NODE], &inner);
-            assert_eq!(rig.send_frame(EAST, frame), Drop(Reason::TunnelSource));
+            assert_eq!(rig.send_frame(EAST, frame), Drop(DropReason::TunnelSource));
         }
         // Nor may a pod reach the far node from inside its own node's tunnel, or in fragments.
         let own = (rig.variant.wrapping).tunnel(&inner, [rig.ip(BATCH), rig.ip(WEST_NODE)]);
-        rig.drops(&own, Reason::TunnelSource);
+        rig.drops(&own, DropReason::TunnelSource);
         let verdicts = rig.verdicts(own.fragments(1, 32));
-        assert_eq!(verdicts[0], Some(Drop(Reason::TunnelSource)));
+        assert_eq!(verdicts[0], Some(Drop(DropReason::TunnelSource)));
     });
 }
 
@@ -65,7 +65,10 @@ fn only_a_node_may_send_a_tunnel_to_a_node() {
 fn tunnel_to_anything_else_is_ordinary_traffic() {
     tunnels().run(|rig| {
         let frame = between(rig, [WEB, DB], &rig.datagrams(10)[0]);
-        assert_eq!(rig.send_frame(EAST, frame.clone()), Drop(Reason::Policy));
+        assert_eq!(
+            rig.send_frame(EAST, frame.clone()),
+            Drop(DropReason::Policy)
+        );
         rig.append(ALLOW_ALL);
         assert_eq!(rig.send_frame(EAST, frame), NEW);
         assert_eq!(rig.count(|counters| &counters.tunnelled_packets), 0);
@@ -78,7 +81,7 @@ fn spoofing_is_checked_outside_and_inside() {
         let [request, reply] = rig.datagrams(10);
         let outside = between(rig, [EAST_NODE, WEST_NODE], &reply);
         assert!(!rig.send_frame(WEST, outside).forwards());
-        assert_eq!(rig.send_from(WEST, request), Drop(Reason::Spoofed));
+        assert_eq!(rig.send_from(WEST, request), Drop(DropReason::Spoofed));
     });
 }
 
@@ -87,7 +90,7 @@ fn ports_are_settings() {
     let plan = Plan::plain().settings(|settings| settings.tunnels.vxlan_ports = vec![9999]);
     plan.run(|rig| {
         let mut tunnel = Wrapping::Vxlan.tunnel(&rig.datagrams(10)[0], rig.nodes(EAST));
-        rig.drops(&tunnel, Reason::Policy);
+        rig.drops(&tunnel, DropReason::Policy);
         tunnel.payload[2..4].copy_from_slice(&9999u16.to_be_bytes());
         assert_eq!(rig.send(tunnel), NEW);
     });
@@ -100,7 +103,7 @@ fn tunnels_nest_two_deep() {
         let once = wrap(&rig.datagrams(10)[0]);
         let twice = wrap(&once);
         assert_eq!(rig.send(once), NEW);
-        rig.drops(twice, Reason::TooDeep);
+        rig.drops(twice, DropReason::TooDeep);
     });
 }
 
@@ -130,7 +133,7 @@ fn too_big_about_the_tunnel_itself_passes_unless_a_pod_sends_it() {
             let [router, pod] =
                 [WEST_ROUTER, DB].map(|by| tunnel.error(rig.ip(by), Trouble::TooBig));
             assert_eq!(rig.send(router), RELATED);
-            rig.drops(pod, Reason::NoFlow);
+            rig.drops(pod, DropReason::NoFlow);
         }
     });
 }

@@ -12,7 +12,10 @@ pub fn built_picket() -> Result<PathBuf> {
         return Ok(path::absolute(given)?);
     }
     let mut build = escargot::CargoBuild::new()
-        .manifest_path(concat!(env!("CARGO_MANIFEST_DIR"), "/../../appliance/cli/Cargo.toml"))
+        .manifest_path(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../appliance/cli/Cargo.toml"
+        ))
         .bin("picket")
         .current_release();
     // These describe the caller's package. Some build scripts watch them, and would build again.

@@ -13,8 +13,8 @@ use std::fmt::{self, Display, Formatter};
 
 use picket_model::text::Plain;
 use picket_model::{Name, Notice, Policy};
+use picket_policy::Citation;
 use serde::Serialize;
-use picket_policy::{Citation};
 
 use crate::space::{self, Space, Spans};
 

@@ -5,10 +5,10 @@ use picket_policy::{Citation, Snapshot};
 
 use super::reach::{self, Level, Reach};
 use super::{Finding, Severity};
+use crate::Family;
 use crate::limit::{Budget, TooLarge};
 use crate::space::{SelectorId, Space};
 use crate::walk::{Entry, Plan};
-use crate::{Family};
 
 /// A finding names at most this many of the entries that cover its rule.
 const MAX_COVERS: usize = 10;

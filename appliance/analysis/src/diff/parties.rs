@@ -9,7 +9,7 @@ use std::hash::Hash;
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 use picket_model::{Endpoint, Kind, Labels, Name, Port};
-use picket_policy::Place;
+use picket_policy::Location;
 
 use super::{Party, PartyKind, Presence};
 use crate::Family;
@@ -186,7 +186,7 @@ fn add_services(age: usize, space: &Space, named: &mut Named) {
 }
 
 /// Nothing, if the port is closed whatever the rules say.
-fn backends(space: &Space, front: &Place, port: Port) -> Option<Vec<(ClassId, Port)>> {
+fn backends(space: &Space, front: &Location, port: Port) -> Option<Vec<(ClassId, Port)>> {
     let backends = space.snapshot.backends(front, port);
     let backends = backends.map(|(place, target)| Some((space.class_of(&place)?, target)));
     let mut backends = backends.collect::<Option<Vec<_>>>()?;

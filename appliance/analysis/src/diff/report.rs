@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 
 use picket_model::Name;
 use picket_model::text::Plain;
+use picket_policy::Citation;
 use serde::Serialize;
-use picket_policy::{Citation};
 
 use crate::{Family, PortSet, Span, list};
 

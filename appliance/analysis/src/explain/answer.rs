@@ -2,15 +2,15 @@
 
 use std::net::IpAddr;
 
-use picket_model::{Name, Port, Verdict};
-use picket_policy::{Citation, Cause, Place, Snapshot, Standing};
+use picket_model::{AllowOrDeny, Name, Port};
+use picket_policy::{AddressKind, Cause, Citation, Location, Snapshot};
 use serde::Serialize;
 
-use crate::{Family};
+use crate::Family;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Answer {
-    pub verdict: Verdict,
+    pub verdict: AllowOrDeny,
     pub reason: Reason,
     /// What decided, if the reason is a rule.
     pub rule: Option<Citation>,
@@ -57,8 +57,8 @@ impl From<Cause> for Reason {
 
 /// A verdict and what led to it.
 #[derive(Clone, Debug, Serialize)]
-pub struct Judgement {
-    pub verdict: Verdict,
+pub struct CitedDecision {
+    pub verdict: AllowOrDeny,
     pub reason: Reason,
     pub rule: Option<Citation>,
 }
@@ -67,7 +67,7 @@ pub struct Judgement {
 pub struct OtherFamily {
     pub family: Family,
     #[serde(flatten)]
-    pub judgement: Judgement,
+    pub judgement: CitedDecision,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -75,13 +75,13 @@ pub struct Backend {
     pub destination: Party,
     pub port: Port,
     #[serde(flatten)]
-    pub judgement: Judgement,
+    pub judgement: CitedDecision,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct StageAnswer {
     pub stage: Name,
-    pub verdict: Verdict,
+    pub verdict: AllowOrDeny,
     pub rule: Citation,
     /// The tiers that were tried. Only in a full explanation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -128,7 +128,7 @@ picket_model::keywords! {
 }
 
 impl Party {
-    pub(super) fn at(snapshot: &Snapshot, place: &Place) -> Self {
+    pub(super) fn at(snapshot: &Snapshot, place: &Location) -> Self {
         let endpoint = snapshot.endpoint(place);
         let service = || {
             let service = snapshot.service(place)?;
@@ -137,13 +137,13 @@ impl Party {
         };
         Self {
             kind: match place.standing() {
-                Standing::Pod => PartyKind::Pod,
-                Standing::Node => PartyKind::Node,
-                Standing::Service => PartyKind::Service,
-                Standing::Network => PartyKind::Network,
-                Standing::Outside => PartyKind::Outside,
-                Standing::UnknownPod => PartyKind::UnknownPod,
-                Standing::Ambiguous => PartyKind::Ambiguous,
+                AddressKind::Pod => PartyKind::Pod,
+                AddressKind::Node => PartyKind::Node,
+                AddressKind::Service => PartyKind::Service,
+                AddressKind::Network => PartyKind::Network,
+                AddressKind::Outside => PartyKind::Outside,
+                AddressKind::UnknownPod => PartyKind::UnknownPod,
+                AddressKind::Ambiguous => PartyKind::Ambiguous,
             },
             name: endpoint.map(|e| e.identity().to_string()).or_else(service),
             address: place.address(),
@@ -154,8 +154,8 @@ impl Party {
 }
 
 impl Answer {
-    pub fn judgement(&self) -> Judgement {
-        Judgement {
+    pub fn judgement(&self) -> CitedDecision {
+        CitedDecision {
             verdict: self.verdict,
             reason: self.reason,
             rule: self.rule.clone(),

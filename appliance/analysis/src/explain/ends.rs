@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::net::IpAddr;
 
 use picket_model::{Kind, Name};
-use picket_policy::{ClusterId, Place, Side, Snapshot, Standing};
+use picket_policy::{AddressKind, ClusterId, Location, Side, Snapshot};
 
 use super::directory::{Directory, Named};
 use super::{Error, Question};
@@ -13,7 +13,7 @@ use crate::Family;
 /// One end of a question.
 struct End {
     /// Its first address in each family that it has.
-    places: Vec<Place>,
+    places: Vec<Location>,
     /// The address, if that alone was typed. It may mean different things to different clusters.
     bare: Option<IpAddr>,
 }
@@ -21,9 +21,9 @@ struct End {
 /// What a question is about.
 pub(super) struct Ends {
     /// Source and destination in each family that both have, in the source's order.
-    pub pairs: Vec<[Place; 2]>,
+    pub pairs: Vec<[Location; 2]>,
     /// The first address of each, even if they share no family.
-    pub first: [Place; 2],
+    pub first: [Location; 2],
     /// How the question was read, where that is not plain.
     pub notes: Vec<String>,
 }
@@ -86,7 +86,7 @@ impl<'a> Resolver<'a> {
         Ok(End { places, bare: None })
     }
 
-    fn named(&self, text: &str, notes: &mut Vec<String>) -> Result<Vec<Place>, String> {
+    fn named(&self, text: &str, notes: &mut Vec<String>) -> Result<Vec<Location>, String> {
         let directory = (self.directory).get_or_init(|| Directory::of(self.snapshot.policy()));
         let named = directory.find(text)?;
         match named {
@@ -101,7 +101,7 @@ impl<'a> Resolver<'a> {
         }
         let (cluster, addresses) = named.location();
         let cluster = self.cluster_id(cluster);
-        let mut places: Vec<Place> = Vec::new();
+        let mut places: Vec<Location> = Vec::new();
         for &address in addresses {
             if places.iter().all(|p| family(p) != Family::of(address)) {
                 places.push(self.snapshot.locate_in(cluster, address));
@@ -117,7 +117,7 @@ impl<'a> Resolver<'a> {
     fn settle(&self, end: &mut End, other: &End, notes: &mut Vec<String>) {
         let Some(address) = end.bare else { return };
         let found = end.places[0];
-        let is_ambiguous = found.standing() == Standing::Ambiguous;
+        let is_ambiguous = found.standing() == AddressKind::Ambiguous;
         let viewer = match self.remapper(other) {
             Some(viewer) => Some(viewer),
             None => other.places[0].cluster().filter(|_| is_ambiguous),
@@ -125,8 +125,8 @@ impl<'a> Resolver<'a> {
         let Some(viewer) = viewer else { return };
         let seen = self.snapshot.locate_seen_by(viewer, address);
         let is_better = match seen.standing() {
-            Standing::Ambiguous | Standing::Outside => false,
-            Standing::Network => is_ambiguous,
+            AddressKind::Ambiguous | AddressKind::Outside => false,
+            AddressKind::Network => is_ambiguous,
             _ => is_ambiguous || seen.cluster() == Some(viewer) && found.cluster() != Some(viewer),
         };
         if is_better {
@@ -156,7 +156,7 @@ impl<'a> Resolver<'a> {
     }
 }
 
-pub(super) fn family(place: &Place) -> Family {
+pub(super) fn family(place: &Location) -> Family {
     Family::of(place.address())
 }
 

@@ -12,12 +12,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use picket_model::text::Plain;
-use picket_model::{Action, End, Kind, Policy, Port, Protocol, Stage, Verdict};
+use picket_model::{Action, AllowOrDeny, End, Kind, Policy, Port, Protocol, Stage};
 use picket_policy::reference::{self, StageTrace, Step};
-use picket_policy::{Citation, Decision, Place, RuleId, Sides, Snapshot, Standing};
+use picket_policy::{AddressKind, Citation, Decision, Location, RuleId, Sides, Snapshot};
 
 pub use answer::{
-    Answer, Backend, Judgement, OtherFamily, Party, PartyKind, Reason, StageAnswer, TierAnswer,
+    Answer, Backend, CitedDecision, OtherFamily, Party, PartyKind, Reason, StageAnswer, TierAnswer,
 };
 use ends::{Resolver, family};
 
@@ -131,26 +131,26 @@ impl<'a> Explainer<'a> {
         Ok(answer)
     }
 
-    fn judge(&self, pair: [Place; 2], port: Port, on_rule: impl FnMut(RuleId)) -> Judgement {
+    fn judge(&self, pair: [Location; 2], port: Port, on_rule: impl FnMut(RuleId)) -> CitedDecision {
         let [source, destination] = pair;
         let (verdict, reason) = if family(&source) != family(&destination) {
-            (Verdict::Deny, Reason::NoCommonFamily)
-        } else if source == destination && source.standing() == Standing::Pod {
-            (Verdict::Allow, Reason::SamePod)
+            (AllowOrDeny::Deny, Reason::NoCommonFamily)
+        } else if source == destination && source.standing() == AddressKind::Pod {
+            (AllowOrDeny::Allow, Reason::SamePod)
         } else if self.is_own_node(pair) {
-            (Verdict::Allow, Reason::OwnNode)
+            (AllowOrDeny::Allow, Reason::OwnNode)
         } else {
             return self.judgement(self.snapshot.judge(&source, &destination, port, on_rule));
         };
         let rule = None;
-        Judgement {
+        CitedDecision {
             verdict,
             reason,
             rule,
         }
     }
 
-    fn is_own_node(&self, pair: [Place; 2]) -> bool {
+    fn is_own_node(&self, pair: [Location; 2]) -> bool {
         let [Some(node), Some(pod)] = pair.map(|place| self.snapshot.endpoint(&place)) else {
             return false;
         };
@@ -159,15 +159,15 @@ impl<'a> Explainer<'a> {
             && pod.node.as_ref() == Some(&node.name)
     }
 
-    fn judgement(&self, decision: Decision) -> Judgement {
-        Judgement {
+    fn judgement(&self, decision: Decision) -> CitedDecision {
+        CitedDecision {
             verdict: verdict(decision.is_allowed()),
             reason: decision.cause.into(),
             rule: decision.rule().map(|id| Citation::of(self.snapshot, id)),
         }
     }
 
-    fn crosses(&self, [source, destination]: [Place; 2], port: Port) -> bool {
+    fn crosses(&self, [source, destination]: [Location; 2], port: Port) -> bool {
         let backends = self.snapshot.backends(&destination, port);
         let mut targets = backends.map(|(backend, _)| backend).chain([destination]);
         targets.any(|target| crosses_border(source.cluster(), target.cluster()))
@@ -185,13 +185,13 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    fn walk(&self, answer: &mut Answer, [source, destination]: [Place; 2]) {
+    fn walk(&self, answer: &mut Answer, [source, destination]: [Location; 2]) {
         let trace = reference::trace(self.snapshot, &source, &destination, answer.port);
         if let Some(path) = trace.deciding_path() {
             let walk = |stage| self.walk_stage(stage, [source, path.destination]);
             answer.stages = path.stages.iter().map(walk).collect();
         }
-        if destination.standing() == Standing::Service {
+        if destination.standing() == AddressKind::Service {
             let backends = trace.paths.iter().map(|path| Backend {
                 destination: Party::at(self.snapshot, &path.destination),
                 port: path.port,
@@ -201,7 +201,7 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    fn walk_stage(&self, trace: &StageTrace, pair: [Place; 2]) -> StageAnswer {
+    fn walk_stage(&self, trace: &StageTrace, pair: [Location; 2]) -> StageAnswer {
         let tiers = trace.tiers.iter().map(|tried| TierAnswer {
             tier: tried.tier.clone(),
             rule: match tried.step {
@@ -211,7 +211,7 @@ impl<'a> Explainer<'a> {
                 }
             },
         });
-        let is_silent = trace.stage.default == Verdict::Allow
+        let is_silent = trace.stage.default == AllowOrDeny::Allow
             && trace.tiers.iter().all(|tried| tried.step == Step::Nothing);
         StageAnswer {
             tiers: tiers.collect(),
@@ -222,7 +222,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// Whether `stage` is written for no cluster, or for one that has or lists its subject.
-    fn concerns(&self, stage: &Stage, [source, destination]: [Place; 2]) -> bool {
+    fn concerns(&self, stage: &Stage, [source, destination]: [Location; 2]) -> bool {
         let Some(view) = &stage.view else { return true };
         let subject = match stage.subject {
             End::Source => source,
@@ -234,16 +234,16 @@ impl<'a> Explainer<'a> {
     }
 }
 
-fn verdict(is_allowed: bool) -> Verdict {
+fn verdict(is_allowed: bool) -> AllowOrDeny {
     if is_allowed {
-        Verdict::Allow
+        AllowOrDeny::Allow
     } else {
-        Verdict::Deny
+        AllowOrDeny::Deny
     }
 }
 
 /// Each ICMP belongs to one family, so the other is of no interest where there is a choice.
-fn prefer_family_of(protocol: Protocol, pairs: &mut Vec<[Place; 2]>) {
+fn prefer_family_of(protocol: Protocol, pairs: &mut Vec<[Location; 2]>) {
     let wanted = match protocol {
         Protocol::ICMP => Family::V4,
         Protocol::ICMPV6 => Family::V6,

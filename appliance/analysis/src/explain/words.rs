@@ -3,18 +3,18 @@
 use std::fmt::{self, Display, Formatter};
 
 use picket_model::text::Plain;
-use picket_model::{Action, Verdict};
+use picket_model::{Action, AllowOrDeny};
 use picket_policy::{Citation, CitationKind};
 
-use super::answer::{Answer, Judgement, Party, PartyKind, Reason, StageAnswer};
+use super::answer::{Answer, CitedDecision, Party, PartyKind, Reason, StageAnswer};
 
 /// Continues "allowed" or "denied".
-impl Display for Judgement {
+impl Display for CitedDecision {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match (self.verdict, &self.rule) {
             (_, Some(rule)) if rule.action == Action::Reject => "rejected",
-            (Verdict::Allow, _) => "allowed",
-            (Verdict::Deny, _) => "denied",
+            (AllowOrDeny::Allow, _) => "allowed",
+            (AllowOrDeny::Deny, _) => "denied",
         })?;
         if let Some(rule) = &self.rule {
             write!(f, " by {rule}")?;
@@ -79,7 +79,7 @@ impl Display for Answer {
             let (destination, port) = (&backend.destination, backend.port);
             writeln!(f, "  {destination} {port}: {}", backend.judgement)?;
         }
-        let denied = (self.backends.iter()).find(|b| b.judgement.verdict == Verdict::Deny);
+        let denied = (self.backends.iter()).find(|b| b.judgement.verdict == AllowOrDeny::Deny);
         if let Some(backend) = denied.or(self.backends.first())
             && !self.stages.is_empty()
         {

@@ -7,8 +7,8 @@ mod table;
 use std::collections::BTreeMap;
 
 use picket_model::{Kind, Name, Policy};
+use picket_policy::Citation;
 use serde::Serialize;
-use picket_policy::{Citation};
 
 use crate::limit::{self, TooLarge};
 use crate::paths::Paths;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use picket_engine::{Arrival, Frame, Outcome, Packet, Settings, Setup, Simulation, Sink};
+use picket_engine::{Arrival, Frame, FrameResult, Packet, Settings, Setup, Simulation, Sink};
 use picket_model::Policy;
 use picket_policy::{Compiler, Side, Snapshot};
 
@@ -18,7 +18,7 @@ const MAX_WAITING: usize = 250_000;
 pub struct Played {
     /// Its bytes are kept only if it was dropped.
     pub record: Record,
-    pub outcome: Outcome,
+    pub outcome: FrameResult,
     pub packet: Option<Packet>,
     /// Where it came from and was going.
     pub sides: [Side; 2],
@@ -31,7 +31,12 @@ struct Waiting {
 }
 
 impl Sink<Captured> for Waiting {
-    fn settle(&mut self, arrival: Arrival<Captured>, outcome: Outcome, packet: Option<&Packet>) {
+    fn settle(
+        &mut self,
+        arrival: Arrival<Captured>,
+        outcome: FrameResult,
+        packet: Option<&Packet>,
+    ) {
         let mut record = arrival.frame.record;
         if outcome.verdict.forwards() {
             record.bytes = Vec::new();

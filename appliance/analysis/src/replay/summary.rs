@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use picket_engine::{Passage, Reason, Verdict};
-use picket_policy::{Snapshot, Standing};
+use picket_engine::{DropReason, ForwardReason, Verdict};
+use picket_policy::{AddressKind, Snapshot};
 use serde::Serialize;
 
 use super::Played;
@@ -23,7 +23,7 @@ picket_model::keywords! {
 
 impl Share {
     fn of(played: &Played, snapshot: &Snapshot) -> Self {
-        if played.outcome.verdict == Verdict::Forward(Passage::Control) {
+        if played.outcome.verdict == Verdict::Forward(ForwardReason::Control) {
             return Self::Control;
         }
         let Some(packet) = played.packet else {
@@ -33,9 +33,11 @@ impl Share {
         let ends = [0, 1].map(|at| snapshot.locate(ends[at].ip(), played.sides[at]).standing());
         match () {
             () if packet.is_opaque() => Self::Opaque,
-            () if ends.contains(&Standing::Node) => Self::Nodes,
-            () if ends.contains(&Standing::UnknownPod) => Self::UnknownPods,
-            () if ends.contains(&Standing::Pod) || ends.contains(&Standing::Service) => Self::Pods,
+            () if ends.contains(&AddressKind::Node) => Self::Nodes,
+            () if ends.contains(&AddressKind::UnknownPod) => Self::UnknownPods,
+            () if ends.contains(&AddressKind::Pod) || ends.contains(&AddressKind::Service) => {
+                Self::Pods
+            }
             () => Self::Other,
         }
     }
@@ -70,7 +72,7 @@ pub struct Summary {
     total: Amount,
     forwarded: Amount,
     dropped: Amount,
-    drops: BTreeMap<Reason, u64>,
+    drops: BTreeMap<DropReason, u64>,
     traffic: BTreeMap<Share, Amount>,
 }
 
@@ -116,7 +118,7 @@ impl fmt::Display for Summary {
         for (reason, count) in &self.drops {
             writeln!(f, "{count:>10}  {reason}: {}", reason.meaning())?;
         }
-        if self.drops.contains_key(&Reason::Ambiguous) {
+        if self.drops.contains_key(&DropReason::Ambiguous) {
             writeln!(
                 f,
                 "Clusters overlap: say which is where with --interface INTERFACE=CLUSTER."

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 use picket_model::{Endpoint, Kind, Name, Policy, Port, Selector, Service, Stage};
-use picket_policy::{ClusterId, Place, Sides, Snapshot, Standing};
+use picket_policy::{AddressKind, ClusterId, Location, Sides, Snapshot};
 use roaring::RoaringBitmap;
 
 use selection::{Selection, View, has_ranges};
@@ -93,7 +93,7 @@ impl<'a> Space<'a> {
         let shared = self.sites.places.iter().map(|place| Class {
             family: Family::of(place.address()),
             location: place.cluster(),
-            is_vacant: place.standing() == Standing::UnknownPod,
+            is_vacant: place.standing() == AddressKind::UnknownPod,
             port_names: port_names.insert_full(self.sites.port_names(place)).0,
         });
         let shared: Vec<Class> = shared.collect();
@@ -146,7 +146,7 @@ impl<'a> Space<'a> {
     }
 
     /// The class of `place`, unless nothing can pass to or from it.
-    pub fn class_of(&self, place: &Place) -> Option<ClassId> {
+    pub fn class_of(&self, place: &Location) -> Option<ClassId> {
         let class = self.class_of_site[self.sites.find(place)? as usize];
         Some(class).filter(|&class| !self.classes[class as usize].is_vacant)
     }
@@ -202,7 +202,7 @@ fn all_sites<'a>(snapshot: &'a Snapshot, spans: &'a Spans) -> Sites<'a> {
 }
 
 /// What the addresses of `span` that no endpoint has may be, on any side.
-pub(crate) fn bare_places(snapshot: &Snapshot, span: Span) -> impl Iterator<Item = Place> {
+pub(crate) fn bare_places(snapshot: &Snapshot, span: Span) -> impl Iterator<Item = Location> {
     let clusters = (0..snapshot.policy().clusters().len() as u8).map(ClusterId);
     let bare = clusters.flat_map(move |cluster| Bare::of(snapshot, span, cluster));
     bare.filter_map(|bare| match bare {
@@ -212,9 +212,9 @@ pub(crate) fn bare_places(snapshot: &Snapshot, span: Span) -> impl Iterator<Item
 }
 
 /// The addresses of `service` that are not an endpoint's.
-pub(crate) fn fronts(snapshot: &Snapshot, service: &Service) -> impl Iterator<Item = Place> {
+pub(crate) fn fronts(snapshot: &Snapshot, service: &Service) -> impl Iterator<Item = Location> {
     let places = places(snapshot, &service.cluster, &service.addresses);
-    places.filter(|place| place.standing() == Standing::Service)
+    places.filter(|place| place.standing() == AddressKind::Service)
 }
 
 fn endpoints(snapshot: &Snapshot) -> impl Iterator<Item = &Endpoint> {
@@ -225,7 +225,7 @@ fn places(
     snapshot: &Snapshot,
     cluster: &str,
     addresses: &[std::net::IpAddr],
-) -> impl Iterator<Item = Place> {
+) -> impl Iterator<Item = Location> {
     let cluster = snapshot.cluster_id(cluster);
     (addresses.iter()).filter_map(move |&address| Some(snapshot.locate_in(cluster?, address)))
 }

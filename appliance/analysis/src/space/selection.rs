@@ -9,7 +9,7 @@ use std::net::IpAddr;
 
 use hashbrown::HashMap;
 use picket_model::{Cidr, LabelSelector, Labels, Selector, Stage};
-use picket_policy::{ClusterId, Place, Snapshot, reference};
+use picket_policy::{ClusterId, Location, Snapshot, reference};
 use roaring::{MultiOps, RoaringBitmap};
 
 use super::spans::between;
@@ -35,7 +35,7 @@ pub(super) type View = Option<ClusterId>;
 
 pub(super) struct Selection<'a> {
     snapshot: &'a Snapshot,
-    places: &'a [Place],
+    places: &'a [Location],
     everything: RoaringBitmap,
     index: HashMap<Feature<'a>, RoaringBitmap>,
     by_address: HashMap<View, Vec<(IpAddr, u32)>>,
@@ -45,7 +45,7 @@ pub(super) struct Selection<'a> {
 }
 
 impl<'a> Selection<'a> {
-    pub fn new(snapshot: &'a Snapshot, places: &'a [Place]) -> Self {
+    pub fn new(snapshot: &'a Snapshot, places: &'a [Location]) -> Self {
         Self {
             snapshot,
             places,
@@ -92,7 +92,7 @@ impl<'a> Selection<'a> {
         budget: &mut Budget,
     ) -> Result<&RoaringBitmap, TooLarge> {
         let sorted = self.by_address.entry(view).or_insert_with(|| {
-            let seen = |p: &Place| view.map_or(p.address(), |v| self.snapshot.seen_by(v, p));
+            let seen = |p: &Location| view.map_or(p.address(), |v| self.snapshot.seen_by(v, p));
             let mut sorted: Vec<(IpAddr, u32)> = self.places.iter().map(seen).zip(0..).collect();
             sorted.sort_unstable();
             sorted
@@ -160,7 +160,7 @@ fn requirements<'a>(selector: &'a Selector) -> Vec<Vec<Feature<'a>>> {
         .collect()
 }
 
-fn index<'a>(snapshot: &'a Snapshot, places: &[Place]) -> HashMap<Feature<'a>, RoaringBitmap> {
+fn index<'a>(snapshot: &'a Snapshot, places: &[Location]) -> HashMap<Feature<'a>, RoaringBitmap> {
     let mut namesakes = HashMap::<&str, Vec<&Labels>>::new();
     for namespace in snapshot.policy().namespaces() {
         namesakes

@@ -3,7 +3,7 @@
 
 use hashbrown::{HashMap, HashSet};
 use picket_model::{Endpoint, Name, Policy, Port, Ports};
-use picket_policy::{ClusterId, Place, Snapshot, Standing};
+use picket_policy::{AddressKind, ClusterId, Location, Snapshot};
 
 use super::Spans;
 
@@ -14,7 +14,7 @@ pub(super) type PortNames<'a> = Vec<(&'a Name, &'a [Port])>;
 #[derive(PartialEq, Eq, Hash)]
 struct Look<'a> {
     span: usize,
-    standing: Standing,
+    standing: AddressKind,
     cluster: Option<ClusterId>,
     owner: Option<&'a Name>,
     listings: Vec<Listing<'a>>,
@@ -83,7 +83,7 @@ pub(super) struct Sites<'a> {
     vocabulary: Vocabulary<'a>,
     by_look: HashMap<Look<'a>, u32>,
     /// One place for each site.
-    pub places: Vec<Place>,
+    pub places: Vec<Location>,
 }
 
 impl<'a> Sites<'a> {
@@ -98,8 +98,11 @@ impl<'a> Sites<'a> {
     }
 
     /// Rules never meet a service or an ambiguous address, so those have no site.
-    pub fn add(&mut self, place: Place) {
-        if matches!(place.standing(), Standing::Service | Standing::Ambiguous) {
+    pub fn add(&mut self, place: Location) {
+        if matches!(
+            place.standing(),
+            AddressKind::Service | AddressKind::Ambiguous
+        ) {
             return;
         }
         self.by_look.entry(self.look(&place)).or_insert_with(|| {
@@ -108,18 +111,18 @@ impl<'a> Sites<'a> {
         });
     }
 
-    pub fn find(&self, place: &Place) -> Option<u32> {
+    pub fn find(&self, place: &Location) -> Option<u32> {
         self.by_look.get(&self.look(place)).copied()
     }
 
-    pub fn port_names(&self, place: &Place) -> PortNames<'a> {
+    pub fn port_names(&self, place: &Location) -> PortNames<'a> {
         let endpoint = self.snapshot.endpoint(place);
         let names = endpoint.into_iter().flat_map(|e| e.ports.iter());
         let used = names.filter(|(name, _)| self.vocabulary.port_names.contains(name));
         used.map(|(name, ports)| (name, ports.as_slice())).collect()
     }
 
-    fn look(&self, place: &Place) -> Look<'a> {
+    fn look(&self, place: &Location) -> Look<'a> {
         let endpoint = self.snapshot.endpoint(place);
         Look {
             span: self.spans.index_of(place.address()),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use picket_model::{Cidr, Policy, Remap, Selector};
-use picket_policy::{ClusterId, Place, Side, Snapshot, Standing};
+use picket_policy::{AddressKind, ClusterId, Location, Side, Snapshot};
 
 /// Consecutive real addresses of one family, both bounds included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -123,7 +123,7 @@ pub(super) fn between<T>(sorted: &[T], range: Cidr, address: impl Fn(&T) -> IpAd
 /// What the addresses of a span are, other than those that endpoints and services have.
 #[derive(Clone, Copy)]
 pub(crate) enum Bare {
-    At(Place),
+    At(Location),
     /// They cannot appear in this way.
     Absent,
     /// There are none.
@@ -147,7 +147,9 @@ impl Bare {
         for real in span.addresses() {
             let seen = via.and_then(|remap| remap.seen.with_host_bits(real));
             let place = snapshot.locate(seen.unwrap_or(real), Side(cluster.0));
-            if let Standing::Network | Standing::Outside | Standing::UnknownPod = place.standing() {
+            if let AddressKind::Network | AddressKind::Outside | AddressKind::UnknownPod =
+                place.standing()
+            {
                 let is_it = !place.is_elsewhere() && place.address() == real;
                 return if is_it { Self::At(place) } else { Self::Absent };
             }

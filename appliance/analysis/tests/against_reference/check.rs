@@ -4,7 +4,7 @@ use picket_analysis::check::check;
 use picket_model::{Kind, Name, Port, Rule, Selector};
 use picket_policy::reference::{self, Step};
 use picket_policy::testing::Generator;
-use picket_policy::{Place, RuleId, Snapshot};
+use picket_policy::{Location, RuleId, Snapshot};
 
 use crate::{compile, endpoint_pairs, probes, random_connections, seeds, small_document};
 
@@ -16,7 +16,7 @@ fn kinds(snapshot: &Snapshot) -> HashMap<Name, Name> {
         .collect()
 }
 
-fn acting(snapshot: &Snapshot, [source, destination]: [Place; 2], port: Port) -> Vec<RuleId> {
+fn acting(snapshot: &Snapshot, [source, destination]: [Location; 2], port: Port) -> Vec<RuleId> {
     let trace = reference::trace(snapshot, &source, &destination, port);
     let tiers = trace.paths[0].stages.iter().flat_map(|stage| &stage.tiers);
     let acting = tiers.filter_map(|tier| match tier.step {
@@ -26,11 +26,11 @@ fn acting(snapshot: &Snapshot, [source, destination]: [Place; 2], port: Port) ->
     acting.collect()
 }
 
-fn crosses([source, destination]: [Place; 2]) -> bool {
+fn crosses([source, destination]: [Location; 2]) -> bool {
     source.cluster().is_none() || source.cluster() != destination.cluster()
 }
 
-fn matches(snapshot: &Snapshot, rule: &Rule, [source, destination]: [Place; 2]) -> bool {
+fn matches(snapshot: &Snapshot, rule: &Rule, [source, destination]: [Location; 2]) -> bool {
     let stages = snapshot.policy().stages();
     let stage = stages.iter().find(|s| s.name == rule.stage).unwrap();
     let selects = |end: &[Selector], place| {

@@ -5,7 +5,7 @@ use picket_analysis::Family;
 use picket_analysis::diff::{Direction, Party, Scope, diff};
 use picket_model::{Document, Name};
 use picket_policy::testing::Generator;
-use picket_policy::{Place, Snapshot, Standing, reference};
+use picket_policy::{AddressKind, Location, Snapshot, reference};
 
 use crate::{appearing, compile, probes, seeds, small_document};
 
@@ -29,7 +29,7 @@ enum Who {
 
 impl Who {
     /// Nodes are compared as one party, which has a test of its own.
-    fn at(snapshot: &Snapshot, place: &Place) -> Option<Self> {
+    fn at(snapshot: &Snapshot, place: &Location) -> Option<Self> {
         let cluster = place.cluster().map(|id| snapshot.cluster_name(id).clone());
         Some(
             match (
@@ -37,7 +37,7 @@ impl Who {
                 snapshot.endpoint(place),
                 snapshot.service(place),
             ) {
-                (Standing::Node, ..) => return None,
+                (AddressKind::Node, ..) => return None,
                 (_, Some(e), _) => {
                     Self::Named(format!("{}/{}/{}", e.cluster, e.namespace, e.uid.as_ref()?))
                 }
@@ -61,7 +61,11 @@ impl Who {
 }
 
 /// What `address` is in both policies, if that is the same.
-fn lasting(snapshots: [&Snapshot; 2], address: IpAddr, turn: usize) -> Option<(Who, [Place; 2])> {
+fn lasting(
+    snapshots: [&Snapshot; 2],
+    address: IpAddr,
+    turn: usize,
+) -> Option<(Who, [Location; 2])> {
     let [old, new] = snapshots.map(|snapshot| appearing(snapshot, address, turn));
     let places = [old?, new?];
     let who = Who::at(snapshots[0], &places[0])?;
@@ -89,7 +93,7 @@ fn a_path_is_listed_just_if_its_verdict_changes() {
             let Some(((source, from), (destination, to))) = ends else {
                 continue;
             };
-            if from[0].standing() == Standing::Service {
+            if from[0].standing() == AddressKind::Service {
                 continue;
             }
             let listed = changes.iter().filter(|change| {

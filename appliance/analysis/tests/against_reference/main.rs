@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use picket_model::{Document, Kind, Policy, Port, Protocol};
 use picket_policy::testing::{CLUSTERS, Generator};
-use picket_policy::{Compiler, Place, Side, Sides, Snapshot, Standing};
+use picket_policy::{AddressKind, Compiler, Location, Side, Sides, Snapshot};
 
 /// `PICKET_SEEDS` asks for a longer run.
 fn seeds() -> std::ops::Range<u64> {
@@ -49,14 +49,17 @@ fn probes() -> Vec<Port> {
 }
 
 /// What `address` is on the `turn`-th side, unless it would be spoofed there or always denied.
-fn appearing(snapshot: &Snapshot, address: IpAddr, turn: usize) -> Option<Place> {
+fn appearing(snapshot: &Snapshot, address: IpAddr, turn: usize) -> Option<Location> {
     let place = snapshot.locate(address, Side((turn % CLUSTERS.len()) as u8));
-    let is_denied = matches!(place.standing(), Standing::UnknownPod | Standing::Ambiguous);
+    let is_denied = matches!(
+        place.standing(),
+        AddressKind::UnknownPod | AddressKind::Ambiguous
+    );
     (!place.is_elsewhere() && !is_denied).then_some(place)
 }
 
 /// Every pair of the pods' and nodes' addresses that is of one family.
-fn endpoint_pairs(snapshot: &Snapshot) -> Vec<[Place; 2]> {
+fn endpoint_pairs(snapshot: &Snapshot) -> Vec<[Location; 2]> {
     let mut places = Vec::new();
     for endpoint in snapshot
         .policy()
@@ -80,7 +83,10 @@ fn endpoint_pairs(snapshot: &Snapshot) -> Vec<[Place; 2]> {
 }
 
 /// Random connections between any addresses that rules judge: bare and remapped ones too.
-fn random_connections(generator: &mut Generator, snapshot: &Snapshot) -> Vec<([Place; 2], Port)> {
+fn random_connections(
+    generator: &mut Generator,
+    snapshot: &Snapshot,
+) -> Vec<([Location; 2], Port)> {
     let connections = (0..2000).filter_map(|turn| {
         let (source, destination, port) = generator.question(snapshot.policy());
         let ends = [
@@ -88,7 +94,7 @@ fn random_connections(generator: &mut Generator, snapshot: &Snapshot) -> Vec<([P
             appearing(snapshot, destination, turn / 3)?,
         ];
         ends.iter()
-            .all(|end| end.standing() != Standing::Service)
+            .all(|end| end.standing() != AddressKind::Service)
             .then_some((ends, port))
     });
     connections.collect()

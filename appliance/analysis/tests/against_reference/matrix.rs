@@ -1,10 +1,10 @@
 use std::collections::{HashMap, HashSet};
 
+use picket_analysis::PortSet;
 use picket_analysis::matrix::{Access, Grouping, Matrix, Options, Outcome, matrix};
-use picket_analysis::{PortSet};
 use picket_model::Port;
 use picket_policy::testing::Generator;
-use picket_policy::{Citation, Place, Snapshot, Standing, reference};
+use picket_policy::{AddressKind, Citation, Location, Snapshot, reference};
 
 use crate::{compile, endpoint_pairs, probes, random_connections, seeds, small_document};
 
@@ -20,14 +20,14 @@ fn by_namespace(snapshot: &Snapshot, with_rules: bool) -> Matrix {
 }
 
 /// The row and the column of `place`.
-fn group(snapshot: &Snapshot, matrix: &Matrix, place: &Place) -> usize {
+fn group(snapshot: &Snapshot, matrix: &Matrix, place: &Location) -> usize {
     let name = match (
         place.cluster().map(|id| snapshot.cluster_name(id)),
         place.standing(),
     ) {
         (None, _) => "outside".into(),
-        (Some(cluster), Standing::Node) => format!("{cluster} (nodes)"),
-        (Some(cluster), Standing::Network) => format!("{cluster} (other addresses)"),
+        (Some(cluster), AddressKind::Node) => format!("{cluster} (nodes)"),
+        (Some(cluster), AddressKind::Network) => format!("{cluster} (other addresses)"),
         (Some(cluster), _) => format!("{cluster}/{}", snapshot.endpoint(place).unwrap().namespace),
     };
     matrix.sources.iter().position(|g| g.name == name).unwrap()
@@ -43,7 +43,7 @@ fn shown(matrix: &Matrix, cell: [usize; 2], port: Port) -> HashSet<Citation> {
     decisions.map(|d| matrix.rules[d.rule].clone()).collect()
 }
 
-fn decider(snapshot: &Snapshot, [source, destination]: [Place; 2], port: Port) -> Citation {
+fn decider(snapshot: &Snapshot, [source, destination]: [Location; 2], port: Port) -> Citation {
     let decision = reference::trace(snapshot, &source, &destination, port).decision;
     Citation::of(snapshot, decision.rule().unwrap())
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, ensure};
+use picket_analysis::replay::DropWriter;
 use picket_daemon::control::Command;
 use picket_daemon::reports::Event;
-use picket_analysis::replay::DropWriter;
 
 use super::Outcome;
 use crate::daemon::{Selection, Target};

@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use picket_analysis::replay::{
+    Capture, DropWriter, Error, Mapping, Player, Report, Summary, Wiring,
+};
 use picket_daemon::Config;
 use picket_engine::MAX_WORKERS;
 use picket_engine::settings::Mode;
-use picket_analysis::replay::{Capture, DropWriter, Error, Mapping, Player, Report, Summary, Wiring};
 
 use super::Outcome;
 use crate::questions;

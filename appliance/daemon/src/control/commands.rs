@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use picket_engine::{Passage, Reason, Record, Verdict};
+use picket_engine::{DropReason, ForwardReason, Record, Verdict};
 use picket_model::text::Plain;
 use picket_policy::Side;
 
@@ -116,7 +116,7 @@ impl Services<'_, '_> {
         let snapshot = self.sources.policy.snapshot();
         flows.iter().try_for_each(|flow| {
             let mut flow = Flow::of(flow, &snapshot);
-            flow.ended = Some(Reason::Killed);
+            flow.ended = Some(DropReason::Killed);
             answer.item(&flow)
         })
     }
@@ -178,9 +178,9 @@ impl Services<'_, '_> {
 
     fn status(&self) -> Status {
         let sources = self.sources;
-        let by_reason = |verdict: fn(Reason) -> Verdict| {
+        let by_reason = |verdict: fn(DropReason) -> Verdict| {
             let counts =
-                (Reason::ALL.iter()).map(|&reason| (reason, self.packets(verdict(reason))));
+                (DropReason::ALL.iter()).map(|&reason| (reason, self.packets(verdict(reason))));
             counts.filter(|(_, count)| *count > 0).collect()
         };
         let port = |port: &PortStatus| PortState {
@@ -192,7 +192,7 @@ impl Services<'_, '_> {
         };
         let (readiness, unsaved) = (sources.readiness(), sources.saving_fails.load(Relaxed));
         let unsaved = unsaved.then(|| "flows cannot be saved in runtime_dir: see the log".into());
-        let passages = Passage::ALL.iter().copied().map(Verdict::Forward);
+        let passages = ForwardReason::ALL.iter().copied().map(Verdict::Forward);
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: sources.clock.uptime().as_secs(),

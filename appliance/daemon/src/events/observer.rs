@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use picket_engine::{
-    Arrival, Ending, Frame, Outcome, Packet, Passage, Reason, Record, Sink, Verdict,
+    Arrival, DropReason, Ending, ForwardReason, Frame, FrameResult, Packet, Record, Sink, Verdict,
 };
 use picket_policy::RuleId;
 use rtrb::Producer;
@@ -94,7 +94,12 @@ impl<S> Observed<'_, S> {
     }
 
     #[inline(never)]
-    fn note<F: Frame>(&mut self, arrival: &Arrival<F>, outcome: Outcome, packet: Option<&Packet>) {
+    fn note<F: Frame>(
+        &mut self,
+        arrival: &Arrival<F>,
+        outcome: FrameResult,
+        packet: Option<&Packet>,
+    ) {
         let Some(kind) = kind_of(outcome.verdict) else {
             return;
         };
@@ -118,7 +123,7 @@ impl<S> Observed<'_, S> {
 
 pub(super) fn kind_of(verdict: Verdict) -> Option<EventKind> {
     match verdict {
-        Verdict::Forward(Passage::New) => Some(EventKind::Opened),
+        Verdict::Forward(ForwardReason::New) => Some(EventKind::Opened),
         Verdict::Forward(_) => None,
         Verdict::Audit(_) => Some(EventKind::Audited),
         Verdict::Drop(_) => Some(EventKind::Dropped),
@@ -129,8 +134,8 @@ pub(super) fn kind_of(verdict: Verdict) -> Option<EventKind> {
 #[warn(clippy::missing_trait_methods)]
 impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
     #[inline(always)]
-    fn settle(&mut self, arrival: Arrival<F>, outcome: Outcome, packet: Option<&Packet>) {
-        if outcome.verdict != Verdict::Forward(Passage::Tracked) && !self.wanted.is_empty() {
+    fn settle(&mut self, arrival: Arrival<F>, outcome: FrameResult, packet: Option<&Packet>) {
+        if outcome.verdict != Verdict::Forward(ForwardReason::Tracked) && !self.wanted.is_empty() {
             self.note(&arrival, outcome, packet);
         }
         self.sink.settle(arrival, outcome, packet);
@@ -142,7 +147,7 @@ impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
         arrival: &Arrival<F>,
         verdict: Verdict,
         packet: &Packet,
-    ) -> Option<Reason> {
+    ) -> Option<DropReason> {
         self.sink.obstacle(arrival, verdict, packet)
     }
 

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use picket_engine::Verdict;
+use picket_policy::Citation;
 use picket_xdp::Sleeper;
 use rtrb::{Consumer, RingBuffer};
-use picket_policy::{Citation};
 
 use super::observer::kind_of;
 use super::{Feed, Losses, Observer, Seen, Sighting, Snap, Topics};

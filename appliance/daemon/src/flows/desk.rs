@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use picket_engine::{Frame, Reason, Record, Sink, Time, Worker};
+use picket_engine::{DropReason, Frame, Record, Sink, Time, Worker};
 use picket_policy::Snapshot;
 use picket_xdp::Doorbell;
 use rtrb::{Consumer, Producer};
@@ -113,7 +113,7 @@ impl Edit {
             _ => match engine.import(flow, snapshot, now, sink) {
                 Ok(ending) if ending != flow.ended() => Effect::Denied(snapshot.generation()),
                 Ok(_) => Effect::Done,
-                Err(Reason::NoFlow) => Effect::Nothing,
+                Err(DropReason::NoFlow) => Effect::Nothing,
                 Err(_) => Effect::NoRoom,
             },
         }

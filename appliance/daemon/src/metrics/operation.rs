@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use picket_engine::settings::Mode;
-use picket_policy::{Citation};
+use picket_policy::Citation;
 
 use super::Sources;
 use super::page::Page;

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use picket_engine::{Counters, Passage, Reason, Tally, Verdict};
+use picket_engine::{Counters, DropReason, ForwardReason, Tally, Verdict};
 use picket_policy::Side;
 
 use super::Sources;
@@ -107,9 +107,14 @@ impl Sources<'_, '_> {
                 }
             }
         };
-        let reasons =
-            |verdict: fn(Reason) -> Verdict| Reason::ALL.iter().copied().map(verdict).collect();
-        let passages = Passage::ALL.iter().copied().map(Verdict::Forward).collect();
+        let reasons = |verdict: fn(DropReason) -> Verdict| {
+            DropReason::ALL.iter().copied().map(verdict).collect()
+        };
+        let passages = ForwardReason::ALL
+            .iter()
+            .copied()
+            .map(Verdict::Forward)
+            .collect();
         by_reason(
             "forwards_total",
             "Frames forwarded on their merits, by reason.",

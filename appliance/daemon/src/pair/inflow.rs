@@ -9,7 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use picket_engine::{KeyBytes, Reason, Record};
+use picket_engine::{DropReason, KeyBytes, Record};
 use picket_policy::Snapshot;
 
 use super::batch::Update;
@@ -190,7 +190,10 @@ impl<'a, 't> Inflow<'a, 't> {
 /// How to merge `flow`, when the boxes last had the same flows `parted` ago.
 fn merging(flow: &Record, parted: Option<Duration>) -> Option<Edit> {
     // That was the other box's policy, which may have been behind.
-    if matches!(flow.ended(), Some(Reason::Revoked | Reason::OwnerChanged)) {
+    if matches!(
+        flow.ended(),
+        Some(DropReason::Revoked | DropReason::OwnerChanged)
+    ) {
         return None;
     }
     // This box once had any flow from before that time. If it is gone, it has ended here, unless its

@@ -4,10 +4,10 @@ use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use picket_engine::Reason;
+use picket_engine::DropReason;
 use picket_model::Name;
+use picket_policy::Citation;
 use serde::{Deserialize, Serialize};
-use picket_policy::{Citation};
 
 use super::{Connection, Usage};
 
@@ -98,8 +98,10 @@ impl Event {
     /// The reason in words, with the rule if there is one.
     pub fn why(&self) -> String {
         let reason = self.reason.as_deref().unwrap_or_default();
-        match (&self.rule, reason.parse::<Reason>()) {
-            (Some(rule), Ok(Reason::Policy | Reason::Revoked)) => format!("{reason}: by {rule}"),
+        match (&self.rule, reason.parse::<DropReason>()) {
+            (Some(rule), Ok(DropReason::Policy | DropReason::Revoked)) => {
+                format!("{reason}: by {rule}")
+            }
             (_, Ok(known)) => format!("{reason}: {}", known.meaning()),
             (Some(rule), _) if reason.is_empty() => format!("by {rule}"),
             _ => reason.into(),

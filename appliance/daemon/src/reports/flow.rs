@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use picket_engine::{Phase, Reason, Record};
+use picket_engine::{DropReason, Phase, Record};
 use picket_policy::{Citation, Snapshot};
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,7 @@ pub struct Flow {
     pub state: Phase,
     /// Why its packets are dropped, if they are.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub ended: Option<Reason>,
+    pub ended: Option<DropReason>,
     #[serde(flatten)]
     pub usage: Usage,
     pub idle_seconds: u64,
@@ -78,7 +78,7 @@ impl Display for Flow {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.connection)?;
         (self.vlans.iter()).try_for_each(|vlan| write!(f, " vlan {vlan}"))?;
-        let state = self.ended.map_or(self.state.as_str(), Reason::as_str);
+        let state = self.ended.map_or(self.state.as_str(), DropReason::as_str);
         write!(f, "  {state}, idle {}s, {}", self.idle_seconds, self.usage)?;
         (self.rule.iter()).try_for_each(|rule| write!(f, "; by {rule}"))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use picket_engine::Reason;
+use picket_engine::DropReason;
 use picket_engine::settings::Mode;
 use picket_model::text::Plain;
 use serde::{Deserialize, Serialize};
@@ -28,8 +28,8 @@ pub struct Status {
     pub flows_limit: u64,
     /// Packets since the ports were bound.
     pub forwarded: u64,
-    pub dropped: BTreeMap<Reason, u64>,
-    pub audited: BTreeMap<Reason, u64>,
+    pub dropped: BTreeMap<DropReason, u64>,
+    pub audited: BTreeMap<DropReason, u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

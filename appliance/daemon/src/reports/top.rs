@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use picket_policy::Citation;
 use serde::{Deserialize, Serialize};
-use picket_policy::{Citation};
 
 use super::Connection;
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use etherparse::checksum::Sum16BitWords;
-use picket_engine::Reason;
+use picket_engine::DropReason;
 
 use super::vicinity::Mac;
 
@@ -28,16 +28,16 @@ pub struct Datagram {
 
 impl Datagram {
     #[inline(always)]
-    pub fn of(frame: &[u8]) -> Result<Self, Reason> {
+    pub fn of(frame: &[u8]) -> Result<Self, DropReason> {
         let (ethernet, ip) = frame
             .split_first_chunk::<ETHERNET>()
-            .ok_or(Reason::Malformed)?;
+            .ok_or(DropReason::Malformed)?;
         match [ethernet[12], ethernet[13]] {
             IPV4 => {
                 let header = ip
                     .first_chunk::<20>()
                     .filter(|header| matches!(header[0], 0x45..=0x4f));
-                let header = header.ok_or(Reason::Malformed)?;
+                let header = header.ok_or(DropReason::Malformed)?;
                 Ok(Self {
                     source: field::<4>(header, 12).into(),
                     destination: field::<4>(header, 16).into(),
@@ -48,7 +48,7 @@ impl Datagram {
             }
             IPV6 => {
                 let header = ip.first_chunk::<40>().filter(|header| header[0] >> 4 == 6);
-                let header = header.ok_or(Reason::Malformed)?;
+                let header = header.ok_or(DropReason::Malformed)?;
                 Ok(Self {
                     source: field::<16>(header, 8).into(),
                     destination: field::<16>(header, 24).into(),
@@ -57,8 +57,8 @@ impl Datagram {
                     fragmenting: DONT_FRAGMENT,
                 })
             }
-            [0x81 | 0x91, 0x00] | [0x88, 0xa8] => Err(Reason::Tagged),
-            _ => Err(Reason::NotIp),
+            [0x81 | 0x91, 0x00] | [0x88, 0xa8] => Err(DropReason::Tagged),
+            _ => Err(DropReason::NotIp),
         }
     }
 
@@ -73,13 +73,13 @@ impl Datagram {
     /// Why no router may forward it, whatever the policy and the routes (RFC 1812, 5.3.7; RFC 3927,
     /// 7; RFC 4291, 2.5).
     #[inline(always)]
-    pub fn objection(&self) -> Option<Reason> {
+    pub fn objection(&self) -> Option<DropReason> {
         let about = |address: IpAddr| match address {
-            IpAddr::V4(v4) if v4.is_link_local() => Some(Reason::LinkOnly),
-            IpAddr::V6(v6) if v6.is_unicast_link_local() => Some(Reason::LinkOnly),
-            IpAddr::V4(v4) if v4.is_broadcast() => Some(Reason::Multicast),
-            _ if address.is_multicast() => Some(Reason::Multicast),
-            _ if address.is_loopback() || address.is_unspecified() => Some(Reason::Martian),
+            IpAddr::V4(v4) if v4.is_link_local() => Some(DropReason::LinkOnly),
+            IpAddr::V6(v6) if v6.is_unicast_link_local() => Some(DropReason::LinkOnly),
+            IpAddr::V4(v4) if v4.is_broadcast() => Some(DropReason::Multicast),
+            _ if address.is_multicast() => Some(DropReason::Multicast),
+            _ if address.is_loopback() || address.is_unspecified() => Some(DropReason::Martian),
             _ => None,
         };
         about(self.destination).or_else(|| about(self.source))

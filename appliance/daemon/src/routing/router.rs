@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arc_swap::{ArcSwap, Cache};
-use picket_engine::{Packet, Passage, RateLimit, Reason, Time, Verdict};
+use picket_engine::{DropReason, ForwardReason, Packet, RateLimit, Time, Verdict};
 use picket_model::Protocol;
 use picket_policy::{Side, Snapshot};
 use picket_xdp::Frame;
@@ -58,14 +58,14 @@ impl Note {
 /// Why an allowed frame cannot go on, and what to tell its sender.
 #[derive(Clone, Copy)]
 pub struct Obstacle {
-    pub reason: Reason,
+    pub reason: DropReason,
     notice: Option<Notice>,
 }
 
 impl Obstacle {
-    const NO_NEIGHBOUR: Self = Self::told(Reason::NoNeighbour, Notice::NoNeighbour);
+    const NO_NEIGHBOUR: Self = Self::told(DropReason::NoNeighbour, Notice::NoNeighbour);
 
-    const fn told(reason: Reason, notice: Notice) -> Self {
+    const fn told(reason: DropReason, notice: Notice) -> Self {
         Self {
             reason,
             notice: Some(notice),
@@ -73,8 +73,8 @@ impl Obstacle {
     }
 }
 
-impl From<Reason> for Obstacle {
-    fn from(reason: Reason) -> Self {
+impl From<DropReason> for Obstacle {
+    fn from(reason: DropReason) -> Self {
         Self {
             reason,
             notice: None,
@@ -191,13 +191,13 @@ impl<'a, 'u> Router<'a, 'u> {
         frame: &mut Frame<'_>,
         port: usize,
         policy: &Snapshot,
-    ) -> Result<Side, Reason> {
+    ) -> Result<Side, DropReason> {
         let datagram = Datagram::of(frame.bytes())?;
         if frame.bytes()[..6] != self.vicinity.now.faces[port].mac {
-            return Err(Reason::OtherHost);
+            return Err(DropReason::OtherHost);
         }
         if ETHERNET + datagram.len as usize > frame.wire_len() {
-            return Err(Reason::Malformed);
+            return Err(DropReason::Malformed);
         }
         if let Some(reason) = datagram.objection() {
             return Err(reason);
@@ -213,8 +213,8 @@ impl<'a, 'u> Router<'a, 'u> {
         match table.leg(leg) {
             Leg::Out(exit) => Ok(self.side_of(exit.port.into())),
             Leg::Unreachable | Leg::Prohibited => Ok(self.home_of(&datagram, port, policy)),
-            Leg::Blackhole => Err(Reason::Blackhole),
-            Leg::Foreign => Err(Reason::ForeignRoute),
+            Leg::Blackhole => Err(DropReason::Blackhole),
+            Leg::Foreign => Err(DropReason::ForeignRoute),
         }
     }
 
@@ -239,36 +239,36 @@ impl<'a, 'u> Router<'a, 'u> {
         packet: &Packet,
     ) -> Option<Obstacle> {
         // The engine lets neighbour discovery pass without policy, as a wire must.
-        if verdict == Verdict::Forward(Passage::Control)
+        if verdict == Verdict::Forward(ForwardReason::Control)
             && !packet.is_tunnelled()
             && packet
                 .port()
                 .is_some_and(|port| port.protocol == Protocol::ICMPV6)
         {
-            return Some(Reason::LinkOnly.into());
+            return Some(DropReason::LinkOnly.into());
         }
         let (datagram, exit) = match self.exit(frame, to) {
             Ok(found) => found,
             Err(obstacle) => return Some(obstacle),
         };
         if datagram.hop_limit <= 1 {
-            return Some(Obstacle::told(Reason::TtlExpired, Notice::TimeExceeded));
+            return Some(Obstacle::told(DropReason::TtlExpired, Notice::TimeExceeded));
         }
         if datagram.len > exit.mtu {
             if !datagram.may_be_fragmented() {
                 return Some(Obstacle::told(
-                    Reason::TooBig,
+                    DropReason::TooBig,
                     Notice::TooBig { mtu: exit.mtu },
                 ));
             } else if !datagram::is_sound(frame.bytes()) {
-                return Some(Reason::Malformed.into());
+                return Some(DropReason::Malformed.into());
             }
         }
         let neighbour = next_hop(&datagram, exit);
         let can_go = self.waiting.is_empty()
             || self.vicinity.now.knows(neighbour)
             || self.waiting.has_room(neighbour);
-        (!can_go).then_some(Reason::NeighbourQueue.into())
+        (!can_go).then_some(DropReason::NeighbourQueue.into())
     }
 
     /// Sends off a frame that met no obstacle, or keeps it until its neighbour is known.
@@ -314,11 +314,11 @@ impl<'a, 'u> Router<'a, 'u> {
                     .min(self.vicinity.now.faces[usize::from(exit.port)].mtu);
                 Ok((datagram, Exit { mtu, ..exit }))
             }
-            Leg::Out(_) => Err(Reason::WrongSide.into()),
-            Leg::Unreachable => Err(Obstacle::told(Reason::NoRoute, Notice::NoRoute)),
-            Leg::Prohibited => Err(Obstacle::told(Reason::NoRoute, Notice::Prohibited)),
-            Leg::Blackhole => Err(Reason::Blackhole.into()),
-            Leg::Foreign => Err(Reason::ForeignRoute.into()),
+            Leg::Out(_) => Err(DropReason::WrongSide.into()),
+            Leg::Unreachable => Err(Obstacle::told(DropReason::NoRoute, Notice::NoRoute)),
+            Leg::Prohibited => Err(Obstacle::told(DropReason::NoRoute, Notice::Prohibited)),
+            Leg::Blackhole => Err(DropReason::Blackhole.into()),
+            Leg::Foreign => Err(DropReason::ForeignRoute.into()),
         }
     }
 

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use arc_swap::Cache;
 use picket_engine::{
-    Arrival, Blueprint, MAX_ANSWER, Outcome, Packet, Reason, Record, Sink, Time, Verdict, Worker,
-    answer,
+    Arrival, Blueprint, DropReason, FrameResult, MAX_ANSWER, Packet, Record, Sink, Time, Verdict,
+    Worker, answer,
 };
 use picket_policy::{Side, Snapshot};
 use picket_xdp::{Frame, Sleeper};
@@ -57,7 +57,12 @@ impl picket_engine::Frame for Held<'_> {
 
 impl<'u> Sink<Held<'u>> for Station<'_, 'u> {
     #[inline]
-    fn settle(&mut self, arrival: Arrival<Held<'u>>, outcome: Outcome, packet: Option<&Packet>) {
+    fn settle(
+        &mut self,
+        arrival: Arrival<Held<'u>>,
+        outcome: FrameResult,
+        packet: Option<&Packet>,
+    ) {
         let Arrival {
             frame: Held(frame),
             from,
@@ -78,7 +83,7 @@ impl<'u> Sink<Held<'u>> for Station<'_, 'u> {
         arrival: &Arrival<Held<'u>>,
         verdict: Verdict,
         packet: &Packet,
-    ) -> Option<Reason> {
+    ) -> Option<DropReason> {
         self.find_obstacle(arrival, verdict, packet)
     }
 
@@ -186,7 +191,7 @@ fn restore<'u>(
     let refusals = flows
         .iter()
         .filter_map(|flow| engine.import(flow, snapshot, now, sink).err());
-    if let lost @ 1.. = refusals.filter(|why| *why != Reason::NoFlow).count() {
+    if let lost @ 1.. = refusals.filter(|why| *why != DropReason::NoFlow).count() {
         log::warn!("{lost} saved flows found no room; raise `max` under [flows]");
     }
 }

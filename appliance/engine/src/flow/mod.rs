@@ -24,7 +24,7 @@ use tcp::Tcp;
 
 use crate::key::{End, Key};
 use crate::packet::Body;
-use crate::{Packet, Reason};
+use crate::{DropReason, Packet};
 
 /// A UDP flow that is still in use after this many seconds is a stream.
 const STREAM_AGE: u32 = 2;
@@ -51,7 +51,7 @@ pub struct Flow {
     pub opener: End,
     pub phase: Phase,
     /// Why its packets are dropped, if they are.
-    pub ended: Option<Reason>,
+    pub ended: Option<DropReason>,
     pub account: Account,
     /// Frame bytes from the opener, then from the other end.
     pub bytes: [u64; 2],
@@ -162,7 +162,7 @@ impl Flow {
     }
 
     /// Takes in any packet of this flow, and says which phase that leads to.
-    pub fn update(&mut self, packet: &Packet, now: u32) -> Result<Phase, Reason> {
+    pub fn update(&mut self, packet: &Packet, now: u32) -> Result<Phase, DropReason> {
         let sender = self.party(packet.sender);
         let sent = self.sent(sender);
         match (&packet.body, &mut self.state) {
@@ -175,7 +175,7 @@ impl Flow {
                     && sender == Party::Server
                     && self.phase != Phase::SctpOpening =>
             {
-                Err(Reason::SctpTag)
+                Err(DropReason::SctpTag)
             }
             (Body::Sctp(chunks), State::Sctp(sctp)) => {
                 sctp.update(sender, chunks).map(|()| sctp.phase)

@@ -14,7 +14,7 @@ use picket_policy::Side;
 use super::tcp::{Handshake, Tcp};
 use super::window::Half;
 use super::{Account, Flow, Phase, Scale, Sctp, Seq, State};
-use crate::Reason;
+use crate::DropReason;
 use crate::key::{Address, End, Key, Route, Scope};
 
 pub type KeyBytes = [u8; size_of::<Key>()];
@@ -89,11 +89,11 @@ const PHASES: [Phase; 16] = {
     ]
 };
 const _: () = assert!(PHASES.len() == Phase::ALL.len());
-const ENDINGS: [Option<Reason>; 4] = [
+const ENDINGS: [Option<DropReason>; 4] = [
     None,
-    Some(Reason::Revoked),
-    Some(Reason::OwnerChanged),
-    Some(Reason::Killed),
+    Some(DropReason::Revoked),
+    Some(DropReason::OwnerChanged),
+    Some(DropReason::Killed),
 ];
 const HANDSHAKES: [Handshake; 3] = [Handshake::Sent, Handshake::Answered, Handshake::Done];
 
@@ -167,7 +167,7 @@ impl Record {
     }
 
     /// Why its packets are dropped, if they are.
-    pub fn ended(&self) -> Option<Reason> {
+    pub fn ended(&self) -> Option<DropReason> {
         self.flow.ended
     }
 
@@ -372,7 +372,7 @@ impl StoredHalf {
 mod tests {
     use super::*;
 
-    fn record(age: u32, phase: Phase, ended: Option<Reason>) -> Record {
+    fn record(age: u32, phase: Phase, ended: Option<DropReason>) -> Record {
         let mut flow = Flow::vacant();
         (flow.started, flow.phase, flow.ended) = (age, phase, ended);
         Record { flow }
@@ -385,7 +385,7 @@ mod tests {
             record(101, Phase::TcpEstablished, None),
             record(99, Phase::TcpHalfClosed, None),
             record(100, Phase::TcpTimeWait, None),
-            record(100, Phase::TcpEstablished, Some(Reason::Killed)),
+            record(100, Phase::TcpEstablished, Some(DropReason::Killed)),
             // The same ports, for another connection.
             record(20, Phase::TcpEstablished, None),
         ];

@@ -1,7 +1,7 @@
 //! The state of an SCTP association (RFC 9260): the verification tag that each end must present.
 
 use super::{Party, Phase};
-use crate::Reason;
+use crate::DropReason;
 
 /// What an SCTP packet says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,11 +76,11 @@ impl Sctp {
         }
     }
 
-    pub fn update(&mut self, sender: Party, chunks: &Chunks) -> Result<(), Reason> {
+    pub fn update(&mut self, sender: Party, chunks: &Chunks) -> Result<(), DropReason> {
         let (near, far) = (sender as usize, sender as usize ^ 1);
         if chunks.is_init() {
             if chunks.tag != 0 {
-                return Err(Reason::SctpTag);
+                return Err(DropReason::SctpTag);
             }
             self.offer(far, chunks.offered_tag);
             return Ok(());
@@ -90,7 +90,7 @@ impl Sctp {
         }
         let owner = if chunks.is_reflected { far } else { near };
         if chunks.tag == 0 || ![self.tags[owner], self.offers[owner]].contains(&chunks.tag) {
-            return Err(Reason::SctpTag);
+            return Err(DropReason::SctpTag);
         }
         if chunks.has(Chunks::INIT_ACK) {
             self.offer(far, chunks.offered_tag);

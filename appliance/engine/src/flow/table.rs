@@ -15,7 +15,7 @@ use super::marks::Marks;
 use super::{Flow, Phase};
 use crate::hash::{Hash, Hasher};
 use crate::key::Key;
-use crate::{Reason, memory};
+use crate::{DropReason, memory};
 
 pub type Slot = u32;
 
@@ -128,12 +128,12 @@ impl Table {
     }
 
     /// The flow that must go before `account` can open another, if any must.
-    pub fn victim(&self, account: Account) -> Result<Option<Slot>, Reason> {
+    pub fn victim(&self, account: Account) -> Result<Option<Slot>, DropReason> {
         let (payer, refusal) = if self.usage[account.index()].flows >= self.quota {
-            (account.index(), Reason::Quota)
+            (account.index(), DropReason::Quota)
         } else if self.len() == self.flows.len() {
             let heaviest = (0..self.accounts).max_by_key(|at| self.usage[*at].evictable);
-            (heaviest.unwrap_or(0), Reason::TableFull)
+            (heaviest.unwrap_or(0), DropReason::TableFull)
         } else {
             return Ok(None);
         };

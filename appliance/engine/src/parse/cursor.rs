@@ -1,6 +1,6 @@
 //! A position in a packet that may be only partly at hand.
 
-use crate::Reason;
+use crate::DropReason;
 
 /// `bytes.len() <= present <= len` always holds.
 #[derive(Clone, Copy)]
@@ -26,23 +26,23 @@ impl<'a> Cursor<'a> {
 
     /// Why the next `count` bytes cannot be read.
     #[cold]
-    pub fn shortage(self, count: usize) -> Reason {
+    pub fn shortage(self, count: usize) -> DropReason {
         if count > self.len {
-            Reason::Malformed
+            DropReason::Malformed
         } else if count > self.present {
-            Reason::FragmentHeader
+            DropReason::FragmentHeader
         } else {
-            Reason::Truncated
+            DropReason::Truncated
         }
     }
 
     #[inline(always)]
-    pub fn peek<const N: usize>(&self) -> Result<&'a [u8; N], Reason> {
+    pub fn peek<const N: usize>(&self) -> Result<&'a [u8; N], DropReason> {
         self.bytes.first_chunk().ok_or_else(|| self.shortage(N))
     }
 
     #[inline(always)]
-    pub fn take<const N: usize>(&mut self) -> Result<&'a [u8; N], Reason> {
+    pub fn take<const N: usize>(&mut self) -> Result<&'a [u8; N], DropReason> {
         let taken = self.peek()?;
         (self.bytes, self.present, self.len) = (&self.bytes[N..], self.present - N, self.len - N);
         Ok(taken)
@@ -50,7 +50,7 @@ impl<'a> Cursor<'a> {
 
     /// Passes a header of `count` bytes. The frame must have carried it, but it need not be readable.
     #[inline(always)]
-    pub fn skip(&mut self, count: usize) -> Result<(), Reason> {
+    pub fn skip(&mut self, count: usize) -> Result<(), DropReason> {
         if count > self.present {
             return Err(self.shortage(count));
         }
@@ -61,9 +61,9 @@ impl<'a> Cursor<'a> {
 
     /// Ends the packet where its header says, so that padding is never read as part of it.
     #[inline(always)]
-    pub fn limit(&mut self, len: usize) -> Result<(), Reason> {
+    pub fn limit(&mut self, len: usize) -> Result<(), DropReason> {
         if len > self.len {
-            return Err(Reason::Malformed);
+            return Err(DropReason::Malformed);
         }
         self.bytes = &self.bytes[..len.min(self.bytes.len())];
         (self.present, self.len) = (self.present.min(len), len);

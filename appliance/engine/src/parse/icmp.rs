@@ -5,7 +5,7 @@ use picket_model::Protocol;
 use super::cursor::{Cursor, be16};
 use super::ip::{self, Reading};
 use super::transport;
-use crate::Reason;
+use crate::DropReason;
 use crate::key::{End, Key, Route, Scope};
 use crate::packet::Body;
 
@@ -33,9 +33,9 @@ pub fn message(
     mut rest: Cursor<'_>,
     scope: Scope,
     route: &Route,
-) -> Result<(Key, End, Body), Reason> {
+) -> Result<(Key, End, Body), DropReason> {
     if (route.protocol == Protocol::ICMPV6) != route.is_v6 {
-        return Err(Reason::Malformed);
+        return Err(DropReason::Malformed);
     }
     let header = rest.take::<8>()?;
     if let Some(query) = query(header, scope, route) {
@@ -65,14 +65,14 @@ fn query(header: &[u8; 8], scope: Scope, route: &Route) -> Option<(Key, End, Bod
 }
 
 /// The key and sender of the packet that an error quotes. It crossed the other way.
-fn quoted(mut rest: Cursor<'_>, scope: Scope, error: &Route) -> Result<(Key, End), Reason> {
+fn quoted(mut rest: Cursor<'_>, scope: Scope, error: &Route) -> Result<(Key, End), DropReason> {
     let route = match error.is_v6 {
         true => ip::v6(&mut rest, Reading::Quoted)?.route,
         false => ip::v4(&mut rest, Reading::Quoted)?.route,
     };
     // Otherwise a quote of any live flow would carry an error to any host.
     if route.source != error.destination {
-        return Err(Reason::NoFlow);
+        return Err(DropReason::NoFlow);
     }
     let scope = Scope {
         from: scope.to,
@@ -80,7 +80,7 @@ fn quoted(mut rest: Cursor<'_>, scope: Scope, error: &Route) -> Result<(Key, End
         ..scope
     };
     if route.protocol.is_icmp() {
-        let (key, sender, _) = query(rest.peek()?, scope, &route).ok_or(Reason::NoFlow)?;
+        let (key, sender, _) = query(rest.peek()?, scope, &route).ok_or(DropReason::NoFlow)?;
         return Ok((key, sender));
     }
     let ports = match route.protocol.has_ports() {

@@ -4,7 +4,7 @@ use etherparse::{IpNumber, Ipv4HeaderSlice, Ipv6FragmentHeaderSlice, Ipv6HeaderS
 use picket_model::Protocol;
 
 use super::cursor::Cursor;
-use crate::Reason;
+use crate::DropReason;
 use crate::key::{Route, widen};
 use crate::packet::Piece;
 
@@ -29,14 +29,14 @@ pub struct Header {
 }
 
 #[inline(always)]
-pub fn v4(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, Reason> {
+pub fn v4(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, DropReason> {
     let header_len = usize::from(rest.peek::<20>()?[0] & 0xf) * 4;
     let Ok(header) = Ipv4HeaderSlice::from_slice(rest.bytes) else {
         let is_cut = header_len > rest.bytes.len();
         return Err(if is_cut {
             rest.shortage(header_len)
         } else {
-            Reason::Malformed
+            DropReason::Malformed
         });
     };
     if reading != Reading::Quoted {
@@ -65,7 +65,7 @@ pub fn v4(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, Reason> {
 }
 
 #[cold]
-fn check_options(mut options: &[u8]) -> Result<(), Reason> {
+fn check_options(mut options: &[u8]) -> Result<(), DropReason> {
     const END: u8 = 0;
     const NO_OPERATION: u8 = 1;
     const LOOSE_ROUTE: u8 = 131;
@@ -74,16 +74,17 @@ fn check_options(mut options: &[u8]) -> Result<(), Reason> {
         options = match *options {
             [] | [END, ..] => return Ok(()),
             [NO_OPERATION, ..] => &options[1..],
-            [LOOSE_ROUTE | STRICT_ROUTE, ..] => return Err(Reason::SourceRouted),
-            [_, len @ 2..=u8::MAX, ..] => options.get(len.into()..).ok_or(Reason::Malformed)?,
-            _ => return Err(Reason::Malformed),
+            [LOOSE_ROUTE | STRICT_ROUTE, ..] => return Err(DropReason::SourceRouted),
+            [_, len @ 2..=u8::MAX, ..] => options.get(len.into()..).ok_or(DropReason::Malformed)?,
+            _ => return Err(DropReason::Malformed),
         };
     }
 }
 
 #[inline(always)]
-pub fn v6(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, Reason> {
-    let header = Ipv6HeaderSlice::from_slice(rest.take::<40>()?).map_err(|_| Reason::Malformed)?;
+pub fn v6(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, DropReason> {
+    let header =
+        Ipv6HeaderSlice::from_slice(rest.take::<40>()?).map_err(|_| DropReason::Malformed)?;
     if reading != Reading::Quoted {
         rest.limit(header.payload_length().into())?;
     }
@@ -110,22 +111,24 @@ fn extension_headers(
     mut rest: Cursor<'_>,
     mut next: IpNumber,
     reading: Reading,
-) -> Result<AfterExtensions<'_>, Reason> {
+) -> Result<AfterExtensions<'_>, DropReason> {
     let mut is_fragmented = false;
     for position in 0..=MAX_EXTENSION_HEADERS {
         let len = match next {
-            IpNumber::IPV6_HEADER_HOP_BY_HOP if position > 0 => return Err(Reason::Malformed),
+            IpNumber::IPV6_HEADER_HOP_BY_HOP if position > 0 => return Err(DropReason::Malformed),
             IpNumber::IPV6_ROUTE_HEADER if rest.peek::<4>()?[3] != 0 => {
-                return Err(Reason::SourceRouted);
+                return Err(DropReason::SourceRouted);
             }
             IpNumber::IPV6_HEADER_HOP_BY_HOP
             | IpNumber::IPV6_ROUTE_HEADER
             | IpNumber::IPV6_DESTINATION_OPTIONS => (usize::from(rest.peek::<2>()?[1]) + 1) * 8,
             IpNumber::AUTHENTICATION_HEADER => (usize::from(rest.peek::<2>()?[1]) + 2) * 4,
-            IpNumber::IPV6_FRAGMENTATION_HEADER if is_fragmented => return Err(Reason::Malformed),
+            IpNumber::IPV6_FRAGMENTATION_HEADER if is_fragmented => {
+                return Err(DropReason::Malformed);
+            }
             IpNumber::IPV6_FRAGMENTATION_HEADER => {
                 let header = Ipv6FragmentHeaderSlice::from_slice(rest.take::<8>()?);
-                let header = header.map_err(|_| Reason::Malformed)?;
+                let header = header.map_err(|_| DropReason::Malformed)?;
                 (next, is_fragmented) = (header.next_header(), true);
                 // A fragment that is both first and last is an ordinary packet (RFC 6946).
                 if header.is_fragmenting_payload() {
@@ -142,7 +145,7 @@ fn extension_headers(
         next = IpNumber(rest.peek::<1>()?[0]);
         rest.skip(len)?;
     }
-    Err(Reason::TooDeep)
+    Err(DropReason::TooDeep)
 }
 
 /// The fragment whose data is `rest`, or `None` if parsing is to go on into it.
@@ -152,7 +155,7 @@ fn piece(
     reading: Reading,
     start: u16,
     more: bool,
-) -> Result<Option<Piece>, Reason> {
+) -> Result<Option<Piece>, DropReason> {
     match reading {
         Reading::AsIs => {
             let end = usize::from(start) + rest.len;
@@ -163,13 +166,13 @@ fn piece(
                 end: end as u32,
                 is_last: !more,
             };
-            is_sound.then_some(Some(piece)).ok_or(Reason::Malformed)
+            is_sound.then_some(Some(piece)).ok_or(DropReason::Malformed)
         }
         Reading::Whole(len) => {
             rest.extend_to(len as usize);
             Ok(None)
         }
         Reading::Quoted if start == 0 => Ok(None),
-        Reading::Quoted => Err(Reason::NoFlow),
+        Reading::Quoted => Err(DropReason::NoFlow),
     }
 }

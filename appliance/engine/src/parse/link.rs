@@ -3,14 +3,14 @@
 use etherparse::EtherType;
 
 use super::cursor::{Cursor, be16};
-use crate::Reason;
+use crate::DropReason;
 use crate::settings::Preset;
 
 const MAX_TAGS: usize = 4;
 
 /// Passes an Ethernet header and its tags, adding their ids to `vlans`.
 #[inline(always)]
-pub fn ethernet(rest: &mut Cursor<'_>, vlans: &mut u32) -> Result<EtherType, Reason> {
+pub fn ethernet(rest: &mut Cursor<'_>, vlans: &mut u32) -> Result<EtherType, DropReason> {
     let mut ether_type = EtherType(be16(rest.take::<14>()?, 12));
     for _ in 0..MAX_TAGS {
         if !matches!(
@@ -30,14 +30,18 @@ pub fn ethernet(rest: &mut Cursor<'_>, vlans: &mut u32) -> Result<EtherType, Rea
             id => *vlans = *vlans << 12 | id,
         }
     }
-    Err(Reason::TooDeep)
+    Err(DropReason::TooDeep)
 }
 
 /// Recognises a frame that is not IP. `header` starts at its Ethernet header and `rest` after it.
 ///
 /// All but ARP must go to a group address that only switches and their agents listen to.
 #[cold]
-pub fn control(header: &[u8], ether_type: EtherType, rest: Cursor<'_>) -> Result<Preset, Reason> {
+pub fn control(
+    header: &[u8],
+    ether_type: EtherType,
+    rest: Cursor<'_>,
+) -> Result<Preset, DropReason> {
     const SLOW_PROTOCOLS: u16 = 0x8809;
     const LLDP: u16 = 0x88cc;
     /// Ethernet and IPv4, after the hardware type. Padding makes the message at most a short frame.
@@ -50,13 +54,13 @@ pub fn control(header: &[u8], ether_type: EtherType, rest: Cursor<'_>) -> Result
     match ether_type.0 {
         _ if ether_type == EtherType::ARP => {
             let is_sound = rest.peek::<6>()?[2..] == ARP_FOR_IPV4 && (28..=128).contains(&rest.len);
-            is_sound.then_some(Preset::Arp).ok_or(Reason::Malformed)
+            is_sound.then_some(Preset::Arp).ok_or(DropReason::Malformed)
         }
         SLOW_PROTOCOLS if to_bridge => Ok(Preset::Lacp),
         LLDP if to_bridge => Ok(Preset::Lldp),
         // Up to 1500 the field is an 802.3 length.
         ..=1500 if to_bridge && rest.bytes.starts_with(&STP_LLC) => Ok(Preset::Stp),
         ..=1500 if to_pvst && rest.bytes.starts_with(&PVST_SNAP) => Ok(Preset::Stp),
-        _ => Err(Reason::NotIp),
+        _ => Err(DropReason::NotIp),
     }
 }

@@ -23,7 +23,7 @@ use tunnel::{ETHERNET, Tunnel};
 use crate::key::{Key, Route, Scope, ip_address};
 use crate::packet::{Body, Piece};
 use crate::settings::Tunnels;
-use crate::{Arrival, Frame, Packet, Reason};
+use crate::{Arrival, DropReason, Frame, Packet};
 
 /// Tunnels within tunnels.
 const MAX_DEPTH: u8 = 2;
@@ -119,7 +119,7 @@ type Inside = (Tunnel, EtherType);
 
 impl Walk<'_> {
     #[inline(always)]
-    fn all_layers(&mut self) -> Result<(), Reason> {
+    fn all_layers(&mut self) -> Result<(), DropReason> {
         (self.packet.depth, self.packet.is_opaque) = (0, false);
         let Some(mut inside) = self.layer(ETHERNET, None)? else {
             return Ok(());
@@ -132,7 +132,7 @@ impl Walk<'_> {
                 None => return Ok(()),
             }
         }
-        Err(Reason::TooDeep)
+        Err(DropReason::TooDeep)
     }
 
     /// Reads one packet: to the end of the walk, or to the start of the packet inside it.
@@ -141,7 +141,7 @@ impl Walk<'_> {
         &mut self,
         mut kind: EtherType,
         tunnel: Option<Tunnel>,
-    ) -> Result<Option<Inside>, Reason> {
+    ) -> Result<Option<Inside>, DropReason> {
         let start = self.rest.bytes;
         if kind == ETHERNET {
             self.packet.offsets.ethernet = self.rest.offset_in(self.frame);
@@ -180,12 +180,12 @@ impl Walk<'_> {
         &mut self,
         header: ip::Header,
         tunnel: Option<Tunnel>,
-    ) -> Result<Option<Inside>, Reason> {
+    ) -> Result<Option<Inside>, DropReason> {
         let (route, scope, snapshot) = (&header.route, self.scope, self.parser.snapshot);
         if let Some(tunnel) = tunnel.filter(|_| scope.from == scope.to)
             && tunnel.is_reflecting(snapshot, scope, ip_address(route.source, route.is_v6))
         {
-            return Err(Reason::Spoofed);
+            return Err(DropReason::Spoofed);
         }
         self.packet.hop_limit = header.hop_limit;
         if let Some((piece, identification)) = header.fragment {

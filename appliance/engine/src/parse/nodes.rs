@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use picket_policy::{ClusterId, Side, Snapshot, Standing};
+use picket_policy::{AddressKind, ClusterId, Side, Snapshot};
 
 use crate::key::{Address, ip_address};
 
@@ -63,7 +63,7 @@ fn look_up(
     side: Side,
 ) {
     let place = snapshot.locate(ip_address(address.to_ne_bytes(), is_v6), side);
-    let node = (place.standing() == Standing::Node).then(|| Node {
+    let node = (place.standing() == AddressKind::Node).then(|| Node {
         cluster: place.cluster(),
         is_elsewhere: place.is_elsewhere(),
     });

@@ -1,7 +1,7 @@
 //! TCP, UDP and SCTP headers.
 
 use super::cursor::{Cursor, be16, be32};
-use crate::Reason;
+use crate::DropReason;
 use crate::flow::{Chunks, Flags, Scale, Segment, Seq};
 use crate::packet::Body;
 
@@ -13,7 +13,7 @@ pub fn ports<const N: usize>(header: &[u8; N]) -> [u16; 2] {
 
 /// Read by hand, since a snap length may have cut the options and that must not change a verdict.
 #[inline(always)]
-pub fn tcp(mut rest: Cursor<'_>, body: &mut Body) -> Result<[u16; 2], Reason> {
+pub fn tcp(mut rest: Cursor<'_>, body: &mut Body) -> Result<[u16; 2], DropReason> {
     let (bytes, start) = (rest.bytes, rest.peek::<14>()?);
     rest.skip(tcp_header_len(start[12])?)?;
     // The classic snap length of 68 ends just before the window in IPv6. It is then the largest.
@@ -25,9 +25,9 @@ pub fn tcp(mut rest: Cursor<'_>, body: &mut Body) -> Result<[u16; 2], Reason> {
 }
 
 #[inline(always)]
-pub fn tcp_header_len(data_offset: u8) -> Result<usize, Reason> {
+pub fn tcp_header_len(data_offset: u8) -> Result<usize, DropReason> {
     let len = usize::from(data_offset >> 4) * 4;
-    (len >= 20).then_some(len).ok_or(Reason::Malformed)
+    (len >= 20).then_some(len).ok_or(DropReason::Malformed)
 }
 
 /// All of a segment but what [`finish_segment`] adds.
@@ -87,10 +87,10 @@ fn window_scale(options: Result<&[u8], usize>) -> Scale {
 
 /// Leaves `rest` at the payload.
 #[inline(always)]
-pub fn udp(rest: &mut Cursor<'_>) -> Result<[u16; 2], Reason> {
+pub fn udp(rest: &mut Cursor<'_>) -> Result<[u16; 2], DropReason> {
     let header = rest.take::<8>()?;
     let payload_len = usize::from(be16(header, 4)).checked_sub(8);
-    rest.limit(payload_len.ok_or(Reason::Malformed)?)?;
+    rest.limit(payload_len.ok_or(DropReason::Malformed)?)?;
     Ok(ports(header))
 }
 
@@ -111,7 +111,7 @@ pub fn is_opaque(ports: [u16; 2], payload: Cursor<'_>) -> bool {
 /// Control chunks come first in a packet, but an ABORT may follow a few others.
 const MAX_CHUNKS: usize = 16;
 
-pub fn sctp(mut rest: Cursor<'_>) -> Result<([u16; 2], Chunks), Reason> {
+pub fn sctp(mut rest: Cursor<'_>) -> Result<([u16; 2], Chunks), DropReason> {
     let header = rest.take::<12>()?;
     let mut chunks = Chunks::new(be32(header, 4));
     rest.peek::<4>()?;
@@ -119,14 +119,14 @@ pub fn sctp(mut rest: Cursor<'_>) -> Result<([u16; 2], Chunks), Reason> {
         let Ok(chunk) = rest.peek::<4>() else { break };
         let (kind, len) = (chunk[0], usize::from(be16(chunk, 2)));
         if !(4..=rest.len).contains(&len) {
-            return Err(Reason::Malformed);
+            return Err(DropReason::Malformed);
         }
         chunks.add(kind, chunk[1]);
         if matches!(kind, Chunks::INIT | Chunks::INIT_ACK) {
             chunks.offered_tag = be32(rest.peek::<8>()?, 4);
             // These travel alone, and offer a tag other than zero (RFC 9260, 3.3.2 and 6.10).
             if position > 0 || len.next_multiple_of(4) < rest.len || chunks.offered_tag == 0 {
-                return Err(Reason::Malformed);
+                return Err(DropReason::Malformed);
             }
         }
         if rest.skip(len.next_multiple_of(4)).is_err() {

@@ -8,7 +8,7 @@ use picket_policy::{ClusterId, Snapshot};
 
 use super::Parser;
 use super::cursor::{Cursor, be16};
-use crate::Reason;
+use crate::DropReason;
 use crate::key::{Route, Scope, ip_address};
 use crate::settings::Tunnels;
 
@@ -40,14 +40,14 @@ impl Overlay {
 
     /// Passes the overlay's own header, and says what follows.
     #[inline(always)]
-    pub fn enter(self, rest: &mut Cursor<'_>) -> Result<EtherType, Reason> {
+    pub fn enter(self, rest: &mut Cursor<'_>) -> Result<EtherType, DropReason> {
         match self {
             Self::Ip(ether_type) => Ok(ether_type),
             Self::Vxlan => {
                 /// VXLAN-GPE's flag, after which there may be no Ethernet header.
                 const NEXT_PROTOCOL: u8 = 0x04;
                 let is_plain = rest.take::<8>()?[0] & NEXT_PROTOCOL == 0;
-                is_plain.then_some(ETHERNET).ok_or(Reason::Malformed)
+                is_plain.then_some(ETHERNET).ok_or(DropReason::Malformed)
             }
             Self::Geneve => {
                 let header = rest.take::<8>()?;
@@ -57,7 +57,7 @@ impl Overlay {
                 let is_known = matches!(payload, ETHERNET | EtherType::IPV4 | EtherType::IPV6);
                 (version == 0 && is_known)
                     .then_some(payload)
-                    .ok_or(Reason::Malformed)
+                    .ok_or(DropReason::Malformed)
             }
         }
     }
@@ -73,7 +73,7 @@ pub struct Tunnel {
 impl Tunnel {
     /// The tunnel that an overlay packet is in. `None` means that it is ordinary traffic.
     #[inline(always)]
-    pub fn of(parser: Parser<'_>, scope: Scope, route: &Route) -> Result<Option<Self>, Reason> {
+    pub fn of(parser: Parser<'_>, scope: Scope, route: &Route) -> Result<Option<Self>, DropReason> {
         let node = |address, side| {
             parser
                 .nodes
@@ -84,10 +84,10 @@ impl Tunnel {
             node(route.source, scope.from),
             node(route.destination, scope.to),
         ) {
-            (None, Some(_)) => Err(Reason::TunnelSource),
+            (None, Some(_)) => Err(DropReason::TunnelSource),
             (None, None) => Ok(None),
             (Some(_), None) if !is_flooded() => Ok(None),
-            (Some(sender), _) if sender.is_elsewhere => Err(Reason::Spoofed),
+            (Some(sender), _) if sender.is_elsewhere => Err(DropReason::Spoofed),
             (Some(sender), receiver) => Ok(Some(Self {
                 far_cluster: receiver
                     .and_then(|far| far.cluster)

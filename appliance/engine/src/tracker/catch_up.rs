@@ -10,7 +10,7 @@ use super::{Moment, Tracker};
 use crate::admission::Admission;
 use crate::docket::Docket;
 use crate::flow::Slot;
-use crate::{Outcome, Sink};
+use crate::{FrameResult, Sink};
 
 /// Flows that are judged together.
 pub type Slots = ArrayVec<Slot, { Docket::CAPACITY }>;
@@ -22,7 +22,7 @@ impl Tracker {
         slot: Slot,
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
-    ) -> Option<Outcome> {
+    ) -> Option<FrameResult> {
         self.renew(slot, at).then_some(())?;
         self.is_catching_up = true;
         let flow = &self.table[slot];
@@ -75,7 +75,7 @@ impl Tracker {
         admission: Admission,
         now: u32,
         sink: &mut impl Sink<F>,
-    ) -> Option<Outcome> {
+    ) -> Option<FrameResult> {
         let flow = &mut self.table[slot];
         let objection = admission.objection(flow.tokens);
         if objection.is_none() && flow.tokens != admission.tokens {
@@ -89,7 +89,7 @@ impl Tracker {
         let reason = objection?;
         if self.is_auditing() {
             let rule = admission.outcome.rule;
-            return Some(Outcome {
+            return Some(FrameResult {
                 rule,
                 ..reason.into()
             });

@@ -16,7 +16,9 @@ use crate::flow::{Flags, Flow, Phase, Record, Slot, Table};
 use crate::hash::Hash;
 use crate::packet::Body;
 use crate::settings::{Denial, Mode};
-use crate::{Counters, Ending, Outcome, Packet, Passage, Reason, Settings, Sink, Time, control};
+use crate::{
+    Counters, DropReason, Ending, ForwardReason, FrameResult, Packet, Settings, Sink, Time, control,
+};
 
 /// The moment at which a batch is judged.
 #[derive(Clone, Copy)]
@@ -76,14 +78,14 @@ impl Tracker {
         bytes: usize,
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
-    ) -> Outcome {
+    ) -> FrameResult {
         let slot = slot.filter(|slot| !self.expire(*slot, at.seconds, sink));
         if let Body::Error { .. } = packet.body {
             return self.related(slot, packet, at, sink);
         }
         match slot {
             None if control::passes(packet, &self.settings.control, at.snapshot) => {
-                Passage::Control.into()
+                ForwardReason::Control.into()
             }
             None => self.open(None, hash, packet, bytes, at, sink),
             Some(slot) => {
@@ -139,7 +141,7 @@ impl Tracker {
         slot: Slot,
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
-    ) -> Option<Outcome> {
+    ) -> Option<FrameResult> {
         let flow = &self.table[slot];
         let hit = |rule| sink.hit(rule);
         let admission = Admission::of(
@@ -159,11 +161,11 @@ impl Tracker {
         None
     }
 
-    fn follow(&mut self, slot: Slot, packet: &Packet, bytes: usize, at: Moment<'_>) -> Outcome {
+    fn follow(&mut self, slot: Slot, packet: &Packet, bytes: usize, at: Moment<'_>) -> FrameResult {
         let flow = &mut self.table[slot];
         if let Some(reason) = flow.ended {
             let answer = self.settings.enforcement.deny == Denial::Reject;
-            return Outcome {
+            return FrameResult {
                 answer,
                 ..reason.into()
             };
@@ -172,7 +174,7 @@ impl Tracker {
             Ok(phase) => {
                 flow.count(packet.sender, bytes, at.seconds);
                 self.table.set_phase(slot, phase);
-                Passage::Tracked.into()
+                ForwardReason::Tracked.into()
             }
             Err(reason) => reason.into(),
         }
@@ -190,20 +192,20 @@ impl Tracker {
     }
 
     #[inline]
-    fn can_open(&self, packet: &Packet) -> Result<(), Reason> {
+    fn can_open(&self, packet: &Packet) -> Result<(), DropReason> {
         let can = match packet.body {
             Body::Tcp(segment) => match segment.flags {
                 Flags::SYN => true,
                 Flags::ACK if self.settings.tcp.pickup => true,
                 Flags::SYN_ACK => false,
                 flags if flags.is_possible() => self.is_loose(packet),
-                _ => return Err(Reason::TcpFlags),
+                _ => return Err(DropReason::TcpFlags),
             },
             Body::Sctp(chunks) => chunks.can_open(),
             Body::Query { is_reply, .. } => !is_reply,
             _ => true,
         };
-        can.then_some(()).ok_or(Reason::NoFlow)
+        can.then_some(()).ok_or(DropReason::NoFlow)
     }
 
     /// Judges a packet, by itself, as the first of a flow.
@@ -215,13 +217,13 @@ impl Tracker {
         bytes: usize,
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
-    ) -> Outcome {
+    ) -> FrameResult {
         if let Err(reason) = self.can_open(packet) {
             let source = at
                 .snapshot
                 .locate(packet.source().ip(), packet.key.side(packet.sender));
             return if source.is_elsewhere() {
-                Reason::Spoofed
+                DropReason::Spoofed
             } else {
                 reason
             }
@@ -255,7 +257,7 @@ impl Tracker {
         admission: Admission,
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
-    ) -> Outcome {
+    ) -> FrameResult {
         if !admission.outcome.verdict.forwards() && !self.is_auditing() {
             return admission.outcome;
         }
@@ -288,7 +290,7 @@ impl Tracker {
         hash: Hash,
         now: u32,
         sink: &mut impl Sink<F>,
-    ) -> Result<Slot, Reason> {
+    ) -> Result<Slot, DropReason> {
         if let Some(victim) = self.table.victim(flow.account)? {
             self.remove(victim, Ending::Evicted, now, sink);
             self.counters.flows_evicted.add(1);
@@ -303,12 +305,12 @@ impl Tracker {
         error: &Packet,
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
-    ) -> Outcome {
+    ) -> FrameResult {
         let reporter = at
             .snapshot
             .locate(error.source().ip(), error.key.side(error.sender));
         if reporter.is_elsewhere() {
-            return Reason::Spoofed.into();
+            return DropReason::Spoofed.into();
         }
         let refusal = match slot {
             Some(slot) => {
@@ -318,16 +320,16 @@ impl Tracker {
             None if control::is_about_untracked(error, &reporter, &self.settings, at.snapshot) => {
                 None
             }
-            None => Some(Reason::NoFlow),
+            None => Some(DropReason::NoFlow),
         };
-        refusal.map_or(Passage::Related.into(), Outcome::from)
+        refusal.map_or(ForwardReason::Related.into(), FrameResult::from)
     }
 
     fn is_auditing(&self) -> bool {
         self.settings.enforcement.mode == Mode::Audit
     }
 
-    fn end<F>(&mut self, slot: Slot, reason: Reason, now: u32, sink: &mut impl Sink<F>) {
+    fn end<F>(&mut self, slot: Slot, reason: DropReason, now: u32, sink: &mut impl Sink<F>) {
         let flow = &mut self.table[slot];
         (flow.ended, flow.generation, flow.last_seen) = (Some(reason), 0, now);
         sink.closed(&Record::of(flow, now), Ending::Cut);

@@ -3,7 +3,7 @@
 use super::sweep::REFRESH_SECONDS;
 use super::{Moment, Tracker};
 use crate::flow::{Account, Record, Slot};
-use crate::{Reason, Sink};
+use crate::{DropReason, Sink};
 
 /// Slots that one call reads, and how far it looks for changed ones. Both keep it to some
 /// microseconds.
@@ -61,7 +61,7 @@ impl Tracker {
         record: &Record,
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
-    ) -> Result<Option<Reason>, Reason> {
+    ) -> Result<Option<DropReason>, DropReason> {
         let mut flow = record.resume(at.seconds);
         // A record is not taken again for every packet, so the flow may have been busy since.
         flow.last_seen = at
@@ -69,7 +69,7 @@ impl Tracker {
             .min(flow.last_seen.saturating_add(REFRESH_SECONDS));
         self.forget(record);
         if self.is_due(&flow, at.seconds) {
-            return Err(Reason::NoFlow);
+            return Err(DropReason::NoFlow);
         }
         let key = &flow.key;
         let opener = at
@@ -96,7 +96,7 @@ impl Tracker {
         let live = self
             .slot_of(record)
             .filter(|slot| self.table[*slot].ended.is_none());
-        live.map(|slot| self.end(slot, Reason::Killed, now, sink))
+        live.map(|slot| self.end(slot, DropReason::Killed, now, sink))
             .is_some()
     }
 }

@@ -12,7 +12,9 @@ use crate::hash::Hash;
 use crate::packet::{Body, Piece};
 use crate::parse::{Nodes, Parser};
 use crate::tracker::{Moment, Tracker};
-use crate::{Arrival, Frame, Outcome, Packet, Passage, Reason, Settings, Sink, Steering, Time};
+use crate::{
+    Arrival, DropReason, ForwardReason, Frame, FrameResult, Packet, Settings, Sink, Steering, Time,
+};
 
 /// Whether a packet is known to be at its owner.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,9 +52,9 @@ impl<F: Frame> Dispatcher<F> {
             Body::Follower => return self.train.push(arrival),
             Body::Invalid(reason) => reason.into(),
             Body::Link(preset) if self.settings.control.presets.contains(&preset) => {
-                Passage::Control.into()
+                ForwardReason::Control.into()
             }
-            Body::Link(_) => Reason::NotIp.into(),
+            Body::Link(_) => DropReason::NotIp.into(),
             Body::Fragment(piece) => match hash.worker(self.outbox.workers()) {
                 owner if owner == self.number => {
                     return self.hold(arrival, packet, piece, at, sink);
@@ -94,7 +96,7 @@ impl<F: Frame> Dispatcher<F> {
         let frames = self.train.len() as u64 + 1;
         match (self.outbox).send(owner, arrival, (packet, hash), &mut self.train) {
             None => self.settler.counters.handoffs.add(frames),
-            Some(arrival) => self.settle(arrival, Reason::HandoffFull.into(), packet, at, sink),
+            Some(arrival) => self.settle(arrival, DropReason::HandoffFull.into(), packet, at, sink),
         }
     }
 
@@ -107,7 +109,7 @@ impl<F: Frame> Dispatcher<F> {
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        let discard = |arrival, reason: Reason, packet: &Packet| {
+        let discard = |arrival, reason: DropReason, packet: &Packet| {
             self.settler
                 .settle(arrival, reason.into(), packet, at.time, sink);
         };
@@ -144,7 +146,7 @@ impl<F: Frame> Dispatcher<F> {
     fn settle(
         &mut self,
         arrival: Arrival<F>,
-        mut outcome: Outcome,
+        mut outcome: FrameResult,
         packet: &Packet,
         at: Moment<'_>,
         sink: &mut impl Sink<F>,
@@ -161,11 +163,13 @@ impl<F: Frame> Dispatcher<F> {
 
     /// Drops the fragments that are overdue at `deadline`.
     pub fn expire_fragments(&mut self, deadline: Time, sink: &mut impl Sink<F>) {
-        self.fragments
-            .expire(deadline, &mut |arrival, reason: Reason, packet: &Packet| {
+        self.fragments.expire(
+            deadline,
+            &mut |arrival, reason: DropReason, packet: &Packet| {
                 self.settler
                     .settle(arrival, reason.into(), packet, deadline, sink);
-            });
+            },
+        );
     }
 
     /// Ends a call into the worker.

@@ -18,7 +18,7 @@ use pipeline::{STAGED, Staged};
 pub use setup::{Blueprint, MAX_WORKERS, Setup};
 
 use crate::tracker::Moment;
-use crate::{Arrival, Counters, Frame, Packet, Reason, Sink, Time};
+use crate::{Arrival, Counters, DropReason, Frame, Packet, Sink, Time};
 
 /// Batches that one call takes from one inbox, so that a busy peer cannot starve the ports.
 const BATCHES_PER_POLL: usize = 4;
@@ -56,7 +56,7 @@ impl<F: Frame> Worker<F> {
         &mut self,
         snapshot: &Snapshot,
         arrival: Arrival<F>,
-        reason: Reason,
+        reason: DropReason,
         sink: &mut impl Sink<F>,
     ) {
         let mut packet = Packet::default();

@@ -14,7 +14,7 @@ use crate::flow::{Slot, Table};
 use crate::hash::Hash;
 use crate::parse::parse;
 use crate::tracker::Moment;
-use crate::{Arrival, Frame, Packet, Passage, Sink, memory};
+use crate::{Arrival, ForwardReason, Frame, Packet, Sink, memory};
 
 /// How many steps ahead of its verdict a packet is at each stage. Its hash waits two steps, because
 /// the key is written in narrower pieces than the hash reads.
@@ -143,7 +143,7 @@ impl<F: Frame> Dispatcher<F> {
         let is_alone = origin == Origin::Wire || self.train.is_empty();
         let goes_on = is_alone && self.tracker.advance(guess, packet, bytes, at);
         match goes_on {
-            true => (self.settler).give(arrival, Passage::Tracked.into(), packet, sink),
+            true => (self.settler).give(arrival, ForwardReason::Tracked.into(), packet, sink),
             false => self.dispatch(arrival, packet, hash, origin, *at, sink),
         }
         goes_on

@@ -4,7 +4,7 @@
 use picket_policy::Snapshot;
 
 use super::Worker;
-use crate::{Frame, Reason, Record, Sink, Time};
+use crate::{DropReason, Frame, Record, Sink, Time};
 
 impl<F: Frame> Worker<F> {
     /// Shows `visit` some flows, starting at slot `from`, until it returns false. Returns the slot
@@ -41,7 +41,7 @@ impl<F: Frame> Worker<F> {
         snapshot: &Snapshot,
         now: Time,
         sink: &mut impl Sink<F>,
-    ) -> Result<Option<Reason>, Reason> {
+    ) -> Result<Option<DropReason>, DropReason> {
         let at = self.moment(snapshot, now);
         let imported = self.dispatcher.tracker.import(record, at, sink);
         self.dispatcher.finish(sink);

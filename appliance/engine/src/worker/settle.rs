@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::answer::is_answerable;
 use crate::settings::{Enforcement, Mode};
-use crate::{Arrival, Counters, Frame, Outcome, Packet, RateLimit, Sink, Time};
+use crate::{Arrival, Counters, Frame, FrameResult, Packet, RateLimit, Sink, Time};
 
 pub struct Settler {
     pub counters: Arc<Counters>,
@@ -27,7 +27,7 @@ impl Settler {
     pub fn give<F: Frame>(
         &self,
         arrival: Arrival<F>,
-        mut outcome: Outcome,
+        mut outcome: FrameResult,
         packet: &Packet,
         sink: &mut impl Sink<F>,
     ) {
@@ -55,7 +55,7 @@ impl Settler {
     pub fn settle<F: Frame>(
         &mut self,
         arrival: Arrival<F>,
-        mut outcome: Outcome,
+        mut outcome: FrameResult,
         packet: &Packet,
         now: Time,
         sink: &mut impl Sink<F>,

@@ -7,7 +7,7 @@ use picket_model::{Cidr, Policy};
 use crate::intervals::Intervals;
 use crate::key::Key;
 use crate::sides::{ClusterSet, Layout};
-use crate::{ClusterId, Place, Side, Standing};
+use crate::{AddressKind, ClusterId, Location, Side};
 
 /// A [`picket_model::Remap`] with its names resolved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ pub(super) struct Claim {
 #[derive(Clone, Copy)]
 pub(super) struct Ground {
     /// All but the address.
-    place: Place,
+    place: Location,
     via: Option<Remap>,
 }
 
@@ -71,21 +71,21 @@ impl Ground {
             (!claim.is_pods, std::cmp::Reverse(length), is_elsewhere, tie)
         });
         let standing = match best {
-            Some(claim) if claim.is_pods => Standing::UnknownPod,
-            Some(_) => Standing::Network,
-            None => Standing::Outside,
+            Some(claim) if claim.is_pods => AddressKind::UnknownPod,
+            Some(_) => AddressKind::Network,
+            None => AddressKind::Outside,
         };
         let cluster = best.map(|claim| claim.cluster);
         Self {
-            place: Place {
+            place: Location {
                 is_elsewhere: cluster.is_some_and(|cluster| !here.contains(cluster)),
-                ..Place::bare(Ipv4Addr::UNSPECIFIED.into(), standing, cluster)
+                ..Location::bare(Ipv4Addr::UNSPECIFIED.into(), standing, cluster)
             },
             via: best.and_then(|claim| claim.via),
         }
     }
 
-    pub fn place(&self, address: IpAddr) -> Place {
+    pub fn place(&self, address: IpAddr) -> Location {
         let mut place = self.place;
         place.set_address(self.via.map_or(address, |remap| remap.to_real(address)));
         place
@@ -121,7 +121,7 @@ struct Regions<K> {
     intervals: Intervals<K>,
     regions: Vec<Region>,
     /// Each region's grounds again, in one array, unless they are remapped.
-    unmapped: Vec<Option<Place>>,
+    unmapped: Vec<Option<Location>>,
     /// How many grounds a region has.
     width: usize,
 }
@@ -147,7 +147,7 @@ impl<K: Key> Regions<K> {
     }
 
     #[inline(always)]
-    fn unmapped(&self, key: K, side: Side) -> Option<&Place> {
+    fn unmapped(&self, key: K, side: Side) -> Option<&Location> {
         let side = usize::from(side.0).min(self.width - 1);
         self.unmapped[self.intervals.find(key) * self.width + side].as_ref()
     }
@@ -221,7 +221,7 @@ impl Atlas {
 
     /// What `address` is if no endpoint has it, but for the address itself. Nothing, if it is remapped.
     #[inline(always)]
-    pub(super) fn unmapped(&self, address: IpAddr, side: Side) -> Option<&Place> {
+    pub(super) fn unmapped(&self, address: IpAddr, side: Side) -> Option<&Location> {
         match address {
             IpAddr::V4(address) => self.v4.unmapped(address.to_bits(), side),
             IpAddr::V6(address) => self.v6.unmapped(address.to_bits(), side),

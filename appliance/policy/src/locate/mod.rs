@@ -12,7 +12,7 @@ use picket_model::{Port, Service};
 
 pub(crate) use atlas::Atlas;
 use atlas::{Ground, Region, Remap};
-pub use place::{Place, Standing};
+pub use place::{AddressKind, Location};
 pub(crate) use residents::{Entry, Residents};
 
 use crate::sides::ClusterSet;
@@ -27,7 +27,7 @@ pub(crate) struct Locator {
 impl Locator {
     /// Writes in place: a place that is returned is built in pieces, and copying it waits for them.
     #[inline(always)]
-    pub fn on_side(&self, address: IpAddr, side: Side, place: &mut Place) {
+    pub fn on_side(&self, address: IpAddr, side: Side, place: &mut Location) {
         if self.residents.is_empty() {
             if let Some(ground) = self.atlas.unmapped(address, side) {
                 *place = *ground;
@@ -46,7 +46,7 @@ impl Locator {
     }
 
     #[inline(never)]
-    fn weigh(&self, address: IpAddr, side: Side, place: &mut Place) {
+    fn weigh(&self, address: IpAddr, side: Side, place: &mut Location) {
         let region = self.atlas.region(address);
         let ground = region.ground(side).place(address);
         *place = self.search(address, side, region).finish(ground);
@@ -62,7 +62,7 @@ impl Locator {
     }
 
     /// Locates one of a cluster's real addresses.
-    pub fn in_cluster(&self, cluster: ClusterId, real: IpAddr) -> Place {
+    pub fn in_cluster(&self, cluster: ClusterId, real: IpAddr) -> Location {
         let here = ClusterSet::from_iter([cluster]);
         let mut search = Search::new(real, here);
         let residents = self.residents.at(real);
@@ -74,7 +74,7 @@ impl Locator {
 
     /// Locates an address as `viewer` uses it: its own, then what it has remapped there, or else
     /// another cluster's that it knows unchanged.
-    pub fn seen_by(&self, viewer: ClusterId, address: IpAddr) -> Place {
+    pub fn seen_by(&self, viewer: ClusterId, address: IpAddr) -> Location {
         let claims = &self.atlas.region(address).claims;
         let remaps = claims.iter().filter_map(|claim| claim.via);
         let remaps = remaps.filter(|remap| remap.seen_by == viewer);
@@ -94,20 +94,20 @@ impl Locator {
             Some(remap) => remap.seen_by == viewer,
             None => is_direct(claim.cluster),
         });
-        Place {
+        Location {
             is_elsewhere: false,
             ..search.finish(Ground::of(claims, here).place(address))
         }
     }
 
-    fn behind(&self, remap: &Remap, seen: IpAddr) -> impl Iterator<Item = &Place> + use<'_> {
+    fn behind(&self, remap: &Remap, seen: IpAddr) -> impl Iterator<Item = &Location> + use<'_> {
         let cluster = Some(remap.cluster);
         let residents = self.residents.at(remap.to_real(seen));
         residents.filter(move |place| place.cluster() == cluster)
     }
 
     /// The services at `place`, by namespace and name. Load balancers may share an address.
-    pub fn services(&self, place: &Place) -> impl Iterator<Item = &Service> {
+    pub fn services(&self, place: &Location) -> impl Iterator<Item = &Service> {
         let all = move || {
             let residents = self.residents.at(place.address());
             let residents = residents.filter(|other| other.cluster() == place.cluster());
@@ -117,7 +117,7 @@ impl Locator {
             })
         };
         let first = all().min_by_key(|s| (s.0, s.1, s.2));
-        let first = first.filter(|_| place.standing == Standing::Service);
+        let first = first.filter(|_| place.standing == AddressKind::Service);
         let ordered = std::iter::successors(first, move |last| {
             let later = all().filter(|s| (s.0, s.1, s.2) > (last.0, last.1, last.2));
             later.min_by_key(|s| (s.0, s.1, s.2))
@@ -126,7 +126,7 @@ impl Locator {
     }
 
     /// Where a connection to `port` of the service at `place` may end up.
-    pub fn backends(&self, place: &Place, port: Port) -> impl Iterator<Item = (Place, Port)> {
+    pub fn backends(&self, place: &Location, port: Port) -> impl Iterator<Item = (Location, Port)> {
         let ports = self.services(place).flat_map(|service| &service.ports);
         let backends = (ports.filter(move |p| p.port == port)).flat_map(|p| &p.backends);
         let backends = backends.filter(|backend| backend.is_ipv4() == place.address().is_ipv4());
@@ -147,7 +147,7 @@ struct Search<'a> {
 
 #[derive(Clone, Copy, Default)]
 struct Found<'a> {
-    place: Option<&'a Place>,
+    place: Option<&'a Location>,
     is_ambiguous: bool,
 }
 
@@ -163,14 +163,14 @@ impl<'a> Search<'a> {
     }
 
     #[inline]
-    fn meet(&mut self, place: &'a Place) {
+    fn meet(&mut self, place: &'a Location) {
         let is_here = place.cluster().is_some_and(|id| self.here.contains(id));
         let found = &mut self.found[usize::from(!is_here)];
         let Some(earlier) = found.place else {
             found.place = Some(place);
             return;
         };
-        let is_service = |place: &Place| place.standing == Standing::Service;
+        let is_service = |place: &Location| place.standing == AddressKind::Service;
         let two_endpoints = !is_service(earlier) && !is_service(place) && earlier != place;
         found.is_ambiguous |= two_endpoints
             || (earlier.cluster(), earlier.address()) != (place.cluster(), place.address());
@@ -180,7 +180,7 @@ impl<'a> Search<'a> {
     }
 
     #[inline(always)]
-    fn finish(self, ground: Place) -> Place {
+    fn finish(self, ground: Location) -> Location {
         let is_elsewhere = self.found[0].place.is_none();
         let found = if is_elsewhere {
             self.found[1]
@@ -190,15 +190,15 @@ impl<'a> Search<'a> {
         let place = match found.place {
             None => return ground,
             _ if is_elsewhere
-                && ground.standing == Standing::UnknownPod
+                && ground.standing == AddressKind::UnknownPod
                 && !ground.is_elsewhere =>
             {
                 return ground;
             }
-            _ if found.is_ambiguous => Place::bare(self.address, Standing::Ambiguous, None),
+            _ if found.is_ambiguous => Location::bare(self.address, AddressKind::Ambiguous, None),
             Some(place) => *place,
         };
-        Place {
+        Location {
             is_elsewhere,
             ..place
         }

@@ -7,7 +7,7 @@ use crate::tables::ClassId;
 use crate::{Cause, ClusterId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Standing {
+pub enum AddressKind {
     Pod,
     Node,
     Service,
@@ -25,11 +25,11 @@ const NO_CLUSTER: u8 = u8::MAX;
 
 /// A located address. It means something only to the snapshot that located it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct Location {
     /// The real address. An `IpAddr` here would be unaligned, and slow to copy.
     pub(crate) bits: u128,
     pub(crate) is_v6: bool,
-    pub(crate) standing: Standing,
+    pub(crate) standing: AddressKind,
     /// A cluster id or [`NO_CLUSTER`], which keeps a place to half a cache line.
     pub(super) cluster: u8,
     pub(crate) is_elsewhere: bool,
@@ -39,16 +39,16 @@ pub struct Place {
     pub(crate) class: ClassId,
 }
 
-impl Default for Place {
+impl Default for Location {
     /// One that no connection may have.
     fn default() -> Self {
-        Self::bare(Ipv4Addr::UNSPECIFIED.into(), Standing::Ambiguous, None)
+        Self::bare(Ipv4Addr::UNSPECIFIED.into(), AddressKind::Ambiguous, None)
     }
 }
 
-impl Place {
+impl Location {
     #[inline]
-    pub(crate) fn bare(real: IpAddr, standing: Standing, cluster: Option<ClusterId>) -> Self {
+    pub(crate) fn bare(real: IpAddr, standing: AddressKind, cluster: Option<ClusterId>) -> Self {
         Self {
             bits: bits(real),
             is_v6: real.is_ipv6(),
@@ -81,7 +81,7 @@ impl Place {
     }
 
     #[inline]
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> AddressKind {
         self.standing
     }
 
@@ -108,8 +108,8 @@ impl Place {
     #[inline]
     pub(crate) fn fault(&self) -> Option<Cause> {
         match self.standing {
-            Standing::UnknownPod => Some(Cause::UnknownPod),
-            Standing::Ambiguous => Some(Cause::Ambiguous),
+            AddressKind::UnknownPod => Some(Cause::UnknownPod),
+            AddressKind::Ambiguous => Some(Cause::Ambiguous),
             _ => None,
         }
     }

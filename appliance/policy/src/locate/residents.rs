@@ -8,7 +8,7 @@ use picket_model::{Endpoint, Kind, Policy, Service};
 use super::table::Places;
 use crate::numbering::{Block, Numbering};
 use crate::tables::ClassId;
-use crate::{ClusterId, Place, Standing};
+use crate::{AddressKind, ClusterId, Location};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Entry<'a> {
@@ -58,14 +58,14 @@ impl Residents {
     }
 
     #[inline]
-    pub fn at(&self, real: IpAddr) -> impl Iterator<Item = &Place> {
+    pub fn at(&self, real: IpAddr) -> impl Iterator<Item = &Location> {
         self.places.at(real)
     }
 
-    pub fn entry(&self, place: &Place) -> Option<Entry<'_>> {
+    pub fn entry(&self, place: &Location) -> Option<Entry<'_>> {
         if !matches!(
             place.standing,
-            Standing::Pod | Standing::Node | Standing::Service
+            AddressKind::Pod | AddressKind::Node | AddressKind::Service
         ) {
             return None;
         }
@@ -136,15 +136,15 @@ impl Residents {
 
     fn insert(&mut self, number: u32, entry: Entry, cluster: ClusterId) {
         let (standing, token) = match entry {
-            Entry::Endpoint(node) if node.kind == Kind::Node => (Standing::Node, token(node)),
-            Entry::Endpoint(pod) => (Standing::Pod, token(pod)),
-            Entry::Service(_) => (Standing::Service, 0),
+            Entry::Endpoint(node) if node.kind == Kind::Node => (AddressKind::Node, token(node)),
+            Entry::Endpoint(pod) => (AddressKind::Pod, token(pod)),
+            Entry::Service(_) => (AddressKind::Service, 0),
         };
         for &real in entry.addresses() {
-            let place = Place {
+            let place = Location {
                 entry: number,
                 token,
-                ..Place::bare(real, standing, Some(cluster))
+                ..Location::bare(real, standing, Some(cluster))
             };
             self.places.insert(place);
         }

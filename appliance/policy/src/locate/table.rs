@@ -10,7 +10,7 @@ use std::net::IpAddr;
 
 use hashbrown::DefaultHashBuilder;
 
-use crate::Place;
+use crate::Location;
 
 /// Slots for each place: the table grows below the first, and to the second.
 const MIN_SPREAD: usize = 2;
@@ -19,7 +19,7 @@ const GROWN_SPREAD: usize = 4;
 /// An address has one place for each entry that claims it. There is always a free slot.
 #[derive(Clone)]
 pub struct Places {
-    slots: Vec<Option<Place>>,
+    slots: Vec<Option<Location>>,
     len: usize,
     hasher: DefaultHashBuilder,
 }
@@ -53,7 +53,7 @@ impl Places {
 
     /// The first slot that a search for `real` reads.
     #[inline]
-    pub fn start(&self, real: IpAddr) -> &Option<Place> {
+    pub fn start(&self, real: IpAddr) -> &Option<Location> {
         &self.slots[self.home(real)]
     }
 
@@ -68,13 +68,13 @@ impl Places {
 
     /// The places from the home of `real` to the next free slot, with their positions.
     #[inline]
-    fn run(&self, real: IpAddr) -> impl Iterator<Item = (usize, &Place)> {
+    fn run(&self, real: IpAddr) -> impl Iterator<Item = (usize, &Location)> {
         let positions = std::iter::successors(Some(self.home(real)), |at| Some(self.after(*at)));
         positions.map_while(|at| Some((at, self.slots[at].as_ref()?)))
     }
 
     #[inline]
-    pub fn at(&self, real: IpAddr) -> impl Iterator<Item = &Place> {
+    pub fn at(&self, real: IpAddr) -> impl Iterator<Item = &Location> {
         self.run(real)
             .map(|(_, place)| place)
             .filter(move |place| place.is_at(real))
@@ -82,7 +82,7 @@ impl Places {
 
     /// The place at `real`, if there is exactly one.
     #[inline(always)]
-    pub fn only(&self, real: IpAddr) -> Option<&Place> {
+    pub fn only(&self, real: IpAddr) -> Option<&Location> {
         let (mut at, mut found, mut count) = (self.home(real), None, 0);
         while let Some(place) = &self.slots[at] {
             let is_it = place.is_at(real);
@@ -100,13 +100,13 @@ impl Places {
     }
 
     /// The place that `entry` has at `real`. Its address must not be changed.
-    pub fn get_mut(&mut self, real: IpAddr, entry: u32) -> Option<&mut Place> {
+    pub fn get_mut(&mut self, real: IpAddr, entry: u32) -> Option<&mut Location> {
         let at = self.position(real, entry)?;
         self.slots[at].as_mut()
     }
 
     /// Adds a place, unless its entry has one at that address.
-    pub fn insert(&mut self, place: Place) {
+    pub fn insert(&mut self, place: Location) {
         if self.position(place.address(), place.entry).is_some() {
             return;
         }
@@ -118,7 +118,7 @@ impl Places {
         self.put(place);
     }
 
-    fn put(&mut self, place: Place) {
+    fn put(&mut self, place: Location) {
         let real = place.address();
         let free = self
             .run(real)
@@ -151,7 +151,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::Standing;
+    use crate::AddressKind;
 
     #[test]
     fn agrees_with_a_set_under_churn() {
@@ -160,9 +160,9 @@ mod tests {
         for _ in 0..20_000 {
             let (real, entry) = (IpAddr::from([10, 0, 0, random.u8(..24)]), random.u32(..3));
             if random.bool() {
-                places.insert(Place {
+                places.insert(Location {
                     entry,
-                    ..Place::bare(real, Standing::Pod, None)
+                    ..Location::bare(real, AddressKind::Pod, None)
                 });
                 model.insert((real, entry));
             } else {

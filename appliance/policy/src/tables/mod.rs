@@ -24,7 +24,7 @@ pub(crate) use hit::Hit;
 use tally::Tally;
 
 use crate::locate::Atlas;
-use crate::{ClusterId, Decision, Place, RuleId, Ruling};
+use crate::{ClusterId, Decision, FinalAction, Location, RuleId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ClassId(pub u32);
@@ -62,7 +62,7 @@ pub(crate) struct TierId {
 pub(crate) struct Stage {
     pub subject: End,
     pub view: Option<ClusterId>,
-    pub default: Ruling,
+    pub default: FinalAction,
 }
 
 pub(crate) struct Tables {
@@ -77,7 +77,7 @@ impl Tables {
     pub fn new(stages: Arc<[Stage]>, ranks: Arc<[u32]>, classes: Box<[Class]>) -> Self {
         let mut next_denial = vec![u32::MAX; stages.len() + 1];
         for (at, stage) in stages.iter().enumerate().rev() {
-            let denies = stage.default != Ruling::Allow;
+            let denies = stage.default != FinalAction::Allow;
             next_denial[at] = if denies {
                 at as u32
             } else {
@@ -97,7 +97,7 @@ impl Tables {
     pub fn judge(
         &self,
         atlas: &Atlas,
-        ends: [&Place; 2],
+        ends: [&Location; 2],
         port: Port,
         on_rule: impl FnMut(RuleId),
     ) -> Decision {
@@ -107,7 +107,7 @@ impl Tables {
     }
 
     #[inline(always)]
-    fn class(&self, place: &Place) -> &Class {
+    fn class(&self, place: &Location) -> &Class {
         &self.classes[place.class.0 as usize]
     }
 }

@@ -8,7 +8,7 @@ use picket_model::Action;
 use super::tree::{Point, Tree};
 use super::walk::Visitor;
 use super::{Hit, Tables, TierId};
-use crate::{Decision, RuleId, Ruling};
+use crate::{Decision, FinalAction, RuleId};
 
 pub(super) struct Tally<'a, F> {
     tables: &'a Tables,
@@ -19,7 +19,7 @@ pub(super) struct Tally<'a, F> {
     /// The stages before this one are decided. After a denial that is all of them.
     stage: u32,
     rule: RuleId,
-    ruling: Ruling,
+    ruling: FinalAction,
 }
 
 impl<'a, F: FnMut(RuleId)> Tally<'a, F> {
@@ -32,7 +32,7 @@ impl<'a, F: FnMut(RuleId)> Tally<'a, F> {
             hit: Hit::NONE,
             stage: 0,
             rule: RuleId(tables.stages.len() as u32 - 1),
-            ruling: Ruling::Allow,
+            ruling: FinalAction::Allow,
         }
     }
 
@@ -51,7 +51,11 @@ impl<'a, F: FnMut(RuleId)> Tally<'a, F> {
             (self.on_rule)(hit.id());
         }
         let denies = decides & !hit.is(Action::Allow);
-        let denial = select_unpredictable(hit.is(Action::Reject), Ruling::Reject, Ruling::Deny);
+        let denial = select_unpredictable(
+            hit.is(Action::Reject),
+            FinalAction::Reject,
+            FinalAction::Deny,
+        );
         self.rule = select_unpredictable(decides, hit.id(), self.rule);
         self.ruling = select_unpredictable(denies, denial, self.ruling);
         self.stage = select_unpredictable(denies, self.end(), self.stage + u32::from(decides));
@@ -69,7 +73,7 @@ impl<'a, F: FnMut(RuleId)> Tally<'a, F> {
         (self.stage..end.min(denial.saturating_add(1))).for_each(|at| (self.on_rule)(RuleId(at)));
         let denies = denial < end;
         self.rule = select_unpredictable(denies, RuleId(denial), self.rule);
-        self.ruling = select_unpredictable(denies, Ruling::Deny, self.ruling);
+        self.ruling = select_unpredictable(denies, FinalAction::Deny, self.ruling);
         self.stage = select_unpredictable(denies, self.end(), self.stage.max(end));
     }
 }

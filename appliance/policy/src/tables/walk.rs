@@ -6,12 +6,12 @@ use super::tree::{Point, Tree};
 use super::{Hit, Tables, TierId, ports};
 use crate::key::bits;
 use crate::locate::Atlas;
-use crate::{ClusterId, Place};
+use crate::{ClusterId, Location};
 
 /// What a group is asked.
 #[derive(Clone, Copy)]
 pub(super) struct Query<'q> {
-    ends: [&'q Place; 2],
+    ends: [&'q Location; 2],
     /// A key on the port axis.
     pub port: u32,
     /// Who is looking, if that may change an address.
@@ -36,7 +36,7 @@ impl Query<'_> {
 }
 
 #[inline(never)]
-fn seen(atlas: &Atlas, viewer: ClusterId, place: &Place) -> u128 {
+fn seen(atlas: &Atlas, viewer: ClusterId, place: &Location) -> u128 {
     let seen = |cluster| bits(atlas.seen_by(viewer, cluster, place.address()));
     place.cluster().map_or(place.bits, seen)
 }
@@ -56,7 +56,7 @@ impl Tables {
     pub(super) fn walk<'a>(
         &'a self,
         atlas: &Atlas,
-        ends: [&Place; 2],
+        ends: [&Location; 2],
         port: Port,
         visitor: &mut impl Visitor<'a>,
     ) {

@@ -9,7 +9,9 @@ pub mod liqo;
 pub mod network_policy;
 pub mod smi;
 
-use picket_model::{Action, Document, End, Isolation, Name, Ports, Rule, Selector, Stage, Verdict};
+use picket_model::{
+    Action, AllowOrDeny, Document, End, Isolation, Name, Ports, Rule, Selector, Stage,
+};
 
 /// Declares a stage that allows whatever its tiers leave undecided.
 fn declare(out: &mut Document, name: &Name, subject: End, view: Option<&Name>, tiers: &[&str]) {
@@ -18,7 +20,7 @@ fn declare(out: &mut Document, name: &Name, subject: End, view: Option<&Name>, t
         subject,
         view: view.cloned(),
         tiers: tiers.iter().map(|&tier| tier.into()).collect(),
-        default: Verdict::Allow,
+        default: AllowOrDeny::Allow,
     });
 }
 

@@ -62,11 +62,11 @@ fn a_stopped_api_server_keeps_its_state_across_our_restart_while_others_go_on() 
 #[test]
 fn the_first_stored_state_carries_the_time_of_its_list() -> Result<()> {
     needs_servers!();
-    let (site, valve) = Site::following_through_valve(shared_cluster())?;
+    let (site, fault_proxy) = Site::following_through_fault_proxy(shared_cluster())?;
     let began = now();
     site.watch("")?.kill()?;
 
-    valve.close();
+    fault_proxy.close();
     let _export = site.watch("")?;
     assert!(site.metric("cluster_last_sync_timestamp_seconds") >= Some(began));
     Ok(())
@@ -76,26 +76,26 @@ fn the_first_stored_state_carries_the_time_of_its_list() -> Result<()> {
 fn a_silent_link_is_noticed_and_what_was_missed_is_caught_up() -> Result<()> {
     needs_servers!();
     let kube = shared_cluster();
-    let (site, valve) = Site::following_through_valve(kube)?;
+    let (site, fault_proxy) = Site::following_through_fault_proxy(kube)?;
     let tenant = Tenant::new(kube)?;
     tenant.isolate(kube)?;
     let export = site.watch("")?;
     site.await_up(true)?;
 
-    valve.close();
+    fault_proxy.close();
     tenant.release(kube)?;
     await_log(&export, "west: no answer")?;
     assert_eq!(site.metric("cluster_up"), Some(0));
     assert_eq!(site.verdict_on(&tenant), "deny");
 
-    valve.open();
+    fault_proxy.open();
     site.follows(kube, &tenant)?;
 
     // A firewall that forgets its connections is silent only on those. The probe notices that too,
     // so that nothing waits for a watch's own deadline.
     let noticed = || export.stderr().matches("west: no answer").count();
     let before = noticed();
-    valve.open();
+    fault_proxy.open();
     tenant.isolate(kube)?;
     site.await_verdict(&tenant, "deny")?;
     assert!(noticed() > before, "{}", export.stderr());
@@ -106,7 +106,7 @@ fn a_silent_link_is_noticed_and_what_was_missed_is_caught_up() -> Result<()> {
 fn a_cluster_never_seen_or_with_damaged_state_is_closed_off() -> Result<()> {
     needs_servers!();
     let kube = shared_cluster();
-    let (site, valve) = Site::following_through_valve(kube)?;
+    let (site, fault_proxy) = Site::following_through_fault_proxy(kube)?;
     let tenant = Tenant::new(kube)?;
     site.write("east.yaml", pod_manifest("a", "10.2.0.1"))?;
     site.write("north.yaml", pod_manifest("b", "10.3.0.1"))?;
@@ -120,16 +120,16 @@ fn a_cluster_never_seen_or_with_damaged_state_is_closed_off() -> Result<()> {
         .map(|(a, b)| site.verdict(a, b))
     };
 
-    valve.close();
+    fault_proxy.close();
     let export = site.watch(others)?;
     assert_eq!(verdicts(), ["deny", "deny", "allow"]);
     await_log(&export, "cluster west: it has never been read")?;
-    valve.open();
+    fault_proxy.open();
     wait_for("west to be read", || verdicts() == ["allow"; 3])?;
 
     // A batch that a crash cut short does not count.
     drop(export);
-    valve.close();
+    fault_proxy.close();
     let state = site.read("policy/.state/west.state")?;
     let deletion =
         json!({ "delete": { "resource": "pods", "namespace": tenant.namespace, "name": "db" } });

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use picket_lab::servers::{Kube, KubeOptions, Valve, free_port};
+use picket_lab::servers::{FaultProxy, Kube, KubeOptions, free_port};
 use picket_lab::{Process, built_picket, wait_for};
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
@@ -154,11 +154,11 @@ impl Site {
         Ok(site)
     }
 
-    /// As [`following`](Self::following), over a link that the valve can silence.
-    pub fn following_through_valve(kube: &Kube) -> Result<(Self, Valve)> {
-        let (site, valve) = (Self::following(kube)?, Valve::new(kube.port)?);
-        site.login(kube, &format!("https://127.0.0.1:{}", valve.port), "box")?;
-        Ok((site, valve))
+    /// As [`following`](Self::following), over a link that the proxy can silence.
+    pub fn following_through_fault_proxy(kube: &Kube) -> Result<(Self, FaultProxy)> {
+        let (site, fault_proxy) = (Self::following(kube)?, FaultProxy::new(kube.port)?);
+        site.login(kube, &format!("https://127.0.0.1:{}", proxy.port), "box")?;
+        Ok((site, fault_proxy))
     }
 
     /// `arguments` are split at white space.

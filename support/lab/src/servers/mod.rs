@@ -1,11 +1,11 @@
 //! Real servers for tests and benchmarks, which `.ci/tools` installs. Each one listens on loopback
 //! or in a namespace, keeps its files in a folder of its own, and ends when it is dropped.
 
+mod fault_proxy;
 mod https;
 mod kube;
 mod nats;
 mod pki;
-mod valve;
 
 use std::env;
 use std::net::{Ipv4Addr, TcpListener};
@@ -14,11 +14,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, ensure};
 
+pub use fault_proxy::FaultProxy;
 pub use https::Https;
 pub use kube::{Kube, KubeOptions};
 pub use nats::Nats;
 pub use pki::{Authority, Identity};
-pub use valve::Valve;
 
 use crate::{Process, wait_for};
 

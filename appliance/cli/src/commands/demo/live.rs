@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use picket_engine::Reason;
+use picket_engine::DropReason;
 use picket_lab::{
     Appliance, Echo, Link, PATIENCE, Wire, begin_connecting, is_silent, round_trip, usable_cores,
     wait_for,
@@ -67,7 +67,7 @@ impl<'a> Live<'a> {
     /// Does `send`, and waits until either its result `arrived` or picket counts a drop for `reason`.
     fn race<T>(
         &self,
-        reason: Reason,
+        reason: DropReason,
         send: impl FnOnce() -> Result<T>,
         arrived: impl Fn(&T) -> bool,
     ) -> Result<Option<T>> {
@@ -126,7 +126,7 @@ impl Border for Live<'_> {
                 server.address.into(),
             )?)
         };
-        let stream = self.race(Reason::Policy, syn, |stream| stream.peer_addr().is_ok())?;
+        let stream = self.race(DropReason::Policy, syn, |stream| stream.peer_addr().is_ok())?;
         if let Some(stream) = &stream {
             round_trip(stream, PATIENCE)?;
         }
@@ -136,7 +136,7 @@ impl Border for Live<'_> {
     fn converse(&mut self, stream: &mut TcpStream) -> Result<bool> {
         let send = || Ok((&*stream).write_all(b"?")?);
         if self
-            .race(Reason::Revoked, send, |()| !is_silent(stream))?
+            .race(DropReason::Revoked, send, |()| !is_silent(stream))?
             .is_none()
         {
             return Ok(false);

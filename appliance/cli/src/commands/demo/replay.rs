@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use picket_engine::{
-    Arrival, Frame, Outcome, Packet, Reason, Settings, Setup, Sink, Time, Verdict, Worker,
+    Arrival, DropReason, Frame, FrameResult, Packet, Settings, Setup, Sink, Time, Verdict, Worker,
 };
 use picket_lab::{Ends, TcpFlags};
 use picket_model::{Document, Policy};
@@ -58,7 +58,7 @@ impl Replay {
         &mut self,
         talk: &mut Conversation,
         segments: &[(usize, u8, &[u8])],
-        reason: Reason,
+        reason: DropReason,
     ) -> Result<bool> {
         for (position, &(sender, flags, payload)) in segments.iter().enumerate() {
             let receiver = 1 - sender;
@@ -122,13 +122,13 @@ impl Border for Replay {
             (CLIENT, TcpFlags::ACK, b""),
         ];
         Ok(self
-            .play(&mut talk, &handshake, Reason::Policy)?
+            .play(&mut talk, &handshake, DropReason::Policy)?
             .then_some(talk))
     }
 
     fn converse(&mut self, talk: &mut Conversation) -> Result<bool> {
         let exchange = [CLIENT, SERVER].map(|sender| (sender, TcpFlags::ACK, &b"?"[..]));
-        self.play(talk, &exchange, Reason::Revoked)
+        self.play(talk, &exchange, DropReason::Revoked)
     }
 
     fn apply(&mut self, document: Document) -> Result<()> {
@@ -159,7 +159,7 @@ impl Frame for Made {
 struct Verdicts(Vec<Verdict>);
 
 impl Sink<Made> for Verdicts {
-    fn settle(&mut self, _: Arrival<Made>, outcome: Outcome, _: Option<&Packet>) {
+    fn settle(&mut self, _: Arrival<Made>, outcome: FrameResult, _: Option<&Packet>) {
         self.0.push(outcome.verdict);
     }
 

@@ -7,7 +7,7 @@ use anstream::stdout;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result, ensure};
 use picket_analysis::explain::{self, Answer, Depth, Explainer, Question};
-use picket_model::{Document, Policy, Verdict};
+use picket_model::{AllowOrDeny, Document, Policy};
 
 use super::{Border, Party, example};
 
@@ -51,8 +51,8 @@ pub fn tell<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> 
 
     heading("3. With both connections still open, east's admin quarantines reports.")?;
     story.0.apply(example::export(true)?)?;
-    story.goes_on(FROM_REPORTS, &mut reports, Verdict::Deny)?;
-    story.goes_on(FROM_WEB, &mut web, Verdict::Allow)?;
+    story.goes_on(FROM_REPORTS, &mut reports, AllowOrDeny::Deny)?;
+    story.goes_on(FROM_WEB, &mut web, AllowOrDeny::Allow)?;
 
     let (forwarded, dropped) = story.0.totals()?;
     writeln!(
@@ -110,7 +110,7 @@ impl<B: Border> Story<B> {
         &mut self,
         path: Path,
         connection: &mut B::Connection,
-        expected: Verdict,
+        expected: AllowOrDeny,
     ) -> Result<()> {
         let answer = ask(self.0.policy(), path)?;
         let passed = self.0.converse(connection)?;
@@ -151,7 +151,7 @@ fn show(
         "   {style}{word:7}{style:#}  {client} -> {server} tcp/{port}"
     )?;
     ensure!(
-        passed == (answer.verdict == Verdict::Allow),
+        passed == (answer.verdict == AllowOrDeny::Allow),
         "the packets and the policy disagree: `explain` says {}",
         answer.summary()
     );

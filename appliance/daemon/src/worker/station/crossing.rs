@@ -1,6 +1,6 @@
 //! A frame's way from one port to another: straight across a wire, or as the [`Router`] says.
 
-use picket_engine::{Arrival, Packet, Reason, Verdict};
+use picket_engine::{Arrival, DropReason, Packet, Verdict};
 use picket_policy::{Side, Snapshot};
 use picket_xdp::{Frame, MAX_MTU};
 
@@ -9,14 +9,14 @@ use super::Station;
 use crate::routing::{self, Departure, MAX_NOTICE, Obstacle, Router};
 
 /// Frames that will not be sent on, for the engine to count and report.
-pub struct Refused<'u>(Vec<(Arrival<Held<'u>>, Reason)>);
+pub struct Refused<'u>(Vec<(Arrival<Held<'u>>, DropReason)>);
 
 impl<'u> Refused<'u> {
     pub fn new() -> Self {
         Self(Vec::with_capacity(SHARE as usize + Router::CAPACITY))
     }
 
-    fn add(&mut self, frame: Frame<'u>, side: Side, reason: Reason) {
+    fn add(&mut self, frame: Frame<'u>, side: Side, reason: DropReason) {
         let arrival = Arrival {
             frame: Held(frame),
             from: side,
@@ -63,7 +63,8 @@ impl<'u> Station<'_, 'u> {
         };
         let taken = match &mut self.router {
             None if self.is_standby => socket.receive(SHARE, |frame| {
-                self.refused.add(frame, Side(port as u8), Reason::Standby)
+                self.refused
+                    .add(frame, Side(port as u8), DropReason::Standby)
             }),
             // On a wire, a frame's way out is the other port.
             None => socket.receive(SHARE, |frame| {
@@ -81,7 +82,7 @@ impl<'u> Station<'_, 'u> {
 
     /// Take them all after [`Station::begin_round`] and after each [`Station::receive`].
     #[inline]
-    pub fn next_refused(&mut self) -> Option<(Arrival<Held<'u>>, Reason)> {
+    pub fn next_refused(&mut self) -> Option<(Arrival<Held<'u>>, DropReason)> {
         self.refused.0.pop()
     }
 
@@ -92,7 +93,7 @@ impl<'u> Station<'_, 'u> {
         arrival: &Arrival<Held<'u>>,
         verdict: Verdict,
         packet: &Packet,
-    ) -> Option<Reason> {
+    ) -> Option<DropReason> {
         let frame = &arrival.frame.0;
         let obstacle = self
             .router

@@ -9,7 +9,7 @@ mod opening;
 use super::Phase;
 use super::segment::{Flags, Scale, Segment, Seq};
 use super::window::Half;
-use crate::Reason;
+use crate::DropReason;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Handshake {
@@ -164,9 +164,9 @@ impl Tcp {
         sender: Party,
         segment: &Segment,
         sent: [u64; 2],
-    ) -> Result<(), Reason> {
+    ) -> Result<(), DropReason> {
         if !segment.flags.is_possible() {
-            return Err(Reason::TcpFlags);
+            return Err(DropReason::TcpFlags);
         }
         if self.has(Self::LOOSE) {
             match (segment.flags, sender) {
@@ -182,7 +182,7 @@ impl Tcp {
             (Flags::SYN_ACK, Party::Client)
                 if !self.has(Self::SIMULTANEOUS) && self.handshake != Handshake::Answered =>
             {
-                return Err(Reason::TcpState);
+                return Err(DropReason::TcpState);
             }
             _ => {
                 let verdict = match (self.handshake, segment.flags.has(Flags::RST)) {
@@ -198,7 +198,7 @@ impl Tcp {
 
     /// A reset ends the flow only if the receiver could be waiting for exactly its number
     /// (RFC 5961, 3.2). One merely near passes, and draws an ACK that a true sender resets again.
-    fn reset(&mut self, sender: Party, segment: &Segment, sent: u64) -> Result<(), Reason> {
+    fn reset(&mut self, sender: Party, segment: &Segment, sent: u64) -> Result<(), DropReason> {
         let (phase, is_joined) = (self.phase(), self.has(Self::JOINED));
         let (sending, receiving) = self.sides(sender);
         if !sending.has(Half::SEEN) && segment.seq != sending.end {
@@ -215,7 +215,7 @@ impl Tcp {
             && segment.ack != Seq(0)
             && segment.ack.is_after(receiving.end);
         if acks_too_much && phase == Phase::TcpEstablished && !is_joined {
-            return Err(Reason::TcpWindow);
+            return Err(DropReason::TcpWindow);
         }
         let fin = u32::from(sending.has(Half::SENT_FIN));
         if segment.seq.is_between(sending.acked - fin, sending.end) {
@@ -228,10 +228,12 @@ impl Tcp {
             Phase::TcpClosing | Phase::TcpTimeWait | Phase::TcpReset
         );
         let is_near = segment.seq.is_between(oldest, sending.newest(receiving));
-        (is_over || is_near).then_some(()).ok_or(Reason::TcpWindow)
+        (is_over || is_near)
+            .then_some(())
+            .ok_or(DropReason::TcpWindow)
     }
 
-    fn data(&mut self, sender: Party, segment: &Segment, sent: [u64; 2]) -> Result<(), Reason> {
+    fn data(&mut self, sender: Party, segment: &Segment, sent: [u64; 2]) -> Result<(), DropReason> {
         let is_joined = self.has(Self::JOINED);
         let is_third = self.handshake == Handshake::Answered && sender == Party::Client;
         let completes = is_third && self.is_proof(segment.ack);
@@ -246,7 +248,7 @@ impl Tcp {
             .is_between(receiving.oldest(sending, sent[1]), newest_ack);
         if sending.has(Half::SEEN) && !seq_fits || receiving.has(Half::SEEN) && !ack_fits {
             if !is_joined || sending.has(Half::SEEN) && receiving.has(Half::SEEN) {
-                return Err(Reason::TcpWindow);
+                return Err(DropReason::TcpWindow);
             }
             // One end's word is all we had, and that may have been a stray or a forgery.
             sending.marks &= !Half::SEEN;

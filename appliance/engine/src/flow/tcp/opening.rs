@@ -4,7 +4,7 @@
 //! when the server accepts it.
 
 use super::{Handshake, Party, Tcp};
-use crate::Reason;
+use crate::DropReason;
 use crate::flow::segment::{Flags, Scale, Segment, Seq};
 use crate::flow::window::Half;
 
@@ -25,21 +25,21 @@ impl Tcp {
     }
 
     /// A simultaneous open (RFC 9293, 3.5).
-    pub(super) fn server_syn(&mut self, syn: &Segment) -> Result<(), Reason> {
+    pub(super) fn server_syn(&mut self, syn: &Segment) -> Result<(), DropReason> {
         if self.handshake == Handshake::Sent {
             self.answer(syn);
             self.marks |= Self::SIMULTANEOUS;
         }
         self.has(Self::SIMULTANEOUS)
             .then_some(())
-            .ok_or(Reason::TcpState)
+            .ok_or(DropReason::TcpState)
     }
 
     pub(super) fn server_syn_ack(
         &mut self,
         segment: &Segment,
         sent: [u64; 2],
-    ) -> Result<(), Reason> {
+    ) -> Result<(), DropReason> {
         let [client, server] = &mut self.halves;
         let is_answer = client.is_answered_by(segment.ack);
         match self.handshake {
@@ -54,7 +54,7 @@ impl Tcp {
             Handshake::Sent
                 if !self.has(Self::REUSED) && segment.ack.is_after(self.halves[0].end) =>
             {
-                return Err(Reason::TcpWindow);
+                return Err(DropReason::TcpWindow);
             }
             // A duplicate, or the answer to an old SYN that the client must get to reset.
             Handshake::Done => {}
@@ -120,7 +120,11 @@ impl Tcp {
     }
 
     /// Any segment without SYN, while the server has not answered.
-    pub(super) fn before_answer(&mut self, sender: Party, segment: &Segment) -> Result<(), Reason> {
+    pub(super) fn before_answer(
+        &mut self,
+        sender: Party,
+        segment: &Segment,
+    ) -> Result<(), DropReason> {
         let (is_provoked, is_reused) = (self.has(Self::PROVOKED), self.has(Self::REUSED));
         let [client, server] = &mut self.halves;
         match (sender, segment.flags) {
@@ -130,21 +134,21 @@ impl Tcp {
             (Party::Server, Flags::RST_ACK)
                 if !is_reused && segment.ack != Seq(0) && segment.ack.is_after(client.end) =>
             {
-                return Err(Reason::TcpWindow);
+                return Err(DropReason::TcpWindow);
             }
             (Party::Server, Flags::RST | Flags::RST_ACK) => {}
             // From a server still in TIME-WAIT or holding a half-open connection.
             (Party::Server, Flags::ACK) => self.marks |= Self::PROVOKED,
-            (Party::Server, _) => return Err(Reason::TcpState),
+            (Party::Server, _) => return Err(DropReason::TcpState),
             (Party::Client, Flags::RST | Flags::RST_ACK) if client.is_answered_by(segment.seq) => {
                 client.marks |= Half::SENT_RESET;
             }
             (Party::Client, Flags::RST | Flags::RST_ACK) => {
                 if !is_provoked && !is_reused && segment.seq.is_after(client.end) {
-                    return Err(Reason::TcpWindow);
+                    return Err(DropReason::TcpWindow);
                 }
             }
-            (Party::Client, _) => return Err(Reason::OneWay),
+            (Party::Client, _) => return Err(DropReason::OneWay),
         }
         Ok(())
     }

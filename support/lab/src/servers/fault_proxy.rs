@@ -9,15 +9,15 @@ use std::thread;
 use anyhow::Result;
 use socket2::SockRef;
 
-pub struct Valve {
+pub struct FaultProxy {
     pub port: u16,
     listener: TcpListener,
-    /// Counts the turns. The valve is open while it is even.
+    /// Counts the turns. The proxy is open while it is even.
     turns: Arc<AtomicU32>,
 }
 
-impl Valve {
-    /// An open valve in front of the loopback port `target`.
+impl FaultProxy {
+    /// An open proxy in front of the loopback port `target`.
     pub fn new(target: u16) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let (accepting, turns) = (listener.try_clone()?, Arc::<AtomicU32>::default());
@@ -46,7 +46,7 @@ impl Valve {
     }
 }
 
-impl Drop for Valve {
+impl Drop for FaultProxy {
     fn drop(&mut self) {
         let _ = SockRef::from(&self.listener).shutdown(Shutdown::Both);
     }
