@@ -142,7 +142,7 @@ impl Session<'_> {
         let (policy, sides) = (reloader.published(), self.config.side_clusters());
         let folder = &self.config.runtime_dir;
         let saved = (wiring.tables).deal(&flows::restore(folder, &sides, &policy.snapshot()));
-        let kits = Kit::deal(setup.blueprints(), saved, wiring.desks, observers);
+        let kits = Kit::deal(setup.builders(), saved, wiring.desks, observers);
         let pair = (self.config.paired).then(|| Pair::new(self.config.mode, self.clock));
         let sources = Sources {
             ports: status,

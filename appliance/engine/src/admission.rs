@@ -7,7 +7,7 @@ use picket_policy::{Connection, Decision, FinalAction, Location, RuleId, Snapsho
 
 use crate::flow::Account;
 use crate::key::{End, Key};
-use crate::settings::{Denial, Unattributed};
+use crate::settings::{DenyAction, Unattributed};
 use crate::{DropReason, ForwardReason, FrameResult, Record, Settings, Verdict};
 
 pub struct Admission {
@@ -52,11 +52,11 @@ impl Admission {
         let outcome = ruling.map_or_else(FrameResult::from, |decision| {
             let mut outcome = FrameResult::of(decision);
             // An unknown pod hears nothing, so that it tries again once it is known.
-            outcome.answer = matches!(
+            outcome.reject = matches!(
                 outcome.verdict,
                 Verdict::Drop(DropReason::Policy | DropReason::NoBackends)
             ) && (decision.ruling == FinalAction::Reject
-                || settings.enforcement.deny == Denial::Reject);
+                || settings.enforcement.deny == DenyAction::Reject);
             outcome
         });
         Self {
@@ -79,7 +79,7 @@ impl Admission {
 
 impl Record {
     /// What `snapshot` makes of this flow: the deciding rule, and a drop if it would cut the flow.
-    pub fn review(&self, snapshot: &Snapshot) -> FrameResult {
+    pub fn reevaluate(&self, snapshot: &Snapshot) -> FrameResult {
         // A flow that exists has got past the settings, so only policy is asked.
         static LENIENT: LazyLock<Settings> = LazyLock::new(|| {
             let mut settings = Settings::default();

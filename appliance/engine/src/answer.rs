@@ -15,7 +15,7 @@ use crate::flow::{Flags, Segment};
 use crate::packet::Body;
 
 /// Room for any answer.
-pub const MAX_ANSWER: usize = 768;
+pub const MAX_REJECT_LEN: usize = 768;
 
 /// Enough of the packet for its sender to find the socket, and too little to amplify an attack.
 const QUOTE_LEN: usize = 128;
@@ -50,10 +50,10 @@ fn can_turn_round(outer: &[u8]) -> bool {
 
 /// Writes into `out` the frame that rejects `frame`, which was judged as `packet` with an outcome
 /// that asks for an answer.
-pub fn answer<'a>(
+pub fn build_reject<'a>(
     frame: &[u8],
     packet: &Packet,
-    out: &'a mut [u8; MAX_ANSWER],
+    out: &'a mut [u8; MAX_REJECT_LEN],
 ) -> Option<&'a [u8]> {
     let ip_at = usize::from(packet.offsets.ip);
     let (headers, inner) = out.split_at_mut_checked(ip_at)?;

@@ -8,9 +8,9 @@ use picket_policy::Side;
 use crate::Verdict;
 
 #[derive(Debug, Default)]
-pub struct Tally(AtomicU64);
+pub struct Counter(AtomicU64);
 
-impl Tally {
+impl Counter {
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -28,8 +28,8 @@ impl Tally {
 
 #[derive(Debug, Default)]
 struct Traffic {
-    packets: Tally,
-    bytes: Tally,
+    packets: Counter,
+    bytes: Counter,
 }
 
 /// Aligned so that no two workers write to one pair of cache lines.
@@ -42,25 +42,25 @@ struct SideTraffic([Traffic; Verdict::COUNT]);
 pub struct Counters {
     sides: Box<[SideTraffic]>,
     /// Flows in the table now.
-    pub flows: Tally,
-    pub flow_capacity: Tally,
-    pub flows_opened: Tally,
-    pub flows_expired: Tally,
+    pub flows: Counter,
+    pub flow_capacity: Counter,
+    pub flows_opened: Counter,
+    pub flows_expired: Counter,
     /// Unanswered or finished flows that made room for new ones.
-    pub flows_evicted: Tally,
+    pub flows_evicted: Counter,
     /// Flows cut by a change of policy, a change of pod or an operator.
-    pub flows_revoked: Tally,
+    pub flows_revoked: Counter,
     /// Frames given to another worker.
-    pub handoffs: Tally,
+    pub handoffs: Counter,
     /// Buffers that held fragments take up now.
-    pub fragments_held: Tally,
+    pub fragments_held: Counter,
     /// Forwarded WireGuard and ESP packets, whose contents no policy saw.
-    pub opaque_packets: Tally,
+    pub opaque_packets: Counter,
     /// Packets judged by the packet inside them.
-    pub tunnelled_packets: Tally,
-    pub rejects_sent: Tally,
+    pub tunnelled_packets: Counter,
+    pub rejects_sent: Counter,
     /// Rejects that the rate limit turned into silent drops.
-    pub rejects_suppressed: Tally,
+    pub rejects_suppressed: Counter,
 }
 
 impl Counters {

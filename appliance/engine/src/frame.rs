@@ -2,7 +2,7 @@
 
 use picket_policy::{RuleId, Side};
 
-use crate::{DropReason, Ending, FrameResult, Packet, Record, Verdict};
+use crate::{CloseReason, DropReason, FrameResult, Packet, Record, Verdict};
 
 /// An owned handle on an Ethernet frame.
 pub trait Frame {
@@ -39,12 +39,12 @@ pub struct Arrival<F> {
 pub trait Sink<F> {
     /// Takes a frame back, perhaps later than it arrived and on another worker. `packet` is what
     /// it was judged as, if it could be read and was IP.
-    fn settle(&mut self, arrival: Arrival<F>, outcome: FrameResult, packet: Option<&Packet>);
+    fn emit(&mut self, arrival: Arrival<F>, outcome: FrameResult, packet: Option<&Packet>);
 
     /// Why a frame that is about to be settled with `verdict`, which forwards, cannot be sent on.
     /// It is then settled as a drop, in audit mode too.
     #[inline]
-    fn obstacle(
+    fn forwarding_error(
         &mut self,
         _arrival: &Arrival<F>,
         _verdict: Verdict,
@@ -57,8 +57,8 @@ pub trait Sink<F> {
     fn wake(&mut self, worker: usize);
 
     /// Hears each stage's deciding rule when the opening of a connection is judged.
-    fn hit(&mut self, _rule: RuleId) {}
+    fn rule_hit(&mut self, _rule: RuleId) {}
 
     /// Hears of each flow once, when it will carry no more packets.
-    fn closed(&mut self, _flow: &Record, _ending: Ending) {}
+    fn flow_closed(&mut self, _flow: &Record, _ending: CloseReason) {}
 }

@@ -28,8 +28,8 @@ mod tracker;
 mod verdict;
 mod worker;
 
-pub use answer::{MAX_ANSWER, answer};
-pub use counters::{Counters, Tally};
+pub use answer::{MAX_REJECT_LEN, build_reject};
+pub use counters::{Counter, Counters};
 pub use flow::{KeyBytes, Phase, Record};
 pub use frame::{Arrival, Frame, Sink};
 pub use packet::Packet;
@@ -38,5 +38,5 @@ pub use settings::Settings;
 pub use simulation::Simulation;
 pub use steering::Steering;
 pub use time::Time;
-pub use verdict::{DropReason, Ending, ForwardReason, FrameResult, Verdict};
-pub use worker::{Blueprint, MAX_WORKERS, Setup, Worker};
+pub use verdict::{CloseReason, DropReason, ForwardReason, FrameResult, Verdict};
+pub use worker::{MAX_WORKERS, Setup, Worker, WorkerBuilder};

@@ -86,7 +86,7 @@ keywords! {
 }
 
 keywords! {
-    pub enum Denial {
+    pub enum DenyAction {
         Drop = "drop",
         Reject = "reject",
     }
@@ -95,7 +95,7 @@ keywords! {
 section!(Enforcement {
     mode: Mode["parsed"] = Mode::Enforce,
     /// What a `deny` does. A rule whose action is `reject` always rejects.
-    deny: Denial["parsed"] = Denial::Drop,
+    deny: DenyAction["parsed"] = DenyAction::Drop,
     rejects_per_second: Within<1, 10_000_000>["parsed"] = Within(1000),
 });
 

@@ -90,7 +90,7 @@ reasons! {
 
 picket_model::keywords! {
     /// How a flow came to carry no more packets.
-    pub enum Ending {
+    pub enum CloseReason {
         Expired = "expired",
         Evicted = "evicted",
         /// Its ports were used for a new connection.
@@ -155,8 +155,8 @@ pub struct FrameResult {
     pub verdict: Verdict,
     /// The deciding rule, if this frame met policy.
     pub rule: Option<RuleId>,
-    /// Whether to send the frame's [`answer`](crate::answer) back where it came from.
-    pub answer: bool,
+    /// Whether to send the frame's [reject](crate::build_reject) back where it came from.
+    pub reject: bool,
 }
 
 impl FrameResult {
@@ -193,7 +193,7 @@ impl From<Verdict> for FrameResult {
         Self {
             verdict,
             rule: None,
-            answer: false,
+            reject: false,
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct Tally {
 
 impl Sink<&[u8]> for Tally {
     #[inline]
-    fn settle(&mut self, _: Arrival<&[u8]>, outcome: FrameResult, _: Option<&Packet>) {
+    fn emit(&mut self, _: Arrival<&[u8]>, outcome: FrameResult, _: Option<&Packet>) {
         self.tracked += usize::from(outcome.verdict == Verdict::Forward(ForwardReason::Tracked));
         self.new += usize::from(outcome.verdict == Verdict::Forward(ForwardReason::New));
     }

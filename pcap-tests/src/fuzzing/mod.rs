@@ -7,7 +7,7 @@ mod parser;
 
 use std::sync::{Arc, LazyLock};
 
-use picket_engine::settings::Denial;
+use picket_engine::settings::DenyAction;
 use picket_policy::Snapshot;
 
 pub use engine::engine;
@@ -21,7 +21,7 @@ static PLAN: LazyLock<Plan> = LazyLock::new(|| {
     Plan::default().settings(|settings| {
         settings.flows.max.0 = 6;
         settings.fragments.max_buffers.0 = 12;
-        settings.enforcement.deny = Denial::Reject;
+        settings.enforcement.deny = DenyAction::Reject;
     })
 });
 

@@ -1,6 +1,6 @@
 //! Keeps account of every frame that enters the engine.
 
-use picket_engine::{Arrival, Frame, FrameResult, MAX_ANSWER, Packet, Sink, answer};
+use picket_engine::{Arrival, Frame, FrameResult, MAX_REJECT_LEN, Packet, Sink, build_reject};
 use picket_policy::Side;
 
 /// A frame's number in the ledger.
@@ -64,18 +64,14 @@ impl Ledger {
 }
 
 impl Sink<Numbered> for Ledger {
-    fn settle(
-        &mut self,
-        arrival: Arrival<Numbered>,
-        outcome: FrameResult,
-        packet: Option<&Packet>,
-    ) {
+    fn emit(&mut self, arrival: Arrival<Numbered>, outcome: FrameResult, packet: Option<&Packet>) {
         let Numbered { ticket, bytes, .. } = &arrival.frame;
-        let reply = |packet| answer(bytes, packet, &mut [0; MAX_ANSWER]).map(<[u8]>::to_vec);
+        let reply =
+            |packet| build_reject(bytes, packet, &mut [0; MAX_REJECT_LEN]).map(<[u8]>::to_vec);
         let settled = Settled {
             outcome,
             packet: packet.copied(),
-            answer: packet.filter(|_| outcome.answer).and_then(reply),
+            answer: packet.filter(|_| outcome.reject).and_then(reply),
             from: arrival.from,
             wire_len: arrival.frame.wire_len,
         };

@@ -13,7 +13,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
-use picket_engine::{Arrival, Counters, DropReason, Simulation, Tally, Time, Verdict};
+use picket_engine::{Arrival, Counter, Counters, DropReason, Simulation, Time, Verdict};
 use picket_model::Policy;
 use picket_policy::{Compiler, Side, Sides, Snapshot};
 
@@ -132,7 +132,7 @@ impl Rig {
     }
 
     /// A tally, summed over the workers.
-    pub fn count(&self, tally: impl Fn(&Counters) -> &Tally) -> u64 {
+    pub fn count(&self, tally: impl Fn(&Counters) -> &Counter) -> u64 {
         self.counters.iter().map(|one| tally(one).get()).sum()
     }
 

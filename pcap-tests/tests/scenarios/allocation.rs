@@ -1,9 +1,9 @@
 //! The packet path allocates nothing, on its bad days too.
 
 use pcap_tests::rig::Variant;
-use picket_engine::settings::Denial;
+use picket_engine::settings::DenyAction;
 use picket_engine::{
-    Arrival, FrameResult, MAX_ANSWER, Packet, Setup, Simulation, Sink, Time, answer,
+    Arrival, FrameResult, MAX_REJECT_LEN, Packet, Setup, Simulation, Sink, Time, build_reject,
 };
 use picket_policy::Side;
 
@@ -16,10 +16,11 @@ struct Count {
 }
 
 impl Sink<&[u8]> for Count {
-    fn settle(&mut self, arrival: Arrival<&[u8]>, outcome: FrameResult, packet: Option<&Packet>) {
+    fn emit(&mut self, arrival: Arrival<&[u8]>, outcome: FrameResult, packet: Option<&Packet>) {
         self.settled += 1;
-        if let Some(packet) = packet.filter(|_| outcome.answer) {
-            let is_answered = answer(arrival.frame, packet, &mut [0; MAX_ANSWER]).is_some();
+        if let Some(packet) = packet.filter(|_| outcome.reject) {
+            let is_answered =
+                build_reject(arrival.frame, packet, &mut [0; MAX_REJECT_LEN]).is_some();
             self.answers += usize::from(is_answered);
         }
     }
@@ -64,7 +65,7 @@ fn traffic(rig: &Rig) -> Vec<(Side, Vec<u8>)> {
 fn packet_path_allocates_nothing() {
     let plan = Plan::default().settings(|settings| {
         (settings.flows.max.0, settings.fragments.max_buffers.0) = (64, 16);
-        settings.enforcement.deny = Denial::Reject;
+        settings.enforcement.deny = DenyAction::Reject;
     });
     plan.clone()
         .wrappings(&[Wrapping::Plain, Wrapping::Geneve])

@@ -1,10 +1,10 @@
-use picket_engine::settings::{Denial, Mode};
+use picket_engine::settings::{DenyAction, Mode};
 
 use crate::prelude::*;
 
 fn auditing() -> Plan {
     Plan::default().settings(|settings| {
-        (settings.enforcement.mode, settings.enforcement.deny) = (Mode::Audit, Denial::Reject);
+        (settings.enforcement.mode, settings.enforcement.deny) = (Mode::Audit, DenyAction::Reject);
     })
 }
 
@@ -15,7 +15,7 @@ fn denied_connection_is_reported_once_and_works() {
         let ticket = rig.offer(c.syn());
         let outcome = rig.settled(ticket).outcome;
         assert_eq!(outcome.verdict, Audit(DropReason::Policy));
-        assert!(outcome.rule.is_some() && !outcome.answer);
+        assert!(outcome.rule.is_some() && !outcome.reject);
         rig.all_pass([c.syn_ack(), c.ack(Client)]);
         rig.all_pass(c.exchange());
     });

@@ -1,7 +1,7 @@
 //! Replies are taken apart with `pnet`, and every length and checksum in them is checked.
 
 use pcap_tests::frames::Segment;
-use picket_engine::settings::Denial;
+use picket_engine::settings::DenyAction;
 use pnet::packet::Packet as _;
 use pnet::packet::ethernet::{EtherTypes, EthernetPacket};
 use pnet::packet::ipv4::{self, Ipv4Packet};
@@ -13,7 +13,7 @@ use pnet::packet::vlan::VlanPacket;
 use crate::prelude::*;
 
 fn rejecting() -> Plan {
-    Plan::default().settings(|settings| settings.enforcement.deny = Denial::Reject)
+    Plan::default().settings(|settings| settings.enforcement.deny = DenyAction::Reject)
 }
 
 fn read_ip(bytes: &[u8]) -> Ip {

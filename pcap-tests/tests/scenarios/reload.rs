@@ -117,7 +117,7 @@ fn pod_recreated_under_the_same_name_is_another_pod() {
 
 #[test]
 fn pod_that_connects_before_it_is_known_succeeds_on_its_retry() {
-    let rejecting = picket_engine::settings::Denial::Reject;
+    let rejecting = picket_engine::settings::DenyAction::Reject;
     let plan = Plan::default().settings(|settings| settings.enforcement.deny = rejecting);
     plan.with(ALLOW_ALL).run(|rig| {
         let c = Connection::new(rig.at(NEWCOMER, 1), rig.at(DB, 443));

@@ -31,12 +31,7 @@ struct Waiting {
 }
 
 impl Sink<Captured> for Waiting {
-    fn settle(
-        &mut self,
-        arrival: Arrival<Captured>,
-        outcome: FrameResult,
-        packet: Option<&Packet>,
-    ) {
+    fn emit(&mut self, arrival: Arrival<Captured>, outcome: FrameResult, packet: Option<&Packet>) {
         let mut record = arrival.frame.record;
         if outcome.verdict.forwards() {
             record.bytes = Vec::new();

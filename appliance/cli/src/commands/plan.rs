@@ -72,7 +72,7 @@ pub fn run(Arguments { new_policy, target }: Arguments) -> anyhow::Result<Outcom
             continue;
         }
         plan.live_count += 1;
-        if let Verdict::Drop(reason) = flow.review(&snapshot).verdict {
+        if let Verdict::Drop(reason) = flow.reevaluate(&snapshot).verdict {
             plan.cut_count += 1;
             if plan.cut.len() < MAX_LISTED {
                 plan.cut.push_mut(Flow::of(&flow, &snapshot)).ended = Some(reason);

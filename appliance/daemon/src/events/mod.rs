@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
-use picket_engine::{Ending, FrameResult, Packet, Record};
+use picket_engine::{CloseReason, FrameResult, Packet, Record};
 use picket_policy::Side;
 
 pub use self::feed::{Feed, Interest, Topics};
@@ -35,7 +35,7 @@ struct Sighting {
 
 enum Seen {
     Verdict(FrameResult, [Side; 2], Option<Packet>),
-    Closing(Record, Ending),
+    Closing(Record, CloseReason),
 }
 
 struct Snap {

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use picket_engine::{
-    Arrival, DropReason, Ending, ForwardReason, Frame, FrameResult, Packet, Record, Sink, Verdict,
+    Arrival, CloseReason, DropReason, ForwardReason, Frame, FrameResult, Packet, Record, Sink,
+    Verdict,
 };
 use picket_policy::RuleId;
 use rtrb::Producer;
@@ -134,21 +135,21 @@ pub(super) fn kind_of(verdict: Verdict) -> Option<EventKind> {
 #[warn(clippy::missing_trait_methods)]
 impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
     #[inline(always)]
-    fn settle(&mut self, arrival: Arrival<F>, outcome: FrameResult, packet: Option<&Packet>) {
+    fn emit(&mut self, arrival: Arrival<F>, outcome: FrameResult, packet: Option<&Packet>) {
         if outcome.verdict != Verdict::Forward(ForwardReason::Tracked) && !self.wanted.is_empty() {
             self.note(&arrival, outcome, packet);
         }
-        self.sink.settle(arrival, outcome, packet);
+        self.sink.emit(arrival, outcome, packet);
     }
 
     #[inline(always)]
-    fn obstacle(
+    fn forwarding_error(
         &mut self,
         arrival: &Arrival<F>,
         verdict: Verdict,
         packet: &Packet,
     ) -> Option<DropReason> {
-        self.sink.obstacle(arrival, verdict, packet)
+        self.sink.forwarding_error(arrival, verdict, packet)
     }
 
     #[inline]
@@ -157,12 +158,12 @@ impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
     }
 
     #[inline]
-    fn hit(&mut self, rule: RuleId) {
+    fn rule_hit(&mut self, rule: RuleId) {
         self.edition.hit(self.observer.worker, rule);
     }
 
     #[inline]
-    fn closed(&mut self, flow: &Record, ending: Ending) {
+    fn flow_closed(&mut self, flow: &Record, ending: CloseReason) {
         if !self.wanted.is_empty() {
             self.report(EventKind::Closed, || Seen::Closing(*flow, ending));
         }

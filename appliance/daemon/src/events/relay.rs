@@ -126,7 +126,7 @@ fn describe(sighting: &Sighting, time: SystemTime, sides: &SideNames) -> Event {
             event.reason = Some(reason.into());
             event.connection = Some(Connection::of_flow(flow, snapshot));
             event.usage = Some(Usage::of(flow));
-            (flow.review(snapshot).rule, flow.sides()[0])
+            (flow.reevaluate(snapshot).rule, flow.sides()[0])
         }
     };
     event.rule = rule.map(|id| Citation::of(snapshot, id));

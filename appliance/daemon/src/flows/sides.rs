@@ -43,7 +43,7 @@ impl Translation {
         ];
         Some(match sides == [from, to] {
             true => flow,
-            false => flow.between(sides),
+            false => flow.with_sides(sides),
         })
     }
 }

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use picket_engine::{Counters, DropReason, ForwardReason, Tally, Verdict};
+use picket_engine::{Counter, Counters, DropReason, ForwardReason, Verdict};
 use picket_policy::Side;
 
 use super::Sources;
@@ -41,7 +41,7 @@ impl Sources<'_, '_> {
         self.engines.iter().map(|counters| of(counters)).sum()
     }
 
-    fn total(&self, of: impl Fn(&Counters) -> &Tally) -> u64 {
+    fn total(&self, of: impl Fn(&Counters) -> &Counter) -> u64 {
         self.sum(|counters| of(counters).get())
     }
 

@@ -168,7 +168,7 @@ impl<'a, 't> Inflow<'a, 't> {
         for denied in self.denied.values_mut() {
             let is_news = denied.generation != snapshot.generation();
             denied.generation = snapshot.generation();
-            if is_news && denied.flow.review(snapshot).verdict.forwards() {
+            if is_news && denied.flow.reevaluate(snapshot).verdict.forwards() {
                 allowed.push((Edit::Replace, denied.flow.aged(denied.received.elapsed())));
             }
         }
@@ -199,7 +199,7 @@ fn merging(flow: &Record, parted: Option<Duration>) -> Option<Edit> {
     // This box once had any flow from before that time. If it is gone, it has ended here, unless its
     // packets went by the other box.
     let is_news = parted.is_none_or(|parted| {
-        flow.age() <= parted + LAG || flow.idle() + Record::IDLE_DOUBT + LAG < parted
+        flow.age() <= parted + LAG || flow.idle() + Record::MAX_IDLE_ERROR + LAG < parted
     });
     Some(if is_news { Edit::Merge } else { Edit::Advance })
 }

@@ -61,7 +61,7 @@ pub struct Flow {
 
 impl Flow {
     pub fn of(flow: &Record, snapshot: &Snapshot) -> Self {
-        let rule = flow.review(snapshot).rule;
+        let rule = flow.reevaluate(snapshot).rule;
         Self {
             connection: Connection::of_flow(flow, snapshot),
             vlans: flow.vlans().collect(),

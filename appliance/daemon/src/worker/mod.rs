@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use arc_swap::Cache;
 use picket_engine::{
-    Arrival, Blueprint, DropReason, FrameResult, MAX_ANSWER, Packet, Record, Sink, Time, Verdict,
-    Worker, answer,
+    Arrival, DropReason, FrameResult, MAX_REJECT_LEN, Packet, Record, Sink, Time, Verdict, Worker,
+    WorkerBuilder, build_reject,
 };
 use picket_policy::{Side, Snapshot};
 use picket_xdp::{Frame, Sleeper};
@@ -57,12 +57,7 @@ impl picket_engine::Frame for Held<'_> {
 
 impl<'u> Sink<Held<'u>> for Station<'_, 'u> {
     #[inline]
-    fn settle(
-        &mut self,
-        arrival: Arrival<Held<'u>>,
-        outcome: FrameResult,
-        packet: Option<&Packet>,
-    ) {
+    fn emit(&mut self, arrival: Arrival<Held<'u>>, outcome: FrameResult, packet: Option<&Packet>) {
         let Arrival {
             frame: Held(frame),
             from,
@@ -71,14 +66,14 @@ impl<'u> Sink<Held<'u>> for Station<'_, 'u> {
         if outcome.verdict.forwards() {
             return self.forward(frame, to);
         }
-        if let Some(packet) = packet.filter(|_| outcome.answer) {
+        if let Some(packet) = packet.filter(|_| outcome.reject) {
             reject(self, &frame, packet, from);
         }
         self.release(frame);
     }
 
     #[inline]
-    fn obstacle(
+    fn forwarding_error(
         &mut self,
         arrival: &Arrival<Held<'u>>,
         verdict: Verdict,
@@ -95,8 +90,8 @@ impl<'u> Sink<Held<'u>> for Station<'_, 'u> {
 
 #[cold]
 fn reject(station: &mut Station<'_, '_>, frame: &Frame<'_>, packet: &Packet, from: Side) {
-    let mut reply = [0; MAX_ANSWER];
-    if let Some(reply) = answer(frame.bytes(), packet, &mut reply) {
+    let mut reply = [0; MAX_REJECT_LEN];
+    if let Some(reply) = build_reject(frame.bytes(), packet, &mut reply) {
         station.send_back(reply, frame, from);
     }
 }
@@ -112,7 +107,7 @@ pub struct Duty<'a> {
 
 /// What one worker is given, besides its sockets.
 pub struct Kit<'u> {
-    pub engine: Blueprint<Held<'u>>,
+    pub engine: WorkerBuilder<Held<'u>>,
     /// Its share of the saved flows.
     pub flows: Vec<Record>,
     pub desk: Desk,
@@ -122,7 +117,7 @@ pub struct Kit<'u> {
 impl<'u> Kit<'u> {
     /// Each list is by worker.
     pub fn deal(
-        engines: Vec<Blueprint<Held<'u>>>,
+        engines: Vec<WorkerBuilder<Held<'u>>>,
         flows: Vec<Vec<Record>>,
         desks: Vec<Desk>,
         observers: Vec<Observer>,

@@ -106,7 +106,7 @@ impl Record {
     pub const VERSION: u32 = 1;
     pub const LEN: usize = size_of::<Stored>();
     /// How much less idle than it really is an imported flow may be taken to be.
-    pub const IDLE_DOUBT: Duration = Duration::from_secs(35);
+    pub const MAX_IDLE_ERROR: Duration = Duration::from_secs(35);
     /// This much of an encoded record, with zeros for the rest, decodes to one with the same key.
     pub const HEAD_LEN: usize = offset_of!(Stored, age);
 
@@ -226,7 +226,7 @@ impl Record {
     }
 
     /// The same flow on a box that numbers its sides differently.
-    pub fn between(mut self, sides: [Side; 2]) -> Self {
+    pub fn with_sides(mut self, sides: [Side; 2]) -> Self {
         let mut stored = self.store();
         stored.sides = sides.map(|side| side.0);
         (self.flow.key, self.flow.opener) = stored.key();

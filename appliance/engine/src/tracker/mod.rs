@@ -15,9 +15,10 @@ use crate::docket::Docket;
 use crate::flow::{Flags, Flow, Phase, Record, Slot, Table};
 use crate::hash::Hash;
 use crate::packet::Body;
-use crate::settings::{Denial, Mode};
+use crate::settings::{DenyAction, Mode};
 use crate::{
-    Counters, DropReason, Ending, ForwardReason, FrameResult, Packet, Settings, Sink, Time, control,
+    CloseReason, Counters, DropReason, ForwardReason, FrameResult, Packet, Settings, Sink, Time,
+    control,
 };
 
 /// The moment at which a batch is judged.
@@ -143,7 +144,7 @@ impl Tracker {
         sink: &mut impl Sink<F>,
     ) -> Option<FrameResult> {
         let flow = &self.table[slot];
-        let hit = |rule| sink.hit(rule);
+        let hit = |rule| sink.rule_hit(rule);
         let admission = Admission::of(
             &flow.key,
             flow.opener.other(),
@@ -164,9 +165,9 @@ impl Tracker {
     fn follow(&mut self, slot: Slot, packet: &Packet, bytes: usize, at: Moment<'_>) -> FrameResult {
         let flow = &mut self.table[slot];
         if let Some(reason) = flow.ended {
-            let answer = self.settings.enforcement.deny == Denial::Reject;
+            let reject = self.settings.enforcement.deny == DenyAction::Reject;
             return FrameResult {
-                answer,
+                reject,
                 ..reason.into()
             };
         }
@@ -234,7 +235,7 @@ impl Tracker {
             packet.sender,
             at.snapshot,
             &self.settings,
-            |rule| sink.hit(rule),
+            |rule| sink.rule_hit(rule),
         );
         self.admit((old, hash), packet, bytes, admission, at, sink)
     }
@@ -262,7 +263,7 @@ impl Tracker {
             return admission.outcome;
         }
         if let Some(old) = old {
-            self.remove(old, Ending::Replaced, at.seconds, sink);
+            self.remove(old, CloseReason::Replaced, at.seconds, sink);
         }
         let mut flow = Flow::new(packet, self.is_loose(packet), at.seconds);
         (flow.generation, flow.tokens, flow.account) = (
@@ -292,7 +293,7 @@ impl Tracker {
         sink: &mut impl Sink<F>,
     ) -> Result<Slot, DropReason> {
         if let Some(victim) = self.table.victim(flow.account)? {
-            self.remove(victim, Ending::Evicted, now, sink);
+            self.remove(victim, CloseReason::Evicted, now, sink);
             self.counters.flows_evicted.add(1);
         }
         Ok(self.table.insert(flow, hash))
@@ -332,7 +333,7 @@ impl Tracker {
     fn end<F>(&mut self, slot: Slot, reason: DropReason, now: u32, sink: &mut impl Sink<F>) {
         let flow = &mut self.table[slot];
         (flow.ended, flow.generation, flow.last_seen) = (Some(reason), 0, now);
-        sink.closed(&Record::of(flow, now), Ending::Cut);
+        sink.flow_closed(&Record::of(flow, now), CloseReason::Cut);
         self.table.changed.insert(slot);
         self.counters.flows_revoked.add(1);
     }
@@ -349,16 +350,16 @@ impl Tracker {
     fn expire<F>(&mut self, slot: Slot, now: u32, sink: &mut impl Sink<F>) -> bool {
         let is_due = self.is_due(&self.table[slot], now);
         if is_due {
-            self.remove(slot, Ending::Expired, now, sink);
+            self.remove(slot, CloseReason::Expired, now, sink);
             self.counters.flows_expired.add(1);
         }
         is_due
     }
 
     #[inline]
-    fn remove<F>(&mut self, slot: Slot, ending: Ending, now: u32, sink: &mut impl Sink<F>) {
+    fn remove<F>(&mut self, slot: Slot, ending: CloseReason, now: u32, sink: &mut impl Sink<F>) {
         if self.table[slot].ended.is_none() {
-            sink.closed(&Record::of(&self.table[slot], now), ending);
+            sink.flow_closed(&Record::of(&self.table[slot], now), ending);
         }
         self.table.remove(slot);
     }

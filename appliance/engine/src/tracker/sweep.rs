@@ -14,7 +14,7 @@ const REFRESH_PASSES: u32 = 6;
 /// How far a copy's last packet may be behind the flow's.
 pub const REFRESH_SECONDS: u32 = (REFRESH_PASSES + 1) * (PERIOD_MS / 1000) as u32;
 
-const _: () = assert!(REFRESH_SECONDS as u64 == Record::IDLE_DOUBT.as_secs());
+const _: () = assert!(REFRESH_SECONDS as u64 == Record::MAX_IDLE_ERROR.as_secs());
 
 /// The work that one step may do, in visits. It keeps a step to some tens of microseconds.
 const STEP: u32 = 384;

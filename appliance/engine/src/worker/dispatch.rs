@@ -153,7 +153,7 @@ impl<F: Frame> Dispatcher<F> {
     ) {
         self.settler.settle(arrival, outcome, packet, at.time, sink);
         if !self.train.is_empty() {
-            outcome.answer = false;
+            outcome.reject = false;
             for follower in self.train.drain(..) {
                 self.settler
                     .settle(follower, outcome, packet, at.time, sink);

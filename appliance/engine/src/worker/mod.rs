@@ -15,7 +15,7 @@ use picket_policy::Snapshot;
 use dispatch::Dispatcher;
 use handoff::{BATCH, Inbox};
 use pipeline::{STAGED, Staged};
-pub use setup::{Blueprint, MAX_WORKERS, Setup};
+pub use setup::{MAX_WORKERS, Setup, WorkerBuilder};
 
 use crate::tracker::Moment;
 use crate::{Arrival, Counters, DropReason, Frame, Packet, Sink, Time};

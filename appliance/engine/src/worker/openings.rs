@@ -79,7 +79,9 @@ impl<F: Frame> Dispatcher<F> {
         }
         let waiting = packets[..arrivals.len()].iter();
         let flows = waiting.map(|packet| (&packet.key, packet.sender));
-        docket.judge(flows, at.snapshot, &self.settings, |rule| sink.hit(rule));
+        docket.judge(flows, at.snapshot, &self.settings, |rule| {
+            sink.rule_hit(rule)
+        });
         for (position, arrival) in (0..MAX_OPENINGS).zip(arrivals.drain(..)) {
             let admission = docket.admission(position, &self.settings);
             let (packet, bytes) = (&packets[position], arrival.frame.wire_len());

@@ -32,7 +32,7 @@ impl Settler {
         sink: &mut impl Sink<F>,
     ) {
         if outcome.verdict.forwards()
-            && let Some(reason) = sink.obstacle(&arrival, outcome.verdict, packet)
+            && let Some(reason) = sink.forwarding_error(&arrival, outcome.verdict, packet)
         {
             outcome = reason.into();
         }
@@ -44,7 +44,7 @@ impl Settler {
         if packet.is_opaque && outcome.verdict.forwards() {
             counters.opaque_packets.add(1);
         }
-        sink.settle(
+        sink.emit(
             arrival,
             outcome,
             Some(packet).filter(|packet| packet.is_ip()),
@@ -63,10 +63,10 @@ impl Settler {
         if self.is_auditing {
             outcome = outcome.audited();
         }
-        outcome.answer = outcome.answer && is_answerable(arrival.frame.bytes(), packet);
-        if outcome.answer {
-            outcome.answer = self.rejects.take(now);
-            match outcome.answer {
+        outcome.reject = outcome.reject && is_answerable(arrival.frame.bytes(), packet);
+        if outcome.reject {
+            outcome.reject = self.rejects.take(now);
+            match outcome.reject {
                 true => self.counters.rejects_sent.add(1),
                 false => self.counters.rejects_suppressed.add(1),
             }

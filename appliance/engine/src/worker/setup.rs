@@ -49,14 +49,14 @@ impl Setup {
         limit.div_ceil(workers).max(limit.min(MAX_FRAMES)) * workers
     }
 
-    pub fn blueprints<F>(self) -> Vec<Blueprint<F>> {
+    pub fn builders<F>(self) -> Vec<WorkerBuilder<F>> {
         assert!(
             (1..=MAX_WORKERS).contains(&self.workers),
             "the caller checks the number of workers"
         );
         let setup = Arc::new(self);
         let ends = handoff::connect(setup.workers).into_iter().enumerate();
-        ends.map(|(number, (outbox, inboxes))| Blueprint {
+        ends.map(|(number, (outbox, inboxes))| WorkerBuilder {
             setup: setup.clone(),
             number,
             counters: Arc::new(Counters::new(setup.sides)),
@@ -68,15 +68,15 @@ impl Setup {
 
     /// The workers, all built on this thread.
     pub fn build<F: Frame>(self) -> Vec<Worker<F>> {
-        self.blueprints()
+        self.builders()
             .into_iter()
-            .map(Blueprint::build)
+            .map(WorkerBuilder::build)
             .collect()
     }
 }
 
 /// A worker that has no tables yet, so that it can make them on its own core's NUMA node.
-pub struct Blueprint<F> {
+pub struct WorkerBuilder<F> {
     setup: Arc<Setup>,
     number: usize,
     counters: Arc<Counters>,
@@ -84,7 +84,7 @@ pub struct Blueprint<F> {
     inboxes: Vec<Inbox<F>>,
 }
 
-impl<F: Frame> Blueprint<F> {
+impl<F: Frame> WorkerBuilder<F> {
     pub fn counters(&self) -> &Arc<Counters> {
         &self.counters
     }

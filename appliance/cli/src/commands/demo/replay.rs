@@ -159,7 +159,7 @@ impl Frame for Made {
 struct Verdicts(Vec<Verdict>);
 
 impl Sink<Made> for Verdicts {
-    fn settle(&mut self, _: Arrival<Made>, outcome: FrameResult, _: Option<&Packet>) {
+    fn emit(&mut self, _: Arrival<Made>, outcome: FrameResult, _: Option<&Packet>) {
         self.0.push(outcome.verdict);
     }
 
