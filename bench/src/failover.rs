@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use pcap_tests::live::pair::{Member, Mode, Pair, Timers};
 use pcap_tests::live::{EAST, WEST, allowing, at};
 use picket_lab::servers::tool;
-use picket_lab::{Need, PATIENCE};
+use picket_lab::{Need, WAIT_LIMIT};
 
 use crate::gap::{fill, longest_gap};
 use crate::live;
@@ -101,7 +101,7 @@ fn lag(pair: &Pair, number: u16) -> Result<f64> {
     let began = Instant::now();
     client.send(b"open")?;
     while pair.b.count("picket_flows", &[])? <= number.into() {
-        ensure!(began.elapsed() < PATIENCE, "a flow was not copied");
+        ensure!(began.elapsed() < WAIT_LIMIT, "a flow was not copied");
         thread::sleep(Duration::from_millis(2));
     }
     Ok(began.elapsed().as_secs_f64() * 1e3)

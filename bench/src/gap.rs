@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use picket_lab::{Appliance, Netns, PATIENCE, wait_for};
+use picket_lab::{Appliance, Netns, WAIT_LIMIT, wait_for};
 
 const INTERVAL: Duration = Duration::from_micros(200);
 
@@ -15,7 +15,7 @@ pub fn fill(host: &Netns, server: IpAddr, daemon: &Appliance, flows: u32) -> Res
     let has_enough = || (daemon.metric("picket_flows", &[])).is_ok_and(|n| n >= flows.into());
     let began = Instant::now();
     while !has_enough() {
-        anyhow::ensure!(began.elapsed() < PATIENCE, "the table does not fill");
+        anyhow::ensure!(began.elapsed() < WAIT_LIMIT, "the table does not fill");
         let socket = host.run(|| UdpSocket::bind("0.0.0.0:0"))?;
         for port in 1000..2000 {
             socket.send_to(b"x", (server, port))?;

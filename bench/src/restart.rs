@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use picket_lab::{Appliance, Need, PATIENCE, Wire, usable_cores};
+use picket_lab::{Appliance, Need, WAIT_LIMIT, Wire, usable_cores};
 
 use crate::gap::{fill, longest_gap};
 use crate::options::Options;
@@ -49,7 +49,7 @@ pub fn run(arguments: &Options) -> Result<()> {
     let server = (wire.west.netns()).run(|| UdpSocket::bind(SocketAddr::from(SERVER)))?;
     server.connect(SocketAddr::from(CLIENT))?;
     for socket in [&client, &server] {
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(WAIT_LIMIT))?;
     }
     client.send_to(b"open", SocketAddr::from(SERVER))?;
     server.recv(&mut [0])?;

@@ -10,10 +10,10 @@ use picket_daemon::reports::{Filter, Pattern};
 use picket_model::{Port, Protocol};
 use serde::Serialize;
 
-use crate::questions::write_json;
+use crate::output::write_json;
 
 #[derive(clap::Args)]
-pub struct Target {
+pub struct DaemonOptions {
     /// Talk to the daemon that runs with this configuration file
     #[arg(long, value_name = "FILE", conflicts_with = "socket")]
     config: Option<PathBuf>,
@@ -25,7 +25,7 @@ pub struct Target {
     pub json: bool,
 }
 
-impl Target {
+impl DaemonOptions {
     pub fn client(&self) -> anyhow::Result<Client> {
         let path = &self.socket;
         let socket = match &self.config {
@@ -51,7 +51,7 @@ impl Target {
 }
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct FilterOptions {
     /// Only with this at either end: ADDRESS, ADDRESS:PORT, a range, or CLUSTER[/NAMESPACE[/POD]]
     #[arg(value_name = "END")]
     either: Option<Pattern>,
@@ -69,14 +69,14 @@ pub struct Selection {
     port: Option<Port>,
 }
 
-impl From<Selection> for Filter {
-    fn from(selection: Selection) -> Self {
+impl From<FilterOptions> for Filter {
+    fn from(filter: FilterOptions) -> Self {
         Self {
-            either: selection.either,
-            from: selection.from,
-            to: selection.to,
-            protocol: selection.protocol,
-            port: selection.port,
+            either: filter.either,
+            from: filter.from,
+            to: filter.to,
+            protocol: filter.protocol,
+            port: filter.port,
         }
     }
 }

@@ -2,7 +2,9 @@
 
 mod commands;
 mod daemon;
-mod questions;
+mod exit;
+mod input;
+mod output;
 
 use std::io;
 use std::process::ExitCode;
@@ -34,8 +36,8 @@ fn main() -> ExitCode {
         .init();
 
     match Arguments::parse().command.run() {
-        Ok(outcome) => ExitCode::from(outcome as u8),
-        Err(error) if reader_left(&error) => ExitCode::SUCCESS,
+        Ok(exit) => ExitCode::from(exit as u8),
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             log::error!("{error:#}");
             ExitCode::from(FAILURE)
@@ -44,7 +46,7 @@ fn main() -> ExitCode {
 }
 
 /// Whether standard output was closed, as by `| head`.
-fn reader_left(error: &anyhow::Error) -> bool {
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
     let cause = error.downcast_ref::<io::Error>();
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -38,7 +38,7 @@ pub struct Border {
 }
 
 /// A connection's client and server.
-pub type Ends = [(SocketAddrV4, Side); 2];
+pub type SocketPair = [(SocketAddrV4, Side); 2];
 
 impl Border {
     pub fn new(pods: usize) -> Self {
@@ -70,7 +70,7 @@ impl Border {
     }
 
     /// Connection `number`, which policy allows and which no other number gives.
-    pub fn ends(&self, number: usize) -> Ends {
+    pub fn ends(&self, number: usize) -> SocketPair {
         let (round, at) = (number / self.grants.len(), number % self.grants.len());
         let (grant, mut rng) = (&self.grants[at], Rng::with_seed(number as u64));
         let client_port = 1024 + ((round * 7919 + at * 31) % 64_007) as u16;

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use picket_lab::{Netns, PATIENCE};
+use picket_lab::{Netns, WAIT_LIMIT};
 
 const INTERVAL: Duration = Duration::from_millis(1);
 /// How many datagrams in a row must go unanswered to count as a cut.
@@ -34,7 +34,7 @@ impl Probe {
         while passes || sent.len() < unanswered_from + SILENCE {
             socket.send_to(&sent.len().to_le_bytes(), self.echo)?;
             sent.push(Instant::now());
-            ensure!(sent[0].elapsed() < PATIENCE, "the verdict did not change");
+            ensure!(sent[0].elapsed() < WAIT_LIMIT, "the verdict did not change");
             thread::sleep(INTERVAL);
             let mut number = [0; size_of::<usize>()];
             while socket.recv(&mut number).is_ok() {

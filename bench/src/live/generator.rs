@@ -3,7 +3,7 @@
 use std::slice;
 
 use anyhow::{Context, Result, ensure};
-use picket_lab::{Ends, Link};
+use picket_lab::{Link, SocketPair};
 use picket_xdp::{BindOptions, Interface, Pool, Socket, Umem, bind};
 
 use super::rig::Rig;
@@ -30,7 +30,7 @@ impl Generator {
 
     /// Returns once the box has dealt with every datagram. It changes the calling thread's core and
     /// priority, so give it a thread of its own.
-    pub fn send(&mut self, datagrams: &[Ends]) -> Result<()> {
+    pub fn send(&mut self, datagrams: &[SocketPair]) -> Result<()> {
         sched::pin(THIS_THREAD, self.core)?;
         for burst in datagrams.chunks(BURST) {
             sched::set_turn(THIS_THREAD, Turn::GeneratorSending)?;
@@ -77,7 +77,7 @@ impl Sender {
         })
     }
 
-    fn queue(&mut self, datagram: Ends) -> Result<()> {
+    fn queue(&mut self, datagram: SocketPair) -> Result<()> {
         let frame = self
             .pool
             .frame_from(&datagram.udp(self.next_hop, FRAME_LEN));

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use picket_lab::servers::Nats;
-use picket_lab::{Appliance, Pages, Process, wait_for};
+use picket_lab::{Appliance, MetricsClient, Process, wait_for};
 
 use super::picket;
 use super::rig::{Pace, Rig};
@@ -18,7 +18,7 @@ use super::workload::Rule;
 const SECRET: &str = "for-benchmarks-only-for-benchmarks-only";
 
 pub struct Company {
-    active: Pages,
+    active: MetricsClient,
     standby: Appliance,
     _syncs: [Process; 2],
     _nats: Nats,
@@ -55,7 +55,7 @@ impl Company {
         wait_for("the standby to be ready", || standby.get("/readyz").is_ok())
             .with_context(|| syncs[0].stderr() + &syncs[1].stderr())?;
         // A paired wire starts by taking its links down for a moment.
-        let active = Pages::new(netns, Appliance::METRICS);
+        let active = MetricsClient::new(netns, Appliance::METRICS);
         wait_for("the links", || {
             active
                 .metric("picket_port_up", &[])
@@ -72,9 +72,9 @@ impl Company {
 
     /// Shows that the standby was being fed.
     pub fn check_copy(&self) -> Result<()> {
-        let flows = |pages: &Pages| pages.metric("picket_flows", &[]).ok();
+        let flows = |pages: &MetricsClient| pages.metric("picket_flows", &[]).ok();
         wait_for("the standby to have every flow", || {
-            flows(&self.active).is_some_and(|ours| Some(ours) == flows(&self.standby.pages()))
+            flows(&self.active).is_some_and(|ours| Some(ours) == flows(&self.standby.metrics()))
         })
     }
 }

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use picket_lab::{Echo, Netns, PATIENCE, connect, veth};
+use picket_lab::{Echo, Netns, WAIT_LIMIT, connect, veth};
 
 use super::contender::Contender;
 use super::workload::{FRAME_LEN, PROBE_CLIENT, PROBE_SERVER};
@@ -56,7 +56,7 @@ pub fn measure(mut contenders: Vec<Contender>, plan: &Plan, report: &mut Report)
 /// The microseconds that each of `count` small messages takes to come back.
 fn round_trips(client: &Netns, server: &Netns, count: usize) -> Result<Vec<f64>> {
     let _echo = Echo::start(server, PROBE_SERVER)?;
-    let mut stream = connect(client, PROBE_CLIENT, PROBE_SERVER, PATIENCE)?;
+    let mut stream = connect(client, PROBE_CLIENT, PROBE_SERVER, WAIT_LIMIT)?;
     let mut message = [0; FRAME_LEN];
     let mut time = |_| {
         let start = Instant::now();
@@ -71,9 +71,9 @@ fn round_trips(client: &Netns, server: &Netns, count: usize) -> Result<Vec<f64>>
 fn stream(client: &Netns, server: &Netns, duration: Duration) -> Result<f64> {
     const CHUNK: usize = 1 << 17;
     let listener = server.run(|| TcpListener::bind(PROBE_SERVER))?;
-    let mut sender = connect(client, PROBE_CLIENT, PROBE_SERVER, PATIENCE)?;
+    let mut sender = connect(client, PROBE_CLIENT, PROBE_SERVER, WAIT_LIMIT)?;
     let (receiver, _) = listener.accept()?;
-    receiver.set_read_timeout(Some(PATIENCE))?;
+    receiver.set_read_timeout(Some(WAIT_LIMIT))?;
     let drain = |receiver: TcpStream| {
         io::copy(
             &mut io::BufReader::with_capacity(CHUNK, receiver),

@@ -4,7 +4,7 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 use nix::unistd::Pid;
-use picket_lab::Ends;
+use picket_lab::SocketPair;
 
 use super::contender::{Contender, Kind};
 use super::generator::Generator;
@@ -71,7 +71,7 @@ impl Lane {
     }
 
     /// Returns millions of packets per CPU second, having checked what became of every packet.
-    fn measure(&mut self, traffic: Traffic, datagrams: &[Ends]) -> Result<f64> {
+    fn measure(&mut self, traffic: Traffic, datagrams: &[SocketPair]) -> Result<f64> {
         self.contender.awake(|Contender { rig, .. }| {
             let before = (rig.taken()?, rig.delivered()?, sched::cpu_time(&self.charged)?);
             thread::scope(|scope| scope.spawn(|| self.generator.send(datagrams)).join())

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use fastrand::Rng;
 use ipnet::Ipv4Net;
-use picket_lab::Ends;
+use picket_lab::SocketPair;
 
 pub const RULES: usize = 10_000;
 pub const FLOWS: usize = 10_000;
@@ -40,9 +40,9 @@ impl Rule {
 
 pub struct Workload {
     pub rules: Vec<Rule>,
-    established: Vec<Ends>,
-    denied: Vec<Ends>,
-    used: HashSet<Ends>,
+    established: Vec<SocketPair>,
+    denied: Vec<SocketPair>,
+    used: HashSet<SocketPair>,
     rng: Rng,
 }
 
@@ -79,12 +79,12 @@ impl Workload {
     }
 
     /// The first packet of each established flow.
-    pub fn openings(&self) -> &[Ends] {
+    pub fn openings(&self) -> &[SocketPair] {
         &self.established
     }
 
     /// Packets of the established flows, in random order and both directions.
-    pub fn established(&mut self, count: usize) -> Vec<Ends> {
+    pub fn established(&mut self, count: usize) -> Vec<SocketPair> {
         let mut pick = |_| {
             let datagram = self.established[self.rng.usize(..FLOWS)];
             if self.rng.bool() {
@@ -97,12 +97,12 @@ impl Workload {
     }
 
     /// Allowed packets, each of a flow that was never seen before.
-    pub fn new_flows(&mut self, count: usize) -> Vec<Ends> {
+    pub fn new_flows(&mut self, count: usize) -> Vec<SocketPair> {
         let mut datagrams = Vec::with_capacity(count);
         while datagrams.len() < count {
             let rng = &mut self.rng;
             let rule = &self.rules[rng.usize(..RULES)];
-            let datagram = Ends {
+            let datagram = SocketPair {
                 from: SocketAddrV4::new(host(rule.from, rng), rng.u16(32768..61000)),
                 to: SocketAddrV4::new(host(rule.to, rng), rng.u16(rule.ports())),
             };
@@ -114,7 +114,7 @@ impl Workload {
     }
 
     /// Packets that no rule allows, in random order.
-    pub fn denied(&mut self, count: usize) -> Vec<Ends> {
+    pub fn denied(&mut self, count: usize) -> Vec<SocketPair> {
         (0..count)
             .map(|_| self.denied[self.rng.usize(..FLOWS)])
             .collect()
@@ -139,7 +139,7 @@ mod tests {
     fn traffic_gets_the_verdict_that_its_name_says() {
         let mut workload = Workload::new();
         let (new, denied) = (workload.new_flows(200), workload.denied(200));
-        let allowed = |datagram: &Ends| {
+        let allowed = |datagram: &SocketPair| {
             workload.rules.iter().any(|rule| {
                 rule.from.contains(datagram.from.ip())
                     && rule.to.contains(datagram.to.ip())

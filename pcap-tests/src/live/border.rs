@@ -14,19 +14,19 @@ use tempfile::TempDir;
 use super::{FAMILIES, Host, picket};
 
 /// Two hosts cabled to a box, and a folder with the box's configuration.
-pub struct Site {
+pub struct Testbed {
     pub wire: Wire,
     pub east: Host,
     pub west: Host,
     folder: TempDir,
 }
 
-impl Site {
-    /// A site with two workers, whose policy is the one file `policy`.
+impl Testbed {
+    /// A testbed with two workers, whose policy is the one file `policy`.
     pub fn new(policy: &str) -> Result<Self> {
-        let site = Self::without_policy()?;
-        site.write_policy(policy)?;
-        Ok(site)
+        let testbed = Self::without_policy()?;
+        testbed.write_policy(policy)?;
+        Ok(testbed)
     }
 
     pub fn without_policy() -> Result<Self> {
@@ -36,14 +36,14 @@ impl Site {
             east.add_address(eastern)?;
             west.add_address(western)?;
         }
-        let site = Self {
+        let testbed = Self {
             wire,
             east,
             west,
             folder: tempfile::tempdir()?,
         };
-        site.set_workers(2)?;
-        Ok(site)
+        testbed.set_workers(2)?;
+        Ok(testbed)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -67,7 +67,7 @@ impl Site {
         Ok(replace_file(&self.path("policy"), text.as_bytes(), 0o644)?)
     }
 
-    /// Starts `picket` with these arguments, in the box and in the site's folder.
+    /// Starts `picket` with these arguments, in the box and in the testbed's folder.
     pub fn spawn_picket(&self, arguments: &str) -> Result<Process> {
         let mut command = Command::new(picket());
         command
@@ -79,7 +79,7 @@ impl Site {
     pub fn start(self) -> Result<Border> {
         Ok(Border {
             daemon: self.start_daemon()?,
-            site: self,
+            testbed: self,
         })
     }
 
@@ -88,28 +88,28 @@ impl Site {
     }
 }
 
-/// A [`Site`] where picket runs.
+/// A [`Testbed`] where picket runs.
 pub struct Border {
     pub daemon: Appliance,
-    site: Site,
+    testbed: Testbed,
 }
 
 impl Deref for Border {
-    type Target = Site;
+    type Target = Testbed;
 
-    fn deref(&self) -> &Site {
-        &self.site
+    fn deref(&self) -> &Testbed {
+        &self.testbed
     }
 }
 
 impl Border {
     pub fn start(policy: &str) -> Result<Self> {
-        Site::new(policy)?.start()
+        Testbed::new(policy)?.start()
     }
 
     /// Starts a new daemon in place of one that has ended.
     pub fn start_again(&mut self) -> Result<()> {
-        self.daemon = self.site.start_daemon()?;
+        self.daemon = self.testbed.start_daemon()?;
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! What the live tests share: the real `picket` binary between two hosts, on four-queue veths.
 //!
 //! No test takes a pause as proof. That something is blocked is shown by a counter that says where
-//! its packets ended, and everything that should happen gets [`picket_lab::PATIENCE`].
+//! its packets ended, and everything that should happen gets [`picket_lab::WAIT_LIMIT`].
 
 mod border;
 mod frames;
@@ -13,7 +13,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::sync::OnceLock;
 
-pub use border::{Border, Site};
+pub use border::{Border, Testbed};
 pub use frames::RawSender;
 pub use picket_lab::is_silent;
 pub use routed::gateway_of;

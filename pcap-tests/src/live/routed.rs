@@ -1,4 +1,4 @@
-//! A site whose box is the hosts' router.
+//! A testbed whose box is the hosts' router.
 
 use std::net::IpAddr;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use ipnet::IpNet;
 use picket_lab::{Link, Wire};
 
-use super::{EAST, EAST6, Host, Site, WEST, WEST6};
+use super::{EAST, EAST6, Host, Testbed, WEST, WEST6};
 
 /// The box's address on a host's link: the first of the host's /24 or /64.
 pub fn gateway_of(host: IpAddr) -> IpAddr {
@@ -29,13 +29,13 @@ fn join(host: &Link, port: &Link, addresses: [IpAddr; 2]) -> Result<()> {
     Ok(())
 }
 
-impl Site {
+impl Testbed {
     pub fn routed(policy: &str) -> Result<Self> {
-        let site = Self::new(policy)?;
-        site.edit_config(|text| format!("mode = \"routed\"\n{text}"))?;
-        join(&site.wire.east, &site.wire.east_port, [EAST, EAST6])?;
-        join(&site.wire.west, &site.wire.west_port, [WEST, WEST6])?;
-        Ok(site)
+        let testbed = Self::new(policy)?;
+        testbed.edit_config(|text| format!("mode = \"routed\"\n{text}"))?;
+        join(&testbed.wire.east, &testbed.wire.east_port, [EAST, EAST6])?;
+        join(&testbed.wire.west, &testbed.wire.west_port, [WEST, WEST6])?;
+        Ok(testbed)
     }
 
     /// Cables a host with an address in each family to a new interface of the box.
@@ -49,7 +49,7 @@ impl Site {
         Ok(host)
     }
 
-    /// As [`Site::add_interface`], and makes that a port with `cluster` behind it.
+    /// As [`Testbed::add_interface`], and makes that a port with `cluster` behind it.
     pub fn add_port(&self, name: &str, cluster: &str, addresses: [IpAddr; 2]) -> Result<Host> {
         self.edit_config(|text| {
             format!("{text}\n[[port]]\ninterface = {name:?}\ncluster = {cluster:?}\n")

@@ -6,7 +6,7 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
-use picket_lab::{Echo, Link, Netns, PATIENCE, begin_connecting, connect, round_trip};
+use picket_lab::{Echo, Link, Netns, WAIT_LIMIT, begin_connecting, connect, round_trip};
 
 /// A host that takes every other address for a neighbour on its one link.
 pub struct Host(Link);
@@ -32,9 +32,9 @@ impl Host {
 
     /// A connection to an [`Echo`] that has answered once.
     pub fn connect(&self, from: IpAddr, to: SocketAddr) -> Result<TcpStream> {
-        let stream = connect(self.netns(), from, to, PATIENCE)
+        let stream = connect(self.netns(), from, to, WAIT_LIMIT)
             .with_context(|| format!("{from} cannot connect to {to}"))?;
-        round_trip(&stream, PATIENCE)?;
+        round_trip(&stream, WAIT_LIMIT)?;
         Ok(stream)
     }
 
@@ -47,7 +47,7 @@ impl Host {
     pub fn udp(&self, from: SocketAddr, to: SocketAddr) -> Result<UdpSocket> {
         let socket = self.netns().run(|| picket_lab::bind_udp(from))?;
         socket.connect(to)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(WAIT_LIMIT))?;
         Ok(socket)
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use pcap_tests::live::{Border, CLUSTERS, EAST, FAMILIES, Site, WEST, allowing, at, rule};
+use pcap_tests::live::{Border, CLUSTERS, EAST, FAMILIES, Testbed, WEST, allowing, at, rule};
 use picket_lab::needs;
 use picket_model::store::Writer;
 use picket_model::{Document, Policy};
@@ -14,9 +14,10 @@ use crate::operator::{Operator, Pair, json_lines, with_pods};
 #[test]
 fn audit_mode_forwards_and_reports_what_it_would_drop() -> Result<()> {
     needs!(root);
-    let site = Site::new(&with_pods("web-0", &["tcp/80"]))?;
-    site.add_config("[enforcement]\nmode = 'audit'\n[flow_log]\npath = '-'\nevents = 'audited'")?;
-    let mut border = site.start()?;
+    let testbed = Testbed::new(&with_pods("web-0", &["tcp/80"]))?;
+    testbed
+        .add_config("[enforcement]\nmode = 'audit'\n[flow_log]\npath = '-'\nevents = 'audited'")?;
+    let mut border = testbed.start()?;
     let monitor = border.listen("monitor --port tcp/81 --count 1")?;
     assert!(monitor.stderr().contains("audit mode"));
     let pair = Pair::open(&border, FAMILIES[0], 81)?;
@@ -91,10 +92,10 @@ fn plan_names_exactly_the_flows_that_the_change_then_cuts() -> Result<()> {
 }
 
 /// Rules allow one port each, from pods only, and `write` puts each revision on disk.
-fn rolls_back(mut write: impl FnMut(&Site, &str) -> Result<()>) -> Result<()> {
-    let site = Site::without_policy()?;
-    write(&site, &with_pods("web-0", &["tcp/80"]))?;
-    let mut border = site.start()?;
+fn rolls_back(mut write: impl FnMut(&Testbed, &str) -> Result<()>) -> Result<()> {
+    let testbed = Testbed::without_policy()?;
+    write(&testbed, &with_pods("web-0", &["tcp/80"]))?;
+    let mut border = testbed.start()?;
     let mut change = |border: &Border, pod, port| {
         border.reloading("success", || write(border, &with_pods(pod, &[port])))
     };
@@ -135,16 +136,16 @@ fn rolls_back(mut write: impl FnMut(&Site, &str) -> Result<()>) -> Result<()> {
 #[test]
 fn rollback_holds_the_previous_rules_of_a_file_while_pods_change() -> Result<()> {
     needs!(root);
-    rolls_back(Site::write_policy)
+    rolls_back(Testbed::write_policy)
 }
 
 #[test]
 fn rollback_holds_the_previous_rules_of_an_export_while_pods_change() -> Result<()> {
     needs!(root);
-    rolls_back(|site, text| {
+    rolls_back(|testbed, text| {
         let policy = Policy::parse("policy".as_ref(), text)?;
         let document: Document = policy.parts()[0].document.clone();
-        Writer::new(site.path("policy")).write(document)?;
+        Writer::new(testbed.path("policy")).write(document)?;
         Ok(())
     })
 }
@@ -155,9 +156,9 @@ fn hits_follow_their_rule_through_reloads_and_series_are_limited() -> Result<()>
     let named =
         |name: &str, port| rule("allow", "east", "west", &[port]) + &format!("name = {name:?}\n");
     let (web, db) = (named("web", "tcp/80"), named("db", "tcp/81"));
-    let site = Site::new(&format!("{CLUSTERS}{web}{db}"))?;
-    site.add_config("max_rules = 2")?;
-    let border = site.start()?;
+    let testbed = Testbed::new(&format!("{CLUSTERS}{web}{db}"))?;
+    testbed.add_config("max_rules = 2")?;
+    let border = testbed.start()?;
     let open = |port| Pair::open(&border, FAMILIES[0], port).map(drop);
     let hits = |name| border.count("picket_rule_hits_total", &[("name", name)]);
     [80, 80, 81].into_iter().try_for_each(open)?;

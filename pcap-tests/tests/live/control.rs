@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use pcap_tests::live::{Border, EAST, FAMILIES, Site, WEST, at};
+use pcap_tests::live::{Border, EAST, FAMILIES, Testbed, WEST, at};
 use picket_lab::{needs, wait_for};
 use serde_json::{Value, json};
 
@@ -230,9 +230,9 @@ fn bad_and_stuck_clients_harm_nobody() -> Result<()> {
 #[test]
 fn the_flow_log_names_pods_counts_its_losses_and_is_reopened() -> Result<()> {
     needs!(root);
-    let site = Site::new(&with_pods("web-0", &["tcp/80-81"]))?;
-    site.add_config("[flow_log]\npath = 'flows.log'\nlines_per_second = 5")?;
-    let mut border = site.start()?;
+    let testbed = Testbed::new(&with_pods("web-0", &["tcp/80-81"]))?;
+    testbed.add_config("[flow_log]\npath = 'flows.log'\nlines_per_second = 5")?;
+    let mut border = testbed.start()?;
     let path = border.path("flows.log");
     let read = || json_lines(&fs::read_to_string(&path).unwrap_or_default());
     let await_event = |kind: &str| -> Result<Value> {
@@ -278,9 +278,9 @@ fn the_flow_log_names_pods_counts_its_losses_and_is_reopened() -> Result<()> {
 #[test]
 fn a_flow_log_that_cannot_be_written_stops_no_traffic() -> Result<()> {
     needs!(root);
-    let site = Site::new(&with_pods("web-0", &["tcp/80"]))?;
-    site.add_config("[flow_log]\npath = '/dev/full'")?;
-    let border = site.start()?;
+    let testbed = Testbed::new(&with_pods("web-0", &["tcp/80"]))?;
+    testbed.add_config("[flow_log]\npath = '/dev/full'")?;
+    let border = testbed.start()?;
     let lost = [("reason", "write_error")];
     let open = || Pair::open(&border, FAMILIES[0], 80);
     let mut pair = border.counting("picket_flow_log_lost_total", &lost, open)?;

@@ -3,18 +3,18 @@
 use std::process::Command;
 
 use anyhow::Result;
-use pcap_tests::live::{EAST, Site, WEST, allowing, at, picket};
+use pcap_tests::live::{EAST, Testbed, WEST, allowing, at, picket};
 use picket_lab::needs;
 use serde_json::Value;
 
 /// The exit status, and the findings that are not `ok`.
-fn examine(site: &Site, wrapper: &str) -> Result<(Option<i32>, Vec<Value>)> {
+fn examine(testbed: &Testbed, wrapper: &str) -> Result<(Option<i32>, Vec<Value>)> {
     let mut command = Command::new("env");
     command.args(wrapper.split_whitespace()).arg(picket());
     command
         .args(["doctor", "--json", "--config"])
-        .arg(site.path("picket.toml"));
-    let mut doctor = site.wire.border.spawn(&mut command)?;
+        .arg(testbed.path("picket.toml"));
+    let mut doctor = testbed.wire.border.spawn(&mut command)?;
     let status = doctor.wait()?.code();
     let mut report: Value = serde_json::from_str(&doctor.stdout())?;
     let mut findings: Vec<Value> = serde_json::from_value(report["findings"].take())?;
@@ -32,35 +32,37 @@ fn faults(findings: &[Value]) -> Vec<&Value> {
 #[test]
 fn the_printed_fixes_make_a_working_box() -> Result<()> {
     needs!(root, "ip", "ethtool", "nsenter");
-    let site = Site::new(&allowing(&["tcp/80"]))?;
-    site.wire.east_port.set_mtu(1400)?;
-    site.wire
+    let testbed = Testbed::new(&allowing(&["tcp/80"]))?;
+    testbed.wire.east_port.set_mtu(1400)?;
+    testbed
+        .wire
         .west
         .set_offloads(&["tx-checksum-ip-generic"], true)?;
-    site.wire.border.exec("ethtool -L eth1 rx 1 tx 1")?;
-    site.wire.west_port.add_address("10.7.0.1/24")?;
+    testbed.wire.border.exec("ethtool -L eth1 rx 1 tx 1")?;
+    testbed.wire.west_port.add_address("10.7.0.1/24")?;
     // A namespace can be found only by a name or by a process in it.
-    let _residents =
-        [&site.east, &site.west].map(|host| host.netns().spawn(Command::new("sleep").arg("600")));
+    let _residents = [&testbed.east, &testbed.west]
+        .map(|host| host.netns().spawn(Command::new("sleep").arg("600")));
 
     let settings = || {
         ["ip -details link show eth1", "ethtool -k eth1"]
-            .map(|line| site.wire.border.exec(line).unwrap())
+            .map(|line| testbed.wire.border.exec(line).unwrap())
     };
     let before = settings();
-    let (status, mut findings) = examine(&site, "")?;
+    let (status, mut findings) = examine(&testbed, "")?;
     assert_eq!(settings(), before);
     assert_eq!(status, Some(1));
     assert_eq!(faults(&findings), ["offloads", "mtu"]);
     findings.retain(|finding| finding["port"].is_string());
     assert_eq!(findings.len(), 4, "{findings:?}");
     for finding in &findings {
-        site.wire
+        testbed
+            .wire
             .border
             .exec(finding["fix"].as_str().unwrap_or_default())?;
     }
 
-    let border = site.start()?;
+    let border = testbed.start()?;
     let (status, findings) = examine(&border, "")?;
     assert_eq!(status, Some(0));
     assert!(
@@ -81,15 +83,18 @@ fn the_printed_fixes_make_a_working_box() -> Result<()> {
 #[test]
 fn every_fault_is_reported_in_one_run() -> Result<()> {
     needs!(root, "setpriv", "prlimit");
-    let site = Site::routed(&allowing(&["tcp/80"]))?;
-    site.wire.border.bridge("br0", &[&site.wire.east_port])?;
-    site.wire.west_port.set_mtu(9500)?;
-    site.edit_config(|text| {
+    let testbed = Testbed::routed(&allowing(&["tcp/80"]))?;
+    testbed
+        .wire
+        .border
+        .bridge("br0", &[&testbed.wire.east_port])?;
+    testbed.wire.west_port.set_mtu(9500)?;
+    testbed.edit_config(|text| {
         text.replace("cores = [", "cores = [1023, ")
             + "[[port]]\ninterface = 'eth9'\ncluster = 'west'\n"
     })?;
     let (status, findings) = examine(
-        &site,
+        &testbed,
         "prlimit --memlock=65536 setpriv --bounding-set=-ipc_lock",
     )?;
     assert_eq!(status, Some(1));
@@ -103,13 +108,13 @@ fn every_fault_is_reported_in_one_run() -> Result<()> {
 #[test]
 fn a_runtime_folder_too_small_for_a_full_table_gets_advice() -> Result<()> {
     needs!(root, "unshare", "mount");
-    let site = Site::new(&allowing(&["tcp/80"]))?;
-    let (small, script) = (site.path("run"), site.path("small.sh"));
+    let testbed = Testbed::new(&allowing(&["tcp/80"]))?;
+    let (small, script) = (testbed.path("run"), testbed.path("small.sh"));
     std::fs::create_dir_all(&small)?;
     let mount = format!("mount -t tmpfs -o size=1m none {}", small.display());
     std::fs::write(&script, format!("{mount} && exec \"$@\""))?;
     let advises = |wrapper: &str| {
-        let (_, findings) = examine(&site, wrapper)?;
+        let (_, findings) = examine(&testbed, wrapper)?;
         anyhow::Ok(findings.iter().any(|it| it["check"] == "saved-flows"))
     };
     assert!(advises(&format!(

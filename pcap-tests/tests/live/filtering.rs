@@ -5,15 +5,15 @@ use std::net::{IpAddr, UdpSocket};
 
 use anyhow::Result;
 use pcap_tests::live::{
-    Border, CLUSTERS, EAST, FAMILIES, Site, WEST, allowing, at, is_silent, rule, transfer,
+    Border, CLUSTERS, EAST, FAMILIES, Testbed, WEST, allowing, at, is_silent, rule, transfer,
 };
-use picket_lab::{PATIENCE, connect, needs};
+use picket_lab::{WAIT_LIMIT, connect, needs};
 
 fn twenty_megabytes_arrive_whole(workers: usize, (east, west): (IpAddr, IpAddr)) -> Result<()> {
     const LENGTH: usize = 20_000_000;
-    let site = Site::new(&allowing(&["tcp/80"]))?;
-    site.set_workers(workers)?;
-    let border = site.start()?;
+    let testbed = Testbed::new(&allowing(&["tcp/80"]))?;
+    testbed.set_workers(workers)?;
+    let border = testbed.start()?;
     let _server = border.west.serve(at(west, 80))?;
 
     transfer(&border.east.connect(east, at(west, 80))?, LENGTH)?;
@@ -48,9 +48,9 @@ fn twenty_megabytes_arrive_whole_over_ipv6() -> Result<()> {
 fn connections_work_on_every_queue_whatever_the_number_of_workers() -> Result<()> {
     needs!(root);
     for workers in [1, 2, 3] {
-        let site = Site::new(&allowing(&["tcp/80"]))?;
-        site.set_workers(workers)?;
-        let border = site.start()?;
+        let testbed = Testbed::new(&allowing(&["tcp/80"]))?;
+        testbed.set_workers(workers)?;
+        let border = testbed.start()?;
         let _server = border.west.serve(at(WEST, 80))?;
         // Each direction picks one of four queues by a hash, so these meet all sixteen pairs.
         for _ in 0..200 {
@@ -123,7 +123,7 @@ fn a_rejected_client_is_told_at_once() -> Result<()> {
     for (east, west) in FAMILIES {
         // With a server listening, only the box can be the one that refuses.
         let _server = border.west.serve(at(west, 81))?;
-        let refusal = connect(border.east.netns(), east, at(west, 81), PATIENCE).unwrap_err();
+        let refusal = connect(border.east.netns(), east, at(west, 81), WAIT_LIMIT).unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::ConnectionRefused);
 
         let client = border.east.udp(at(east, 0), at(west, 81))?;

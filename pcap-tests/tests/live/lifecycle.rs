@@ -1,10 +1,10 @@
 //! Stopping, dying, restarting and leaving.
 
 use anyhow::Result;
-use pcap_tests::live::{Border, EAST, Site, WEST, allowing, at, is_silent, transfer};
+use pcap_tests::live::{Border, EAST, Testbed, WEST, allowing, at, is_silent, transfer};
 use picket_lab::{Process, needs, wait_for};
 
-/// Ends the daemon with `end` and bridges its ports, as a helpful colleague might.
+/// SocketPair the daemon with `end` and bridges its ports, as a helpful colleague might.
 fn nothing_passes_until_detach(end: impl FnOnce(&mut Process) -> Result<()>) -> Result<()> {
     let mut border = Border::start(&allowing(&["udp/7"]))?;
     let client = border.east.udp(at(EAST, 5000), at(WEST, 7))?;
@@ -58,13 +58,13 @@ fn after_a_clean_stop_nothing_passes_a_bridge_until_detach() -> Result<()> {
 #[test]
 fn detach_restores_what_picket_changed() -> Result<()> {
     needs!(root);
-    let site = Site::new(&allowing(&["tcp/80"]))?;
-    let settings = |site: &Site| -> Result<_> {
-        let flags = site.wire.border.exec("cat /sys/class/net/eth1/flags")?;
-        Ok((flags, site.wire.east_port.offloads()?))
+    let testbed = Testbed::new(&allowing(&["tcp/80"]))?;
+    let settings = |testbed: &Testbed| -> Result<_> {
+        let flags = testbed.wire.border.exec("cat /sys/class/net/eth1/flags")?;
+        Ok((flags, testbed.wire.east_port.offloads()?))
     };
-    let original = settings(&site)?;
-    let mut border = site.start()?;
+    let original = settings(&testbed)?;
+    let mut border = testbed.start()?;
     assert_ne!(settings(&border)?, original);
 
     // A second daemon must not mistake the first one's settings for the original ones.
@@ -114,14 +114,14 @@ fn twenty_quick_restarts_all_bind() -> Result<()> {
 #[test]
 fn the_box_can_be_put_into_a_live_link() -> Result<()> {
     needs!(root);
-    let site = Site::new(&allowing(&["tcp/80"]))?;
-    let wire = &site.wire;
+    let testbed = Testbed::new(&allowing(&["tcp/80"]))?;
+    let wire = &testbed.wire;
     wire.border
         .bridge("br0", &[&wire.east_port, &wire.west_port])?;
-    let _server = site.west.serve(at(WEST, 80))?;
-    let stream = site.east.connect(EAST, at(WEST, 80))?;
+    let _server = testbed.west.serve(at(WEST, 80))?;
+    let stream = testbed.east.connect(EAST, at(WEST, 80))?;
 
-    let border = site.start()?;
+    let border = testbed.start()?;
     transfer(&stream, 2_000_000)?;
     border.await_count("picket_bytes_total", &[("verdict", "forward")], |bytes| {
         bytes > 4_000_000

@@ -6,21 +6,21 @@ use std::process::Command;
 
 use anyhow::Result;
 use pcap_tests::live::{
-    Border, EAST, FAMILIES, Host, Site, WEST, allowing, at, is_silent, transfer,
+    Border, EAST, FAMILIES, Host, Testbed, WEST, allowing, at, is_silent, transfer,
 };
 use picket_lab::{needs, wait_for};
 
 /// Makes `host` lose 2% of the TCP packets that reach it, after picket has seen them.
-fn make_lossy(site: &Site, host: &Host) -> Result<()> {
+fn make_lossy(testbed: &Testbed, host: &Host) -> Result<()> {
     let rules = "table inet loss {
         chain input {
             type filter hook input priority 0;
             meta l4proto tcp numgen inc mod 50 == 49 counter drop
         }
     }\n";
-    fs::write(site.path("loss.nft"), rules)?;
+    fs::write(testbed.path("loss.nft"), rules)?;
     host.netns()
-        .spawn(Command::new("nft").arg("-f").arg(site.path("loss.nft")))?
+        .spawn(Command::new("nft").arg("-f").arg(testbed.path("loss.nft")))?
         .finish()?;
     Ok(())
 }
@@ -54,9 +54,9 @@ fn long_frames_pass_whole_at_every_mtu() -> Result<()> {
     needs!(root, "ping");
     // Around the sizes at which a frame outgrows one buffer, and then two.
     for mtu in [1800, 3400, 4200, 9000] {
-        let site = Site::new(&allowing(&["icmp", "udp/7", "tcp/7"]))?;
-        site.wire.set_mtu(mtu)?;
-        let border = site.start()?;
+        let testbed = Testbed::new(&allowing(&["icmp", "udp/7", "tcp/7"]))?;
+        testbed.wire.set_mtu(mtu)?;
+        let border = testbed.start()?;
         let _server = border.west.serve(at(WEST, 7))?;
 
         let payload = mtu as usize - 28;
@@ -148,24 +148,29 @@ fn a_pulled_cable_takes_the_other_link_down_until_it_is_back() -> Result<()> {
 fn own_offloads_are_turned_off_and_a_peers_get_a_warning() -> Result<()> {
     needs!(root);
     const STRIPPING: &str = "rx-vlan-hw-parse";
-    let site = Site::new(&allowing(&["tcp/80"]))?;
-    site.wire
+    let testbed = Testbed::new(&allowing(&["tcp/80"]))?;
+    testbed
+        .wire
         .east
         .set_offloads(&["tx-checksum-ip-generic", "tx-vlan-hw-insert"], true)?;
-    let strips = |site: &Site| {
+    let strips = |testbed: &Testbed| {
         Ok::<_, anyhow::Error>(
-            site.wire
+            testbed
+                .wire
                 .east_port
                 .offloads()?
                 .iter()
                 .any(|name| name == STRIPPING),
         )
     };
-    assert!(strips(&site)?);
+    assert!(strips(&testbed)?);
     // An unnamed namespace can be found only through a process inside it.
-    let _resident = site.east.netns().spawn(Command::new("sleep").arg("600"))?;
+    let _resident = testbed
+        .east
+        .netns()
+        .spawn(Command::new("sleep").arg("600"))?;
 
-    let border = site.start()?;
+    let border = testbed.start()?;
     assert!(!strips(&border)?);
     let log = border.daemon.process.stderr();
     for fix in ["ethtool -K eth0 tx off", "ethtool -K eth0 txvlan off"] {

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
-use pcap_tests::live::{Border, Host, Site, at};
+use pcap_tests::live::{Border, Host, Testbed, at};
 use picket_lab::needs;
 
 /// In an ordinary namespace of east.
@@ -31,34 +31,35 @@ spec:
   ingress: [{from: [{ipBlock: {cidr: 10.1.1.1/32}}], ports: [{port: 80}]}]
 ";
 
-fn export(site: &Site, mode: &str, more_in_west: &str) -> Result<()> {
+fn export(testbed: &Testbed, mode: &str, more_in_west: &str) -> Result<()> {
     let peering = format!("[[peering]]\nconsumer = 'east'\nprovider = 'west'\nmode = '{mode}'\n");
-    fs::write(site.path("clusters.toml"), peering)?;
-    fs::write(site.path("east.yaml"), include_str!("liqo/east.yaml"))?;
+    fs::write(testbed.path("clusters.toml"), peering)?;
+    fs::write(testbed.path("east.yaml"), include_str!("liqo/east.yaml"))?;
     fs::write(
-        site.path("west.yaml"),
+        testbed.path("west.yaml"),
         [include_str!("liqo/west.yaml"), more_in_west].concat(),
     )?;
-    site.spawn_picket("export --config clusters.toml east=east.yaml west=west.yaml --out policy")?
+    testbed
+        .spawn_picket("export --config clusters.toml east=east.yaml west=west.yaml --out policy")?
         .finish()?;
     Ok(())
 }
 
-fn host_of(site: &Site, pod: Ipv4Addr) -> &Host {
+fn host_of(testbed: &Testbed, pod: Ipv4Addr) -> &Host {
     if EASTERN.contains(&pod) {
-        &site.east
+        &testbed.east
     } else {
-        &site.west
+        &testbed.west
     }
 }
 
 fn start(mode: &str) -> Result<Border> {
-    let site = Site::without_policy()?;
+    let testbed = Testbed::without_policy()?;
     for pod in EASTERN.into_iter().chain(WESTERN) {
-        host_of(&site, pod).add_address(pod.into())?;
+        host_of(&testbed, pod).add_address(pod.into())?;
     }
-    export(&site, mode, "")?;
-    site.start()
+    export(&testbed, mode, "")?;
+    testbed.start()
 }
 
 /// Tries all twelve connections that cross the border.

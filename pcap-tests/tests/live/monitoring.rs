@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use pcap_tests::live::{Border, EAST, FAMILIES, Site, WEST, allowing, at};
+use pcap_tests::live::{Border, EAST, FAMILIES, Testbed, WEST, allowing, at};
 use picket_lab::{Appliance, needs, wait_for};
 use serde_json::Value;
 
@@ -58,7 +58,7 @@ pub fn fleet_metrics() -> Result<Vec<String>> {
 
 /// Scrapes `target` in the box's namespace until every chosen query has a result.
 fn all_answer(
-    site: &Site,
+    testbed: &Testbed,
     target: &str,
     is_chosen: impl Fn(&String) -> bool,
     mut stir: impl FnMut() -> Result<()>,
@@ -68,11 +68,11 @@ fn all_answer(
          static_configs: [{{targets: ['{target}']}}]}}]",
         shipped("alerts.yml")
     );
-    fs::write(site.path("prometheus.yml"), config)?;
+    fs::write(testbed.path("prometheus.yml"), config)?;
     let mut prometheus = Command::new("prometheus");
-    prometheus.current_dir(site.path(""));
+    prometheus.current_dir(testbed.path(""));
     prometheus.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]);
-    let border = &site.wire.border;
+    let border = &testbed.wire.border;
     let server = border.spawn(prometheus.args(["--web.listen-address", PROMETHEUS]))?;
 
     let elsewhere = fleet_metrics()?;
@@ -119,13 +119,13 @@ fn every_query_about_the_box_has_a_result() -> Result<()> {
 fn every_query_about_the_exporter_has_a_result() -> Result<()> {
     needs!(root, "prometheus", "promtool");
     const METRICS: &str = "127.0.0.1:9733";
-    let site = Site::without_policy()?;
+    let testbed = Testbed::without_policy()?;
     let config = format!("state_dir = 'state'\n[metrics]\nlisten = '{METRICS}'\n");
-    fs::write(site.path("clusters.toml"), config)?;
+    fs::write(testbed.path("clusters.toml"), config)?;
     let manifest = "apiVersion: v1\nkind: Namespace\nmetadata: {name: bank}\n";
-    fs::write(site.path("west.yaml"), manifest)?;
-    let exporter =
-        site.spawn_picket("export --config clusters.toml west=west.yaml --out policy --watch")?;
+    fs::write(testbed.path("west.yaml"), manifest)?;
+    let exporter = testbed
+        .spawn_picket("export --config clusters.toml west=west.yaml --out policy --watch")?;
     let is_chosen = |query: &String| query.contains("picket_export_");
-    all_answer(&site, METRICS, is_chosen, || Ok(())).with_context(|| exporter.stderr())
+    all_answer(&testbed, METRICS, is_chosen, || Ok(())).with_context(|| exporter.stderr())
 }

@@ -6,8 +6,8 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
-use pcap_tests::live::{Site, is_silent, picket};
-use picket_lab::{PATIENCE, Process, needs, wait_for};
+use pcap_tests::live::{Testbed, is_silent, picket};
+use picket_lab::{Process, WAIT_LIMIT, needs, wait_for};
 
 use crate::operator::{Operator, with_pods};
 
@@ -45,16 +45,16 @@ impl Drop for Frozen {
 fn systemd_hears_of_each_stage_and_its_watchdog_is_fed_only_while_every_worker_moves() -> Result<()>
 {
     needs!(root);
-    let site = Site::new(&with_pods("web-0", &["tcp/80"]))?;
-    let manager = UnixDatagram::bind(site.path("notify"))?;
-    manager.set_read_timeout(Some(PATIENCE))?;
+    let testbed = Testbed::new(&with_pods("web-0", &["tcp/80"]))?;
+    let manager = UnixDatagram::bind(testbed.path("notify"))?;
+    manager.set_read_timeout(Some(WAIT_LIMIT))?;
     let mut command = Command::new("sh");
     command.args(["-c", r#"WATCHDOG_PID=$$ exec "$0" run --config "$1""#]);
-    command.arg(picket()).arg(site.path("picket.toml"));
+    command.arg(picket()).arg(testbed.path("picket.toml"));
     command
-        .env("NOTIFY_SOCKET", site.path("notify"))
+        .env("NOTIFY_SOCKET", testbed.path("notify"))
         .env("WATCHDOG_USEC", "1000000");
-    let mut daemon = site.wire.border.spawn(&mut command)?;
+    let mut daemon = testbed.wire.border.spawn(&mut command)?;
     let hear = |wanted: &str| {
         let mut message = [0; 256];
         wait_for(wanted, || {
@@ -63,7 +63,7 @@ fn systemd_hears_of_each_stage_and_its_watchdog_is_fed_only_while_every_worker_m
         })
     };
     hear("READY=1")?;
-    assert_eq!(site.one("status")?["ready"], true);
+    assert_eq!(testbed.one("status")?["ready"], true);
     hear("WATCHDOG=1")?;
 
     let worker = Frozen::thread_of(&daemon, "worker-1")?;
@@ -73,7 +73,8 @@ fn systemd_hears_of_each_stage_and_its_watchdog_is_fed_only_while_every_worker_m
     };
     unread();
     wait_for("the stall to be noticed", || {
-        site.one("status")
+        testbed
+            .one("status")
             .is_ok_and(|status| status["ready"] == false)
     })?;
     // That took twenty feeding times. Its last round may have earned a meal or two.

@@ -5,8 +5,8 @@ use std::net::{IpAddr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, ensure};
-use pcap_tests::live::{Border, CLUSTERS, EAST, Site, WEST, at, rule};
-use picket_lab::{PATIENCE, Process, connect, wait_for};
+use pcap_tests::live::{Border, CLUSTERS, EAST, Testbed, WEST, at, rule};
+use picket_lab::{Process, WAIT_LIMIT, connect, wait_for};
 use serde_json::Value;
 
 /// A policy that names both hosts as pods, and allows `ports` from east to west.
@@ -42,7 +42,7 @@ pub trait Operator {
     fn send(&self, request: &[u8]) -> Result<UnixStream>;
 }
 
-impl Operator for Site {
+impl Operator for Testbed {
     fn add_config(&self, text: &str) -> Result<()> {
         self.edit_config(|config| format!("{config}{text}\n"))
     }
@@ -80,7 +80,7 @@ impl Operator for Site {
 
     fn send(&self, request: &[u8]) -> Result<UnixStream> {
         let mut stream = UnixStream::connect(self.path("run/control.sock"))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(WAIT_LIMIT))?;
         stream.write_all(request)?;
         Ok(stream)
     }
@@ -98,9 +98,9 @@ impl Pair {
             .west
             .netns()
             .run(|| TcpListener::bind(at(to, port)))?;
-        let client = connect(border.east.netns(), from, at(to, port), PATIENCE)?;
+        let client = connect(border.east.netns(), from, at(to, port), WAIT_LIMIT)?;
         let server = picket_lab::accept_one(listener)?;
-        server.set_write_timeout(Some(PATIENCE))?;
+        server.set_write_timeout(Some(WAIT_LIMIT))?;
         Ok(Self { client, server })
     }
 

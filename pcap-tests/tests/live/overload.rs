@@ -7,8 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use pcap_tests::live::{Border, EAST, RawSender, Site, WEST, allowing, at, transfer};
-use picket_lab::{Ends, TcpFlags, needs, wait_for};
+use pcap_tests::live::{Border, EAST, RawSender, Testbed, WEST, allowing, at, transfer};
+use picket_lab::{SocketPair, TcpFlags, needs, wait_for};
 
 const TABLE: u64 = 2048;
 
@@ -19,7 +19,7 @@ fn flood(border: &Border, stop: &AtomicBool) -> Result<()> {
     for number in (0..1_000_000_u32).take_while(|_| !stop.load(Ordering::Relaxed)) {
         let [_, a, b, c] = number.to_be_bytes();
         let from = SocketAddrV4::new(Ipv4Addr::new(10, 1, 100 + a, b), 1024 + u16::from(c));
-        sender.send(&Ends { from, to }.tcp(TcpFlags::SYN, number, 0, &[]))?;
+        sender.send(&SocketPair { from, to }.tcp(TcpFlags::SYN, number, 0, &[]))?;
         // The flood is to fill the table. Filling the link would stop any firewall's traffic.
         if number % 64 == 0 {
             thread::sleep(Duration::from_millis(2));
@@ -43,9 +43,9 @@ fn resident_kib(border: &Border) -> Result<u64> {
 #[test]
 fn a_syn_flood_on_a_full_table_stops_nobody_and_leaks_nothing() -> Result<()> {
     needs!(root);
-    let site = Site::new(&allowing(&["tcp/80"]))?;
-    site.edit_config(|text| format!("{text}\n[flows]\nmax = {TABLE}\n"))?;
-    let border = site.start()?;
+    let testbed = Testbed::new(&allowing(&["tcp/80"]))?;
+    testbed.edit_config(|text| format!("{text}\n[flows]\nmax = {TABLE}\n"))?;
+    let border = testbed.start()?;
     let _server = border.west.serve(at(WEST, 80))?;
     let established = border.east.connect(EAST, at(WEST, 80))?;
     let buffers = |state| border.count("picket_umem_buffers", &[("state", state)]);

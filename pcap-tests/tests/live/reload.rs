@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result};
-use pcap_tests::live::{Border, EAST, Site, WEST, allowing, at, is_silent, rule};
-use picket_lab::{PATIENCE, connect, needs, wait_for};
+use pcap_tests::live::{Border, EAST, Testbed, WEST, allowing, at, is_silent, rule};
+use picket_lab::{WAIT_LIMIT, connect, needs, wait_for};
 
 #[test]
 fn reloads_lose_no_packet() -> Result<()> {
@@ -66,7 +66,7 @@ fn a_revoked_connection_stops_and_its_neighbour_lives() -> Result<()> {
             .west
             .netns()
             .run(|| TcpListener::bind(at(WEST, port)))?;
-        let client = connect(border.east.netns(), EAST, at(WEST, port), PATIENCE)?;
+        let client = connect(border.east.netns(), EAST, at(WEST, port), WAIT_LIMIT)?;
         Ok((client, listener.accept()?.0))
     };
     let (mut kept, mut revoked) = (open(80)?, open(81)?);
@@ -164,7 +164,7 @@ fn a_file_that_is_still_being_written_is_not_applied() -> Result<()> {
 }
 
 /// Exports a western pod whose NetworkPolicy opens `port`.
-fn export(site: &Site, port: u16, out: &str) -> Result<()> {
+fn export(testbed: &Testbed, port: u16, out: &str) -> Result<()> {
     let manifests = format!(
         "apiVersion: v1
 kind: Pod
@@ -177,12 +177,13 @@ metadata: {{name: web}}
 spec: {{podSelector: {{}}, ingress: [{{ports: [{{port: {port}}}]}}]}}
 "
     );
-    fs::write(site.path("west.yaml"), manifests)?;
+    fs::write(testbed.path("west.yaml"), manifests)?;
     fs::write(
-        site.path("east.yaml"),
+        testbed.path("east.yaml"),
         "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}",
     )?;
-    site.spawn_picket(&format!("export east=east.yaml west=west.yaml --out {out}"))?
+    testbed
+        .spawn_picket(&format!("export east=east.yaml west=west.yaml --out {out}"))?
         .finish()?;
     Ok(())
 }
@@ -196,10 +197,10 @@ fn file_with(folder: &Path, table: &str) -> Result<PathBuf> {
 #[test]
 fn an_export_that_is_cut_short_or_mixed_keeps_the_last_good_policy() -> Result<()> {
     needs!(root);
-    let site = Site::without_policy()?;
-    export(&site, 80, "policy")?;
-    export(&site, 81, "other")?;
-    let border = site.start()?;
+    let testbed = Testbed::without_policy()?;
+    export(&testbed, 80, "policy")?;
+    export(&testbed, 81, "other")?;
+    let border = testbed.start()?;
     let (policy, other) = (border.path("policy"), border.path("other"));
     let (rules, other_rules) = (
         file_with(&policy, "[[rule]]")?,

@@ -4,15 +4,15 @@
 use std::fs;
 
 use anyhow::Result;
-use pcap_tests::live::{Border, EAST, FAMILIES, Site, WEST, allowing, at, is_silent, rule};
+use pcap_tests::live::{Border, EAST, FAMILIES, Testbed, WEST, allowing, at, is_silent, rule};
 use picket_lab::{needs, wait_for};
 
 use crate::operator::{Operator, Pair};
 
 fn border() -> Result<Border> {
-    let site = Site::new(&allowing(&["tcp/1000-1999", "udp/7"]))?;
-    site.add_config("[tcp]\npickup = false\n[flows]\nmax = 40000")?;
-    site.start()
+    let testbed = Testbed::new(&allowing(&["tcp/1000-1999", "udp/7"]))?;
+    testbed.add_config("[tcp]\npickup = false\n[flows]\nmax = 40000")?;
+    testbed.start()
 }
 
 /// Enough connections, in both families, to meet every worker.
@@ -147,9 +147,9 @@ fn flows_survive_a_rebind() -> Result<()> {
 fn more_flows_than_a_ring_holds_are_saved_and_listed() -> Result<()> {
     needs!(root);
     const COUNT: u64 = 20_000;
-    let site = Site::new(&allowing(&["udp"]))?;
-    site.add_config("[timeouts]\nudp_unanswered = '1h'")?;
-    let mut border = site.start()?;
+    let testbed = Testbed::new(&allowing(&["udp"]))?;
+    testbed.add_config("[timeouts]\nudp_unanswered = '1h'")?;
+    let mut border = testbed.start()?;
     let socket = border.east.udp(at(EAST, 0), at(WEST, 1))?;
     wait_for("every flow to be open", || {
         (1..=COUNT as u16).for_each(|port| drop(socket.send_to(b"x", at(WEST, port))));

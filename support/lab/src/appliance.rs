@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-use crate::{Netns, Pages, Process, wait_for};
+use crate::{MetricsClient, Netns, Process, wait_for};
 
 /// The cores that this process may run on.
 pub fn usable_cores() -> Result<Vec<usize>> {
@@ -78,15 +78,15 @@ impl Appliance {
         self.process.stderr().contains("ready, with workers")
     }
 
-    pub fn pages(&self) -> Pages {
-        Pages::new(&self.netns, Self::METRICS)
+    pub fn metrics(&self) -> MetricsClient {
+        MetricsClient::new(&self.netns, Self::METRICS)
     }
 
     pub fn get(&self, path: &str) -> Result<String> {
-        self.pages().get(path)
+        self.metrics().get(path)
     }
 
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
-        self.pages().metric(name, labels)
+        self.metrics().metric(name, labels)
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::{Netns, PATIENCE};
+use crate::{Netns, WAIT_LIMIT};
 
 /// Echoes TCP and UDP at one address until it is dropped.
 #[derive(Debug)]
@@ -81,7 +81,7 @@ fn echo_stream(mut stream: &TcpStream) -> io::Result<()> {
     }
 }
 
-/// Opens a TCP connection from the address `from`. Its reads and writes wait for [`PATIENCE`].
+/// Opens a TCP connection from the address `from`. Its reads and writes wait for [`WAIT_LIMIT`].
 pub fn connect(
     netns: &Netns,
     from: IpAddr,
@@ -91,8 +91,8 @@ pub fn connect(
     let socket = bound(netns, from)?;
     socket.connect_timeout(&to.into(), within)?;
     socket.set_tcp_nodelay(true)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(WAIT_LIMIT))?;
+    socket.set_write_timeout(Some(WAIT_LIMIT))?;
     Ok(socket.into())
 }
 

@@ -16,14 +16,14 @@ const FITS: &str = "the frame has room for its headers";
 
 /// A frame's two ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ends {
+pub struct SocketPair {
     pub from: SocketAddrV4,
     pub to: SocketAddrV4,
 }
 
-impl Ends {
+impl SocketPair {
     /// A MAC address that no interface in a lab has, so hosts discard what is sent to it.
-    pub const NOBODY: [u8; 6] = [2, 0, 0, 0, 0, 2];
+    pub const UNUSED_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
     pub fn reversed(self) -> Self {
         Self {
@@ -47,10 +47,10 @@ impl Ends {
         frame
     }
 
-    /// A segment for [`Self::NOBODY`], with no options and a full window.
+    /// A segment for [`Self::UNUSED_MAC`], with no options and a full window.
     pub fn tcp(self, flags: u8, sequence: u32, acknowledged: u32, payload: &[u8]) -> Vec<u8> {
         let length = TRANSPORT_AT + MutableTcpPacket::minimum_packet_size() + payload.len();
-        let mut frame = self.ip(Self::NOBODY, IpNextHeaderProtocols::Tcp, length);
+        let mut frame = self.ip(Self::UNUSED_MAC, IpNextHeaderProtocols::Tcp, length);
         let mut tcp = MutableTcpPacket::new(&mut frame[TRANSPORT_AT..]).expect(FITS);
         tcp.set_source(self.from.port());
         tcp.set_destination(self.to.port());

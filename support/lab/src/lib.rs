@@ -19,9 +19,9 @@ mod binary;
 mod echo;
 mod frame;
 mod link;
+mod metrics;
 mod needs;
 mod netns;
-mod pages;
 mod process;
 #[cfg(feature = "servers")]
 pub mod servers;
@@ -32,11 +32,11 @@ pub use appliance::{Appliance, usable_cores};
 #[cfg(feature = "binary")]
 pub use binary::built_picket;
 pub use echo::{Echo, accept_one, begin_connecting, bind_udp, connect, is_silent, round_trip};
-pub use frame::{Ends, TcpFlags};
+pub use frame::{SocketPair, TcpFlags};
 pub use link::{Link, veth};
+pub use metrics::MetricsClient;
 pub use needs::{Need, Skipped, available};
 pub use netns::Netns;
-pub use pages::Pages;
 pub use process::Process;
-pub use wait::{PATIENCE, wait_for};
+pub use wait::{WAIT_LIMIT, wait_for};
 pub use wire::Wire;

@@ -91,7 +91,7 @@ impl Process {
         self.child.try_wait().ok().flatten()
     }
 
-    /// Waits for the program to end, for at most [`PATIENCE`](crate::PATIENCE).
+    /// Waits for the program to end, for at most [`WAIT_LIMIT`](crate::WAIT_LIMIT).
     pub fn wait(&mut self) -> Result<ExitStatus> {
         wait_for(&format!("{} to end", self.name), || self.status().is_some())?;
         Ok(self.child.wait()?)

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 /// How long something that should happen may take, on a machine that is busy with other work.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
-/// Polls `done` until it holds. The error, after [`PATIENCE`], says that we waited for `what`.
+/// Polls `done` until it holds. The error, after [`WAIT_LIMIT`], says that we waited for `what`.
 pub fn wait_for(what: &str, mut done: impl FnMut() -> bool) -> Result<()> {
     let start = Instant::now();
     while !done() {
         let waited = start.elapsed();
-        ensure!(waited < PATIENCE, "waited {PATIENCE:?} for {what}");
+        ensure!(waited < WAIT_LIMIT, "waited {WAIT_LIMIT:?} for {what}");
         thread::sleep((waited / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)));
     }
     Ok(())

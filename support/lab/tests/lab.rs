@@ -3,7 +3,7 @@ use std::process::Command;
 use std::{fs, thread};
 
 use anyhow::Result;
-use picket_lab::{Need, Netns, PATIENCE, Wire, needs, wait_for};
+use picket_lab::{Need, Netns, WAIT_LIMIT, Wire, needs, wait_for};
 
 #[test]
 fn hosts_meet_over_a_bridged_wire_in_both_families() -> Result<()> {
@@ -24,7 +24,7 @@ fn hosts_meet_over_a_bridged_wire_in_both_families() -> Result<()> {
         let client = wire
             .east
             .netns()
-            .run(|| TcpStream::connect_timeout(&server, PATIENCE))?;
+            .run(|| TcpStream::connect_timeout(&server, WAIT_LIMIT))?;
         assert_eq!(listener.accept()?.1, client.local_addr()?);
     }
     Ok(())

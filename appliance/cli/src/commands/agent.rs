@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use picket_model::Nats;
 use picket_watch::Agent;
 
-use super::Outcome;
+use crate::exit::Exit;
 
 /// In a cluster: let a box read its pods and policies over NATS, with no inbound connection
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub struct Arguments {
     kubeconfig: Option<PathBuf>,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let agent = Agent {
         cluster: arguments.cluster,
         nats: Nats {
@@ -53,5 +53,5 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         },
         kubeconfig: arguments.kubeconfig,
     };
-    agent.run().map(|()| Outcome::Done)
+    agent.run().map(|()| Exit::Success)
 }

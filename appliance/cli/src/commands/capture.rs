@@ -11,8 +11,8 @@ use picket_analysis::replay::DropWriter;
 use picket_daemon::control::Command;
 use picket_daemon::reports::Event;
 
-use super::Outcome;
-use crate::daemon::{Selection, Target};
+use crate::daemon::{DaemonOptions, FilterOptions};
+use crate::exit::Exit;
 
 /// Write the packets that a running daemon drops as pcapng, each with its reason
 ///
@@ -20,7 +20,7 @@ use crate::daemon::{Selection, Target};
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    selection: Selection,
+    filter: FilterOptions,
     /// The file to write, or - for standard output
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
@@ -28,17 +28,17 @@ pub struct Arguments {
     #[arg(long)]
     count: Option<usize>,
     #[command(flatten)]
-    target: Target,
+    daemon: DaemonOptions,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let (target, is_piped) = (arguments.target, arguments.out == Path::new("-"));
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
+    let (daemon, is_piped) = (arguments.daemon, arguments.out == Path::new("-"));
     ensure!(
-        !is_piped || !(target.json || io::stdout().is_terminal()),
+        !is_piped || !(daemon.json || io::stdout().is_terminal()),
         "the capture needs standard output to itself: pipe it, without --json, or name a file"
     );
-    let filter = arguments.selection.into();
-    let events = (target.client()?).listen::<Event>(Command::Capture { filter })?;
+    let filter = arguments.filter.into();
+    let events = (daemon.client()?).listen::<Event>(Command::Capture { filter })?;
     let mut file = DropWriter::live(BufWriter::new(open(&arguments.out, is_piped)?))?;
     log::info!("listening");
     let mut left = arguments.count.unwrap_or(usize::MAX);
@@ -52,14 +52,14 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         let comment = format!("{} {}", event.event, event.why());
         file.write_frame(time, &frame.bytes, frame.length, &comment)?;
         if !is_piped {
-            target.write_line(&mut io::stdout(), &event)?;
+            daemon.write_line(&mut io::stdout(), &event)?;
         }
         left = left.saturating_sub(1);
         if left == 0 {
             break;
         }
     }
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }
 
 fn open(path: &Path, is_piped: bool) -> anyhow::Result<Box<dyn Write>> {

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::Outcome;
-use crate::questions;
+use crate::exit::Exit;
+use crate::{input, output};
 
 /// Validate a policy, and find rules that are shadowed, can never match or tie in priority
 #[derive(clap::Args)]
@@ -22,10 +22,10 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let mut report = picket_analysis::check::check(&questions::load(&arguments.policy)?);
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
+    let mut report = picket_analysis::check::check(&input::load_policy(&arguments.policy)?);
     report.shows_all = arguments.all;
-    questions::print(&report, arguments.json)?;
+    output::print(&report, arguments.json)?;
     let fails = report.problems > 0 || arguments.strict && report.notes > 0;
-    Ok(Outcome::found_if(fails))
+    Ok(Exit::found_if(fails))
 }

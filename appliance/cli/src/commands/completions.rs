@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use clap::CommandFactory;
 
-use super::Outcome;
+use crate::exit::Exit;
 
 /// Print a shell's completion script
 #[derive(clap::Args)]
@@ -12,7 +12,7 @@ pub struct Arguments {
     shell: clap_complete::Shell,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     // The generator panics if a write fails, so it is given one that cannot.
     let mut script = Vec::new();
     clap_complete::generate(
@@ -22,5 +22,5 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         &mut script,
     );
     io::stdout().write_all(&script)?;
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use picket_daemon::{Config, Detached};
 use picket_model::text::Plain;
 
-use super::Outcome;
+use crate::exit::Exit;
 
 /// Hand ports back to the kernel, which ends all filtering on them
 ///
@@ -24,7 +24,7 @@ pub struct Arguments {
     interfaces: Vec<String>,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let interfaces = match &arguments.config {
         Some(path) => Config::load(path)?
             .ports
@@ -50,5 +50,5 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
             }
         }
     }
-    last_error.map_or(Ok(Outcome::Done), |error| Err(error.into()))
+    last_error.map_or(Ok(Exit::Success), |error| Err(error.into()))
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Context;
 use picket_analysis::diff::{Scope, diff};
 
-use super::Outcome;
-use crate::questions;
+use crate::exit::Exit;
+use crate::{input, output};
 
 /// Say which paths and ports open or close between two policies
 #[derive(clap::Args)]
@@ -23,9 +23,9 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let old = questions::load(&arguments.old_policy)?;
-    let new = questions::load(&arguments.new_policy)?;
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
+    let old = input::load_policy(&arguments.old_policy)?;
+    let new = input::load_policy(&arguments.new_policy)?;
     let scope = if arguments.border_only {
         Scope::Border
     } else {
@@ -33,6 +33,6 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
     };
     let report = diff(&old, &new, scope)
         .context("too large to compare exactly (`picket test` checks chosen paths at any size)")?;
-    questions::print(&report, arguments.json)?;
-    Ok(Outcome::found_if(!report.changes.is_empty()))
+    output::print(&report, arguments.json)?;
+    Ok(Exit::found_if(!report.changes.is_empty()))
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use picket_daemon::Config;
 
-use super::Outcome;
-use crate::questions;
+use crate::exit::Exit;
+use crate::output;
 
 /// Check that this machine and its ports suit picket, and print the fix for what does not
 ///
@@ -20,7 +20,7 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     // One that is there but out of reach is an error, not a reason to check less.
     let default =
         Some(Path::new(Config::DEFAULT_PATH)).filter(|path| path.try_exists().unwrap_or(true));
@@ -31,6 +31,6 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         .map(Config::load)
         .transpose()?;
     let report = picket_daemon::doctor::examine(config.as_ref());
-    questions::print(&report, arguments.json)?;
-    Ok(Outcome::found_if(report.has_faults()))
+    output::print(&report, arguments.json)?;
+    Ok(Exit::found_if(report.has_faults()))
 }

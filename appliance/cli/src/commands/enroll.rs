@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use picket_watch::Enrollment;
 
-use super::Outcome;
+use crate::exit::Exit;
 
 /// Get a client certificate from a cluster, for a key that never leaves this box
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub struct Arguments {
     allow_exec: bool,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let enrollment = Enrollment {
         kubeconfig: arguments.kubeconfig,
         allow_exec: arguments.allow_exec,
@@ -39,5 +39,5 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         days: arguments.days,
         wait: Duration::from_secs(arguments.wait),
     };
-    enrollment.run().map(|()| Outcome::Done)
+    enrollment.run().map(|()| Exit::Success)
 }

@@ -8,8 +8,8 @@ use encoding_rs_io::DecodeReaderBytes;
 use picket_analysis::explain::{self, Answer, Depth, Explainer, Question};
 use serde_json::json;
 
-use super::Outcome;
-use crate::questions;
+use crate::exit::Exit;
+use crate::{input, output};
 
 /// Far above two names of the greatest length that Kubernetes allows.
 const MAX_LINE_BYTES: u64 = 4096;
@@ -37,20 +37,20 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let words = [&arguments.source, &arguments.destination, &arguments.port];
     let words: Vec<&str> = words.into_iter().flatten().map(String::as_str).collect();
     let question = (!arguments.batch).then(|| Question::from_words(&words));
     let question = question.transpose()?;
-    let snapshot = explain::compile(&questions::load(&arguments.policy)?);
+    let snapshot = explain::compile(&input::load_policy(&arguments.policy)?);
     let explainer = Explainer::new(&snapshot);
     match question {
         Some(question) => {
-            questions::print(&explainer.answer(&question, Depth::Tiers)?, arguments.json)?;
+            output::print(&explainer.answer(&question, Depth::Tiers)?, arguments.json)?;
         }
         None => batch(&explainer, arguments.json)?,
     }
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }
 
 /// Prints one line for each question, even one that has no answer, so that they stay in step.
@@ -76,7 +76,7 @@ fn batch(explainer: &Explainer, json: bool) -> anyhow::Result<()> {
         );
         match answer(explainer, &String::from_utf8_lossy(&line)) {
             None => {}
-            Some(Ok(answer)) if json => questions::write_json(&mut out, &answer)?,
+            Some(Ok(answer)) if json => output::write_json(&mut out, &answer)?,
             Some(Ok(answer)) => writeln!(out, "{:5} {}", answer.verdict, answer.summary())?,
             Some(Err(error)) => {
                 unanswered += 1;

@@ -12,7 +12,7 @@ use picket_model::{Error, Name, store};
 use picket_service::pages::Pages;
 use picket_watch::Exporter;
 
-use super::Outcome;
+use crate::exit::Exit;
 
 /// Turn clusters' pods and policies into a policy folder
 #[derive(clap::Args)]
@@ -55,7 +55,7 @@ fn cluster_source(text: &str) -> Result<(Name, PathBuf), String> {
     }
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let config = arguments.config.as_deref().map(Config::load).transpose()?;
     let mut exporter = Exporter {
         config: config.unwrap_or_default(),
@@ -83,7 +83,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         let pages = Arc::new(Pages::new("no policy is written yet"));
         let publish = publisher.map(|it| it.start(&pages)).transpose()?;
         exporter.watch(&pages, || publish.iter().for_each(|publish| publish()))?;
-        return Ok(Outcome::Done);
+        return Ok(Exit::Success);
     }
 
     let inventories = exporter.read()?;
@@ -112,7 +112,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         publisher.once().context("the revision is not published")?;
         log::info!("published it");
     }
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }
 
 fn write_companions(folder: &Path, files: &BTreeMap<Name, String>) -> Result<(), Error> {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use picket_fleet::{Config, Roster};
 
-use super::Outcome;
-use crate::questions;
+use crate::exit::Exit;
+use crate::output;
 
 /// List a fleet's boxes, each with its revision, role and health
 ///
@@ -20,8 +20,8 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(Arguments { config, json }: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(Arguments { config, json }: Arguments) -> anyhow::Result<Exit> {
     let roster = Roster::read(&Config::load(&config)?)?;
-    questions::print(&roster, json)?;
-    Ok(Outcome::found_if(!roster.is_healthy()))
+    output::print(&roster, json)?;
+    Ok(Exit::found_if(!roster.is_healthy()))
 }

@@ -5,14 +5,14 @@ use std::io::{self, BufWriter, Write};
 use picket_daemon::control::Command;
 use picket_daemon::reports::Flow;
 
-use super::Outcome;
-use crate::daemon::{Selection, Target};
+use crate::daemon::{DaemonOptions, FilterOptions};
+use crate::exit::Exit;
 
 /// List the flows of a running daemon, or end one
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    selection: Selection,
+    filter: FilterOptions,
     /// End the one flow that matches: its packets are dropped from now on
     #[arg(long)]
     kill: bool,
@@ -20,19 +20,19 @@ pub struct Arguments {
     #[arg(long, requires = "kill")]
     all: bool,
     #[command(flatten)]
-    target: Target,
+    daemon: DaemonOptions,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let (filter, all, target) = (arguments.selection.into(), arguments.all, arguments.target);
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
+    let (filter, all, daemon) = (arguments.filter.into(), arguments.all, arguments.daemon);
     let command = match arguments.kill {
         true => Command::Kill { filter, all },
         false => Command::Flows { filter },
     };
     let mut out = BufWriter::new(io::stdout().lock());
-    for flow in target.client()?.ask::<Flow>(command)? {
-        target.write_line(&mut out, &flow?)?;
+    for flow in daemon.client()?.ask::<Flow>(command)? {
+        daemon.write_line(&mut out, &flow?)?;
     }
     out.flush()?;
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::CommandFactory;
 
-use super::Outcome;
+use crate::exit::Exit;
 
 /// Write the man pages, for a package
 #[derive(clap::Args)]
@@ -15,9 +15,9 @@ pub struct Arguments {
     folder: PathBuf,
 }
 
-pub fn run(Arguments { folder }: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(Arguments { folder }: Arguments) -> anyhow::Result<Exit> {
     fs::create_dir_all(&folder)
         .and_then(|()| clap_mangen::generate_to(crate::Arguments::command(), &folder))
         .with_context(|| folder.display().to_string())?;
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }

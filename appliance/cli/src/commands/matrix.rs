@@ -8,8 +8,8 @@ use picket_analysis::PortSet;
 use picket_analysis::matrix::{Grouping, Options, matrix};
 use picket_model::Ports;
 
-use super::Outcome;
-use crate::questions;
+use crate::exit::Exit;
+use crate::{input, output};
 
 /// Show who can reach whom, as a table, JSON or a web page
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ fn numbered(text: &str) -> Result<Ports, String> {
     }
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let options = Options {
         by: arguments.by,
         from: arguments.from.unwrap_or_default(),
@@ -52,7 +52,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         ports: PortSet::of(&arguments.ports),
         with_rules: arguments.json || arguments.html,
     };
-    let matrix = matrix(&questions::load(&arguments.policy)?, &options)
+    let matrix = matrix(&input::load_policy(&arguments.policy)?, &options)
         .context("too large for one matrix (--from and --to narrow it)")?;
     for (groups, text) in [
         (&matrix.sources, &options.from),
@@ -72,7 +72,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         matrix.write_html(&mut out)?;
         out.flush()?;
     } else {
-        questions::print(&matrix, arguments.json)?;
+        output::print(&matrix, arguments.json)?;
     }
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }

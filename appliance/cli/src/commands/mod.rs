@@ -27,19 +27,7 @@ mod sync;
 mod test;
 mod top;
 
-/// How a command that did its job ends.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
-    Done = 0,
-    /// It was asked to look for something, and found it.
-    Found = 1,
-}
-
-impl Outcome {
-    fn found_if(found: bool) -> Self {
-        if found { Self::Found } else { Self::Done }
-    }
-}
+use crate::exit::Exit;
 
 macro_rules! commands {
     ($($variant:ident => $module:ident,)*) => {
@@ -49,7 +37,7 @@ macro_rules! commands {
         }
 
         impl Command {
-            pub fn run(self) -> anyhow::Result<Outcome> {
+            pub fn run(self) -> anyhow::Result<Exit> {
                 match self {
                     $(Self::$variant(arguments) => $module::run(arguments),)*
                 }

@@ -6,14 +6,14 @@ use picket_daemon::control::Command;
 use picket_daemon::reports::{Event, EventKind, Status};
 use picket_engine::settings::Mode;
 
-use super::Outcome;
-use crate::daemon::{Selection, Target};
+use crate::daemon::{DaemonOptions, FilterOptions};
+use crate::exit::Exit;
 
 /// Show a running daemon's verdicts as they happen
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    selection: Selection,
+    filter: FilterOptions,
     /// Only these: opened, dropped, audited, closed
     #[arg(long, value_name = "EVENTS", value_delimiter = ',')]
     event: Vec<EventKind>,
@@ -21,24 +21,24 @@ pub struct Arguments {
     #[arg(long)]
     count: Option<usize>,
     #[command(flatten)]
-    target: Target,
+    daemon: DaemonOptions,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let client = arguments.target.client()?;
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
+    let client = arguments.daemon.client()?;
     if client.get::<Status>(Command::Status)?.mode == Mode::Audit {
         log::warn!(
             "picket is in audit mode: what it would drop is forwarded, and shown as audited"
         );
     }
     let events = client.listen::<Event>(Command::Monitor {
-        filter: arguments.selection.into(),
+        filter: arguments.filter.into(),
         events: arguments.event,
     })?;
     log::info!("listening");
     let mut out = io::stdout().lock();
     for event in events.take(arguments.count.unwrap_or(usize::MAX)) {
-        arguments.target.write_line(&mut out, &event?)?;
+        arguments.daemon.write_line(&mut out, &event?)?;
     }
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }

@@ -9,9 +9,9 @@ use picket_daemon::Config;
 use picket_daemon::control::Command;
 use picket_daemon::reports::{PairStatus, Role};
 
-use super::Outcome;
-use crate::daemon::Target;
-use crate::questions;
+use crate::daemon::DaemonOptions;
+use crate::exit::Exit;
+use crate::output;
 
 /// How long the daemon may take to answer, and keepalived to move the address.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -33,12 +33,12 @@ enum Action {
         #[arg(long)]
         force: bool,
         #[command(flatten)]
-        target: Target,
+        daemon: DaemonOptions,
     },
     /// For keepalived: exit with 0 only if this box may be elected
     Check {
         #[command(flatten)]
-        target: Target,
+        daemon: DaemonOptions,
     },
     /// For keepalived: if a wire's daemon has died, set its ports down so that the switches notice
     Withdraw {
@@ -48,27 +48,27 @@ enum Action {
     },
 }
 
-pub fn run(Arguments { action }: Arguments) -> Result<Outcome> {
+pub fn run(Arguments { action }: Arguments) -> Result<Exit> {
     match action {
-        Action::Switch { force, target } => switch(force, &target),
-        Action::Check { target } => {
-            let status = ask(&target, Command::Pair)?;
-            questions::print(&status, target.json)?;
-            Ok(Outcome::found_if(status.unfit.is_some()))
+        Action::Switch { force, daemon } => switch(force, &daemon),
+        Action::Check { daemon } => {
+            let status = ask(&daemon, Command::Pair)?;
+            output::print(&status, daemon.json)?;
+            Ok(Exit::found_if(status.unfit.is_some()))
         }
         Action::Withdraw { config } => withdraw(&config),
     }
 }
 
-fn ask(target: &Target, command: Command) -> Result<PairStatus> {
-    Ok(target.client()?.begin(command, PATIENCE)?.0)
+fn ask(daemon: &DaemonOptions, command: Command) -> Result<PairStatus> {
+    Ok(daemon.client()?.begin(command, PATIENCE)?.0)
 }
 
-fn switch(force: bool, target: &Target) -> Result<Outcome> {
+fn switch(force: bool, daemon: &DaemonOptions) -> Result<Exit> {
     let wait = |patience, done: fn(&PairStatus) -> bool, otherwise: &str| {
         let began = Instant::now();
         loop {
-            let status = ask(target, Command::Pair)?;
+            let status = ask(daemon, Command::Pair)?;
             if done(&status) {
                 return Ok(status);
             }
@@ -76,7 +76,7 @@ fn switch(force: bool, target: &Target) -> Result<Outcome> {
             thread::sleep(Duration::from_millis(50));
         }
     };
-    ask(target, Command::Switch { force })?;
+    ask(daemon, Command::Switch { force })?;
     let mut status = wait(
         PATIENCE,
         |status| status.role == Role::Standby,
@@ -93,13 +93,13 @@ fn switch(force: bool, target: &Target) -> Result<Outcome> {
             "keepalived elected this box again: does it run on the other, and is `nopreempt` set?"
         );
     }
-    questions::print(&status, target.json)?;
-    Ok(Outcome::Done)
+    output::print(&status, daemon.json)?;
+    Ok(Exit::Success)
 }
 
-fn withdraw(config: &Path) -> Result<Outcome> {
+fn withdraw(config: &Path) -> Result<Exit> {
     for name in picket_daemon::withdraw(&Config::load(config)?)? {
         log::info!("{name} is down until picket starts again");
     }
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }

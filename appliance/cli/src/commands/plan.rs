@@ -13,9 +13,9 @@ use picket_model::Policy;
 use picket_policy::{Compiler, Sides};
 use serde::Serialize;
 
-use super::Outcome;
-use crate::daemon::Target;
-use crate::questions;
+use crate::daemon::DaemonOptions;
+use crate::exit::Exit;
+use crate::output;
 
 /// Flows beyond this are counted, and not listed.
 const MAX_LISTED: usize = 10_000;
@@ -28,7 +28,7 @@ pub struct Arguments {
     /// An exported folder, or a TOML file written by hand
     new_policy: PathBuf,
     #[command(flatten)]
-    target: Target,
+    daemon: DaemonOptions,
 }
 
 #[derive(Serialize)]
@@ -41,14 +41,14 @@ struct Plan {
     live_count: usize,
 }
 
-pub fn run(Arguments { new_policy, target }: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(Arguments { new_policy, daemon }: Arguments) -> anyhow::Result<Exit> {
     let new = Policy::load(&new_policy)?;
     ensure!(
         !picket_analysis::has_stand_ins(&new),
         "{} has stand-in pods, so the daemon would refuse it: export from the running Pods",
         new_policy.display()
     );
-    let client = target.client()?;
+    let client = daemon.client()?;
     let in_force: InForce = client.get(Command::Policy)?;
     let old = Policy::load(&in_force.folder).context("cannot read the policy in force")?;
     let snapshot = Compiler::new(Sides::new(&in_force.sides)).compile(&new)?;
@@ -79,9 +79,9 @@ pub fn run(Arguments { new_policy, target }: Arguments) -> anyhow::Result<Outcom
             }
         }
     }
-    questions::print(&plan, target.json)?;
+    output::print(&plan, daemon.json)?;
     let is_idle = plan.paths.is_some_and(|paths| paths.changes.is_empty());
-    Ok(Outcome::found_if(!is_idle || plan.cut_count > 0))
+    Ok(Exit::found_if(!is_idle || plan.cut_count > 0))
 }
 
 impl Display for Plan {

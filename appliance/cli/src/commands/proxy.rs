@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use picket_watch::Proxy;
 
-use super::Outcome;
+use crate::exit::Exit;
 
 /// In a cluster: let a box read its pods and policies, on the box's one-minute tokens
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub struct Arguments {
     kubeconfig: Option<PathBuf>,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let proxy = Proxy {
         listen: arguments.listen,
         cert_file: arguments.cert_file,
@@ -43,5 +43,5 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         cluster: arguments.cluster,
         kubeconfig: arguments.kubeconfig,
     };
-    proxy.run().map(|()| Outcome::Done)
+    proxy.run().map(|()| Exit::Success)
 }

@@ -14,8 +14,8 @@ use picket_daemon::Config;
 use picket_engine::MAX_WORKERS;
 use picket_engine::settings::Mode;
 
-use super::Outcome;
-use crate::questions;
+use crate::exit::Exit;
+use crate::input;
 
 /// Run a capture through the engine, and print each packet's verdict
 #[derive(clap::Args)]
@@ -45,11 +45,11 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let config = arguments.config.as_deref().map(Config::load).transpose()?;
     let configured = config.as_ref().map(|config| &config.policy);
     let path = arguments.policy.as_ref().or(configured);
-    let policy = questions::load(path.expect("clap requires --policy or --config"))?;
+    let policy = input::load_policy(path.expect("clap requires --policy or --config"))?;
     let mut settings = config.as_ref().map(Config::settings).unwrap_or_default();
     // A replay harms nothing, and its point is to show the drops.
     settings.enforcement.mode = Mode::Enforce;
@@ -83,7 +83,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
         }
         ending => drop(ending.context(name)?),
     }
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }
 
 /// The input, and its size if that is known.

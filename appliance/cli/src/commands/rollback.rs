@@ -3,9 +3,9 @@
 use picket_daemon::control::Command;
 use picket_daemon::reports::PolicyStatus;
 
-use super::Outcome;
-use crate::daemon::Target;
-use crate::questions;
+use crate::daemon::DaemonOptions;
+use crate::exit::Exit;
+use crate::output;
 
 /// Return a running daemon to its previous rules, and hold them
 ///
@@ -16,14 +16,14 @@ pub struct Arguments {
     #[arg(long)]
     release: bool,
     #[command(flatten)]
-    target: Target,
+    daemon: DaemonOptions,
 }
 
-pub fn run(Arguments { release, target }: Arguments) -> anyhow::Result<Outcome> {
-    let policy: PolicyStatus = target.client()?.get(match release {
+pub fn run(Arguments { release, daemon }: Arguments) -> anyhow::Result<Exit> {
+    let policy: PolicyStatus = daemon.client()?.get(match release {
         true => Command::Release,
         false => Command::Rollback,
     })?;
-    questions::print(&policy, target.json)?;
-    Ok(Outcome::Done)
+    output::print(&policy, daemon.json)?;
+    Ok(Exit::Success)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use picket_daemon::{Config, Requests};
 
-use super::Outcome;
+use crate::exit::Exit;
 
 /// Filter the traffic between the ports
 ///
@@ -18,8 +18,8 @@ pub struct Arguments {
     config: PathBuf,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let requests = Requests::from_signals().context("cannot handle signals")?;
     picket_daemon::run(&Config::load(&arguments.config)?, &requests)?;
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }

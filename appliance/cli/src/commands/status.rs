@@ -3,19 +3,19 @@
 use picket_daemon::control::Command;
 use picket_daemon::reports::Status;
 
-use super::Outcome;
-use crate::daemon::Target;
-use crate::questions;
+use crate::daemon::DaemonOptions;
+use crate::exit::Exit;
+use crate::output;
 
 /// Show a running daemon's health, policy, ports and drops
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    target: Target,
+    daemon: DaemonOptions,
 }
 
-pub fn run(Arguments { target }: Arguments) -> anyhow::Result<Outcome> {
-    let status: Status = target.client()?.get(Command::Status)?;
-    questions::print(&status, target.json)?;
-    Ok(Outcome::Done)
+pub fn run(Arguments { daemon }: Arguments) -> anyhow::Result<Exit> {
+    let status: Status = daemon.client()?.get(Command::Status)?;
+    output::print(&status, daemon.json)?;
+    Ok(Exit::Success)
 }

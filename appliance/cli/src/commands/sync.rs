@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use picket_fleet::Config;
 
-use super::Outcome;
+use crate::exit::Exit;
 
 /// On a box: follow a fleet's policy, and share flows with the other box of a pair
 ///
@@ -17,7 +17,7 @@ pub struct Arguments {
     config: PathBuf,
 }
 
-pub fn run(Arguments { config }: Arguments) -> anyhow::Result<Outcome> {
+pub fn run(Arguments { config }: Arguments) -> anyhow::Result<Exit> {
     picket_fleet::sync(Config::load(&config)?).with_context(|| config.display().to_string())?;
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use picket_analysis::expectations::Report;
 use picket_analysis::explain::{self, Explainer};
 
-use super::Outcome;
-use crate::questions;
+use crate::exit::Exit;
+use crate::{input, output};
 
 /// Check files of expected verdicts against a policy
 #[derive(clap::Args)]
@@ -22,13 +22,13 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let snapshot = explain::compile(&questions::load(&arguments.policy)?);
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
+    let snapshot = explain::compile(&input::load_policy(&arguments.policy)?);
     let explainer = Explainer::new(&snapshot);
     let mut report = Report::default();
     for file in &arguments.files {
         report.add_file(&explainer, file)?;
     }
-    questions::print(&report, arguments.json)?;
-    Ok(Outcome::found_if(!report.failures.is_empty()))
+    output::print(&report, arguments.json)?;
+    Ok(Exit::found_if(!report.failures.is_empty()))
 }

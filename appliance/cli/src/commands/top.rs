@@ -3,15 +3,15 @@
 use picket_daemon::control::Command;
 use picket_daemon::reports::Top;
 
-use super::Outcome;
-use crate::daemon::{Selection, Target};
-use crate::questions;
+use crate::daemon::{DaemonOptions, FilterOptions};
+use crate::exit::Exit;
+use crate::output;
 
 /// Show the busiest paths through a running daemon, and its most used rules
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    selection: Selection,
+    filter: FilterOptions,
     /// How long to measure
     #[arg(long, default_value_t = 1)]
     seconds: u64,
@@ -19,15 +19,15 @@ pub struct Arguments {
     #[arg(long, default_value_t = 10)]
     limit: usize,
     #[command(flatten)]
-    target: Target,
+    daemon: DaemonOptions,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Outcome> {
-    let top: Top = arguments.target.client()?.get(Command::Top {
-        filter: arguments.selection.into(),
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
+    let top: Top = arguments.daemon.client()?.get(Command::Top {
+        filter: arguments.filter.into(),
         seconds: arguments.seconds,
         limit: arguments.limit,
     })?;
-    questions::print(&top, arguments.target.json)?;
-    Ok(Outcome::Done)
+    output::print(&top, arguments.daemon.json)?;
+    Ok(Exit::Success)
 }

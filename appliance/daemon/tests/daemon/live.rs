@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use picket_daemon::{Config, Error, Requests};
 use picket_lab::{
-    Appliance, Echo, PATIENCE, Wire, connect, needs, round_trip, usable_cores, wait_for,
+    Appliance, Echo, WAIT_LIMIT, Wire, connect, needs, round_trip, usable_cores, wait_for,
 };
 
 use crate::heap;
@@ -62,7 +62,7 @@ impl Border<'_> {
 
     /// Uses enough connections to meet every queue and worker.
     fn converse(&self) -> io::Result<()> {
-        (0..40).try_for_each(|_| round_trip(&self.connect(SERVER.1, PATIENCE)?, PATIENCE))
+        (0..40).try_for_each(|_| round_trip(&self.connect(SERVER.1, WAIT_LIMIT)?, WAIT_LIMIT))
     }
 }
 
@@ -127,7 +127,7 @@ fn workers_leave_the_heap_alone_through_relays_rejects_and_reloads() -> Result<(
         );
         for reload in 1..=3 {
             border.converse()?;
-            let refusal = border.connect(23, PATIENCE).unwrap_err();
+            let refusal = border.connect(23, WAIT_LIMIT).unwrap_err();
             assert_eq!(refusal.kind(), io::ErrorKind::ConnectionRefused);
             fs::write(&border.policy, format!("{POLICY}# revision {reload}"))?;
             let applied = format!(r#"picket_policy_reloads_total{{result="success"}} {reload}"#);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use picket_lab::servers::Kube;
 use picket_lab::{
-    Appliance, Echo, PATIENCE, Process, Wire, begin_connecting, connect, needs, round_trip,
+    Appliance, Echo, Process, WAIT_LIMIT, Wire, begin_connecting, connect, needs, round_trip,
     usable_cores, wait_for,
 };
 use serde_json::json;
@@ -112,14 +112,14 @@ impl Border {
             .add_pod("default", "early", "client", "10.1.0.1")?;
         wait_for("the same attempt's retry", || stream.peer_addr().is_ok())?;
         stream.set_nonblocking(false)?;
-        Ok(round_trip(&stream, PATIENCE)?)
+        Ok(round_trip(&stream, WAIT_LIMIT)?)
     }
 
     fn a_reused_address_stays_with_the_new_pod_and_the_old_pods_flows_end(&self) -> Result<()> {
         const REUSED: &str = "10.1.0.2";
         self.east.add_pod("default", "old", "client", REUSED)?;
-        let old = self.connect(REUSED, PATIENCE)?;
-        round_trip(&old, PATIENCE)?;
+        let old = self.connect(REUSED, WAIT_LIMIT)?;
+        round_trip(&old, WAIT_LIMIT)?;
 
         self.east.add_pod("default", "new", "client", REUSED)?;
         self.east.delete_pod("default", "old")?;
@@ -128,7 +128,7 @@ impl Border {
             allowed("east/default/new") && !allowed("east/default/old")
         })?;
         self.await_reload()?;
-        round_trip(&self.connect(REUSED, PATIENCE)?, PATIENCE)?;
+        round_trip(&self.connect(REUSED, WAIT_LIMIT)?, WAIT_LIMIT)?;
         self.await_cut(&old)
     }
 
@@ -136,17 +136,17 @@ impl Border {
         self.east
             .add_pod("default", "third", "client", "10.1.0.3")?;
         let [kept, cut] = [
-            self.connect("10.1.0.1", PATIENCE)?,
-            self.connect("10.1.0.3", PATIENCE)?,
+            self.connect("10.1.0.1", WAIT_LIMIT)?,
+            self.connect("10.1.0.3", WAIT_LIMIT)?,
         ];
-        round_trip(&cut, PATIENCE)?;
+        round_trip(&cut, WAIT_LIMIT)?;
         let only_one = json!([{ "from": [{ "ipBlock": { "cidr": "10.1.0.1/32" } }] }]);
         self.west
             .add_policy("default", "only-one", "server", &only_one)?;
         self.await_cut(&cut)?;
         assert_eq!(self.site.verdict("10.1.0.3", SERVER), "deny");
         assert!(self.connect("10.1.0.3", BRIEFLY).is_err());
-        Ok(round_trip(&kept, PATIENCE)?)
+        Ok(round_trip(&kept, WAIT_LIMIT)?)
     }
 }
 

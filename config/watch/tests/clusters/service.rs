@@ -5,7 +5,7 @@ use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
 use anyhow::Result;
-use picket_lab::{PATIENCE, Process, needs, wait_for};
+use picket_lab::{Process, WAIT_LIMIT, needs, wait_for};
 
 use crate::support::*;
 
@@ -77,7 +77,7 @@ fn a_second_export_into_the_same_folder_is_refused() -> Result<()> {
 fn the_service_manager_hears_of_readiness_life_and_the_stop() -> Result<()> {
     let site = site()?;
     let manager = UnixDatagram::bind(site.path("notify"))?;
-    manager.set_read_timeout(Some(PATIENCE))?;
+    manager.set_read_timeout(Some(WAIT_LIMIT))?;
     let hear = |state: &str| {
         let mut buffer = [0; 64];
         while !manager

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use picket_lab::servers::Nats;
-use picket_lab::{Appliance, Link, Netns, Pages, Process, usable_cores, wait_for};
+use picket_lab::{Appliance, Link, MetricsClient, Netns, Process, usable_cores, wait_for};
 use picket_model::store::replace_file;
 
 use super::network::{Cable, Network};
@@ -38,7 +38,7 @@ pub fn fleet_config(nats: &Nats, user: &str, password_file: &Path) -> String {
 }
 
 impl Member {
-    pub(super) fn new(number: usize, mode: Mode, network: &Network, site: &Path) -> Result<Self> {
+    pub(super) fn new(number: usize, mode: Mode, network: &Network, parent: &Path) -> Result<Self> {
         let (name, netns, own) = (NAMES[number], Netns::new()?, number + 2);
         let mut ports = Vec::new();
         for cable in Cable::ALL {
@@ -56,7 +56,7 @@ impl Member {
             }
             ports.push(port);
         }
-        let folder = site.join(name);
+        let folder = parent.join(name);
         fs::create_dir(&folder)?;
         Ok(Self {
             name,
@@ -222,13 +222,13 @@ impl Member {
 
     /// One of the daemon's metrics, summed over the samples that have `labels`.
     pub fn count(&self, metric: &str, labels: &[(&str, &str)]) -> Result<u64> {
-        Ok(Pages::new(&self.netns, Appliance::METRICS).metric(metric, labels)? as u64)
+        Ok(MetricsClient::new(&self.netns, Appliance::METRICS).metric(metric, labels)? as u64)
     }
 
     /// The same for `picket sync`, without the `picket_sync_` at the start.
     pub fn sync_count(&self, metric: &str, labels: &[(&str, &str)]) -> Result<u64> {
         let metric = format!("picket_sync_{metric}");
-        Ok(Pages::new(&self.netns, SYNC_METRICS).metric(&metric, labels)? as u64)
+        Ok(MetricsClient::new(&self.netns, SYNC_METRICS).metric(&metric, labels)? as u64)
     }
 
     pub fn is_ready(&self) -> bool {

@@ -52,7 +52,7 @@ pub struct Pair {
     pub west: Host,
     pub nats: Nats,
     /// Where NATS and the switches are.
-    pub office: Netns,
+    pub management: Netns,
     folder: TempDir,
 }
 
@@ -78,7 +78,7 @@ impl Pair {
         let network = Network::new()?;
         let (east, west) = network.plug_hosts(mode)?;
         let address = SocketAddr::from((Ipv4Addr::new(192, 0, 2, 100), 4222));
-        network.add_office_address(address.ip())?;
+        network.add_management_address(address.ip())?;
         let nats = Nats::start_in(&network.netns, address, &nats_config())?;
         let folder = tempfile::tempdir()?;
         fs::write(folder.path().join("password"), PASSWORD)?;
@@ -94,7 +94,7 @@ impl Pair {
             east,
             west,
             nats,
-            office: network.netns,
+            management: network.netns,
             folder,
         })
     }
@@ -132,7 +132,7 @@ impl Pair {
     pub fn spawn_picket(&self, arguments: &str) -> Result<Process> {
         let mut command = Command::new(picket());
         command.args(arguments.split_whitespace());
-        self.office.spawn(command.current_dir(&self.folder))
+        self.management.spawn(command.current_dir(&self.folder))
     }
 
     /// The start of a `fleet.toml`.

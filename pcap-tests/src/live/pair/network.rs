@@ -38,7 +38,7 @@ impl Network {
         Ok(Self { netns })
     }
 
-    pub fn add_office_address(&self, address: IpAddr) -> Result<()> {
+    pub fn add_management_address(&self, address: IpAddr) -> Result<()> {
         let switch = self.netns.link(Cable::Nats.switch())?;
         // Otherwise a port that is taken off the switch would still reach this address.
         self.netns.sysctl("net/ipv4/conf/all/arp_ignore", "1")?;

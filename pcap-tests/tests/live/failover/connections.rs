@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use pcap_tests::live::pair::{Member, Pair};
 use pcap_tests::live::{EAST, FAMILIES, WEST, at, is_silent};
-use picket_lab::{PATIENCE, connect};
+use picket_lab::{WAIT_LIMIT, connect};
 
 /// Each is a client and its server.
 pub struct Connections(pub Vec<[TcpStream; 2]>);
@@ -21,9 +21,9 @@ impl Connections {
         let listener = pair.west.netns().run(|| TcpListener::bind(everywhere))?;
         let open = |number: usize| {
             let (from, to) = FAMILIES[number % 2];
-            let client = connect(pair.east.netns(), from, at(to, port), PATIENCE)?;
+            let client = connect(pair.east.netns(), from, at(to, port), WAIT_LIMIT)?;
             let (server, _) = listener.accept()?;
-            server.set_read_timeout(Some(PATIENCE))?;
+            server.set_read_timeout(Some(WAIT_LIMIT))?;
             Ok([client, server])
         };
         (0..count).map(open).collect::<Result<_>>().map(Self)

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use pcap_tests::live::pair::{Member, Mode, Pair};
 use pcap_tests::live::{EAST, WEST, at};
-use picket_lab::{Pages, Process, wait_for};
+use picket_lab::{MetricsClient, Process, wait_for};
 use picket_model::store::{Listing, replace_file};
 use serde_json::Value;
 
@@ -42,9 +42,9 @@ fn open_port(pair: &Pair, port: u16) -> Result<()> {
 fn make_exporter(pair: &Pair, name: &str) -> Result<()> {
     let [key, public] = ["key", "pub"].map(|end| pair.path(&format!("{name}.{end}")));
     let (key, public) = (key.display(), public.display());
-    pair.office
+    pair.management
         .exec(&format!("openssl genpkey -algorithm ed25519 -out {key}"))?;
-    pair.office
+    pair.management
         .exec(&format!("openssl pkey -in {key} -pubout -out {public}"))?;
     let config =
         pair.fleet_config("exporter") + &format!("[publish]\nprivate_key_file = '{key}'\n");
@@ -161,7 +161,7 @@ fn both_boxes_follow_the_exporter_through_an_outage_and_are_listed() -> Result<(
         assert_eq!(fields, [name, role, &revision].map(Some));
     }
 
-    let exporter = Pages::new(&pair.office, EXPORTER_METRICS);
+    let exporter = MetricsClient::new(&pair.management, EXPORTER_METRICS);
     assert_eq!(exporter.metric("picket_export_published", &[])?, 1.0);
     for metric in crate::monitoring::fleet_metrics()? {
         match metric.strip_prefix("picket_sync_") {

@@ -24,7 +24,7 @@ impl Intruder {
             password_file: Some(pair.path("password")),
             ..Nats::default()
         };
-        pair.office.run(|| {
+        pair.management.run(|| {
             let runtime = Builder::new_multi_thread()
                 .worker_threads(1)
                 .enable_all()

@@ -12,7 +12,7 @@ status: {remoteNamespaceName: shop-east}
 ---
 apiVersion: v1
 kind: Pod
-metadata: {name: plain, namespace: office}
+metadata: {name: plain, namespace: management}
 status: {phase: Running, podIP: 10.1.1.1}
 ---
 apiVersion: v1

@@ -7,9 +7,9 @@ use nix::sys::socket::{
     AddressFamily, SockFlag, SockProtocol, SockType, setsockopt, socket, sockopt,
 };
 use pcap_tests::live::{
-    Border, EAST, FAMILIES, Site, WEST, allowing, at, gateway_of, rule, transfer,
+    Border, EAST, FAMILIES, Testbed, WEST, allowing, at, gateway_of, rule, transfer,
 };
-use picket_lab::{PATIENCE, needs, wait_for};
+use picket_lab::{WAIT_LIMIT, needs, wait_for};
 
 use super::{addresses, listen};
 
@@ -40,7 +40,7 @@ impl<'b> Prober<'b> {
         };
         let open = || socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol);
         let icmp = UdpSocket::from(border.east.netns().run(open)?);
-        icmp.set_read_timeout(Some(PATIENCE))?;
+        icmp.set_read_timeout(Some(WAIT_LIMIT))?;
         Ok(Self { border, own, icmp })
     }
 
@@ -104,7 +104,7 @@ impl<'b> Prober<'b> {
 #[test]
 fn a_traceroute_shows_the_box_and_then_the_host() -> Result<()> {
     needs!(root);
-    let border = Site::routed(&allowing(&["udp/80"]))?.start()?;
+    let border = Testbed::routed(&allowing(&["udp/80"]))?.start()?;
     for (east, west) in FAMILIES {
         let prober = Prober::new(&border, east)?;
         prober.expect((west, 1, 10), "ttl_expired", [[11, 0], [3, 0]], 0)?;
@@ -117,8 +117,8 @@ fn a_traceroute_shows_the_box_and_then_the_host() -> Result<()> {
 #[test]
 fn errors_are_limited_in_rate() -> Result<()> {
     needs!(root);
-    let site = Site::routed(&allowing(&["udp/80"]))?;
-    let border = site.start()?;
+    let testbed = Testbed::routed(&allowing(&["udp/80"]))?;
+    let border = testbed.start()?;
     let socket = listen(border.east.netns(), at(EAST, 0))?;
     socket.set_ttl(1)?;
     // Without a limit, the host would get an error for each packet that expires.
@@ -131,10 +131,10 @@ fn errors_are_limited_in_rate() -> Result<()> {
 #[test]
 fn a_smaller_outgoing_mtu_is_reported_and_connections_adapt() -> Result<()> {
     needs!(root, "ip");
-    let site = Site::routed(&allowing(&["tcp/80", "udp/80"]))?;
-    site.wire.west.set_mtu(1300)?;
-    site.wire.west_port.set_mtu(1300)?;
-    let border = site.start()?;
+    let testbed = Testbed::routed(&allowing(&["tcp/80", "udp/80"]))?;
+    testbed.wire.west.set_mtu(1300)?;
+    testbed.wire.west_port.set_mtu(1300)?;
+    let border = testbed.start()?;
     for (east, west) in FAMILIES {
         // As if the narrow link lay further on, the server asks for full segments.
         let (gateway, family) = (gateway_of(west), if west.is_ipv4() { "-4" } else { "-6" });
@@ -157,11 +157,14 @@ fn a_smaller_outgoing_mtu_is_reported_and_connections_adapt() -> Result<()> {
 #[test]
 fn ipv4_that_may_be_fragmented_is() -> Result<()> {
     needs!(root);
-    let site = Site::routed(&allowing(&["udp/80"]))?;
-    site.east.netns().sysctl("net/ipv4/ip_no_pmtu_disc", "1")?;
-    site.wire.east.set_mtu(9000)?;
-    site.wire.east_port.set_mtu(9000)?;
-    let border = site.start()?;
+    let testbed = Testbed::routed(&allowing(&["udp/80"]))?;
+    testbed
+        .east
+        .netns()
+        .sysctl("net/ipv4/ip_no_pmtu_disc", "1")?;
+    testbed.wire.east.set_mtu(9000)?;
+    testbed.wire.east_port.set_mtu(9000)?;
+    let border = testbed.start()?;
     let _server = border.west.serve(at(WEST, 80))?;
     for length in [1472, 1473, 8972, 30_000] {
         border.east.exchange_datagram(EAST, at(WEST, 80), length)?;
@@ -173,8 +176,8 @@ fn ipv4_that_may_be_fragmented_is() -> Result<()> {
 #[test]
 fn a_dead_end_is_reported_for_what_it_is() -> Result<()> {
     needs!(root, "ip");
-    let site =
-        Site::routed(&(allowing(&["udp/80"]) + &rule("reject", "east", "west", &["udp/82"])))?;
+    let testbed =
+        Testbed::routed(&(allowing(&["udp/80"]) + &rule("reject", "east", "west", &["udp/82"])))?;
     let [unrouted, unreachable, prohibited, absent] = [
         ["10.2.5.5", "fd00:2:5::5"],
         ["10.2.6.6", "fd00:2:6::6"],
@@ -183,14 +186,16 @@ fn a_dead_end_is_reported_for_what_it_is() -> Result<()> {
     ]
     .map(addresses);
     for family in 0..2 {
-        site.wire
+        testbed
+            .wire
             .border
             .exec(&format!("ip route add unreachable {}", unreachable[family]))?;
-        site.wire
+        testbed
+            .wire
             .border
             .exec(&format!("ip route add prohibit {}", prohibited[family]))?;
     }
-    let border = site.start()?;
+    let border = testbed.start()?;
     for (family, (east, west)) in FAMILIES.into_iter().enumerate() {
         let prober = Prober::new(&border, east)?;
         for (to, reason, kinds) in [

@@ -5,26 +5,31 @@ use std::process::Command;
 
 use anyhow::Result;
 use pcap_tests::live::{
-    Border, CLUSTERS, EAST, EAST6, FAMILIES, Host, RawSender, Site, WEST, WEST6, allowing, at,
+    Border, CLUSTERS, EAST, EAST6, FAMILIES, Host, RawSender, Testbed, WEST, WEST6, allowing, at,
     gateway_of, is_silent, picket,
 };
-use picket_lab::{Echo, Ends, needs, wait_for};
+use picket_lab::{Echo, SocketPair, needs, wait_for};
 
 use super::{addresses, await_delivery, listen};
 
-fn with_kernel_forwarding(policy: &str) -> Result<Site> {
-    let site = Site::routed(policy)?;
-    site.wire.border.sysctl("net/ipv4/ip_forward", "1")?;
-    site.wire
+fn with_kernel_forwarding(policy: &str) -> Result<Testbed> {
+    let testbed = Testbed::routed(policy)?;
+    testbed.wire.border.sysctl("net/ipv4/ip_forward", "1")?;
+    testbed
+        .wire
         .border
         .sysctl("net/ipv6/conf/all/forwarding", "1")?;
-    Ok(site)
+    Ok(testbed)
 }
 
 /// Checks that the box's stack, which is seen to hear `client` and to reach `server`, passes nothing
 /// from the one to the other. The datagrams that show it follow the one that must not arrive.
-fn expect_no_way(site: &Site, (client, from): (&Host, IpAddr), server: &UdpSocket) -> Result<()> {
-    let own = listen(&site.wire.border, at(gateway_of(from), 0))?;
+fn expect_no_way(
+    testbed: &Testbed,
+    (client, from): (&Host, IpAddr),
+    server: &UdpSocket,
+) -> Result<()> {
+    let own = listen(&testbed.wire.border, at(gateway_of(from), 0))?;
     let (sender, to) = (listen(client.netns(), at(from, 0))?, server.local_addr()?);
     for _ in 0..3 {
         sender.send_to(b"around", to)?;
@@ -41,12 +46,12 @@ fn expect_no_way(site: &Site, (client, from): (&Host, IpAddr), server: &UdpSocke
     Ok(())
 }
 
-fn expect_no_way_west(site: &Site) -> Result<()> {
+fn expect_no_way_west(testbed: &Testbed) -> Result<()> {
     FAMILIES.into_iter().try_for_each(|(east, west)| {
         expect_no_way(
-            site,
-            (&site.east, east),
-            &listen(site.west.netns(), at(west, 0))?,
+            testbed,
+            (&testbed.east, east),
+            &listen(testbed.west.netns(), at(west, 0))?,
         )
     })
 }
@@ -54,7 +59,7 @@ fn expect_no_way_west(site: &Site) -> Result<()> {
 #[test]
 fn the_box_is_reachable_with_picket_up_and_killed() -> Result<()> {
     needs!(root);
-    let mut border = Site::routed(CLUSTERS)?.start()?;
+    let mut border = Testbed::routed(CLUSTERS)?.start()?;
     let check = |border: &Border, later: [&str; 2]| {
         for (east, later) in [EAST, EAST6].into_iter().zip(addresses(later)) {
             let netns = &border.wire.border;
@@ -77,17 +82,17 @@ fn the_box_is_reachable_with_picket_up_and_killed() -> Result<()> {
 }
 
 /// Those of VRRP and of OSPFv3.
-fn expect_groups_to_arrive(site: &Site) -> Result<()> {
+fn expect_groups_to_arrive(testbed: &Testbed) -> Result<()> {
     let (v4, v6) = (
         Ipv4Addr::new(224, 0, 0, 18),
         Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 5),
     );
-    let member = listen(&site.wire.border, at(Ipv4Addr::UNSPECIFIED.into(), 0))?;
+    let member = listen(&testbed.wire.border, at(Ipv4Addr::UNSPECIFIED.into(), 0))?;
     member.join_multicast_v4(&v4, &Ipv4Addr::new(10, 1, 0, 1))?;
-    let member6 = listen(&site.wire.border, at(Ipv6Addr::UNSPECIFIED.into(), 0))?;
-    member6.join_multicast_v6(&v6, site.wire.east_port.index())?;
+    let member6 = listen(&testbed.wire.border, at(Ipv6Addr::UNSPECIFIED.into(), 0))?;
+    member6.join_multicast_v6(&v6, testbed.wire.east_port.index())?;
     for (from, group, member) in [(EAST, v4.into(), member), (EAST6, v6.into(), member6)] {
-        listen(site.east.netns(), at(from, 0))?
+        listen(testbed.east.netns(), at(from, 0))?
             .send_to(b"hello", at(group, member.local_addr()?.port()))?;
         member.recv(&mut [0; 8])?;
     }
@@ -97,12 +102,12 @@ fn expect_groups_to_arrive(site: &Site) -> Result<()> {
 #[test]
 fn the_kernel_forwards_nothing_until_the_ports_are_handed_back() -> Result<()> {
     needs!(root, "ip", "tc");
-    let site = with_kernel_forwarding(CLUSTERS)?;
-    let settings = |site: &Site| {
-        ["ip -4 rule", "ip -6 rule", "tc qdisc"].map(|line| site.wire.border.exec(line).unwrap())
+    let testbed = with_kernel_forwarding(CLUSTERS)?;
+    let settings = |testbed: &Testbed| {
+        ["ip -4 rule", "ip -6 rule", "tc qdisc"].map(|line| testbed.wire.border.exec(line).unwrap())
     };
-    let before = settings(&site);
-    let mut border = site.start()?;
+    let before = settings(&testbed);
+    let mut border = testbed.start()?;
     expect_no_way_west(&border)?;
     border.daemon.process.kill()?;
     expect_no_way_west(&border)?;
@@ -201,10 +206,10 @@ fn an_address_that_leaves_the_box_opens_no_way() -> Result<()> {
 #[test]
 fn an_interface_that_is_not_a_port_is_no_way_in_or_out() -> Result<()> {
     needs!(root);
-    let site = with_kernel_forwarding(&format!("{CLUSTERS}\n[[rule]]\naction = 'allow'\n"))?;
+    let testbed = with_kernel_forwarding(&format!("{CLUSTERS}\n[[rule]]\naction = 'allow'\n"))?;
     let inside = addresses(["10.9.0.9", "fd00:9::9"]);
-    let manager = site.add_interface("management", inside)?;
-    let mut border = site.start()?;
+    let manager = testbed.add_interface("management", inside)?;
+    let mut border = testbed.start()?;
     let check = |border: &Border| {
         [WEST, WEST6]
             .into_iter()
@@ -230,20 +235,21 @@ fn an_interface_that_is_not_a_port_is_no_way_in_or_out() -> Result<()> {
 #[test]
 fn odd_frames_are_dropped_by_name_and_never_reach_the_far_side() -> Result<()> {
     needs!(root);
-    let site = with_kernel_forwarding(&allowing(&["udp/53"]))?;
+    let testbed = with_kernel_forwarding(&allowing(&["udp/53"]))?;
     for scope in ["all", "eth1"] {
-        site.wire
+        testbed
+            .wire
             .border
             .sysctl(&format!("net/ipv4/conf/{scope}/accept_source_route"), "1")?;
     }
-    let mut border = site.start()?;
+    let mut border = testbed.start()?;
     let server = listen(border.west.netns(), at(WEST, 53))?;
     let (mac, mut sender) = (
         border.wire.east_port.mac()?,
         RawSender::on(&border.wire.east)?,
     );
     let from: SocketAddrV4 = "10.1.0.10:5000".parse()?;
-    let to = |address: [u8; 4]| Ends {
+    let to = |address: [u8; 4]| SocketPair {
         from,
         to: SocketAddrV4::new(address.into(), 53),
     };
@@ -259,7 +265,10 @@ fn odd_frames_are_dropped_by_name_and_never_reach_the_far_side() -> Result<()> {
     let frames = [
         (tagged(0), Some("tagged")),
         (tagged(7), Some("tagged")),
-        (to([10, 2, 0, 20]).udp(Ends::NOBODY, 60), Some("other_host")),
+        (
+            to([10, 2, 0, 20]).udp(SocketPair::UNUSED_MAC, 60),
+            Some("other_host"),
+        ),
         (to([169, 254, 7, 7]).udp(mac, 60), Some("link_only")),
         (to([10, 2, 0, 255]).udp(mac, 60), Some("blackhole")),
         (plain[..30].to_vec(), Some("malformed")),
@@ -307,20 +316,24 @@ fn the_mode_can_change_between_starts() -> Result<()> {
 #[test]
 fn four_capabilities_are_enough() -> Result<()> {
     needs!(root, "setpriv");
-    let site = with_kernel_forwarding(&allowing(&["udp/53"]))?;
+    let testbed = with_kernel_forwarding(&allowing(&["udp/53"]))?;
     let mut command = Command::new("setpriv");
     command.arg("--bounding-set=-all,+net_admin,+net_raw,+bpf,+ipc_lock");
     command
         .arg(picket())
         .args(["run", "--config"])
-        .arg(site.path("picket.toml"));
-    let mut daemon = site.wire.border.spawn(&mut command)?;
+        .arg(testbed.path("picket.toml"));
+    let mut daemon = testbed.wire.border.spawn(&mut command)?;
     wait_for("picket to start", || {
         daemon.status().is_some() || daemon.stderr().contains("ready")
     })?;
     assert_eq!(daemon.status(), None, "{}", daemon.stderr());
     for (east, west) in FAMILIES {
-        await_delivery(&site.east, east, &listen(site.west.netns(), at(west, 53))?)?;
+        await_delivery(
+            &testbed.east,
+            east,
+            &listen(testbed.west.netns(), at(west, 53))?,
+        )?;
     }
-    expect_no_way_west(&site)
+    expect_no_way_west(&testbed)
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use pcap_tests::live::{Host, at};
-use picket_lab::{Netns, PATIENCE, wait_for};
+use picket_lab::{Netns, WAIT_LIMIT, wait_for};
 
 fn addresses(texts: [&str; 2]) -> [IpAddr; 2] {
     texts.map(|text| text.parse().expect("the test's own address"))
@@ -18,7 +18,7 @@ fn addresses(texts: [&str; 2]) -> [IpAddr; 2] {
 
 fn listen(netns: &Netns, address: SocketAddr) -> Result<UdpSocket> {
     let socket = netns.run(|| picket_lab::bind_udp(address))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(WAIT_LIMIT))?;
     Ok(socket)
 }
 
@@ -31,5 +31,5 @@ fn await_delivery(client: &Host, from: IpAddr, server: &UdpSocket) -> Result<()>
         let _ = socket.send_to(b"there?", to);
         std::iter::from_fn(|| server.recv_from(&mut [0; 8]).ok()).any(|(_, sender)| sender == own)
     })?;
-    Ok(server.set_read_timeout(Some(PATIENCE))?)
+    Ok(server.set_read_timeout(Some(WAIT_LIMIT))?)
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
-use pcap_tests::live::{EAST, EAST6, FAMILIES, Site, WEST, WEST6, allowing, at, rule, transfer};
+use pcap_tests::live::{EAST, EAST6, FAMILIES, Testbed, WEST, WEST6, allowing, at, rule, transfer};
 use picket_lab::{needs, wait_for};
 
 use super::{addresses, await_delivery, listen};
@@ -17,10 +17,10 @@ fn three_ports_carry_what_policy_allows_in_both_families() -> Result<()> {
     let policy = allowing(&["tcp/80", "udp/80"])
         + north_cluster
         + &rule("allow", "north", "east", &["tcp/80"]);
-    let site = Site::routed(&policy)?;
+    let testbed = Testbed::routed(&policy)?;
     let northern = addresses(["10.3.0.30", "fd00:3::30"]);
-    let north_host = site.add_port("eth3", "north", northern)?;
-    let border = site.start()?;
+    let north_host = testbed.add_port("eth3", "north", northern)?;
+    let border = testbed.start()?;
 
     for ((east, west), north) in FAMILIES.into_iter().zip(northern) {
         let _servers = (
@@ -46,10 +46,13 @@ fn three_ports_carry_what_policy_allows_in_both_families() -> Result<()> {
 #[test]
 fn a_connection_survives_a_move_to_another_port_of_its_side() -> Result<()> {
     needs!(root, "ip");
-    let site = Site::routed(&(allowing(&["tcp/80"]) + "\n[[rule]]\naction = 'deny'\n"))?;
+    let testbed = Testbed::routed(&(allowing(&["tcp/80"]) + "\n[[rule]]\naction = 'deny'\n"))?;
     // A second cable to the western host.
-    let (near, far) =
-        picket_lab::veth((&site.wire.border, "eth3"), (site.west.netns(), "eth1"), 1)?;
+    let (near, far) = picket_lab::veth(
+        (&testbed.wire.border, "eth3"),
+        (testbed.west.netns(), "eth1"),
+        1,
+    )?;
     far.set_offloads(&["tx-checksum-ip-generic"], false)?;
     for (link, own) in [
         (&near, ["10.2.1.1/24", "fd00:2:1::1/64"]),
@@ -59,16 +62,18 @@ fn a_connection_survives_a_move_to_another_port_of_its_side() -> Result<()> {
         own.iter()
             .try_for_each(|address| link.add_address(address))?;
     }
-    site.west
+    testbed
+        .west
         .netns()
         .sysctl("net/ipv4/conf/all/rp_filter", "0")?;
-    site.west
+    testbed
+        .west
         .netns()
         .sysctl("net/ipv4/conf/eth1/rp_filter", "0")?;
-    site.edit_config(|text| {
+    testbed.edit_config(|text| {
         text + "\n[[port]]\ninterface = 'eth3'\ncluster = 'west'\n[tcp]\npickup = false\n"
     })?;
-    let border = site.start()?;
+    let border = testbed.start()?;
 
     for ((east, west), gateway) in FAMILIES.into_iter().zip(["10.2.1.2", "fd00:2:1::2"]) {
         let _server = border.west.serve(at(west, 80))?;
@@ -90,9 +95,9 @@ fn a_connection_survives_a_move_to_another_port_of_its_side() -> Result<()> {
 #[test]
 fn every_kind_of_route_is_followed() -> Result<()> {
     needs!(root, "ip");
-    let site = Site::routed(&allowing(&["udp/53"]))?;
-    let other = site.add_port("eth3", "west", addresses(["10.2.1.30", "fd00:2:1::30"]))?;
-    let border = site.start()?;
+    let testbed = Testbed::routed(&allowing(&["udp/53"]))?;
+    let other = testbed.add_port("eth3", "west", addresses(["10.2.1.30", "fd00:2:1::30"]))?;
+    let border = testbed.start()?;
     let ip = |line: String| border.wire.border.exec(&format!("ip {line}"));
     border
         .wire
@@ -163,9 +168,9 @@ fn every_kind_of_route_is_followed() -> Result<()> {
 #[test]
 fn a_burst_of_routes_and_a_silent_removal_are_both_caught_up_with() -> Result<()> {
     needs!(root, "ip");
-    let site = Site::routed(&allowing(&["udp/53"]))?;
-    let other = site.add_port("eth3", "west", addresses(["10.2.1.30", "fd00:2:1::30"]))?;
-    let border = site.start()?;
+    let testbed = Testbed::routed(&allowing(&["udp/53"]))?;
+    let other = testbed.add_port("eth3", "west", addresses(["10.2.1.30", "fd00:2:1::30"]))?;
+    let border = testbed.start()?;
     let service = "10.2.200.249".parse()?;
     border.west.add_address(service)?;
     other.add_address(service)?;
@@ -198,19 +203,20 @@ fn a_burst_of_routes_and_a_silent_removal_are_both_caught_up_with() -> Result<()
 #[test]
 fn a_neighbour_that_changes_its_card_in_silence_is_found_again() -> Result<()> {
     needs!(root, "ip");
-    let site = Site::routed(&allowing(&["udp/53"]))?;
+    let testbed = Testbed::routed(&allowing(&["udp/53"]))?;
     for family in ["ipv4", "ipv6"] {
         for (name, value) in [
             ("base_reachable_time_ms", "500"),
             ("delay_first_probe_time", "1"),
             ("retrans_time_ms", "200"),
         ] {
-            site.wire
+            testbed
+                .wire
                 .border
                 .sysctl(&format!("net/{family}/neigh/eth2/{name}"), value)?;
         }
     }
-    let border = site.start()?;
+    let border = testbed.start()?;
     // The servers never answer, so their host has no cause to speak to the box.
     let servers = [
         (EAST, listen(border.west.netns(), at(WEST, 53))?),
@@ -232,10 +238,10 @@ fn a_neighbour_that_changes_its_card_in_silence_is_found_again() -> Result<()> {
 #[test]
 fn a_neighbour_is_asked_for_as_long_as_packets_keep_coming() -> Result<()> {
     needs!(root, "ip");
-    let site = Site::routed(&allowing(&["udp/53"]))?;
-    (site.wire.border).sysctl("net/ipv4/neigh/eth2/retrans_time_ms", "100")?;
-    site.west.netns().exec("ip link set eth0 arp off")?;
-    let border = site.start()?;
+    let testbed = Testbed::routed(&allowing(&["udp/53"]))?;
+    (testbed.wire.border).sysctl("net/ipv4/neigh/eth2/retrans_time_ms", "100")?;
+    testbed.west.netns().exec("ip link set eth0 arp off")?;
+    let border = testbed.start()?;
     let server = listen(border.west.netns(), at(WEST, 53))?;
     let client = listen(border.east.netns(), at(EAST, 0))?;
     server.set_read_timeout(Some(Duration::from_millis(100)))?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use pcap_tests::live::{FAMILIES, Site, allowing, at, transfer};
+use pcap_tests::live::{FAMILIES, Testbed, allowing, at, transfer};
 use picket_lab::{Echo, Netns, Process, begin_connecting, needs, veth, wait_for};
 
 use super::addresses;
@@ -20,10 +20,10 @@ struct Tunnel<'n> {
 }
 
 impl<'n> Tunnel<'n> {
-    fn start(site: &Site, netns: &'n Netns) -> Result<Self> {
+    fn start(testbed: &Testbed, netns: &'n Netns) -> Result<Self> {
         // All namespaces share the folder of control sockets, where this is the file's name.
         let name = format!("wg{:08x}", fastrand::u32(..));
-        let key = site.path(&name);
+        let key = testbed.path(&name);
         fs::write(&key, netns.exec("wg genkey")?)?;
         let process = netns.spawn(Command::new("wireguard-go").args(["-f", &name]))?;
         // `wg` must not be the probe: it deletes a socket that is bound but not yet listening,
@@ -75,12 +75,12 @@ fn policy_applies_inside_a_wireguard_peering() -> Result<()> {
     needs!(root, "ip", "wg", "wireguard-go");
     const WESTERN: [&str; 2] = ["10.2.8.0/24", "fd00:2:8::/64"];
     const EASTERN: [&str; 2] = ["10.1.0.0/16", "fd00:1::/32"];
-    let site = Site::routed(&allowing(&["tcp/80"]))?;
+    let testbed = Testbed::routed(&allowing(&["tcp/80"]))?;
 
     // The western host serves as the tunnel's namespace, and its cable as the veth.
-    let (near, far) = (site.west.netns().clone(), Netns::new()?);
-    site.wire.west.set_mtu(1420)?;
-    site.wire.west_port.set_mtu(1420)?;
+    let (near, far) = (testbed.west.netns().clone(), Netns::new()?);
+    testbed.wire.west.set_mtu(1420)?;
+    testbed.wire.west_port.set_mtu(1420)?;
     let uplinks = veth((&near, "uplink"), (&far, "uplink"), 1)?;
     for (link, address) in [(&uplinks.0, "192.0.2.1/24"), (&uplinks.1, "192.0.2.2/24")] {
         link.up()?;
@@ -90,13 +90,16 @@ fn policy_applies_inside_a_wireguard_peering() -> Result<()> {
     near.sysctl("net/ipv6/conf/all/forwarding", "1")?;
     near.exec("ip -4 rule add iif uplink blackhole")?;
     near.exec("ip -6 rule add iif uplink blackhole")?;
-    let (ours, theirs) = (Tunnel::start(&site, &near)?, Tunnel::start(&site, &far)?);
+    let (ours, theirs) = (
+        Tunnel::start(&testbed, &near)?,
+        Tunnel::start(&testbed, &far)?,
+    );
     ours.peer(&theirs, "192.0.2.2", WESTERN)?;
     theirs.peer(&ours, "192.0.2.1", EASTERN)?;
     for (range, (_, gateway)) in WESTERN.into_iter().zip(FAMILIES) {
-        site.wire.west_port.add_route(range, Some(gateway))?;
+        testbed.wire.west_port.add_route(range, Some(gateway))?;
     }
-    let border = site.start()?;
+    let border = testbed.start()?;
 
     for ((east, _), pod) in FAMILIES
         .into_iter()

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 use pcap_tests::frames::Who;
-use picket_lab::{Link, PATIENCE, Wire};
+use picket_lab::{Link, WAIT_LIMIT, Wire};
 use pnet::datalink::{self, Channel, Config, DataLinkReceiver, DataLinkSender};
 
 use crate::prelude::*;
@@ -101,7 +101,7 @@ impl Linux {
 impl End {
     fn on(link: &Link, port: &Link, host: Host) -> Result<Self> {
         let config = Config {
-            read_timeout: Some(PATIENCE),
+            read_timeout: Some(WAIT_LIMIT),
             ..Config::default()
         };
         let channel = link.netns().run(|| {

@@ -9,7 +9,7 @@ use ureq::http::Request;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, TlsConfig};
 
 use super::Identity;
-use crate::PATIENCE;
+use crate::WAIT_LIMIT;
 
 #[derive(Clone)]
 pub struct Https(Agent);
@@ -36,7 +36,7 @@ impl Https {
             .http_status_as_error(false)
             .proxy(None)
             .max_idle_connections_per_host(10)
-            .timeout_global(Some(PATIENCE));
+            .timeout_global(Some(WAIT_LIMIT));
         Ok(Self(config.build().into()))
     }
 

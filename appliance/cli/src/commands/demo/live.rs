@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use picket_engine::DropReason;
 use picket_lab::{
-    Appliance, Echo, Link, PATIENCE, Wire, begin_connecting, is_silent, round_trip, usable_cores,
+    Appliance, Echo, Link, WAIT_LIMIT, Wire, begin_connecting, is_silent, round_trip, usable_cores,
     wait_for,
 };
 use picket_model::{Document, Policy, store};
@@ -128,7 +128,7 @@ impl Border for Live<'_> {
         };
         let stream = self.race(DropReason::Policy, syn, |stream| stream.peer_addr().is_ok())?;
         if let Some(stream) = &stream {
-            round_trip(stream, PATIENCE)?;
+            round_trip(stream, WAIT_LIMIT)?;
         }
         Ok(stream)
     }

@@ -16,7 +16,7 @@ use anyhow::Result;
 use picket_lab::Need;
 use picket_model::{Document, Policy};
 
-use super::Outcome;
+use crate::exit::Exit;
 use interrupt::Interrupt;
 
 /// Watch two small clusters' connections being allowed, denied and cut
@@ -26,14 +26,14 @@ use interrupt::Interrupt;
 #[derive(clap::Args)]
 pub struct Arguments {}
 
-pub fn run(_: Arguments) -> Result<Outcome> {
+pub fn run(_: Arguments) -> Result<Exit> {
     match Need::Root.check() {
         Ok(()) => Interrupt::deferred(|interrupt| {
             story::tell(|document| live::Live::start(document, interrupt))
         }),
         Err(why) => story::tell(|document| replay::Replay::start(document, &why)),
     }?;
-    Ok(Outcome::Done)
+    Ok(Exit::Success)
 }
 
 /// A pod, with the port that it calls from or listens on.

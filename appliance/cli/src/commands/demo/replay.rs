@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use picket_engine::{
     Arrival, DropReason, Frame, FrameResult, Packet, Settings, Setup, Sink, Time, Verdict, Worker,
 };
-use picket_lab::{Ends, TcpFlags};
+use picket_lab::{SocketPair, TcpFlags};
 use picket_model::{Document, Policy};
 use picket_policy::{Compiler, Side, Sides, Snapshot};
 
@@ -25,7 +25,7 @@ pub struct Replay {
 
 /// The client's view of a connection.
 pub struct Conversation {
-    ends: Ends,
+    ends: SocketPair,
     /// The client's side, then the server's.
     sides: [Side; 2],
     /// Their next sequence numbers.
@@ -109,7 +109,7 @@ impl Border for Replay {
         self.last_port += 1;
         let from = SocketAddrV4::new(*client.address.ip(), self.last_port);
         let mut talk = Conversation {
-            ends: Ends {
+            ends: SocketPair {
                 from,
                 to: server.address,
             },

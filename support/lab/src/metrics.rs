@@ -5,14 +5,14 @@ use std::net::TcpStream;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{Netns, PATIENCE};
+use crate::{Netns, WAIT_LIMIT};
 
-pub struct Pages {
+pub struct MetricsClient {
     netns: Netns,
     address: &'static str,
 }
 
-impl Pages {
+impl MetricsClient {
     pub fn new(netns: &Netns, address: &'static str) -> Self {
         let netns = netns.clone();
         Self { netns, address }
@@ -22,7 +22,7 @@ impl Pages {
     pub fn get(&self, path: &str) -> Result<String> {
         let response = self.netns.run(|| {
             let mut stream = TcpStream::connect(self.address)?;
-            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.set_read_timeout(Some(WAIT_LIMIT))?;
             stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
             let mut response = String::new();
             stream.read_to_string(&mut response)?;
