@@ -1,4 +1,4 @@
-//! What the commands that talk to a running daemon have in common.
+//! Options of the commands that talk to a running daemon.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -17,7 +17,7 @@ pub struct DaemonOptions {
     /// Talk to the daemon that runs with this configuration file
     #[arg(long, value_name = "FILE", conflicts_with = "socket")]
     config: Option<PathBuf>,
-    /// Its control socket, or the folder of that
+    /// The daemon's control socket, or the folder that holds it
     #[arg(long, value_name = "PATH", default_value = Config::DEFAULT_RUNTIME_DIR)]
     socket: PathBuf,
     /// Print JSON
@@ -52,13 +52,13 @@ impl DaemonOptions {
 
 #[derive(clap::Args)]
 pub struct FilterOptions {
-    /// Only with this at either end: ADDRESS, ADDRESS:PORT, a range, or CLUSTER[/NAMESPACE[/POD]]
+    /// Only traffic from or to this: ADDRESS, ADDRESS:PORT, a range, or CLUSTER[/NAMESPACE[/POD]]
     #[arg(value_name = "END")]
     either: Option<Pattern>,
-    /// Only with this source
+    /// Only traffic from this source
     #[arg(long, value_name = "END")]
     from: Option<Pattern>,
-    /// Only with this destination
+    /// Only traffic to this destination
     #[arg(long, value_name = "END")]
     to: Option<Pattern>,
     /// Only this protocol, such as udp

@@ -11,15 +11,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// A firewall between peered Kubernetes clusters.
-#[derive(Parser)]
-#[command(name = "picket", version, max_term_width = 100)]
-struct Arguments {
-    #[command(subcommand)]
-    command: commands::Command,
-}
-
-/// Bad usage or input. It is also what `clap` exits with.
+/// The exit status for bad usage or input. `clap` uses the same one.
 const FAILURE: u8 = 2;
 
 fn main() -> ExitCode {
@@ -35,7 +27,7 @@ fn main() -> ExitCode {
         })
         .init();
 
-    match Arguments::parse().command.run() {
+    match commands::Cli::parse().run() {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

@@ -1,4 +1,4 @@
-//! The network and the files before picket starts, and the running box.
+//! A [`Testbed`] is the network and the files that picket needs. A [`Border`] adds the daemon.
 
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::{FAMILIES, Host, picket};
 
-/// Two hosts cabled to a box, and a folder with the box's configuration.
+/// Two hosts connected to a box, and a folder with the box's configuration.
 pub struct Testbed {
     pub wire: Wire,
     pub east: Host,
@@ -50,7 +50,7 @@ impl Testbed {
         self.folder.path().join(name)
     }
 
-    /// Writes the configuration anew. Workers share cores where there are too few.
+    /// Replaces the configuration. Workers share cores where there are too few.
     pub fn set_workers(&self, workers: usize) -> Result<()> {
         let cores: Vec<_> = usable_cores()?.into_iter().cycle().take(workers).collect();
         let config = Appliance::config("policy", &[("eth1", "east"), ("eth2", "west")], &cores);
@@ -62,7 +62,7 @@ impl Testbed {
         Ok(fs::write(&path, edit(fs::read_to_string(&path)?))?)
     }
 
-    /// Replaces the policy file in one step.
+    /// Replaces the policy file atomically.
     pub fn write_policy(&self, text: &str) -> Result<()> {
         Ok(replace_file(&self.path("policy"), text.as_bytes(), 0o644)?)
     }
@@ -107,7 +107,7 @@ impl Border {
         Testbed::new(policy)?.start()
     }
 
-    /// Starts a new daemon in place of one that has ended.
+    /// Starts a new daemon after the last one has ended.
     pub fn start_again(&mut self) -> Result<()> {
         self.daemon = self.testbed.start_daemon()?;
         Ok(())

@@ -1,4 +1,4 @@
-//! Frames that no socket would send.
+//! Sends raw Ethernet frames, including those that no ordinary socket would send.
 
 use anyhow::{Context, Result, bail};
 use picket_lab::Link;

@@ -20,7 +20,7 @@ fn subnet_of(host: IpAddr) -> IpNet {
     IpNet::new_assert(host, if host.is_ipv4() { 24 } else { 64 })
 }
 
-fn join(host: &Link, port: &Link, addresses: [IpAddr; 2]) -> Result<()> {
+fn connect(host: &Link, port: &Link, addresses: [IpAddr; 2]) -> Result<()> {
     for (address, everywhere) in addresses.into_iter().zip(["0.0.0.0/0", "::/0"]) {
         let gateway = gateway_of(address);
         port.add_address(&format!("{gateway}/{}", subnet_of(address).prefix_len()))?;
@@ -33,23 +33,23 @@ impl Testbed {
     pub fn routed(policy: &str) -> Result<Self> {
         let testbed = Self::new(policy)?;
         testbed.edit_config(|text| format!("mode = \"routed\"\n{text}"))?;
-        join(&testbed.wire.east, &testbed.wire.east_port, [EAST, EAST6])?;
-        join(&testbed.wire.west, &testbed.wire.west_port, [WEST, WEST6])?;
+        connect(&testbed.wire.east, &testbed.wire.east_port, [EAST, EAST6])?;
+        connect(&testbed.wire.west, &testbed.wire.west_port, [WEST, WEST6])?;
         Ok(testbed)
     }
 
-    /// Cables a host with an address in each family to a new interface of the box.
+    /// Connects a host with an address in each family to a new interface of the box.
     pub fn add_interface(&self, name: &str, addresses: [IpAddr; 2]) -> Result<Host> {
         let (link, port) = Wire::plug_host(&self.wire.border, name, 2)?;
         let host = Host::new(&link)?;
         addresses
             .iter()
             .try_for_each(|address| host.add_address(*address))?;
-        join(&link, &port, addresses)?;
+        connect(&link, &port, addresses)?;
         Ok(host)
     }
 
-    /// As [`Testbed::add_interface`], and makes that a port with `cluster` behind it.
+    /// Like [`Testbed::add_interface`], and also makes the interface a port with `cluster` behind it.
     pub fn add_port(&self, name: &str, cluster: &str, addresses: [IpAddr; 2]) -> Result<Host> {
         self.edit_config(|text| {
             format!("{text}\n[[port]]\ninterface = {name:?}\ncluster = {cluster:?}\n")

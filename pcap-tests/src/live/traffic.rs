@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use picket_lab::{Echo, Link, Netns, WAIT_LIMIT, begin_connecting, connect, round_trip};
 
-/// A host that takes every other address for a neighbour on its one link.
+/// A host with one link, on which it treats every other address as directly reachable.
 pub struct Host(Link);
 
 impl Host {
@@ -43,7 +43,7 @@ impl Host {
         Ok(begin_connecting(self.netns(), from, to)?)
     }
 
-    /// A UDP socket that talks to `to` alone, and waits patiently to receive.
+    /// A UDP socket that is connected to `to`. Its reads time out after [`WAIT_LIMIT`].
     pub fn udp(&self, from: SocketAddr, to: SocketAddr) -> Result<UdpSocket> {
         let socket = self.netns().run(|| picket_lab::bind_udp(from))?;
         socket.connect(to)?;
@@ -54,7 +54,7 @@ impl Host {
     /// Checks that a datagram of `length` bytes comes back from an [`Echo`] as it was sent.
     pub fn exchange_datagram(&self, from: IpAddr, to: SocketAddr, length: usize) -> Result<()> {
         let socket = self.udp(SocketAddr::new(from, 0), to)?;
-        let (sent, mut answer) = (noise(length), vec![0; length + 1]);
+        let (sent, mut answer) = (random_bytes(length), vec![0; length + 1]);
         socket.send(&sent)?;
         let received = socket
             .recv(&mut answer)
@@ -64,9 +64,9 @@ impl Host {
     }
 }
 
-/// Sends `length` bytes to an [`Echo`], and checks that every one comes back in its place.
+/// Sends `length` bytes to an [`Echo`], and checks that every one comes back in order.
 pub fn transfer(stream: &TcpStream, length: usize) -> Result<()> {
-    let (sent, mut received) = (noise(length), vec![0; length]);
+    let (sent, mut received) = (random_bytes(length), vec![0; length]);
     thread::scope(|scope| {
         scope.spawn(|| { stream }.write_all(&sent));
         let read = { stream }.read_exact(&mut received);
@@ -81,7 +81,7 @@ pub fn transfer(stream: &TcpStream, length: usize) -> Result<()> {
     Ok(())
 }
 
-fn noise(length: usize) -> Vec<u8> {
+fn random_bytes(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
     bytes

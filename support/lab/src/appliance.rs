@@ -1,4 +1,4 @@
-//! A real `picket run` in a namespace, seen as an operator sees it: by its files and over HTTP.
+//! A real `picket run` in a namespace, observed only through its files and over HTTP.
 
 use std::fmt::Write as _;
 use std::path::Path;
@@ -8,7 +8,10 @@ use anyhow::{Context, Result, bail};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-use crate::{MetricsClient, Netns, Process, wait_for};
+use crate::metrics::MetricsClient;
+use crate::netns::Netns;
+use crate::process::Process;
+use crate::wait::wait_for;
 
 /// The cores that this process may run on.
 pub fn usable_cores() -> Result<Vec<usize>> {
@@ -25,7 +28,7 @@ pub struct Appliance {
 }
 
 impl Appliance {
-    /// On the namespace's own loopback, so it is always free.
+    /// The metrics address. It is on the namespace's own loopback, so it is always free.
     pub const METRICS: &str = "127.0.0.1:9732";
 
     /// A whole `picket.toml`. Each port is an interface and the cluster behind it. Paths start at
@@ -43,12 +46,12 @@ impl Appliance {
     }
 
     /// Runs the binary `picket` and waits until it is ready. If it ends instead, the error holds
-    /// its exit status and what it said.
+    /// its exit status and its standard error.
     pub fn start(netns: &Netns, picket: &Path, config: &Path) -> Result<Self> {
         Self::start_until(netns, picket, config, |this| this.get("/readyz").is_ok())
     }
 
-    /// As [`Appliance::start`], for one that may not be ready for some time.
+    /// Like [`Appliance::start`], but waits for `is_up`. A standby, for example, is not ready at first.
     pub fn start_until(
         netns: &Netns,
         picket: &Path,
@@ -73,7 +76,7 @@ impl Appliance {
         Ok(this)
     }
 
-    /// Whether it moves frames, or would if it were active.
+    /// Whether its workers have started. This is true of a standby too.
     pub fn has_started(&self) -> bool {
         self.process.stderr().contains("ready, with workers")
     }

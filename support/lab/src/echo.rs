@@ -32,8 +32,8 @@ impl Echo {
         });
         thread::spawn(move || {
             let mut buffer = vec![0; usize::from(u16::MAX)];
-            // A socket that was shut down reads as empty, and from no address, on which
-            // `recv_from` may panic.
+            // A socket that was shut down returns no bytes and no sender's address, which can make
+            // `recv_from` panic.
             while let Ok(1..) = socket.peek(&mut [0])
                 && let Ok((length, peer)) = socket.recv_from(&mut buffer)
             {
@@ -52,8 +52,8 @@ impl Drop for Echo {
     }
 }
 
-/// Accepts one connection and frees the port at once. Closing would not, while a child that another
-/// thread has just forked still holds a copy of the socket.
+/// Accepts one connection and frees the port at once. Closing the listener is not enough, since a
+/// child that another thread has just forked may still hold a copy of it.
 pub fn accept_one(listener: TcpListener) -> io::Result<TcpStream> {
     let (stream, _) = listener.accept()?;
     SockRef::from(&listener).shutdown(Shutdown::Both)?;
@@ -64,7 +64,7 @@ pub fn accept_one(listener: TcpListener) -> io::Result<TcpStream> {
 /// socket that was bound last gets the datagrams.
 pub fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-    // With it, two sockets that ask for any port could be given the same one.
+    // With SO_REUSEADDR, two sockets that ask for any port could be given the same one.
     socket.set_reuse_address(address.port() != 0)?;
     socket.bind(&address.into())?;
     Ok(socket.into())

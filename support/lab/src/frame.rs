@@ -2,19 +2,19 @@
 
 use std::net::SocketAddrV4;
 
-use pnet::packet::ethernet::{EtherTypes, MutableEthernetPacket};
-use pnet::packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols};
-use pnet::packet::ipv4::{self, MutableIpv4Packet};
-use pnet::packet::tcp::{self, MutableTcpPacket};
-use pnet::packet::udp::{self, MutableUdpPacket};
+use pnet_packet::ethernet::{EtherTypes, MutableEthernetPacket};
+use pnet_packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols};
+use pnet_packet::ipv4::{self, MutableIpv4Packet};
+use pnet_packet::tcp::{self, MutableTcpPacket};
+use pnet_packet::udp::{self, MutableUdpPacket};
 
-pub use pnet::packet::tcp::TcpFlags;
+pub use pnet_packet::tcp::TcpFlags;
 
 const IP_AT: usize = MutableEthernetPacket::minimum_packet_size();
 const TRANSPORT_AT: usize = IP_AT + MutableIpv4Packet::minimum_packet_size();
 const FITS: &str = "the frame has room for its headers";
 
-/// A frame's two ends.
+/// The source and destination of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SocketPair {
     pub from: SocketAddrV4,

@@ -14,7 +14,7 @@ use netlink_packet_route::route::{
     RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
-use picket_xdp::{Ethtool, Netlink};
+use picket_xdp::Ethtool;
 
 use crate::Netns;
 
@@ -43,37 +43,39 @@ pub fn veth(near: (&Netns, &str), far: (&Netns, &str), queues: u32) -> Result<(L
         LinkInfo::Kind(InfoKind::Veth),
         LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(peer))),
     ]));
-    request(near.0, Message::NewLink(message), NLM_F_CREATE | NLM_F_EXCL)
+    near.0
+        .request(Message::NewLink(message), NLM_F_CREATE | NLM_F_EXCL)
         .with_context(|| format!("cannot make the veth pair {} and {}", near.1, far.1))?;
     Ok((near.0.link(near.1)?, far.0.link(far.1)?))
 }
 
-impl Link {
-    pub(crate) fn find(netns: &Netns, name: &str) -> Result<Self> {
-        Ok(Self {
-            netns: netns.clone(),
+impl Netns {
+    /// The interface with this name.
+    pub fn link(&self, name: &str) -> Result<Link> {
+        Ok(Link {
+            netns: self.clone(),
             name: name.to_owned(),
-            index: describe(netns, name)?.header.index,
+            index: describe(self, name)?.header.index,
         })
     }
 
-    pub(crate) fn bridge(netns: &Netns, name: &str, ports: &[&Link]) -> Result<Self> {
+    /// Makes a bridge of `ports` and brings it up.
+    pub fn bridge(&self, name: &str, ports: &[&Link]) -> Result<Link> {
         let mut message = named(name);
-        message
-            .attributes
-            .push(LinkAttribute::LinkInfo(vec![LinkInfo::Kind(
-                InfoKind::Bridge,
-            )]));
-        request(netns, Message::NewLink(message), NLM_F_CREATE | NLM_F_EXCL)
+        let kind = LinkInfo::Kind(InfoKind::Bridge);
+        message.attributes.push(LinkAttribute::LinkInfo(vec![kind]));
+        self.request(Message::NewLink(message), NLM_F_CREATE | NLM_F_EXCL)
             .with_context(|| format!("cannot make the bridge {name}"))?;
-        let bridge = netns.link(name)?;
+        let bridge = self.link(name)?;
         for port in ports {
             port.set(LinkAttribute::Controller(bridge.index))?;
         }
         bridge.up()?;
         Ok(bridge)
     }
+}
 
+impl Link {
     pub fn netns(&self) -> &Netns {
         &self.netns
     }
@@ -87,11 +89,11 @@ impl Link {
     }
 
     pub fn up(&self) -> Result<()> {
-        self.set_up(true)
+        self.netns.set_link_up(&self.name, true)
     }
 
     pub fn down(&self) -> Result<()> {
-        self.set_up(false)
+        self.netns.set_link_up(&self.name, false)
     }
 
     /// Whether both this interface and the other end of its cable are up.
@@ -107,7 +109,7 @@ impl Link {
         })
     }
 
-    /// How many packets have arrived, whatever became of them.
+    /// How many packets have arrived, including those that were then dropped.
     pub fn received(&self) -> Result<u64> {
         self.get("counters", |attribute| match attribute {
             LinkAttribute::Stats64(counters) => Some(counters.rx_packets),
@@ -145,12 +147,9 @@ impl Link {
             AddressAttribute::Local(net.addr()),
             AddressAttribute::Address(net.addr()),
         ];
-        request(
-            &self.netns,
-            Message::NewAddress(message),
-            NLM_F_CREATE | NLM_F_REPLACE,
-        )
-        .with_context(|| format!("cannot give {} the address {address}", self.name))?;
+        self.netns
+            .request(Message::NewAddress(message), NLM_F_CREATE | NLM_F_REPLACE)
+            .with_context(|| format!("cannot give {} the address {address}", self.name))?;
         Ok(())
     }
 
@@ -177,21 +176,9 @@ impl Link {
             }
             None => message.header.scope = RouteScope::Link,
         }
-        request(
-            &self.netns,
-            Message::NewRoute(message),
-            NLM_F_CREATE | NLM_F_REPLACE,
-        )
-        .with_context(|| format!("cannot route {prefix} out of {}", self.name))?;
-        Ok(())
-    }
-
-    fn set_up(&self, up: bool) -> Result<()> {
-        let mut message = named(&self.name);
-        message.header.change_mask = LinkFlags::Up;
-        message.header.flags.set(LinkFlags::Up, up);
-        request(&self.netns, Message::SetLink(message), 0)
-            .with_context(|| format!("cannot take {} up or down", self.name))?;
+        self.netns
+            .request(Message::NewRoute(message), NLM_F_CREATE | NLM_F_REPLACE)
+            .with_context(|| format!("cannot route {prefix} out of {}", self.name))?;
         Ok(())
     }
 
@@ -204,18 +191,16 @@ impl Link {
     fn set(&self, attribute: LinkAttribute) -> Result<()> {
         let mut message = named(&self.name);
         message.attributes.push(attribute.clone());
-        request(&self.netns, Message::SetLink(message), 0)
+        self.netns
+            .request(Message::SetLink(message), 0)
             .with_context(|| format!("cannot set {attribute:?} on {}", self.name))?;
         Ok(())
     }
 }
 
-fn request(netns: &Netns, message: Message, flags: u16) -> Result<Vec<Message>> {
-    netns.run(|| Ok(Netlink::open()?.request(message, flags)?))
-}
-
 fn describe(netns: &Netns, name: &str) -> Result<LinkMessage> {
-    let replies = request(netns, Message::GetLink(named(name)), 0)
+    let replies = netns
+        .request(Message::GetLink(named(name)), 0)
         .with_context(|| format!("cannot find the interface {name}"))?;
     match replies.into_iter().next() {
         Some(Message::NewLink(link)) => Ok(link),

@@ -1,4 +1,4 @@
-//! A process's metrics and probes, as Prometheus sees them.
+//! Fetches a process's metrics and health probes over HTTP.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;

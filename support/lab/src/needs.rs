@@ -72,10 +72,11 @@ fn check_root() -> Result<()> {
     })
 }
 
-/// Whether a test can run. If not, says so on the real standard error, past the harness's capture.
+/// Whether a test can run. If not, prints why on standard error, bypassing the test harness's
+/// output capture.
 ///
 /// # Panics
-/// In place of skipping, when `CI` is `true`.
+/// If a need is not met and `CI` is `true`.
 pub fn available(needs: &[Need]) -> bool {
     let Err(why) = needs.iter().try_for_each(|need| need.check()) else {
         return true;

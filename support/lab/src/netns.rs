@@ -1,20 +1,20 @@
 //! Anonymous network namespaces.
 //!
-//! Only threads made here ever enter one, so the caller's thread stays where it was. A socket
+//! Only threads that this module starts enter one, so the calling thread never moves. A socket
 //! belongs to the namespace it was opened in, whichever thread uses it afterwards.
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::{panic, thread};
 
 use anyhow::{Context, Result};
+use netlink_packet_route::RouteNetlinkMessage as Message;
+use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
-
-use crate::{Link, Process};
+use picket_xdp::Netlink;
 
 /// A network namespace, which lasts while a clone, a socket or a process holds it.
 #[derive(Clone, Debug)]
@@ -28,7 +28,7 @@ impl Netns {
             File::open("/proc/thread-self/ns/net")
         });
         let netns = Self(Arc::new(file.context("cannot make a network namespace")?));
-        netns.link("lo")?.up()?;
+        netns.set_link_up("lo", true)?;
         if Path::new("/proc/sys/net/ipv6").exists() {
             netns.sysctl("net/ipv6/conf/default/accept_dad", "0")?;
         }
@@ -51,32 +51,25 @@ impl Netns {
         })
     }
 
-    /// Starts a program inside the namespace, as `ip netns exec` would.
-    pub fn spawn(&self, command: &mut Command) -> Result<Process> {
-        Process::start(Some(self), command)
-    }
-
-    /// Runs a command line, split at white space, to its end and returns its standard output.
-    pub fn exec(&self, line: &str) -> Result<String> {
-        let mut words = line.split_whitespace();
-        let program = words.next().context("the command line is empty")?;
-        self.spawn(Command::new(program).args(words))?.finish()
-    }
-
     /// Writes a setting named by its path under `/proc/sys`, such as `net/ipv4/ip_forward`.
     pub fn sysctl(&self, name: &str, value: &str) -> Result<()> {
         self.run(|| fs::write(Path::new("/proc/sys").join(name), value))
             .with_context(|| format!("cannot set {name} to {value}"))
     }
 
-    /// The interface with this name.
-    pub fn link(&self, name: &str) -> Result<Link> {
-        Link::find(self, name)
+    /// Sends a netlink request inside the namespace, and returns the replies.
+    pub(crate) fn request(&self, message: Message, flags: u16) -> Result<Vec<Message>> {
+        self.run(|| Ok(Netlink::open()?.request(message, flags)?))
     }
 
-    /// Makes a bridge of `ports` and brings it up.
-    pub fn bridge(&self, name: &str, ports: &[&Link]) -> Result<Link> {
-        Link::bridge(self, name, ports)
+    pub(crate) fn set_link_up(&self, name: &str, up: bool) -> Result<()> {
+        let mut message = LinkMessage::default();
+        message.attributes = vec![LinkAttribute::IfName(name.to_owned())];
+        message.header.change_mask = LinkFlags::Up;
+        message.header.flags.set(LinkFlags::Up, up);
+        self.request(Message::SetLink(message), 0)
+            .with_context(|| format!("cannot take {name} up or down"))?;
+        Ok(())
     }
 }
 

@@ -1,8 +1,8 @@
 //! Child processes that cannot outlive their owner.
 //!
-//! The kernel's parent-death signal follows the *thread* that forked, so each child has a keeper
-//! thread that lasts exactly as long as its [`Process`]. Output goes to unnamed files: a talkative
-//! child never blocks, and nothing is left on disk.
+//! The kernel's parent-death signal follows the *thread* that forked, so each child is started by
+//! a thread that lasts exactly as long as its [`Process`]. Output goes to unnamed files, so a child
+//! never blocks on a full pipe and nothing is left on disk.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -26,7 +26,21 @@ pub struct Process {
     child: Child,
     stdout: File,
     stderr: File,
-    _keeper: mpsc::Sender<()>,
+    _parent_thread: mpsc::Sender<()>,
+}
+
+impl Netns {
+    /// Starts a program inside the namespace, as `ip netns exec` would.
+    pub fn spawn(&self, command: &mut Command) -> Result<Process> {
+        Process::start(Some(self), command)
+    }
+
+    /// Runs a command line, split at white space, to its end and returns its standard output.
+    pub fn exec(&self, line: &str) -> Result<String> {
+        let mut words = line.split_whitespace();
+        let program = words.next().context("the command line is empty")?;
+        self.spawn(Command::new(program).args(words))?.finish()
+    }
 }
 
 impl Process {
@@ -47,8 +61,8 @@ impl Process {
         die_with_parent(&mut command);
 
         let (report, started) = mpsc::channel();
-        let (keeper, released) = mpsc::channel::<()>();
-        let keep = || {
+        let (parent_thread, released) = mpsc::channel::<()>();
+        let start = || {
             thread::Builder::new().spawn(move || {
                 if report.send(command.spawn()).is_ok() {
                     let _ = released.recv();
@@ -57,8 +71,8 @@ impl Process {
             Ok(())
         };
         match netns {
-            Some(netns) => netns.run_with_sysfs(keep)?,
-            None => keep()?,
+            Some(netns) => netns.run_with_sysfs(start)?,
+            None => start()?,
         }
         let child = started
             .recv()?
@@ -68,7 +82,7 @@ impl Process {
             child,
             stdout,
             stderr,
-            _keeper: keeper,
+            _parent_thread: parent_thread,
         })
     }
 
@@ -135,7 +149,7 @@ impl Drop for Process {
         let _ = self.kill();
         if thread::panicking() {
             eprintln!(
-                "--- {} said:\n{}{}",
+                "--- output of {}:\n{}{}",
                 self.name,
                 self.stdout(),
                 self.stderr()

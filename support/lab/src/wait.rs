@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-/// How long something that should happen may take, on a machine that is busy with other work.
+/// How long to wait for something that must happen. It is long enough for a busy machine.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
 /// Polls `done` until it holds. The error, after [`WAIT_LIMIT`], says that we waited for `what`.

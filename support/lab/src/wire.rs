@@ -23,7 +23,7 @@ pub struct Wire {
 }
 
 impl Wire {
-    /// Builds the row from veths with `queues` queues each way.
+    /// Builds the layout from veths with `queues` queues each way.
     pub fn new(queues: u32) -> Result<Self> {
         let border = Netns::new()?;
         let (east, east_port) = Self::plug_host(&border, "eth1", queues)?;
@@ -37,16 +37,16 @@ impl Wire {
         })
     }
 
-    /// Cables a new host to a new port of `border`. Returns the host's `eth0` and the port.
+    /// Connects a new host to a new port of `border`. Returns the host's `eth0` and the port.
     pub fn plug_host(border: &Netns, port: &str, queues: u32) -> Result<(Link, Link)> {
         let (host, port) = veth((&Netns::new()?, "eth0"), (border, port), queues)?;
         Self::plug(host, port)
     }
 
-    /// Brings up a veth of which `port` is, or leads to, a port of a box.
+    /// Brings up a veth pair between a host and a port of a box, or of a switch in front of one.
     pub fn plug(host: Link, port: Link) -> Result<(Link, Link)> {
-        // A veth leaves checksums and tags to hardware that is not there. With these off, frames
-        // arrive as they would from a cable.
+        // A veth offloads checksums and VLAN tags, though no hardware fills them in. With the offloads
+        // off, frames arrive as they would from a cable.
         let offloads = [
             "tx-checksum-ip-generic",
             "tx-checksum-sctp",

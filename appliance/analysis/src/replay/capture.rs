@@ -12,12 +12,12 @@ use pcap_file::pcapng::{Block, PcapNgReader};
 use pcap_file::{DataLink, Endianness};
 use picket_model::Name;
 
-use super::Error;
+use super::error::Error;
 
 /// A packet as it was captured.
 #[derive(Clone, Debug)]
 pub struct Record {
-    /// From 1.
+    /// Its position in the capture, from 1.
     pub number: u64,
     pub time: Duration,
     pub link: DataLink,
@@ -30,13 +30,13 @@ pub struct Record {
     pub is_outbound: bool,
 }
 
-/// Notes when its input ends, which tells a capture that was cut off from a damaged one.
-struct Watched<R> {
+/// Records whether its input has ended, to distinguish a truncated capture from a damaged one.
+struct EofDetector<R> {
     input: R,
     has_ended: Rc<Cell<bool>>,
 }
 
-impl<R: Read> Read for Watched<R> {
+impl<R: Read> Read for EofDetector<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         self.has_ended.set(count == 0 && !buffer.is_empty());
@@ -44,7 +44,7 @@ impl<R: Read> Read for Watched<R> {
     }
 }
 
-type Input<R> = Chain<Cursor<[u8; 4]>, Watched<R>>;
+type Input<R> = Chain<Cursor<[u8; 4]>, EofDetector<R>>;
 
 enum Format<R: Read> {
     Pcap(PcapHeader, BufReader<Input<R>>),
@@ -69,7 +69,7 @@ impl<R: Read> Capture<R> {
                 _ => error.into(),
             })?;
         let has_ended = Rc::new(Cell::new(false));
-        let input = Cursor::new(magic).chain(Watched {
+        let input = Cursor::new(magic).chain(EofDetector {
             input,
             has_ended: has_ended.clone(),
         });
@@ -125,8 +125,8 @@ fn pcap_header(input: &mut impl Read) -> Option<PcapHeader> {
         .map(|(_, header)| header)
 }
 
-/// The library's reader waits for as many bytes as a record claims, so a damaged length would pass
-/// for a capture that was cut off.
+/// Reads a record without the library's reader. That one waits for as many bytes as a record
+/// claims, so it would report a damaged length as a truncated capture.
 fn from_pcap(
     header: &PcapHeader,
     input: &mut impl BufRead,
@@ -155,7 +155,7 @@ fn from_pcap(
     Ok(Some(Record {
         number,
         time: Duration::from_secs(seconds.into()) + fraction,
-        // The high bits may tell the length of a frame check sequence.
+        // The high bits may hold the length of a frame check sequence.
         link: (u32::from(header.datalink) & 0xffff).into(),
         bytes,
         len,

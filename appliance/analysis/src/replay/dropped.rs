@@ -9,7 +9,7 @@ use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPa
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionBlock;
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 
-use super::Record;
+use super::capture::Record;
 
 pub struct DropWriter<W: Write>(PcapNgWriter<W>);
 
@@ -18,7 +18,7 @@ impl<W: Write> DropWriter<W> {
         PcapNgWriter::new(out).map(Self).map_err(io::Error::other)
     }
 
-    /// A file of Ethernet frames that is whole from the start and after each one.
+    /// Starts a file of Ethernet frames that other tools can read while it is being written.
     pub fn live(out: W) -> io::Result<Self> {
         let mut writer = Self::new(out)?;
         writer.interface(DataLink::ETHERNET)?;
@@ -29,7 +29,7 @@ impl<W: Write> DropWriter<W> {
         self.write(record.link, record.time, &record.bytes, record.len, comment)
     }
 
-    /// Writes the start of an Ethernet frame of `len` bytes at once, for a reader that follows.
+    /// Writes and flushes `bytes`, the start of an Ethernet frame of `len` bytes.
     pub fn write_frame(
         &mut self,
         time: Duration,
@@ -64,7 +64,7 @@ impl<W: Write> DropWriter<W> {
             .map_err(io::Error::other)
     }
 
-    /// The file has one interface for each link type.
+    /// The id of the file's interface for this link type. Adds the interface on first use.
     fn interface(&mut self, link: DataLink) -> io::Result<u32> {
         let interfaces = self.0.interfaces();
         let known = interfaces.iter().position(|known| known.linktype == link);
@@ -78,7 +78,7 @@ impl<W: Write> DropWriter<W> {
         Ok(id as u32)
     }
 
-    /// Completes the file, which other tools open only if it has an interface.
+    /// Completes the file. Other tools refuse one with no interface, so an empty file gets one.
     pub fn finish(mut self) -> io::Result<()> {
         if self.0.interfaces().is_empty() {
             self.interface(DataLink::ETHERNET)?;

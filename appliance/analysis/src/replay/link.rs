@@ -1,26 +1,27 @@
-//! Makes an Ethernet frame of a packet captured with another link header.
+//! Converts a packet that was captured with another link header to an Ethernet frame.
 
 use pcap_file::DataLink;
 use picket_engine::Frame;
 
-use super::{Error, Record};
+use super::capture::Record;
+use super::error::Error;
 
 /// A cooked header has no destination address. This one lets LLDP, LACP and STP be recognised, and
 /// no verdict on anything else reads it.
 const ADDRESSES: [u8; 12] = [0x01, 0x80, 0xc2, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 
-/// The packet type of one that the capturing host sent.
+/// A cooked header's packet type for a packet that the capturing host sent.
 const OUTGOING: u8 = 4;
 
-/// A record on its way through the engine.
-pub struct Captured {
+/// A record in the form that the engine takes.
+pub struct ReplayFrame {
     pub record: Record,
-    /// `None` if the record is one already.
+    /// `None` if the record already is an Ethernet frame.
     ethernet: Option<Vec<u8>>,
 }
 
-impl Captured {
-    /// Also moves what a cooked header says of interface and direction into the record.
+impl ReplayFrame {
+    /// Also copies the link header's interface and direction, if it has them, into the record.
     pub fn new(mut record: Record) -> Result<Self, Error> {
         let bytes = record.bytes.as_slice();
         let by_version = |payload: &[u8]| match payload.first().map(|byte| byte >> 4) {
@@ -61,7 +62,7 @@ impl Captured {
     }
 }
 
-impl Frame for Captured {
+impl Frame for ReplayFrame {
     fn bytes(&self) -> &[u8] {
         self.ethernet.as_ref().unwrap_or(&self.record.bytes)
     }

@@ -8,7 +8,7 @@ use picket_model::{Port, Protocol};
 use picket_policy::{Citation, Side, Snapshot};
 use serde::Serialize;
 
-use super::Played;
+use super::replayer::PacketResult;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -27,27 +27,27 @@ pub struct Report {
 struct Traffic {
     #[serde(skip_serializing_if = "Option::is_none")]
     protocol: Option<Protocol>,
-    source: Party,
-    destination: Party,
+    source: Endpoint,
+    destination: Endpoint,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     tunnelled: bool,
 }
 
 #[derive(Serialize)]
-struct Party {
+struct Endpoint {
     address: IpAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
     port: Option<u16>,
-    /// Of its pod or node.
+    /// The name of its pod or node.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
 }
 
 impl Report {
-    pub fn new(played: &Played, snapshot: &Snapshot) -> Self {
-        let traffic = played.packet.map(|packet| {
+    pub fn new(result: &PacketResult, snapshot: &Snapshot) -> Self {
+        let traffic = result.packet.map(|packet| {
             let protocol = packet.port().map(|Port { protocol, .. }| protocol);
-            let party = |socket: SocketAddr, side: Side| Party {
+            let endpoint = |socket: SocketAddr, side: Side| Endpoint {
                 address: socket.ip(),
                 port: protocol
                     .is_some_and(Protocol::has_ports)
@@ -57,14 +57,14 @@ impl Report {
             };
             Traffic {
                 protocol,
-                source: party(packet.source(), played.sides[0]),
-                destination: party(packet.destination(), played.sides[1]),
+                source: endpoint(packet.source(), result.sides[0]),
+                destination: endpoint(packet.destination(), result.sides[1]),
                 tunnelled: packet.is_tunnelled(),
             }
         });
-        let verdict = played.outcome.verdict;
+        let verdict = result.frame.verdict;
         Self {
-            packet: played.record.number,
+            packet: result.record.number,
             verdict: if verdict.forwards() {
                 "forward"
             } else {
@@ -72,7 +72,7 @@ impl Report {
             },
             reason: verdict.reason(),
             meaning: verdict.meaning(),
-            rule: played.outcome.rule.map(|rule| Citation::of(snapshot, rule)),
+            rule: result.frame.rule.map(|rule| Citation::of(snapshot, rule)),
             traffic,
         }
     }
@@ -106,7 +106,7 @@ impl fmt::Display for Report {
     }
 }
 
-impl fmt::Display for Party {
+impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.port {
             Some(port) => SocketAddr::new(self.address, port).fmt(f)?,

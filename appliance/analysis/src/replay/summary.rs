@@ -1,4 +1,4 @@
-//! Totals for a capture, and how much of its traffic a policy about pods can speak of.
+//! Totals for a capture, and how much of its traffic can be attributed to pods.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,11 +7,11 @@ use picket_engine::{DropReason, ForwardReason, Verdict};
 use picket_policy::{AddressKind, Snapshot};
 use serde::Serialize;
 
-use super::Played;
+use super::replayer::PacketResult;
 
 picket_model::keywords! {
-    /// Whose a packet is. One that fits several gets the first of opaque, control, nodes and pods.
-    enum Share {
+    /// If a packet fits several classes, control comes first, then opaque, nodes and pods.
+    enum TrafficClass {
         Pods = "pods",
         UnknownPods = "unknown_pods",
         Nodes = "nodes",
@@ -21,16 +21,16 @@ picket_model::keywords! {
     }
 }
 
-impl Share {
-    fn of(played: &Played, snapshot: &Snapshot) -> Self {
-        if played.outcome.verdict == Verdict::Forward(ForwardReason::Control) {
+impl TrafficClass {
+    fn of(result: &PacketResult, snapshot: &Snapshot) -> Self {
+        if result.frame.verdict == Verdict::Forward(ForwardReason::Control) {
             return Self::Control;
         }
-        let Some(packet) = played.packet else {
+        let Some(packet) = result.packet else {
             return Self::Other;
         };
         let ends = [packet.source(), packet.destination()];
-        let ends = [0, 1].map(|at| snapshot.locate(ends[at].ip(), played.sides[at]).standing());
+        let ends = [0, 1].map(|at| snapshot.locate(ends[at].ip(), result.sides[at]).standing());
         match () {
             () if packet.is_opaque() => Self::Opaque,
             () if ends.contains(&AddressKind::Node) => Self::Nodes,
@@ -45,11 +45,11 @@ impl Share {
     fn meaning(self) -> &'static str {
         match self {
             Self::Pods => "attributed to known pods",
-            Self::UnknownPods => "in a pod range, but of no pod in this policy",
+            Self::UnknownPods => "in a pod range, but from or to no pod that this policy knows",
             Self::Nodes => "from or to node addresses: pods behind masquerading look like this",
             Self::Opaque => "opaque (WireGuard or ESP): any pods inside are not filtered",
             Self::Control => "control traffic",
-            Self::Other => "of no cluster's pods or nodes",
+            Self::Other => "neither from nor to a cluster's pods or nodes",
         }
     }
 }
@@ -61,9 +61,9 @@ struct Amount {
 }
 
 impl Amount {
-    fn add(&mut self, played: &Played) {
+    fn add(&mut self, result: &PacketResult) {
         self.packets += 1;
-        self.bytes += u64::from(played.record.len);
+        self.bytes += u64::from(result.record.len);
     }
 }
 
@@ -73,7 +73,7 @@ pub struct Summary {
     forwarded: Amount,
     dropped: Amount,
     drops: BTreeMap<DropReason, u64>,
-    traffic: BTreeMap<Share, Amount>,
+    traffic: BTreeMap<TrafficClass, Amount>,
 }
 
 impl Default for Summary {
@@ -84,24 +84,27 @@ impl Default for Summary {
             forwarded: none,
             dropped: none,
             drops: BTreeMap::new(),
-            traffic: Share::ALL.iter().map(|share| (*share, none)).collect(),
+            traffic: TrafficClass::ALL
+                .iter()
+                .map(|class| (*class, none))
+                .collect(),
         }
     }
 }
 
 impl Summary {
-    pub fn add(&mut self, played: &Played, snapshot: &Snapshot) {
-        self.total.add(played);
+    pub fn add(&mut self, result: &PacketResult, snapshot: &Snapshot) {
+        self.total.add(result);
         self.traffic
-            .entry(Share::of(played, snapshot))
+            .entry(TrafficClass::of(result, snapshot))
             .or_default()
-            .add(played);
-        match played.outcome.verdict {
+            .add(result);
+        match result.frame.verdict {
             Verdict::Drop(reason) => {
-                self.dropped.add(played);
+                self.dropped.add(result);
                 *self.drops.entry(reason).or_default() += 1;
             }
-            _ => self.forwarded.add(played),
+            _ => self.forwarded.add(result),
         }
     }
 }
@@ -121,17 +124,17 @@ impl fmt::Display for Summary {
         if self.drops.contains_key(&DropReason::Ambiguous) {
             writeln!(
                 f,
-                "Clusters overlap: say which is where with --interface INTERFACE=CLUSTER."
+                "Clusters overlap: name each interface's cluster with --interface INTERFACE=CLUSTER."
             )?;
         }
         writeln!(f, "\n packets   bytes")?;
         let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole.max(1) as f64;
-        for (share, amount) in &self.traffic {
+        for (class, amount) in &self.traffic {
             let (packets, bytes) = (
                 percent(amount.packets, total.packets),
                 percent(amount.bytes, total.bytes),
             );
-            writeln!(f, "{packets:>7.1}% {bytes:>6.1}%  {}", share.meaning())?;
+            writeln!(f, "{packets:>7.1}% {bytes:>6.1}%  {}", class.meaning())?;
         }
         Ok(())
     }

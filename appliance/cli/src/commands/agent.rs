@@ -16,7 +16,7 @@ pub struct Arguments {
     /// A NATS server; may be given several times
     #[arg(long, value_name = "URL", required = true)]
     nats: Vec<String>,
-    /// The authority of the server's certificate [default: the system's]
+    /// The CA that signed the NATS server's certificate [default: the system's]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// A NATS .creds file
@@ -25,13 +25,13 @@ pub struct Arguments {
     /// A NATS user
     #[arg(long, requires = "password_file")]
     user: Option<String>,
-    /// That user's password
+    /// A file that holds the NATS user's password
     #[arg(long, value_name = "FILE", requires = "user")]
     password_file: Option<PathBuf>,
     /// A client certificate for NATS
     #[arg(long, value_name = "FILE", requires = "key_file")]
     cert_file: Option<PathBuf>,
-    /// That certificate's key
+    /// The client certificate's private key
     #[arg(long, value_name = "FILE", requires = "cert_file")]
     key_file: Option<PathBuf>,
     /// How to reach the API server [default: the pod's ServiceAccount]

@@ -16,7 +16,8 @@ use crate::exit::Exit;
 
 /// Write the packets that a running daemon drops as pcapng, each with its reason
 ///
-/// It keeps the first 512 bytes of each. In audit mode it takes those that would be dropped.
+/// It keeps the first 512 bytes of each packet. In audit mode it writes the packets that would
+/// have been dropped.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -66,7 +67,7 @@ fn open(path: &Path, is_piped: bool) -> anyhow::Result<Box<dyn Write>> {
     if is_piped {
         return Ok(Box::new(io::stdout()));
     }
-    // Packets hold other people's data.
+    // Only the owner may read the file, since packets hold other people's data.
     let mut options = OpenOptions::new();
     options.write(true).create(true).truncate(true).mode(0o600);
     let file = options.open(path);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::exit::Exit;
 use crate::{input, output};
 
-/// Validate a policy, and find rules that are shadowed, can never match or tie in priority
+/// Validate a policy, and find rules that are shadowed, that can never match, or that tie in priority
 #[derive(clap::Args)]
 pub struct Arguments {
     /// An exported folder, or a TOML file written by hand

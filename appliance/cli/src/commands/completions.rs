@@ -2,8 +2,6 @@
 
 use std::io::{self, Write};
 
-use clap::CommandFactory;
-
 use crate::exit::Exit;
 
 /// Print a shell's completion script
@@ -12,15 +10,10 @@ pub struct Arguments {
     shell: clap_complete::Shell,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
-    // The generator panics if a write fails, so it is given one that cannot.
+pub fn run(arguments: Arguments, mut cli: clap::Command) -> anyhow::Result<Exit> {
+    // The generator panics if a write fails, so it writes to memory.
     let mut script = Vec::new();
-    clap_complete::generate(
-        arguments.shell,
-        &mut crate::Arguments::command(),
-        "picket",
-        &mut script,
-    );
+    clap_complete::generate(arguments.shell, &mut cli, "picket", &mut script);
     io::stdout().write_all(&script)?;
     Ok(Exit::Success)
 }

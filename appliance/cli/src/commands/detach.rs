@@ -8,18 +8,18 @@ use picket_model::text::Plain;
 
 use crate::exit::Exit;
 
-/// Hand ports back to the kernel, which ends all filtering on them
+/// Return ports to the kernel, which ends all filtering on them
 ///
 /// It removes picket's XDP program and restores the settings that `picket run` changed. Stop
 /// `picket run` first.
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct Arguments {
-    /// Hand back the ports of this configuration file
+    /// Detach the ports of this configuration file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The interfaces to hand back
+    /// The interfaces to detach
     #[arg(value_name = "INTERFACE")]
     interfaces: Vec<String>,
 }
@@ -33,14 +33,14 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
             .collect(),
         None => arguments.interfaces,
     };
-    // One port's trouble must not leave the others closed, so all are tried before any is reported.
-    let outcomes: Vec<_> = interfaces
+    // An error on one port must not leave the others closed, so all are tried before reporting.
+    let results: Vec<_> = interfaces
         .iter()
         .map(|name| picket_daemon::detach(name))
         .collect();
     let mut last_error = None;
-    for (name, outcome) in interfaces.iter().map(Plain).zip(outcomes) {
-        match outcome {
+    for (name, result) in interfaces.iter().map(Plain).zip(results) {
+        match result {
             Ok(Detached::HandedBack) => writeln!(io::stdout(), "{name}: handed back")?,
             Ok(Detached::NotAttached) => writeln!(io::stdout(), "{name}: picket was not attached")?,
             Err(error) => {

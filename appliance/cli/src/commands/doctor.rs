@@ -7,9 +7,10 @@ use picket_daemon::Config;
 use crate::exit::Exit;
 use crate::output;
 
-/// Check that this machine and its ports suit picket, and print the fix for what does not
+/// Check that this machine and its ports suit picket, and print a fix for each problem
 ///
-/// It changes nothing, and works while `picket run` does. It exits with status 1 if it finds a fault.
+/// It changes nothing, and can be used while `picket run` is running. It exits with status 1 if it
+/// finds a fault.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The configuration whose ports and cores to check [default: /etc/picket/picket.toml, if it exists]
@@ -21,7 +22,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
-    // One that is there but out of reach is an error, not a reason to check less.
+    // A default file that exists but cannot be read is an error, not a reason to skip checks.
     let default =
         Some(Path::new(Config::DEFAULT_PATH)).filter(|path| path.try_exists().unwrap_or(true));
     let config = arguments

@@ -10,22 +10,22 @@ use crate::exit::Exit;
 /// Get a client certificate from a cluster, for a key that never leaves this box
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A temporary login that may file a CertificateSigningRequest
+    /// A temporary kubeconfig that may create a CertificateSigningRequest
     #[arg(long, value_name = "FILE")]
     kubeconfig: PathBuf,
     /// The kubeconfig to write; its key goes to FILE.key
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// The user to ask for
+    /// The user name to request in the certificate
     #[arg(long, default_value = "picket")]
     user: String,
-    /// How long each certificate should last
+    /// How many days each certificate should be valid
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..=3650))]
     days: u16,
     /// How long to wait for approval
     #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
     wait: u64,
-    /// Let the temporary login run the program that it names
+    /// Let the temporary kubeconfig run its credential plugin (`exec`)
     #[arg(long)]
     allow_exec: bool,
 }

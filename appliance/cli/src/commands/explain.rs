@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::exit::Exit;
 use crate::{input, output};
 
-/// Far above two names of the greatest length that Kubernetes allows.
+/// Far more than a line with two of the longest names that Kubernetes allows.
 const MAX_LINE_BYTES: u64 = 4096;
 
 /// Say whether a connection is allowed, and which rule decides on each side
@@ -53,13 +53,13 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// Prints one line for each question, even one that has no answer, so that they stay in step.
+/// Prints one line for each question, even an invalid one, so that output lines match input lines.
 fn batch(explainer: &Explainer, json: bool) -> anyhow::Result<()> {
     let mut input = BufReader::new(DecodeReaderBytes::new(io::stdin().lock()));
     let mut out = BufWriter::new(io::stdout().lock());
     let mut unanswered = 0;
     for number in 1u64.. {
-        // The asker may be waiting for the answers so far.
+        // The caller may wait for the answers so far before it sends another line.
         if !input.buffer().contains(&b'\n') {
             out.flush()?;
         }

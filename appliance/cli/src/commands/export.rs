@@ -1,4 +1,4 @@
-//! `picket export`.
+//! `picket export`
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -37,7 +37,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     companions: Option<PathBuf>,
 
-    /// Keep running, and keep the folder current as the clusters change
+    /// Keep running, and update the folder as the clusters change
     #[arg(long, conflicts_with = "companions")]
     watch: bool,
 

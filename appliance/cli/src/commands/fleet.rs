@@ -9,7 +9,7 @@ use crate::output;
 
 /// List a fleet's boxes, each with its revision, role and health
 ///
-/// It exits with 1 if any box has a problem or has fallen silent.
+/// It exits with status 1 if any box has a problem or has stopped reporting.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The fleet's configuration file

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::CommandFactory;
 
 use crate::exit::Exit;
 
@@ -15,9 +14,9 @@ pub struct Arguments {
     folder: PathBuf,
 }
 
-pub fn run(Arguments { folder }: Arguments) -> anyhow::Result<Exit> {
+pub fn run(Arguments { folder }: Arguments, cli: clap::Command) -> anyhow::Result<Exit> {
     fs::create_dir_all(&folder)
-        .and_then(|()| clap_mangen::generate_to(crate::Arguments::command(), &folder))
+        .and_then(|()| clap_mangen::generate_to(cli, &folder))
         .with_context(|| folder.display().to_string())?;
     Ok(Exit::Success)
 }

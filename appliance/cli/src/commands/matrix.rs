@@ -20,14 +20,14 @@ pub struct Arguments {
     /// What a row or column stands for: namespace or workload
     #[arg(long, default_value = "namespace", value_name = "GROUP")]
     by: Grouping,
-    /// Only sources whose names hold this text
+    /// Only sources whose names contain this text
     #[arg(long, value_name = "TEXT")]
     from: Option<String>,
-    /// Only destinations whose names hold this text
+    /// Only destinations whose names contain this text
     #[arg(long, value_name = "TEXT")]
     to: Option<String>,
     /// Only these ports, such as tcp/443,udp/5000-5100,icmp
-    #[arg(long, default_value = "any", value_delimiter = ',', value_parser = numbered)]
+    #[arg(long, default_value = "any", value_delimiter = ',', value_parser = parse_numbered)]
     ports: Vec<Ports>,
     /// Print JSON
     #[arg(long)]
@@ -37,7 +37,7 @@ pub struct Arguments {
     html: bool,
 }
 
-fn numbered(text: &str) -> Result<Ports, String> {
+fn parse_numbered(text: &str) -> Result<Ports, String> {
     match text.parse()? {
         Ports::Named { .. } => Err("give the number: a name can differ from pod to pod".into()),
         ports => Ok(ports),
@@ -65,7 +65,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
         );
     }
     if options.with_rules && matrix.rules_omitted {
-        log::warn!("too many cells differ to give their rules: narrow it with --from or --to");
+        log::warn!(
+            "too many cells differ to list their rules: narrow the matrix with --from or --to"
+        );
     }
     if arguments.html {
         let mut out = BufWriter::new(io::stdout().lock());

@@ -27,19 +27,34 @@ mod sync;
 mod test;
 mod top;
 
+use clap::CommandFactory;
+
 use crate::exit::Exit;
+
+/// A firewall between peered Kubernetes clusters.
+#[derive(clap::Parser)]
+#[command(name = "picket", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
 macro_rules! commands {
     ($($variant:ident => $module:ident,)*) => {
         #[derive(clap::Subcommand)]
-        pub enum Command {
+        enum Command {
             $($variant($module::Arguments),)*
+            // These two describe the command line itself, so they are given its definition.
+            Completions(completions::Arguments),
+            Manual(manual::Arguments),
         }
 
-        impl Command {
+        impl Cli {
             pub fn run(self) -> anyhow::Result<Exit> {
-                match self {
-                    $(Self::$variant(arguments) => $module::run(arguments),)*
+                match self.command {
+                    $(Command::$variant(arguments) => $module::run(arguments),)*
+                    Command::Completions(arguments) => completions::run(arguments, Self::command()),
+                    Command::Manual(arguments) => manual::run(arguments, Self::command()),
                 }
             }
         }
@@ -72,6 +87,4 @@ commands! {
     Enroll => enroll,
     Proxy => proxy,
     Agent => agent,
-    Completions => completions,
-    Manual => manual,
 }

@@ -14,10 +14,10 @@ use crate::exit::Exit;
 pub struct Arguments {
     #[command(flatten)]
     filter: FilterOptions,
-    /// Only these: opened, dropped, audited, closed
+    /// Only these events: opened, dropped, audited, closed
     #[arg(long, value_name = "EVENTS", value_delimiter = ',')]
     event: Vec<EventKind>,
-    /// Stop after this many
+    /// Stop after this many events
     #[arg(long)]
     count: Option<usize>,
     #[command(flatten)]

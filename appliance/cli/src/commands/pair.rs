@@ -14,9 +14,9 @@ use crate::exit::Exit;
 use crate::output;
 
 /// How long the daemon may take to answer, and keepalived to move the address.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// How long the flows may take to go to the other box and come back.
-const COPY_PATIENCE: Duration = Duration::from_secs(120);
+const SWITCH_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long this box may take to get a copy of the flows from the new active box.
+const COPY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Act on one box of an active and standby pair
 #[derive(clap::Args)]
@@ -35,12 +35,12 @@ enum Action {
         #[command(flatten)]
         daemon: DaemonOptions,
     },
-    /// For keepalived: exit with 0 only if this box may be elected
+    /// For keepalived: exit with status 0 only if this box may be elected
     Check {
         #[command(flatten)]
         daemon: DaemonOptions,
     },
-    /// For keepalived: if a wire's daemon has died, set its ports down so that the switches notice
+    /// For keepalived: in wire mode, if the daemon has died, set its ports down so that the switches notice
     Withdraw {
         /// The daemon's configuration file
         #[arg(long, value_name = "FILE", default_value = Config::DEFAULT_PATH)]
@@ -61,30 +61,30 @@ pub fn run(Arguments { action }: Arguments) -> Result<Exit> {
 }
 
 fn ask(daemon: &DaemonOptions, command: Command) -> Result<PairStatus> {
-    Ok(daemon.client()?.begin(command, PATIENCE)?.0)
+    Ok(daemon.client()?.begin(command, SWITCH_TIMEOUT)?.0)
 }
 
 fn switch(force: bool, daemon: &DaemonOptions) -> Result<Exit> {
-    let wait = |patience, done: fn(&PairStatus) -> bool, otherwise: &str| {
+    let wait = |timeout, done: fn(&PairStatus) -> bool, otherwise: &str| {
         let began = Instant::now();
         loop {
             let status = ask(daemon, Command::Pair)?;
             if done(&status) {
                 return Ok(status);
             }
-            ensure!(began.elapsed() < patience, "{otherwise}");
+            ensure!(began.elapsed() < timeout, "{otherwise}");
             thread::sleep(Duration::from_millis(50));
         }
     };
     ask(daemon, Command::Switch { force })?;
     let mut status = wait(
-        PATIENCE,
+        SWITCH_TIMEOUT,
         |status| status.role == Role::Standby,
         "this box is still active: does keepalived track the `fault_file`?",
     )?;
     if !force {
         status = wait(
-            COPY_PATIENCE,
+            COPY_TIMEOUT,
             |status| status.in_step && status.linked || status.role == Role::Active,
             "this box has stepped down, but is not a ready standby: see `picket fleet`",
         )?;

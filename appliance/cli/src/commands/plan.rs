@@ -35,7 +35,7 @@ pub struct Arguments {
 struct Plan {
     /// `None` if the policies are too large to compare.
     paths: Option<Diff>,
-    /// Each as it would be under the new policy.
+    /// The flows that would be cut, each described under the new policy.
     cut: Vec<Flow>,
     cut_count: usize,
     live_count: usize,
@@ -53,13 +53,15 @@ pub fn run(Arguments { new_policy, daemon }: Arguments) -> anyhow::Result<Exit> 
     let old = Policy::load(&in_force.folder).context("cannot read the policy in force")?;
     let snapshot = Compiler::new(Sides::new(&in_force.sides)).compile(&new)?;
     if in_force.held {
-        log::warn!("a rollback holds the rules, so new ones apply only once it is released");
+        log::warn!(
+            "a rollback is in force: new rules apply only after `picket rollback --release`"
+        );
     }
     if in_force.mode == Mode::Audit {
         log::warn!("picket is in audit mode, so these flows would be reported and not cut");
     }
 
-    let too_large = |why: &_| log::warn!("the paths are too many to compare: {why}");
+    let too_large = |why: &_| log::warn!("there are too many paths to compare: {why}");
     let mut plan = Plan {
         paths: diff(&old, &new, Scope::Border).inspect_err(too_large).ok(),
         cut: Vec::new(),
@@ -80,8 +82,8 @@ pub fn run(Arguments { new_policy, daemon }: Arguments) -> anyhow::Result<Exit> 
         }
     }
     output::print(&plan, daemon.json)?;
-    let is_idle = plan.paths.is_some_and(|paths| paths.changes.is_empty());
-    Ok(Exit::found_if(!is_idle || plan.cut_count > 0))
+    let is_unchanged = plan.paths.is_some_and(|paths| paths.changes.is_empty());
+    Ok(Exit::found_if(!is_unchanged || plan.cut_count > 0))
 }
 
 impl Display for Plan {

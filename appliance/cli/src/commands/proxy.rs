@@ -7,25 +7,25 @@ use picket_watch::Proxy;
 
 use crate::exit::Exit;
 
-/// In a cluster: let a box read its pods and policies, on the box's one-minute tokens
+/// In a cluster: let a box read its pods and policies, authenticated by its one-minute tokens
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The box's name for this cluster, which a token's audience must be
+    /// The box's name for this cluster, which must be the audience of each token
     #[arg(long, value_name = "NAME")]
     cluster: String,
-    /// The URL of the box's issuer
+    /// The URL of the box's token issuer
     #[arg(long, value_name = "URL")]
     issuer: String,
-    /// The authority of the issuer's certificate [default: the system's]
+    /// The CA that signed the issuer's certificate [default: the system's]
     #[arg(long, value_name = "FILE")]
     issuer_ca_file: Option<PathBuf>,
-    /// Where to serve
+    /// The address to listen on
     #[arg(long, value_name = "ADDRESS:PORT")]
     listen: SocketAddr,
-    /// The certificate to serve with
+    /// The proxy's TLS certificate
     #[arg(long, value_name = "FILE")]
     cert_file: PathBuf,
-    /// That certificate's key
+    /// The TLS certificate's private key
     #[arg(long, value_name = "FILE")]
     key_file: PathBuf,
     /// How to reach the API server [default: the pod's ServiceAccount]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use picket_analysis::replay::{
-    Capture, DropWriter, Error, Mapping, Player, Report, Summary, Wiring,
+    Capture, DropWriter, Error, InterfaceMapping, Replayer, Report, SideMap, Summary,
 };
 use picket_daemon::Config;
 use picket_engine::MAX_WORKERS;
@@ -33,7 +33,7 @@ pub struct Arguments {
     workers: u8,
     /// Where clusters overlap: the clusters behind a capture interface, given by name or number
     #[arg(long, value_name = "INTERFACE=CLUSTER[,CLUSTER]")]
-    interface: Vec<Mapping>,
+    interface: Vec<InterfaceMapping>,
     /// Write the dropped packets to a pcapng file, each with its reason
     #[arg(long, value_name = "FILE")]
     dropped: Option<PathBuf>,
@@ -51,7 +51,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let path = arguments.policy.as_ref().or(configured);
     let policy = input::load_policy(path.expect("clap requires --policy or --config"))?;
     let mut settings = config.as_ref().map(Config::settings).unwrap_or_default();
-    // A replay harms nothing, and its point is to show the drops.
+    // Audit mode would hide the drops that a replay is meant to show.
     settings.enforcement.mode = Mode::Enforce;
 
     let name = arguments.capture.display().to_string();
@@ -59,25 +59,25 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let progress = progress(size, arguments.summary || !io::stdout().is_terminal());
     let mut capture = Capture::open(progress.wrap_read(input)).context(name.clone())?;
 
-    let wiring = Wiring::new(&arguments.interface, &policy);
-    let mut player = Player::new(&policy, wiring, settings, arguments.workers.into())?;
+    let side_map = SideMap::new(&arguments.interface, &policy);
+    let mut replayer = Replayer::new(&policy, side_map, settings, arguments.workers.into())?;
     let mut output = Output::new(&arguments)?;
     let ending = loop {
         match capture
             .next_record()
-            .and_then(|record| record.map(|record| player.play(record)).transpose())
+            .and_then(|record| record.map(|record| replayer.push(record)).transpose())
         {
-            Ok(Some(())) => output.take_from(&mut player)?,
+            Ok(Some(())) => output.write_results(&mut replayer)?,
             ending => break ending,
         }
     };
-    player.finish();
-    output.take_from(&mut player)?;
+    replayer.finish();
+    output.write_results(&mut replayer)?;
     progress.finish_and_clear();
     output.finish()?;
 
     match ending {
-        // Stopping a capture often leaves half a packet, and the rest is as good as ever.
+        // Stopping a capture often leaves half a packet at its end. The packets before it are valid.
         Err(cut @ Error::CutOff(_)) => {
             log::warn!("{name}: {cut}; the last packet is incomplete and has no verdict")
         }
@@ -96,7 +96,7 @@ fn open(path: &Path) -> io::Result<(Box<dyn Read>, Option<u64>)> {
     Ok((Box::new(file), size))
 }
 
-/// It draws only on a terminal, and there only if verdicts are not scrolling past.
+/// A progress bar. It is drawn only on a terminal, and only if verdicts are not printed there too.
 fn progress(size: Option<u64>, is_wanted: bool) -> ProgressBar {
     let target = if is_wanted {
         ProgressDrawTarget::stderr()
@@ -128,7 +128,7 @@ impl<'a> Output<'a> {
                 identity(path).is_some_and(|file| Some(file) == identity(&arguments.capture));
             ensure!(
                 !is_input,
-                "--dropped names the capture itself, which would be lost"
+                "--dropped names the input capture, which would be lost: choose another file"
             );
             let file = File::create(path).with_context(|| path.display().to_string())?;
             Ok(DropWriter::new(BufWriter::new(file))?)
@@ -146,17 +146,17 @@ impl<'a> Output<'a> {
         })
     }
 
-    fn take_from(&mut self, player: &mut Player) -> anyhow::Result<()> {
-        while let Some(played) = player.next_played() {
-            self.summary.add(&played, player.snapshot());
-            let report = || Report::new(&played, player.snapshot());
+    fn write_results(&mut self, replayer: &mut Replayer) -> anyhow::Result<()> {
+        while let Some(result) = replayer.next_result() {
+            self.summary.add(&result, replayer.snapshot());
+            let report = || Report::new(&result, replayer.snapshot());
             if let Some(file) = self
                 .dropped
                 .as_mut()
-                .filter(|_| !played.outcome.verdict.forwards())
+                .filter(|_| !result.frame.verdict.forwards())
             {
-                let comment = format!("packet {}: {}", played.record.number, report().why());
-                file.write_record(&played.record, &comment)
+                let comment = format!("packet {}: {}", result.record.number, report().why());
+                file.write_record(&result.record, &comment)
                     .context("writing the dropped packets")?;
             }
             match (self.arguments.summary, self.arguments.json) {

@@ -9,7 +9,7 @@ use crate::output;
 
 /// Return a running daemon to its previous rules, and hold them
 ///
-/// Pods and services go on following the policy on disk. The hold outlasts a restart.
+/// Pods and Services are still updated from the policy on disk. The hold survives a restart.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// End the hold, and follow the rules on disk again

@@ -9,8 +9,8 @@ use crate::exit::Exit;
 
 /// Filter the traffic between the ports
 ///
-/// The ports stay closed after it ends, however it ends, until it starts again or `picket detach`
-/// hands them back. SIGHUP reads the policy again, though a change applies without it.
+/// When it stops or crashes, the ports drop all traffic until it starts again or `picket detach`
+/// returns them to the kernel. A changed policy is applied automatically; SIGHUP also reloads it.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The configuration file

@@ -24,7 +24,7 @@ pub struct Member {
     pub keepalived: Option<Process>,
     number: usize,
     mode: Mode,
-    /// The switches' ends, by [`Cable`].
+    /// The switch port of each of its cables, indexed by [`Cable`].
     ports: Vec<Link>,
     folder: PathBuf,
 }
@@ -187,7 +187,8 @@ impl Member {
             .finish()
     }
 
-    /// Every link fails, so that no process can say goodbye, and all that was in memory is lost.
+    /// Simulates a power loss. The links go down first, so that no process can notify the peer.
+    /// Then the processes are killed and the runtime folder is removed.
     pub fn power_off(&mut self) -> Result<()> {
         self.ports.iter().rev().try_for_each(Link::down)?;
         (self.keepalived, self.sync, self.daemon) = (None, None, None);
@@ -198,12 +199,12 @@ impl Member {
         self.ports[cable as usize].down()
     }
 
-    /// Brings the links back after that.
+    /// Brings all links back up.
     pub fn plug_in(&self) -> Result<()> {
         self.ports.iter().try_for_each(Link::up)
     }
 
-    /// Its links stay up, and nothing starts it again.
+    /// Kills the daemon. The box's links stay up, and nothing restarts the daemon.
     pub fn kill_daemon(&mut self) -> Result<()> {
         let mut daemon = self.daemon.take().context("it has no daemon")?;
         daemon.process.kill().map(drop)
@@ -250,7 +251,7 @@ impl Member {
         waited.with_context(|| format!("{:?} flows, and not {count}", flows()))
     }
 
-    /// The error holds what the box's processes have said.
+    /// The error holds the logs of the box's processes.
     pub fn wait_for(&self, what: &str, done: impl FnMut() -> bool) -> Result<()> {
         wait_for(what, done).with_context(|| self.logs())
     }
@@ -258,7 +259,7 @@ impl Member {
     pub fn logs(&self) -> String {
         let daemon = self.daemon.as_ref().map(|daemon| &daemon.process);
         let processes = [daemon, self.sync.as_ref(), self.keepalived.as_ref()];
-        let said = processes.into_iter().flatten().map(Process::stderr);
-        format!("on {}:\n{}", self.name, said.collect::<String>())
+        let logs = processes.into_iter().flatten().map(Process::stderr);
+        format!("on {}:\n{}", self.name, logs.collect::<String>())
     }
 }

@@ -10,6 +10,7 @@
 
 mod member;
 mod network;
+mod options;
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -25,33 +26,21 @@ use tempfile::TempDir;
 pub use self::member::Member;
 pub use self::network::Cable;
 use self::network::Network;
+pub use self::options::{Mode, Timers};
 use super::{Host, picket};
 
 pub const PASSWORD: &str = "for-tests-only";
-/// A NATS user that may do anything, as one who has broken into the server could.
+/// A NATS user that may do anything, like an attacker who controls the server.
 pub const INTRUDER: &str = "intruder";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Wire,
-    Routed,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Timers {
-    Shipped,
-    /// Long enough that a machine busy with other tests causes no failover.
-    Slow,
-}
-
-/// Nothing runs on the boxes until it is started.
+/// No process runs on either box until [`Pair::start`].
 pub struct Pair {
     pub a: Member,
     pub b: Member,
     pub east: Host,
     pub west: Host,
     pub nats: Nats,
-    /// Where NATS and the switches are.
+    /// The namespace of NATS and the switches.
     pub management: Netns,
     folder: TempDir,
 }

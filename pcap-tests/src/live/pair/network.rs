@@ -49,7 +49,7 @@ impl Network {
         switch.add_address(&format!("{address}/24"))
     }
 
-    /// Cables a new `interface` to a new port of a switch, and returns both.
+    /// Connects a new `interface` to a new port of a switch, and returns both.
     pub fn plug(
         &self,
         cable: Cable,

@@ -284,7 +284,7 @@ fn policies(namespace: &str) -> String {
 
 fn start_etcd(folder: &Path, url: &str) -> Result<Process> {
     let peer = format!("http://127.0.0.1:{}", free_port()?);
-    // Without frequent notices of progress, a consistent read from the API server's cache stalls.
+    // Without frequent progress notifications, a consistent read from the API server's cache stalls.
     let flags = format!(
         "--data-dir=etcd --experimental-watch-progress-notify-interval=1s \
          --listen-client-urls={url} --advertise-client-urls={url} --listen-peer-urls={peer} \

@@ -1,4 +1,4 @@
-//! Ctrl-C that waits for the cleaning up.
+//! Delays Ctrl-C until the demo has cleaned up.
 
 use anyhow::{Result, bail};
 use nix::sys::signal::{SigSet, Signal, raise};
@@ -7,7 +7,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 pub struct Interrupt(SignalFd);
 
 impl Interrupt {
-    /// Holds back the signals that end a program until `work` has returned and dropped what it
+    /// Blocks the signals that end a program until `work` has returned and dropped what it
     /// made. Call it before any other thread exists, since threads inherit the mask.
     pub fn deferred(work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
@@ -18,7 +18,7 @@ impl Interrupt {
         result
     }
 
-    /// An error, if one of the signals has come. It stays pending.
+    /// Fails if one of the signals has arrived. The signal stays pending.
     pub fn check(&self) -> Result<()> {
         let Some(received) = self.0.read_signal()? else {
             return Ok(());

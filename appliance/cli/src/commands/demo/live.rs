@@ -1,4 +1,4 @@
-//! The story over real sockets: each cluster is a network namespace, and `picket run` is in a third.
+//! The demo over real sockets: each cluster is a network namespace, and `picket run` is in a third.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -13,12 +13,13 @@ use picket_lab::{
 use picket_model::{Document, Policy, store};
 use tempfile::TempDir;
 
+use super::border::{Border, Endpoint};
 use super::example::CLUSTERS;
-use super::{Border, Interrupt, Party};
+use super::interrupt::Interrupt;
 
 const QUEUES: u32 = 2;
 
-/// The daemon comes before its folder, so that it is gone when the folder is removed.
+/// Fields are dropped in order, so the daemon has stopped by the time its folder is removed.
 pub struct Live<'a> {
     daemon: Appliance,
     wire: Wire,
@@ -65,7 +66,7 @@ impl<'a> Live<'a> {
     }
 
     /// Does `send`, and waits until either its result `arrived` or picket counts a drop for `reason`.
-    fn race<T>(
+    fn send_and_wait<T>(
         &self,
         reason: DropReason,
         send: impl FnOnce() -> Result<T>,
@@ -85,7 +86,7 @@ impl<'a> Live<'a> {
 
     fn wait_for(&self, what: &str, done: impl Fn() -> bool) -> Result<()> {
         wait_for(what, || self.interrupt.check().is_err() || done())
-            .with_context(|| format!("picket run said: {}", self.daemon.process.stderr()))?;
+            .with_context(|| format!("picket run logged: {}", self.daemon.process.stderr()))?;
         self.interrupt.check()
     }
 }
@@ -101,7 +102,7 @@ fn host_of<'w>(wire: &'w Wire, cluster: &str) -> &'w Link {
 impl Border for Live<'_> {
     type Connection = TcpStream;
 
-    fn setting(&self) -> String {
+    fn description(&self) -> String {
         let workers = match self.workers {
             1 => "one pinned worker".into(),
             count => format!("{count} pinned workers"),
@@ -112,8 +113,8 @@ impl Border for Live<'_> {
         )
     }
 
-    fn connect(&mut self, client: Party, server: Party) -> Result<Option<TcpStream>> {
-        // A server listens on every port that is tried, so only picket can be in the way.
+    fn connect(&mut self, client: Endpoint, server: Endpoint) -> Result<Option<TcpStream>> {
+        // A server listens on every port that is tried, so only picket can block a connection.
         let _server = Echo::start(
             host_of(&self.wire, server.cluster).netns(),
             server.address.into(),
@@ -126,17 +127,18 @@ impl Border for Live<'_> {
                 server.address.into(),
             )?)
         };
-        let stream = self.race(DropReason::Policy, syn, |stream| stream.peer_addr().is_ok())?;
+        let stream =
+            self.send_and_wait(DropReason::Policy, syn, |stream| stream.peer_addr().is_ok())?;
         if let Some(stream) = &stream {
             round_trip(stream, WAIT_LIMIT)?;
         }
         Ok(stream)
     }
 
-    fn converse(&mut self, stream: &mut TcpStream) -> Result<bool> {
+    fn exchange(&mut self, stream: &mut TcpStream) -> Result<bool> {
         let send = || Ok((&*stream).write_all(b"?")?);
         if self
-            .race(DropReason::Revoked, send, |()| !is_silent(stream))?
+            .send_and_wait(DropReason::Revoked, send, |()| !is_silent(stream))?
             .is_none()
         {
             return Ok(false);

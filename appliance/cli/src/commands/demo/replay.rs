@@ -1,4 +1,4 @@
-//! The story without privileges: each connection's packets are replayed through the real engine.
+//! The demo without privileges: each connection's packets are replayed through the real engine.
 
 use std::net::SocketAddrV4;
 use std::sync::Arc;
@@ -11,20 +11,20 @@ use picket_lab::{SocketPair, TcpFlags};
 use picket_model::{Document, Policy};
 use picket_policy::{Compiler, Side, Sides, Snapshot};
 
+use super::border::{Border, Endpoint};
 use super::example::CLUSTERS;
-use super::{Border, Party};
 
 pub struct Replay {
     why_not_live: String,
     compiler: Compiler,
     snapshot: Arc<Snapshot>,
-    worker: Worker<Made>,
+    worker: Worker<OwnedFrame>,
     verdicts: Verdicts,
     last_port: u16,
 }
 
 /// The client's view of a connection.
-pub struct Conversation {
+pub struct Connection {
     ends: SocketPair,
     /// The client's side, then the server's.
     sides: [Side; 2],
@@ -52,28 +52,33 @@ impl Replay {
         })
     }
 
-    /// Sends segments until one is dropped, which is an error unless it is the first, for `reason`.
-    /// Each is given as its sender, its flags and its payload.
-    fn play(
+    /// Sends segments, each given as (sender, flags, payload), and returns whether all passed. A
+    /// drop is an error, unless the first segment is dropped for `reason`.
+    fn send(
         &mut self,
-        talk: &mut Conversation,
+        connection: &mut Connection,
         segments: &[(usize, u8, &[u8])],
         reason: DropReason,
     ) -> Result<bool> {
         for (position, &(sender, flags, payload)) in segments.iter().enumerate() {
             let receiver = 1 - sender;
             let ends = if sender == CLIENT {
-                talk.ends
+                connection.ends
             } else {
-                talk.ends.reversed()
+                connection.ends.reversed()
             };
-            let frame = Made(ends.tcp(flags, talk.next[sender], talk.next[receiver], payload));
-            talk.next[sender] += payload.len() as u32 + u32::from(flags & TcpFlags::SYN != 0);
+            let frame = OwnedFrame(ends.tcp(
+                flags,
+                connection.next[sender],
+                connection.next[receiver],
+                payload,
+            ));
+            connection.next[sender] += payload.len() as u32 + u32::from(flags & TcpFlags::SYN != 0);
 
             let mut arrivals = vec![Arrival {
                 frame,
-                from: talk.sides[sender],
-                to: talk.sides[receiver],
+                from: connection.sides[sender],
+                to: connection.sides[receiver],
             }];
             self.worker.receive(
                 &self.snapshot,
@@ -95,9 +100,9 @@ impl Replay {
 }
 
 impl Border for Replay {
-    type Connection = Conversation;
+    type Connection = Connection;
 
-    fn setting(&self) -> String {
+    fn description(&self) -> String {
         format!(
             "This is a replay: the packets are made in memory, and the real engine judges them.\n\
              Real connections over AF_XDP need root, and {}.",
@@ -105,15 +110,15 @@ impl Border for Replay {
         )
     }
 
-    fn connect(&mut self, client: Party, server: Party) -> Result<Option<Conversation>> {
+    fn connect(&mut self, client: Endpoint, server: Endpoint) -> Result<Option<Connection>> {
         self.last_port += 1;
         let from = SocketAddrV4::new(*client.address.ip(), self.last_port);
-        let mut talk = Conversation {
+        let mut connection = Connection {
             ends: SocketPair {
                 from,
                 to: server.address,
             },
-            sides: [client, server].map(|party| Side((party.cluster != CLUSTERS[0]).into())),
+            sides: [client, server].map(|endpoint| Side((endpoint.cluster != CLUSTERS[0]).into())),
             next: [1000, 5000],
         };
         let handshake: [(_, _, &[u8]); 3] = [
@@ -122,13 +127,13 @@ impl Border for Replay {
             (CLIENT, TcpFlags::ACK, b""),
         ];
         Ok(self
-            .play(&mut talk, &handshake, DropReason::Policy)?
-            .then_some(talk))
+            .send(&mut connection, &handshake, DropReason::Policy)?
+            .then_some(connection))
     }
 
-    fn converse(&mut self, talk: &mut Conversation) -> Result<bool> {
-        let exchange = [CLIENT, SERVER].map(|sender| (sender, TcpFlags::ACK, &b"?"[..]));
-        self.play(talk, &exchange, DropReason::Revoked)
+    fn exchange(&mut self, connection: &mut Connection) -> Result<bool> {
+        let segments = [CLIENT, SERVER].map(|sender| (sender, TcpFlags::ACK, &b"?"[..]));
+        self.send(connection, &segments, DropReason::Revoked)
     }
 
     fn apply(&mut self, document: Document) -> Result<()> {
@@ -147,9 +152,9 @@ impl Border for Replay {
     }
 }
 
-struct Made(Vec<u8>);
+struct OwnedFrame(Vec<u8>);
 
-impl Frame for Made {
+impl Frame for OwnedFrame {
     fn bytes(&self) -> &[u8] {
         &self.0
     }
@@ -158,11 +163,11 @@ impl Frame for Made {
 #[derive(Default)]
 struct Verdicts(Vec<Verdict>);
 
-impl Sink<Made> for Verdicts {
-    fn emit(&mut self, _: Arrival<Made>, outcome: FrameResult, _: Option<&Packet>) {
+impl Sink<OwnedFrame> for Verdicts {
+    fn emit(&mut self, _: Arrival<OwnedFrame>, outcome: FrameResult, _: Option<&Packet>) {
         self.0.push(outcome.verdict);
     }
 
-    /// A lone worker hands nothing over.
+    /// A single worker never hands frames to another.
     fn wake(&mut self, _: usize) {}
 }

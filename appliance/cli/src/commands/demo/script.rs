@@ -1,4 +1,4 @@
-//! What the demo tries, what it expects, and how it says so.
+//! The connections that the demo tries, the verdicts that it expects, and its output.
 
 use std::io::Write;
 use std::net::{IpAddr, SocketAddrV4};
@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use picket_analysis::explain::{self, Answer, Depth, Explainer, Question};
 use picket_model::{AllowOrDeny, Document, Policy};
 
-use super::{Border, Party, example};
+use super::border::{Border, Endpoint};
+use super::example;
 
 const HEADING: Style = Style::new().bold();
 const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -27,8 +28,8 @@ struct Path(&'static str, &'static str, u16);
 const FROM_WEB: Path = Path(WEB, LEDGER, 8443);
 const FROM_REPORTS: Path = Path(REPORTS, LEDGER, 8443);
 
-pub fn tell<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
-    let mut story = Story(start(example::export(false)?)?);
+pub fn run<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
+    let mut script = Script(start(example::export(false)?)?);
     let mut out = stdout();
     writeln!(
         out,
@@ -38,23 +39,23 @@ pub fn tell<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> 
         out,
         "    east: web, reports, debug  ----[ picket ]----  west: ledger\n"
     )?;
-    writeln!(out, "{}", story.0.setting())?;
+    writeln!(out, "{}", script.0.description())?;
 
     heading("1. West opens the ledger's API to web and reports.")?;
-    let mut web = story.allowed(FROM_WEB)?;
-    let mut reports = story.allowed(FROM_REPORTS)?;
+    let mut web = script.allowed(FROM_WEB)?;
+    let mut reports = script.allowed(FROM_REPORTS)?;
 
-    heading("2. Another pod, another port and the way back stay closed.")?;
-    story.denied(Path(DEBUG, LEDGER, 8443))?;
-    story.denied(Path(WEB, LEDGER, 22))?;
-    story.denied(Path(LEDGER, WEB, 8080))?;
+    heading("2. Another pod, another port and the reverse direction stay closed.")?;
+    script.denied(Path(DEBUG, LEDGER, 8443))?;
+    script.denied(Path(WEB, LEDGER, 22))?;
+    script.denied(Path(LEDGER, WEB, 8080))?;
 
     heading("3. With both connections still open, east's admin quarantines reports.")?;
-    story.0.apply(example::export(true)?)?;
-    story.goes_on(FROM_REPORTS, &mut reports, AllowOrDeny::Deny)?;
-    story.goes_on(FROM_WEB, &mut web, AllowOrDeny::Allow)?;
+    script.0.apply(example::export(true)?)?;
+    script.expect_open_connection(FROM_REPORTS, &mut reports, AllowOrDeny::Deny)?;
+    script.expect_open_connection(FROM_WEB, &mut web, AllowOrDeny::Allow)?;
 
-    let (forwarded, dropped) = story.0.totals()?;
+    let (forwarded, dropped) = script.0.totals()?;
     writeln!(
         out,
         "\npicket forwarded {forwarded} packets and dropped {dropped}."
@@ -79,9 +80,9 @@ fn heading(text: &str) -> Result<()> {
     Ok(writeln!(stdout(), "\n{HEADING}{text}{HEADING:#}")?)
 }
 
-struct Story<B>(B);
+struct Script<B>(B);
 
-impl<B: Border> Story<B> {
+impl<B: Border> Script<B> {
     fn allowed(&mut self, path: Path) -> Result<B::Connection> {
         self.connect(path)?
             .context("that connection should have been allowed")
@@ -98,22 +99,22 @@ impl<B: Border> Story<B> {
     fn connect(&mut self, path: Path) -> Result<Option<B::Connection>> {
         let answer = ask(self.0.policy(), path)?;
         let (client, server) = (
-            party(&answer.source, 0)?,
-            party(&answer.destination, path.2)?,
+            endpoint(&answer.source, 0)?,
+            endpoint(&answer.destination, path.2)?,
         );
         let connection = self.0.connect(client, server)?;
         show(path, connection.is_some(), ["allowed", "denied"], &answer)?;
         Ok(connection)
     }
 
-    fn goes_on(
+    fn expect_open_connection(
         &mut self,
         path: Path,
         connection: &mut B::Connection,
         expected: AllowOrDeny,
     ) -> Result<()> {
         let answer = ask(self.0.policy(), path)?;
-        let passed = self.0.converse(connection)?;
+        let passed = self.0.exchange(connection)?;
         show(path, passed, ["goes on", "cut"], &answer)?;
         ensure!(
             answer.verdict == expected,
@@ -128,17 +129,17 @@ fn ask(policy: &Policy, Path(client, server, port): Path) -> Result<Answer> {
     Ok(Explainer::new(&explain::compile(policy)).answer(&question, Depth::Stages)?)
 }
 
-fn party(pod: &explain::Party, port: u16) -> Result<Party<'_>> {
+fn endpoint(pod: &explain::Party, port: u16) -> Result<Endpoint<'_>> {
     let (IpAddr::V4(address), Some(cluster)) = (pod.address, &pod.cluster) else {
         anyhow::bail!("{} is not one of the example's pods", pod.address);
     };
-    Ok(Party {
+    Ok(Endpoint {
         cluster,
         address: SocketAddrV4::new(address, port),
     })
 }
 
-/// Prints what became of the packets and, provided that the policy agrees, why.
+/// Prints what happened to the packets and the deciding rule. Fails if `explain` disagrees.
 fn show(
     Path(client, server, port): Path,
     passed: bool,

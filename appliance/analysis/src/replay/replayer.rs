@@ -7,39 +7,46 @@ use picket_engine::{Arrival, Frame, FrameResult, Packet, Settings, Setup, Simula
 use picket_model::Policy;
 use picket_policy::{Compiler, Side, Snapshot};
 
-use super::link::Captured;
-use super::{Error, Record, Wiring, wiring};
+use super::capture::Record;
+use super::error::Error;
+use super::link::ReplayFrame;
+use super::sides::{self, SideMap};
 
-/// Packets that may wait behind a held fragment. Past this it is given up on, so that memory stays
-/// bounded even if the capture's clock stands still.
+/// Packets that may wait behind a held fragment. Past this limit the fragment is dropped, so that
+/// memory stays bounded even if the capture's clock stands still.
 const MAX_WAITING: usize = 250_000;
 
 /// A packet with its final verdict.
-pub struct Played {
+pub struct PacketResult {
     /// Its bytes are kept only if it was dropped.
     pub record: Record,
-    pub outcome: FrameResult,
+    pub frame: FrameResult,
     pub packet: Option<Packet>,
-    /// Where it came from and was going.
+    /// The side that it came from, and the side that it was going to.
     pub sides: [Side; 2],
 }
 
-/// The packets from number `first` on, each filled in when it is settled.
-struct Waiting {
+/// The packets from number `first` on. Each is `None` until the engine gives its verdict.
+struct ReorderBuffer {
     first: u64,
-    packets: VecDeque<Option<Played>>,
+    packets: VecDeque<Option<PacketResult>>,
 }
 
-impl Sink<Captured> for Waiting {
-    fn emit(&mut self, arrival: Arrival<Captured>, outcome: FrameResult, packet: Option<&Packet>) {
+impl Sink<ReplayFrame> for ReorderBuffer {
+    fn emit(
+        &mut self,
+        arrival: Arrival<ReplayFrame>,
+        result: FrameResult,
+        packet: Option<&Packet>,
+    ) {
         let mut record = arrival.frame.record;
-        if outcome.verdict.forwards() {
+        if result.verdict.forwards() {
             record.bytes = Vec::new();
         }
         let at = (record.number - self.first) as usize;
-        self.packets[at] = Some(Played {
+        self.packets[at] = Some(PacketResult {
             record,
-            outcome,
+            frame: result,
             packet: packet.copied(),
             sides: [arrival.from, arrival.to],
         });
@@ -48,26 +55,26 @@ impl Sink<Captured> for Waiting {
     fn wake(&mut self, _worker: usize) {}
 }
 
-pub struct Player {
+pub struct Replayer {
     snapshot: Arc<Snapshot>,
-    wiring: Wiring,
-    simulation: Simulation<Captured>,
-    waiting: Waiting,
+    side_map: SideMap,
+    simulation: Simulation<ReplayFrame>,
+    waiting: ReorderBuffer,
 }
 
-impl Player {
+impl Replayer {
     pub fn new(
         policy: &Policy,
-        wiring: Wiring,
+        side_map: SideMap,
         settings: Settings,
         workers: usize,
     ) -> Result<Self, Error> {
-        let (sides, count) = wiring.sides();
+        let (sides, count) = side_map.sides();
         Ok(Self {
             snapshot: Compiler::new(sides).compile(policy)?,
-            wiring,
+            side_map,
             simulation: Simulation::new(Setup::seeded(settings, workers, count, 0)),
-            waiting: Waiting {
+            waiting: ReorderBuffer {
                 first: 1,
                 packets: VecDeque::new(),
             },
@@ -78,13 +85,13 @@ impl Player {
         &self.snapshot
     }
 
-    /// Takes a capture's next record.
-    pub fn play(&mut self, record: Record) -> Result<(), Error> {
-        let frame = Captured::new(record)?;
-        let [from, to] = self.wiring.crossing(&frame, &self.snapshot)?;
+    /// Gives a capture's next record to the engine.
+    pub fn push(&mut self, record: Record) -> Result<(), Error> {
+        let frame = ReplayFrame::new(record)?;
+        let [from, to] = self.side_map.crossing(&frame, &self.snapshot)?;
         let queue = match self.simulation.workers().len() {
             1 => 0,
-            _ => wiring::queue(frame.bytes()),
+            _ => sides::queue(frame.bytes()),
         };
         if self.waiting.packets.len() >= MAX_WAITING {
             self.finish();
@@ -101,18 +108,18 @@ impl Player {
         Ok(())
     }
 
-    /// Settles the fragments that are still held.
+    /// Drops the fragments that are still held.
     pub fn finish(&mut self) {
         self.simulation.drop_fragments(&mut self.waiting);
     }
 
     /// The next packet in capture order, if its verdict is final.
-    pub fn next_played(&mut self) -> Option<Played> {
-        let played = self
+    pub fn next_result(&mut self) -> Option<PacketResult> {
+        let result = self
             .waiting
             .packets
-            .pop_front_if(|played| played.is_some())?;
+            .pop_front_if(|result| result.is_some())?;
         self.waiting.first += 1;
-        played
+        result
     }
 }

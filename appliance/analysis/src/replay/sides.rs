@@ -1,6 +1,7 @@
-//! Stands in for the ports: which side a captured packet comes from and goes to, and on which queue.
+//! Does for a captured packet what the ports do for a live one: decides which side it comes from
+//! and goes to, and which queue receives it.
 //!
-//! Without a mapping there is one side, and addresses alone say who is who.
+//! Without a mapping there is one side, and a packet is attributed by its addresses alone.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
@@ -11,17 +12,17 @@ use picket_engine::Frame;
 use picket_model::{Name, Policy};
 use picket_policy::{Side, Sides, Snapshot};
 
-use super::Error;
-use super::link::Captured;
+use super::error::Error;
+use super::link::ReplayFrame;
 
 /// `INTERFACE=CLUSTER[,CLUSTER]`: the clusters behind an interface, given by name or number.
 #[derive(Clone, Debug)]
-pub struct Mapping {
+pub struct InterfaceMapping {
     interface: Name,
     clusters: Vec<Name>,
 }
 
-impl FromStr for Mapping {
+impl FromStr for InterfaceMapping {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -36,29 +37,29 @@ impl FromStr for Mapping {
 }
 
 #[derive(Default)]
-pub struct Wiring {
+pub struct SideMap {
     interfaces: Vec<(Name, Side)>,
     /// The clusters behind each side.
     sides: Vec<Vec<Name>>,
-    /// The side of the clusters that no mapping names, and of the interfaces too.
+    /// The side of the clusters and interfaces that no mapping names.
     remainder: Option<Side>,
 }
 
-impl Wiring {
-    pub fn new(mappings: &[Mapping], policy: &Policy) -> Self {
-        let mut wiring = Self::default();
+impl SideMap {
+    pub fn new(mappings: &[InterfaceMapping], policy: &Policy) -> Self {
+        let mut side_map = Self::default();
         for mapping in mappings {
-            let side = wiring.side_for(&mapping.clusters);
-            wiring.interfaces.push((mapping.interface.clone(), side));
+            let side = side_map.side_for(&mapping.clusters);
+            side_map.interfaces.push((mapping.interface.clone(), side));
         }
         let names = policy.clusters().iter().map(|cluster| cluster.name.clone());
         let rest: Vec<Name> = names
-            .filter(|name| !wiring.sides.iter().any(|side| side.contains(name)))
+            .filter(|name| !side_map.sides.iter().any(|side| side.contains(name)))
             .collect();
         if !mappings.is_empty() && !rest.is_empty() {
-            wiring.remainder = Some(wiring.side_for(&rest));
+            side_map.remainder = Some(side_map.side_for(&rest));
         }
-        wiring
+        side_map
     }
 
     fn side_for(&mut self, clusters: &[Name]) -> Side {
@@ -79,7 +80,7 @@ impl Wiring {
     /// The sides that a packet comes from and goes to.
     pub(crate) fn crossing(
         &self,
-        packet: &Captured,
+        packet: &ReplayFrame,
         snapshot: &Snapshot,
     ) -> Result<[Side; 2], Error> {
         if self.sides.is_empty() {
@@ -87,8 +88,8 @@ impl Wiring {
         }
         let record = &packet.record;
         let (number, name) = &record.interface;
-        let is_it = |given: &Name| Some(given) == name.as_ref() || given.parse() == Ok(*number);
-        let mapped = self.interfaces.iter().find(|(given, _)| is_it(given));
+        let matches = |given: &Name| Some(given) == name.as_ref() || given.parse() == Ok(*number);
+        let mapped = self.interfaces.iter().find(|(given, _)| matches(given));
         let Some(here) = mapped.map(|(_, side)| *side).or(self.remainder) else {
             let shown = name
                 .as_ref()
@@ -98,7 +99,7 @@ impl Wiring {
 
         let far_address = outer_tuple(packet.bytes())
             .map(|(addresses, _)| addresses[usize::from(!record.is_outbound)]);
-        let has_it = |side: &Side| {
+        let owns_far_address = |side: &Side| {
             far_address.is_some_and(|address| !snapshot.locate(address, *side).is_elsewhere())
         };
         let mut others = (0..self.sides.len())
@@ -106,7 +107,7 @@ impl Wiring {
             .filter(|side| *side != here);
         let there = others
             .clone()
-            .find(has_it)
+            .find(owns_far_address)
             .or(others.next())
             .unwrap_or(here);
         Ok(if record.is_outbound {
@@ -117,8 +118,8 @@ impl Wiring {
     }
 }
 
-/// A queue that depends on the outer addresses and ports in order, so that the two directions of a
-/// flow seldom share one.
+/// Picks a queue by an asymmetric hash of the outer addresses and ports, so that the two directions
+/// of a flow seldom share one.
 pub(crate) fn queue(frame: &[u8]) -> usize {
     let mut hasher = DefaultHasher::new();
     outer_tuple(frame).hash(&mut hasher);
