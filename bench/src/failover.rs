@@ -15,9 +15,9 @@ use crate::options::Options;
 use crate::report::Report;
 use crate::stats::{median, quantile};
 
-type Blow = fn(&mut Member) -> Result<()>;
+type Failure = fn(&mut Member) -> Result<()>;
 
-const BLOWS: [(&str, Blow); 3] = [
+const FAILURES: [(&str, Failure); 3] = [
     ("power_loss", Member::power_off),
     ("daemon_killed", Member::kill_daemon),
     ("switch_over", |member| member.ask("pair switch").map(drop)),
@@ -38,9 +38,9 @@ pub fn run(arguments: &Options) -> Result<()> {
     let mut report = Report::new();
     eprintln!("measuring gaps");
     for (name, mode) in [("routed", Mode::Routed), ("wire", Mode::Wire)] {
-        for (cause, blow) in BLOWS {
+        for (cause, failure) in FAILURES {
             let gaps: Vec<_> = (0..rounds)
-                .map(|_| gap(mode, blow))
+                .map(|_| gap(mode, failure))
                 .collect::<Result<_>>()?;
             report.figure(&format!("{name}_gap_median_ms"), cause, median(&gaps));
             report.figure(
@@ -56,7 +56,7 @@ pub fn run(arguments: &Options) -> Result<()> {
     for (name, q) in [("p50", 0.5), ("p99", 0.99)] {
         report.figure("replication_lag_ms", name, quantile(&lags, q));
     }
-    let seconds = whole_copy(&mut pair, flows)?;
+    let seconds = full_copy(&mut pair, flows)?;
     report.figure("whole_copy_s", &format!("{flows}_flows"), seconds);
     drop(pair);
     eprintln!("measuring the cost to forwarding");
@@ -77,8 +77,8 @@ fn new_pair(mode: Mode) -> Result<Pair> {
     Ok(pair)
 }
 
-/// The server sends, which only a copied flow allows.
-fn gap(mode: Mode, blow: Blow) -> Result<f64> {
+/// Measures one gap. The server is the sender, so only a copied flow lets its datagrams through.
+fn gap(mode: Mode, failure: Failure) -> Result<f64> {
     let mut pair = new_pair(mode)?.start()?;
     let client = pair.east.udp(at(EAST, 7), at(WEST, 7))?;
     let server = pair.west.udp(at(WEST, 7), at(EAST, 7))?;
@@ -86,9 +86,9 @@ fn gap(mode: Mode, blow: Blow) -> Result<f64> {
     server.recv(&mut [0])?;
     pair.b.await_flows(1)?;
     longest_gap(&server, &client, || {
-        // So that the blow falls anywhere between two of keepalived's adverts.
+        // So that the failure falls anywhere between two of keepalived's adverts.
         thread::sleep(Duration::from_millis(fastrand::u64(..100)));
-        blow(&mut pair.a)?;
+        failure(&mut pair.a)?;
         pair.b.await_active()
     })
 }
@@ -108,7 +108,7 @@ fn lag(pair: &Pair, number: u16) -> Result<f64> {
 }
 
 /// Seconds from the start of an empty standby's `picket sync` until it is ready.
-fn whole_copy(pair: &mut Pair, flows: u32) -> Result<f64> {
+fn full_copy(pair: &mut Pair, flows: u32) -> Result<f64> {
     pair.b.power_off()?;
     let active = pair.a.daemon.as_ref().context("it has no daemon")?;
     fill(pair.east.netns(), WEST, active, flows)?;
@@ -120,7 +120,7 @@ fn whole_copy(pair: &mut Pair, flows: u32) -> Result<f64> {
     let seconds = began.elapsed().as_secs_f64();
     ensure!(
         pair.b.count("picket_flows", &[])? >= flows.into(),
-        "the copy is not whole"
+        "the copy is incomplete"
     );
     Ok(seconds)
 }

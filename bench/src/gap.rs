@@ -1,4 +1,4 @@
-//! For how long something stops a flow, with a table of a given size.
+//! Measures how long an event interrupts a flow, with a flow table of a given size.
 
 use std::net::{IpAddr, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -24,7 +24,7 @@ pub fn fill(host: &Netns, server: IpAddr, daemon: &Appliance, flows: u32) -> Res
     Ok(())
 }
 
-/// The most milliseconds between two of `sender`'s datagrams that arrive around `event`.
+/// The longest gap, in milliseconds, between two of `sender`'s datagrams that arrive around `event`.
 pub fn longest_gap(
     sender: &UdpSocket,
     receiver: &UdpSocket,
@@ -37,7 +37,7 @@ pub fn longest_gap(
         let mut mark = [0];
         while mark != [1] {
             receiver.recv(&mut mark).context("the flow was lost")?;
-            // What the last round left behind says nothing of this one.
+            // Skip datagrams that are left over from the previous round.
             if last.is_none() && mark == [1] {
                 mark = [0];
                 continue;

@@ -9,9 +9,9 @@ use serde::Serialize;
 #[derive(Default, Serialize)]
 pub struct Report {
     machine: String,
-    /// By measure, whose name ends in its unit, and then by who was measured.
+    /// Keyed by measure, whose name ends in its unit, and then by the system measured.
     figures: BTreeMap<String, BTreeMap<String, f64>>,
-    /// Ours over theirs: above 1 we are ahead.
+    /// picket's figure relative to a peer's. Above 1, picket is ahead.
     ratios: BTreeMap<String, f64>,
     /// What could not be measured, and why.
     skipped: BTreeMap<String, String>,

@@ -21,7 +21,7 @@ rule = [{ action = 'allow', from = { cluster = 'east' }, ports = 'udp' }]
 const CLIENT: ([u8; 4], u16) = ([10, 1, 0, 1], 7);
 const SERVER: ([u8; 4], u16) = ([10, 2, 0, 1], 7);
 const ROUNDS: usize = 3;
-/// After this long, a flow outlives a crash.
+/// A flow that is this old has been saved, so it survives a crash.
 const SAVED_WITHIN: Duration = Duration::from_secs(2);
 
 pub fn run(arguments: &Options) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Order statistics. A shared machine disturbs a few runs a lot, which a mean would not survive.
+//! Order statistics. On a shared machine a few runs are outliers, which would distort a mean.
 
 /// The value that a share `q` of `samples` do not exceed, by the nearest rank.
 ///
@@ -15,7 +15,7 @@ pub fn median(samples: &[f64]) -> f64 {
     quantile(samples, 0.5)
 }
 
-/// Compares interleaved runs round by round, so that a slow spell counts against both sides.
+/// Compares interleaved runs round by round, so that a slow period counts against both sides.
 pub fn median_ratio(ours: &[f64], theirs: &[f64]) -> f64 {
     let ratios: Vec<_> = ours.iter().zip(theirs).map(|(a, b)| a / b).collect();
     median(&ratios)

@@ -1,4 +1,4 @@
-//! Timing work in memory: on one core, by the CPU time that it took.
+//! Times in-memory work on one core, by CPU time.
 
 use anyhow::Result;
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};

@@ -60,7 +60,7 @@ pub enum Table<'a> {
 pub struct Dpdk(TempDir);
 
 impl Dpdk {
-    /// The compiler flags for the installed DPDK. Without one, benchmarks go on alone.
+    /// The compiler flags for the installed DPDK. If it is missing, benchmarks skip the comparison.
     pub fn find() -> Result<String> {
         output(Command::new("pkg-config").args(["--cflags", "--libs", "libdpdk"]))
             .context("DPDK is not installed (Debian: libdpdk-dev and pkg-config)")
@@ -152,7 +152,7 @@ impl Driver {
 }
 
 impl Drop for Driver {
-    /// Waiting closes its input, at which it ends.
+    /// Waiting closes the driver's input, which makes it exit.
     fn drop(&mut self) {
         let _ = self.child.wait();
     }
@@ -160,7 +160,7 @@ impl Drop for Driver {
 
 fn output(command: &mut Command) -> Result<String> {
     let output = command.output()?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{}", complaint.trim());
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{}", stderr.trim());
     Ok(String::from_utf8(output.stdout)?)
 }

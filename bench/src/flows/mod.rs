@@ -1,19 +1,19 @@
 //! Connection tracking, from frame bytes to verdict, beside `rte_hash` looking up the same keys.
 
-mod lanes;
 mod parallel;
 mod traffic;
+mod workers;
 
 use anyhow::{Result, ensure};
 use picket_model::{Action, Policy};
 use picket_policy::{Compiler, Sides, Snapshot};
 
-use lanes::{Lane, data, handshakes, picks, play, verify};
 use traffic::{Border, Hosts, Segment, Shape, Trace};
+use workers::{TimedWorker, data, handshakes, picks, play, verify};
 
 use crate::dpdk::{Dpdk, Table};
 use crate::report::Report;
-use crate::scale::fleet::CLUSTERS;
+use crate::scale::clusters::CLUSTERS;
 use crate::stats::{median, median_ratio, quantile};
 use crate::timing::{Core, timed};
 
@@ -72,17 +72,17 @@ impl Bench<'_> {
         room: usize,
         flows: usize,
         opening: &'t Trace,
-    ) -> Result<Vec<Lane<'t>>> {
-        let mut lanes = Lane::several(workers, room);
-        play(&mut lanes, self.snapshot, opening);
-        verify(&mut lanes, 2 * flows, flows)?;
-        Ok(lanes)
+    ) -> Result<Vec<TimedWorker<'t>>> {
+        let mut workers = TimedWorker::several(workers, room);
+        play(&mut workers, self.snapshot, opening);
+        verify(&mut workers, 2 * flows, flows)?;
+        Ok(workers)
     }
 
     /// Millions of established frames a second of CPU time.
-    fn rate<'t>(&self, lanes: &mut [Lane<'t>], trace: &'t Trace) -> Result<f64> {
-        let seconds = timed(|| play(lanes, self.snapshot, trace)).1;
-        verify(lanes, trace.len(), 0)?;
+    fn rate<'t>(&self, workers: &mut [TimedWorker<'t>], trace: &'t Trace) -> Result<f64> {
+        let seconds = timed(|| play(workers, self.snapshot, trace)).1;
+        verify(workers, trace.len(), 0)?;
         Ok(trace.len() as f64 / seconds / 1e6)
     }
 
@@ -121,10 +121,10 @@ impl Bench<'_> {
     fn owners(&self) -> Result<Vec<Vec<usize>>> {
         let mut hosts = Hosts::new(&self.border, Shape::Ipv4, self.few_flows);
         let opening = handshakes(&mut hosts, self.few_flows);
-        let lanes = self.open(2, 2 * self.few_flows, self.few_flows, &opening)?;
-        Ok(lanes
+        let workers = self.open(2, 2 * self.few_flows, self.few_flows, &opening)?;
+        Ok(workers
             .iter()
-            .map(|lane| lane.connections(&hosts, self.few_flows))
+            .map(|worker| worker.connections(&hosts, self.few_flows))
             .collect())
     }
 
@@ -159,8 +159,8 @@ impl Bench<'_> {
         let (mut peer, mut theirs) = (self.peer(core, &all)?, Vec::new());
         let mut ours = contenders.map(|_| Vec::new());
         for round in 0..ROUNDS {
-            for ((lanes, script), rates) in engines.iter_mut().zip(&scripts).zip(&mut ours) {
-                rates.push(self.rate(lanes, &script.rounds[round])?);
+            for ((workers, script), rates) in engines.iter_mut().zip(&scripts).zip(&mut ours) {
+                rates.push(self.rate(workers, &script.rounds[round])?);
             }
             theirs.extend(peer()?);
         }
@@ -188,20 +188,20 @@ impl Bench<'_> {
             .into_iter()
             .for_each(|number| hosts.send(number, Segment::Syn, &mut syns));
 
-        let mut lanes = self.open(1, flows + new, flows, &script.opening)?;
+        let mut workers = self.open(1, flows + new, flows, &script.opening)?;
         let (mut peer, mut theirs) = (self.peer(core, &all)?, Vec::new());
         let (mut ours, mut openings) = (Vec::new(), Vec::new());
         for trace in &script.rounds {
-            ours.push(self.rate(&mut lanes, trace)?);
+            ours.push(self.rate(&mut workers, trace)?);
             theirs.extend(peer()?);
-            openings.push(new as f64 / timed(|| play(&mut lanes, self.snapshot, &syns)).1 / 1e6);
-            verify(&mut lanes, 0, new)?;
+            openings.push(new as f64 / timed(|| play(&mut workers, self.snapshot, &syns)).1 / 1e6);
+            verify(&mut workers, 0, new)?;
             // Nobody answers them, so they expire.
-            let lane = &mut lanes[0];
-            lane.now.0 += 70_000;
-            while lane
-                .worker
-                .maintain(self.snapshot, lane.now, &mut lane.tally)
+            let worker = &mut workers[0];
+            worker.now.0 += 70_000;
+            while worker
+                .engine
+                .maintain(self.snapshot, worker.now, &mut worker.tally)
             {}
         }
         beside_peer("flows_1m", &ours, &theirs, report);
@@ -215,7 +215,7 @@ impl Bench<'_> {
         let stalls = script
             .rounds
             .iter()
-            .map(|trace| self.reload(&mut lanes, compiler, trace));
+            .map(|trace| self.reload(&mut workers, compiler, trace));
         let stalls = stalls.collect::<Result<Vec<_>>>()?;
         for (at, who) in ["after a rule change", "with no change"]
             .into_iter()
@@ -234,22 +234,22 @@ impl Bench<'_> {
     }
 
     /// Changes a rule, so that every flow is judged again, and returns the CPU microseconds
-    /// that the worker then spends between looks at its ports. Then the same again, with no change.
+    /// that the worker then spends between polls of its ports, and the same figure with no change.
     fn reload<'t>(
         &self,
-        lanes: &mut [Lane<'t>],
+        workers: &mut [TimedWorker<'t>],
         compiler: &mut Compiler,
         trace: &'t Trace,
     ) -> Result<[Vec<f64>; 2]> {
         let mut document = self.border.document.clone();
         let mut unused = document.rules[0].clone();
-        (unused.action, unused.name) = (Action::Deny, lanes[0].now.0.to_string().into());
+        (unused.action, unused.name) = (Action::Deny, workers[0].now.0.to_string().into());
         unused.ports = vec!["udp/9".parse().map_err(anyhow::Error::msg)?];
         document.rules.push(unused);
         let snapshot = compiler.compile(&Policy::from_document(document)?)?;
-        let mut step = |burst| timed(|| lanes[0].burst(&snapshot, burst)).1 * 1e6;
+        let mut step = |burst| timed(|| workers[0].burst(&snapshot, burst)).1 * 1e6;
         let steps = [(); 2].map(|()| trace.bursts(64).map(&mut step).collect());
-        verify(lanes, 2 * trace.len(), 0)?;
+        verify(workers, 2 * trace.len(), 0)?;
         Ok(steps)
     }
 
@@ -258,15 +258,15 @@ impl Bench<'_> {
         let mut hosts = Hosts::new(&self.border, Shape::Ipv4, flows);
         let opening = handshakes(&mut hosts, flows);
         let trace = data(&mut hosts, &(0..flows).collect::<Vec<_>>(), self.frames);
-        let mut lanes = None;
+        let mut workers = None;
         let bytes =
-            allocation_counter::measure(|| lanes = Some(self.open(1, flows, flows, &opening)))
+            allocation_counter::measure(|| workers = Some(self.open(1, flows, flows, &opening)))
                 .bytes_current;
-        let mut lanes = lanes.expect("`measure` runs its closure")?;
+        let mut workers = workers.expect("`measure` runs its closure")?;
         report.figure(
             "flows_10m_million_per_second",
             "picket",
-            self.rate(&mut lanes, &trace)?,
+            self.rate(&mut workers, &trace)?,
         );
         report.figure(
             "flows_10m_bytes_per_flow",

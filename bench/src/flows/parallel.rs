@@ -8,8 +8,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow};
 use nix::sched::{CpuSet, sched_getaffinity};
 
-use super::lanes::{Lane, play, verify};
 use super::traffic::{Hosts, Shape, Trace};
+use super::workers::{TimedWorker, play, verify};
 use super::{Bench, ROUNDS};
 use crate::live::sched::{THIS_THREAD, pin};
 use crate::report::Report;
@@ -57,21 +57,21 @@ impl Bench<'_> {
         Ok(())
     }
 
-    /// Millions of frames a second on the clock, with each lane given a trace and a core.
+    /// Millions of frames a second of wall time, with each worker given a trace and a core.
     fn joint_rate<'t>(
         &self,
-        lanes: &mut [Lane<'t>],
+        workers: &mut [TimedWorker<'t>],
         traces: &[&'t Trace],
         cores: &[usize],
     ) -> Result<f64> {
         let snapshot = self.snapshot;
-        let jobs = lanes.chunks_mut(1).zip(traces);
+        let jobs = workers.chunks_mut(1).zip(traces);
         let seconds = at_once(
-            jobs.map(|(lane, trace)| move || play(lane, snapshot, trace)),
+            jobs.map(|(worker, trace)| move || play(worker, snapshot, trace)),
             cores,
         )?;
         let frames = traces.iter().map(|trace| trace.len()).sum();
-        verify(lanes, frames, 0)?;
+        verify(workers, frames, 0)?;
         Ok(frames as f64 / seconds / 1e6)
     }
 }

@@ -10,10 +10,10 @@ use picket_model::{Document, Endpoint, Kind, Policy};
 use picket_policy::Side;
 
 use crate::dpdk;
-use crate::scale::fleet::{CLUSTERS, Fleet, Grant, REPLICAS};
+use crate::scale::clusters::{CLUSTERS, Clusters, Grant, REPLICAS};
 
 const NODES: u32 = 100;
-/// With it an IPv4 frame is 64 bytes.
+/// This payload makes an IPv4 frame 64 bytes long.
 const PAYLOAD: [u8; 10] = [0; 10];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,10 +42,10 @@ pub type SocketPair = [(SocketAddrV4, Side); 2];
 
 impl Border {
     pub fn new(pods: usize) -> Self {
-        let Fleet {
+        let Clusters {
             mut document,
             mut grants,
-        } = Fleet::new(pods);
+        } = Clusters::new(pods);
         for pod in &mut document.endpoints {
             pod.addresses.push(ipv6(ipv4(pod.addresses[0])).into());
         }
@@ -69,7 +69,7 @@ impl Border {
         Ok(Policy::from_document(self.document.clone())?)
     }
 
-    /// Connection `number`, which policy allows and which no other number gives.
+    /// Connection `number`, which policy allows. Each number gives a different one.
     pub fn ends(&self, number: usize) -> SocketPair {
         let (round, at) = (number / self.grants.len(), number % self.grants.len());
         let (grant, mut rng) = (&self.grants[at], Rng::with_seed(number as u64));
@@ -96,7 +96,7 @@ impl Border {
 fn ipv4(address: IpAddr) -> Ipv4Addr {
     match address {
         IpAddr::V4(v4) => v4,
-        IpAddr::V6(_) => unreachable!("the fleet's first addresses are IPv4"),
+        IpAddr::V6(_) => unreachable!("the clusters's first addresses are IPv4"),
     }
 }
 

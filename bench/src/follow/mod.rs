@@ -140,7 +140,7 @@ impl Rig {
         let mut samples = [const { Vec::new() }; 4];
         for _ in 0..rounds {
             for ((_, passes, write), samples) in writes.iter().zip(&mut samples) {
-                // Or every write would fall at the same point of the export's cycle.
+                // Without this delay, every write would fall at the same point of the export's cycle.
                 thread::sleep(Duration::from_millis(fastrand::u64(..100)));
                 let start = Instant::now();
                 write()?;

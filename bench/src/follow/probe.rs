@@ -1,4 +1,4 @@
-//! Asks the wire every millisecond whether one flow passes.
+//! Sends a datagram every millisecond to see whether one flow passes.
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::thread;

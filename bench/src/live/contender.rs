@@ -1,4 +1,4 @@
-//! What sits in the box.
+//! The firewalls and forwarders that the live benchmark compares.
 
 use std::path::Path;
 
@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use picket_lab::{Need, Process};
 
-use super::rig::{Pace, Rig};
+use super::rig::{Rig, Scheduling};
 use super::workload::Rule;
 use super::{forwarder, nftables, ovs, picket};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Picket,
-    /// The same, as the active box of a pair.
+    /// picket as the active box of a pair.
     Paired,
     Forwarder,
     Nftables,
@@ -49,7 +49,7 @@ impl Kind {
 /// spins or polls cannot disturb another's run.
 pub struct Contender {
     pub kind: Kind,
-    /// The one that moves packets comes first. The kernel's own firewall has none.
+    /// The process that moves packets comes first. nftables has none.
     pub processes: Vec<Process>,
     pub rig: Rig,
     stays_awake: bool,
@@ -59,11 +59,11 @@ impl Contender {
     pub fn start(
         kind: Kind,
         core: usize,
-        pace: Pace,
+        scheduling: Scheduling,
         rules: &[Rule],
         picket: &Path,
     ) -> Result<Self> {
-        let rig = Rig::new(core, pace)?;
+        let rig = Rig::new(core, scheduling)?;
         let processes = match kind {
             Kind::Picket | Kind::Paired => {
                 picket::start(&rig, rules, picket, kind == Kind::Paired).map(|it| vec![it.process])
@@ -83,7 +83,7 @@ impl Contender {
         Ok(contender)
     }
 
-    /// For one whose work in the background is part of what is measured.
+    /// Never freezes the processes, so that their background work is measured too.
     pub fn stay_awake(&mut self) -> Result<()> {
         self.stays_awake = true;
         self.signal(Signal::SIGCONT)

@@ -7,7 +7,7 @@ use picket_lab::{Link, SocketPair};
 use picket_xdp::{BindOptions, Interface, Pool, Socket, Umem, bind};
 
 use super::rig::Rig;
-use super::sched::{self, THIS_THREAD, Turn};
+use super::sched::{self, Priority, THIS_THREAD};
 use super::workload::{EAST, FRAME_LEN};
 
 /// What a veth's receive ring is sure to hold: it has 256 slots and frees them sixteen at a time.
@@ -33,7 +33,7 @@ impl Generator {
     pub fn send(&mut self, datagrams: &[SocketPair]) -> Result<()> {
         sched::pin(THIS_THREAD, self.core)?;
         for burst in datagrams.chunks(BURST) {
-            sched::set_turn(THIS_THREAD, Turn::GeneratorSending)?;
+            sched::set_priority(THIS_THREAD, Priority::GeneratorSending)?;
             for &datagram in burst {
                 let sender = if EAST.contains(datagram.from.ip()) {
                     &mut self.east
@@ -44,7 +44,7 @@ impl Generator {
             }
             self.east.flush()?;
             self.west.flush()?;
-            sched::set_turn(THIS_THREAD, Turn::GeneratorWaiting)?;
+            sched::set_priority(THIS_THREAD, Priority::GeneratorWaiting)?;
         }
         Ok(())
     }
@@ -62,7 +62,7 @@ impl Sender {
         host.netns().run(|| {
             let interface = Interface::find(host.name())?;
             let interfaces = slice::from_ref(&interface);
-            // A handful of these are made, and they are in use for most of the process's life.
+            // Only a few senders are made, and they are used until the process ends.
             let umem = Box::leak(Box::new(Umem::new(4 * BURST, interfaces)?));
             let options = BindOptions {
                 zero_copy: false,

@@ -26,7 +26,7 @@ pub fn start(rig: &Rig, rules: &[Rule]) -> Result<()> {
         border.exec(&format!(
             "ip neighbour add {link}.2 lladdr 02:00:00:00:00:02 dev {name}"
         ))?;
-        // The hosts take each other for neighbours.
+        // The hosts treat each other as directly reachable.
         port.add_route(&format!("{host}/32"), None)?;
         border.sysctl(&format!("net/ipv4/conf/{name}/proxy_arp"), "1")?;
         border.sysctl(&format!("net/ipv4/neigh/{name}/proxy_delay"), "0")?;

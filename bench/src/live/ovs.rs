@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::Result;
 use picket_lab::{Process, wait_for};
 
-use super::rig::{Pace, Rig};
+use super::rig::{Rig, Scheduling};
 use super::workload::{PORT_BLOCK, PROBE_CLIENT, PROBE_SERVER, Rule};
 
 pub const PROGRAMS: &[&str] = &[
@@ -39,9 +39,9 @@ pub fn start(rig: &Rig, rules: &[Rule]) -> Result<Vec<Process>> {
 
     // Its packet thread spins by default. To take turns, it must sleep when it finds no packets.
     // Its cached flows are kept for the whole run, however long it is frozen.
-    let sleep_us = match rig.pace {
-        Pace::InTurns => 1000,
-        Pace::Free => 0,
+    let sleep_us = match rig.scheduling {
+        Scheduling::InTurns => 1000,
+        Scheduling::Free => 0,
     };
     spawn(&format!(
         "ovs-vsctl --no-wait init -- set Open_vSwitch . other_config:pmd-cpu-mask={:x}

@@ -1,4 +1,4 @@
-//! What makes a contender the active box of a pair: NATS, a standby, and `picket sync` for both.
+//! Makes a contender the active box of a pair by starting NATS, a standby, and `picket sync` for both.
 //!
 //! All but the standby's daemon run on the active box's loopback. There is no keepalived: the active
 //! box is told to look for an address that it always has.
@@ -12,12 +12,12 @@ use picket_lab::servers::Nats;
 use picket_lab::{Appliance, MetricsClient, Process, wait_for};
 
 use super::picket;
-use super::rig::{Pace, Rig};
+use super::rig::{Rig, Scheduling};
 use super::workload::Rule;
 
 const SECRET: &str = "for-benchmarks-only-for-benchmarks-only";
 
-pub struct Company {
+pub struct Standby {
     active: MetricsClient,
     standby: Appliance,
     _syncs: [Process; 2],
@@ -25,10 +25,10 @@ pub struct Company {
     _rig: Rig,
 }
 
-impl Company {
+impl Standby {
     /// The standby's worker is on `core`.
-    pub fn join(active: &Rig, core: usize, rules: &[Rule], picket: &Path) -> Result<Self> {
-        let (netns, rig) = (&active.wire.border, Rig::new(core, Pace::Free)?);
+    pub fn attach(active: &Rig, core: usize, rules: &[Rule], picket: &Path) -> Result<Self> {
+        let (netns, rig) = (&active.wire.border, Rig::new(core, Scheduling::Free)?);
         let standby = picket::start(&rig, rules, picket, true)?;
         let config = format!(
             "jetstream {{ store_dir: store }}\nauthorization {{ user: box, password: {SECRET} }}"
@@ -70,7 +70,7 @@ impl Company {
         })
     }
 
-    /// Shows that the standby was being fed.
+    /// Checks that the standby has a copy of the active box's flows.
     pub fn check_copy(&self) -> Result<()> {
         let flows = |pages: &MetricsClient| pages.metric("picket_flows", &[]).ok();
         wait_for("the standby to have every flow", || {

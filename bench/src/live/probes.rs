@@ -11,8 +11,9 @@ use anyhow::{Result, ensure};
 use picket_lab::{Echo, Netns, WAIT_LIMIT, connect, veth};
 
 use super::contender::Contender;
+use super::plan::Plan;
+use super::samples::Samples;
 use super::workload::{FRAME_LEN, PROBE_CLIENT, PROBE_SERVER};
-use super::{Plan, Samples};
 use crate::report::Report;
 use crate::stats::quantile;
 

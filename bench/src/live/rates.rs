@@ -8,9 +8,10 @@ use picket_lab::SocketPair;
 
 use super::contender::{Contender, Kind};
 use super::generator::Generator;
-use super::sched::{self, Turn};
+use super::plan::Plan;
+use super::samples::Samples;
+use super::sched::{self, Priority};
 use super::workload::Workload;
-use super::{Plan, Samples};
 use crate::report::Report;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,22 +34,22 @@ impl Traffic {
 }
 
 /// A contender with its generator, taking turns on one core.
-struct Lane {
+struct Runner {
     generator: Generator,
-    /// Whose CPU time counts: the ports' NAPI threads and the contender's packet thread. Background
-    /// work, such as conntrack's collector or Open vSwitch's revalidators, is free.
+    /// The threads whose CPU time counts: the ports' NAPI threads and the contender's packet thread. Background
+    /// work, such as conntrack's collector or Open vSwitch's revalidators, is not counted.
     charged: Vec<Pid>,
     contender: Contender,
 }
 
-impl Lane {
+impl Runner {
     fn new(contender: Contender) -> Result<Self> {
         let rig = &contender.rig;
         let generator = Generator::new(rig)?;
         let mut charged = rig.thread_napi()?;
         for &thread in &charged {
             sched::pin(thread, rig.core)?;
-            sched::set_turn(thread, Turn::Napi)?;
+            sched::set_priority(thread, Priority::Napi)?;
         }
         if let Some(process) = contender.processes.first() {
             let threads =
@@ -59,7 +60,7 @@ impl Lane {
                 contender.kind.name()
             );
             for thread in threads {
-                sched::set_turn(thread, Turn::Firewall)?;
+                sched::set_priority(thread, Priority::Firewall)?;
                 charged.push(thread);
             }
         }
@@ -70,7 +71,7 @@ impl Lane {
         })
     }
 
-    /// Returns millions of packets per CPU second, having checked what became of every packet.
+    /// Returns millions of packets per CPU second, having checked the verdict of every packet.
     fn measure(&mut self, traffic: Traffic, datagrams: &[SocketPair]) -> Result<f64> {
         self.contender.awake(|Contender { rig, .. }| {
             let before = (rig.taken()?, rig.delivered()?, sched::cpu_time(&self.charged)?);
@@ -91,25 +92,25 @@ impl Lane {
     }
 }
 
-/// Gives the contenders back.
+/// Measures and reports the rates. Returns the contenders, which are still running.
 pub fn measure(
     contenders: Vec<Contender>,
     workload: &mut Workload,
     plan: &Plan,
     report: &mut Report,
 ) -> Result<Vec<Contender>> {
-    let mut lanes = contenders
+    let mut runners = contenders
         .into_iter()
-        .map(Lane::new)
+        .map(Runner::new)
         .collect::<Result<Vec<_>>>()?;
     let replies: Vec<_> = workload
         .openings()
         .iter()
         .map(|first| first.reversed())
         .collect();
-    for lane in &mut lanes {
-        lane.measure(Traffic::New, workload.openings())?;
-        lane.measure(Traffic::Established, &replies)?;
+    for runner in &mut runners {
+        runner.measure(Traffic::New, workload.openings())?;
+        runner.measure(Traffic::Established, &replies)?;
     }
 
     let mut samples = Traffic::ALL.map(|_| Samples::default());
@@ -121,22 +122,22 @@ pub fn measure(
                 Traffic::New => workload.new_flows(plan.new_flows),
                 Traffic::Denied => workload.denied(plan.packets),
             };
-            for lane in &mut lanes {
+            for runner in &mut runners {
                 // With no filter, denied traffic would only be established traffic again.
-                if (traffic, lane.contender.kind) == (Traffic::Denied, Kind::Forwarder) {
+                if (traffic, runner.contender.kind) == (Traffic::Denied, Kind::Forwarder) {
                     continue;
                 }
-                let rate = lane.measure(traffic, &datagrams)?;
+                let rate = runner.measure(traffic, &datagrams)?;
                 if round > 0 {
-                    samples.push(lane.contender.kind, rate);
+                    samples.push(runner.contender.kind, rate);
                 }
             }
         }
-        lanes.rotate_left(1);
+        runners.rotate_left(1);
     }
     for (traffic, samples) in Traffic::ALL.iter().zip(&samples) {
         samples.report_medians(&format!("{}_mpps", traffic.name()), report);
         samples.report_ratios(traffic.name(), report);
     }
-    Ok(lanes.into_iter().map(|lane| lane.contender).collect())
+    Ok(runners.into_iter().map(|runner| runner.contender).collect())
 }

@@ -13,10 +13,10 @@ use super::workload::{PROBE_CLIENT, PROBE_SERVER};
 
 /// How a contender is scheduled.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pace {
+pub enum Scheduling {
     /// It takes turns with the generator on one core.
     InTurns,
-    /// As it would run in service.
+    /// It runs under the ordinary scheduler, as in production.
     Free,
 }
 
@@ -25,11 +25,11 @@ pub struct Rig {
     pub folder: TempDir,
     /// Where the contender's packet thread runs.
     pub core: usize,
-    pub pace: Pace,
+    pub scheduling: Scheduling,
 }
 
 impl Rig {
-    pub fn new(core: usize, pace: Pace) -> Result<Self> {
+    pub fn new(core: usize, scheduling: Scheduling) -> Result<Self> {
         // NAPI threads are found by their port's name, so no two ports on the machine share one.
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let name = || {
@@ -43,7 +43,7 @@ impl Rig {
         let border = Netns::new()?;
         let (east, east_port) = Wire::plug_host(&border, &name(), 1)?;
         let (west, west_port) = Wire::plug_host(&border, &name(), 1)?;
-        // IPv6 would announce itself and upset the packet counts.
+        // IPv6's own announcements would distort the packet counts.
         for netns in [east.netns(), west.netns(), &border] {
             netns.sysctl("net/ipv6/conf/all/disable_ipv6", "1")?;
         }
@@ -61,7 +61,7 @@ impl Rig {
             wire,
             folder: tempfile::tempdir()?,
             core,
-            pace,
+            scheduling,
         })
     }
 

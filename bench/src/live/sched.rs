@@ -1,4 +1,4 @@
-//! Taking turns on one core, and reading what each turn cost.
+//! Makes threads take turns on one core, and reads the CPU time that each used.
 //!
 //! A generator on one core and a firewall on another race each other, and the result depends on
 //! who wins. So all run on one core under SCHED_FIFO, where priorities fix the order: the generator
@@ -14,9 +14,9 @@ use nix::unistd::Pid;
 
 pub const THIS_THREAD: Pid = Pid::from_raw(0);
 
-/// A SCHED_FIFO priority. The highest that can run does.
+/// A SCHED_FIFO priority. The runnable thread with the highest one runs.
 #[derive(Clone, Copy)]
-pub enum Turn {
+pub enum Priority {
     GeneratorWaiting = 1,
     Firewall,
     Napi,
@@ -24,9 +24,9 @@ pub enum Turn {
 }
 
 #[allow(unsafe_code)]
-pub fn set_turn(thread: Pid, turn: Turn) -> Result<()> {
+pub fn set_priority(thread: Pid, level: Priority) -> Result<()> {
     let priority = libc::sched_param {
-        sched_priority: turn as i32,
+        sched_priority: level as i32,
     };
     // SAFETY: the call only reads `priority`, which outlives it.
     match unsafe { libc::sched_setscheduler(thread.as_raw(), libc::SCHED_FIFO, &priority) } {

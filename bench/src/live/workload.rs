@@ -1,7 +1,7 @@
 //! The rules and the traffic, which are the same for every contender and on every run.
 //!
 //! Each rule lets one eastern /26 open UDP to sixteen ports of one western /28. Nothing else may
-//! be opened, bar the probes' TCP, so a reply gets through only if its flow was tracked.
+//! be opened, except the probes' TCP, so a reply gets through only if its flow was tracked.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};

@@ -107,7 +107,7 @@ fn locate(snapshot: &Snapshot, query: &Query, [near, far]: [Side; 2], into: &mut
     into.port = query.port;
 }
 
-/// A decision in four bytes, as the peer writes its own: the deciding rule, then the ruling.
+/// A decision in four bytes, as the peer writes its own: the deciding rule, then the action.
 #[derive(Clone, Copy, PartialEq)]
 struct Answer(u32);
 

@@ -1,4 +1,4 @@
-//! Runs `picket export` on a fleet's manifests.
+//! Runs `picket export` on the clusters' manifests.
 
 use std::fs;
 use std::path::Path;
@@ -10,18 +10,18 @@ use anyhow::{Result, ensure};
 use picket_model::Policy;
 use serde_json::{Value, json};
 
-use super::fleet::{CLUSTERS, Fleet, Grant};
-use super::peak_megabytes;
+use super::clusters::{CLUSTERS, Clusters, Grant};
+use super::memory::peak_megabytes;
 
-/// The seconds and the peak resident megabytes that the binary `picket` takes.
-pub fn measure(picket: &Path, fleet: &Fleet) -> Result<(f64, f64)> {
+/// Runs the binary `picket`, and returns its seconds and its peak resident megabytes.
+pub fn measure(picket: &Path, clusters: &Clusters) -> Result<(f64, f64)> {
     let folder = tempfile::tempdir()?;
     let out = folder.path().join("policy");
     let mut command = Command::new(picket);
     command.arg("export").arg("--out").arg(&out);
     for (at, cluster) in CLUSTERS.into_iter().enumerate() {
         let path = folder.path().join(format!("{cluster}.json"));
-        let list = json!({ "apiVersion": "v1", "kind": "List", "items": manifests(fleet, at) });
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": manifests(clusters, at) });
         fs::write(&path, list.to_string())?;
         command.arg(format!("{cluster}={}", path.display()));
     }
@@ -36,15 +36,15 @@ pub fn measure(picket: &Path, fleet: &Fleet) -> Result<(f64, f64)> {
     ensure!(child.wait()?.success(), "`picket export` failed");
     let policy = Policy::load(&out)?;
     ensure!(
-        policy.endpoints().count() == fleet.document.endpoints.len()
-            && policy.rules().count() >= fleet.grants.len(),
+        policy.endpoints().count() == clusters.document.endpoints.len()
+            && policy.rules().count() >= clusters.grants.len(),
         "the export lacks pods or rules"
     );
     Ok((seconds, peak))
 }
 
-fn manifests(fleet: &Fleet, cluster: usize) -> Vec<Value> {
-    let pods = fleet.document.endpoints.iter();
+fn manifests(clusters: &Clusters, cluster: usize) -> Vec<Value> {
+    let pods = clusters.document.endpoints.iter();
     let pods = pods.filter(|pod| pod.cluster == CLUSTERS[cluster]).map(|pod| {
         json!({
             "apiVersion": "v1",
@@ -58,7 +58,7 @@ fn manifests(fleet: &Fleet, cluster: usize) -> Vec<Value> {
             "status": { "phase": "Running", "podIP": pod.addresses[0] },
         })
     });
-    let servers = fleet.grants.chunk_by(|a, b| a.server == b.server);
+    let servers = clusters.grants.chunk_by(|a, b| a.server == b.server);
     let servers = servers.filter(|grants| grants[0].server.cluster() == cluster);
     pods.chain(servers.map(network_policy)).collect()
 }

@@ -1,15 +1,16 @@
-//! What the largest supported policy costs to load and to change, and a tenth of it.
+//! The cost of loading and changing the largest supported policy, and one a tenth of its size.
 
+pub mod clusters;
 mod export;
-pub mod fleet;
+mod memory;
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Instant;
-use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use picket_model::store::{Reader, Writer};
 use picket_model::{Action, Document};
 use picket_policy::{Compiler, Connection, Side, Sides, Snapshot};
@@ -17,7 +18,8 @@ use picket_policy::{Compiler, Connection, Side, Sides, Snapshot};
 use crate::report::Report;
 use crate::stats::median;
 use crate::timing::timed;
-use fleet::{CLUSTERS, Fleet, Grant};
+use clusters::{CLUSTERS, Clusters, Grant};
+use memory::peak_megabytes;
 
 const PODS: usize = 150_000;
 
@@ -33,7 +35,7 @@ pub fn run(picket: Option<&Path>, quick: bool, report: &mut Report) -> Result<()
         return Ok(());
     };
     let mut export = |pods| -> Result<f64> {
-        let (seconds, megabytes) = export::measure(picket, &Fleet::new(pods))?;
+        let (seconds, megabytes) = export::measure(picket, &Clusters::new(pods))?;
         report.figure("scale_export_seconds", &label(pods), seconds);
         report.figure("scale_export_peak_megabytes", &label(pods), megabytes);
         Ok(seconds)
@@ -47,12 +49,12 @@ fn label(pods: usize) -> String {
     format!("{pods} pods")
 }
 
-/// Reports the figures for a fleet of `pods`, and returns the seconds that it takes to load.
+/// Reports the figures for clusters with `pods` pods in all, and returns the seconds that it takes to load.
 fn measure(pods: usize, report: &mut Report) -> Result<f64> {
-    let Fleet {
+    let Clusters {
         mut document,
         grants,
-    } = Fleet::new(pods);
+    } = Clusters::new(pods);
     let folder = tempfile::tempdir()?;
     let mut writer = Writer::new(folder.path());
     writer.write(document.clone())?;
@@ -175,13 +177,4 @@ pub fn load(arguments: LoadArguments) -> Result<()> {
     let seconds = start.elapsed().as_secs_f64();
     println!("[{seconds}, {}]", peak_megabytes(std::process::id())?);
     Ok(())
-}
-
-fn peak_megabytes(process: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let peak = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    let kibibytes: f64 = peak.context("the process has ended")?.trim().parse()?;
-    Ok(kibibytes * 1024.0 / 1e6)
 }

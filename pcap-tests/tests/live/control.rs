@@ -1,4 +1,4 @@
-//! Looking into a running box.
+//! The commands that inspect a running box.
 
 use std::fs;
 use std::io::{self, Write};

@@ -17,7 +17,7 @@ fn demo<'a>(picket: &'a mut Command, folder: &Path) -> &'a mut Command {
     picket.arg("demo").env("TMPDIR", folder).current_dir(folder)
 }
 
-fn expect_story(output: &str, setting: &str) {
+fn expect_script(output: &str, description: &str) {
     let verdicts: Vec<_> = output
         .lines()
         .filter(|line| line.contains(" -> "))
@@ -31,7 +31,7 @@ fn expect_story(output: &str, setting: &str) {
         "{output}"
     );
     for words in [
-        setting,
+        description,
         "west/bank/ledger-api",
         "east/shop/no-callers",
         "quarantine",
@@ -61,7 +61,7 @@ fn as_root_the_demo_is_live_and_leaves_nothing() -> Result<()> {
     let (folder, home) = (TempDir::new()?, Netns::new()?);
     let mut command = Command::new(picket());
     demo(&mut command, folder.path()).env("PATH", "");
-    expect_story(&home.spawn(&mut command)?.finish()?, "This is live");
+    expect_script(&home.spawn(&mut command)?.finish()?, "This is live");
     assert!(is_empty(&folder) && !is_in_use(&folder));
     assert_eq!(home.exec("ls /sys/class/net")?, "lo\n");
     Ok(())
@@ -87,7 +87,7 @@ fn without_privileges_the_demo_is_a_replay_and_says_so() -> Result<()> {
     }
     let output = demo(&mut command, folder.path()).output()?;
     assert!(output.status.success(), "{output:?}");
-    expect_story(&String::from_utf8(output.stdout)?, "This is a replay");
+    expect_script(&String::from_utf8(output.stdout)?, "This is a replay");
     Ok(())
 }
 
@@ -100,7 +100,7 @@ fn root_without_a_capability_gets_the_replay_and_is_told_which() -> Result<()> {
     let output = Netns::new()?
         .spawn(demo(&mut command, folder.path()))?
         .finish()?;
-    expect_story(&output, "This is a replay");
+    expect_script(&output, "This is a replay");
     assert!(output.contains("lacks CAP_NET_ADMIN"), "{output}");
     Ok(())
 }
@@ -119,7 +119,7 @@ fn a_demo_that_is_interrupted_or_killed_leaves_no_process() -> Result<()> {
         })?;
         running.signal(signal)?;
 
-        // On a busy machine, the story may be over before the signal is sent.
+        // On a busy machine, the script may be over before the signal is sent.
         let status = running.wait()?;
         assert!(
             status.signal() == Some(signal as i32) || status.success(),

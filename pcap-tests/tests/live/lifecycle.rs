@@ -4,7 +4,7 @@ use anyhow::Result;
 use pcap_tests::live::{Border, EAST, Testbed, WEST, allowing, at, is_silent, transfer};
 use picket_lab::{Process, needs, wait_for};
 
-/// SocketPair the daemon with `end` and bridges its ports, as a helpful colleague might.
+/// Stops the daemon with `end`, then bridges its ports, as an operator might by mistake.
 fn nothing_passes_until_detach(end: impl FnOnce(&mut Process) -> Result<()>) -> Result<()> {
     let mut border = Border::start(&allowing(&["udp/7"]))?;
     let client = border.east.udp(at(EAST, 5000), at(WEST, 7))?;

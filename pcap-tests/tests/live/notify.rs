@@ -1,4 +1,4 @@
-//! What a service manager hears.
+//! The notifications that the daemon sends to systemd.
 
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
@@ -77,7 +77,7 @@ fn systemd_hears_of_each_stage_and_its_watchdog_is_fed_only_while_every_worker_m
             .one("status")
             .is_ok_and(|status| status["ready"] == false)
     })?;
-    // That took twenty feeding times. Its last round may have earned a meal or two.
+    // That took twenty watchdog intervals. The worker's last round may still cause a ping or two.
     assert!(unread() <= 2);
     drop(worker);
     hear("WATCHDOG=1")?;

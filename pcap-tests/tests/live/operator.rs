@@ -1,4 +1,4 @@
-//! What an operator does at a running box.
+//! Helpers that run commands against a running box, as an operator would.
 
 use std::io::{Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream};
@@ -32,11 +32,11 @@ pub fn json_lines(text: &str) -> Vec<Value> {
 pub trait Operator {
     fn add_config(&self, text: &str) -> Result<()>;
     fn command(&self, arguments: &str) -> Result<Process>;
-    /// Starts a command that streams, and waits until it can miss nothing.
+    /// Starts a command that streams, and waits until it is listening.
     fn listen(&self, arguments: &str) -> Result<Process>;
     fn lines(&self, arguments: &str) -> Result<Vec<Value>>;
     fn one(&self, arguments: &str) -> Result<Value>;
-    /// What a command says as it fails.
+    /// Runs a command that must fail, and returns its standard error.
     fn refusal(&self, arguments: &str) -> Result<String>;
     /// Sends `request` to the control socket as it is.
     fn send(&self, request: &[u8]) -> Result<UnixStream>;
@@ -86,7 +86,7 @@ impl Operator for Testbed {
     }
 }
 
-/// An established connection that is silent until told to speak.
+/// An established connection that sends nothing by itself.
 pub struct Pair {
     pub client: TcpStream,
     pub server: TcpStream,
@@ -118,7 +118,10 @@ impl Pair {
     /// Checks that the server's next bytes are dropped for `reason`.
     pub fn expect_cut(&self, border: &Border, reason: &str) -> Result<()> {
         border.dropping(reason, || Ok((&self.server).write_all(b"hello")?))?;
-        ensure!(picket_lab::is_silent(&self.client), "the client heard it");
+        ensure!(
+            picket_lab::is_silent(&self.client),
+            "the client received the bytes"
+        );
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! More than the box has room for.
+//! A SYN flood that overflows the flow table.
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -12,7 +12,7 @@ use picket_lab::{SocketPair, TcpFlags, needs, wait_for};
 
 const TABLE: u64 = 2048;
 
-/// Allowed SYNs that nobody answers, from ever new sources, until `stop` or a million of them.
+/// Allowed SYNs that nobody answers, each from a new source, until `stop` or a million of them.
 fn flood(border: &Border, stop: &AtomicBool) -> Result<()> {
     let mut sender = RawSender::on(&border.wire.east)?;
     let to = SocketAddrV4::new(Ipv4Addr::new(10, 2, 0, 20), 80);

@@ -1,4 +1,4 @@
-//! Flows and policy that outlive the daemon. Mid-stream pickup is off and the server speaks first,
+//! Flows and policy that outlive the daemon. Mid-stream pickup is off and the server sends first,
 //! so only a flow that was kept can carry a connection.
 
 use std::fs;
@@ -15,7 +15,7 @@ fn border() -> Result<Border> {
     testbed.start()
 }
 
-/// Enough connections, in both families, to meet every worker.
+/// Enough connections, in both families, to reach every worker.
 fn pairs(border: &Border) -> Result<Vec<Pair>> {
     let open = |n: u16| Pair::open(border, FAMILIES[usize::from(n % 2)], 1000 + n);
     (0..12).map(open).collect()
@@ -45,7 +45,7 @@ fn after_a_restart_the_server_can_send_200_kb_first() -> Result<()> {
     needs!(root);
     let mut border = border()?;
     let pairs = pairs(&border)?;
-    // The windows grow far past what they can say unscaled.
+    // The windows grow far past the largest unscaled value.
     pairs[0].server_sends(4_000_000)?;
     border.daemon.process.terminate()?;
     border.start_again()?;

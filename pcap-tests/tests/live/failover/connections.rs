@@ -1,4 +1,4 @@
-//! Traffic whose both ends the test holds.
+//! TCP connections of which the test holds both ends.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -15,7 +15,7 @@ use picket_lab::{WAIT_LIMIT, connect};
 pub struct Connections(pub Vec<[TcpStream; 2]>);
 
 impl Connections {
-    /// From east to west, in both families by turns.
+    /// From east to west, alternating between IPv4 and IPv6.
     pub fn open(pair: &Pair, port: u16, count: usize) -> Result<Self> {
         let everywhere: SocketAddr = format!("[::]:{port}").parse()?;
         let listener = pair.west.netns().run(|| TcpListener::bind(everywhere))?;
@@ -29,7 +29,7 @@ impl Connections {
         (0..count).map(open).collect::<Result<_>>().map(Self)
     }
 
-    /// Every server speaks, and then every client.
+    /// Every server sends, and then every client.
     pub fn all_work(&self) -> Result<()> {
         for (speaker, listener) in [(1, 0), (0, 1)] {
             for ends in &self.0 {
@@ -43,7 +43,7 @@ impl Connections {
         Ok(())
     }
 
-    /// Checks that the first one's server is not heard, because `member` drops it for `reason`.
+    /// Checks that `member` drops the first server's data for `reason`.
     pub fn first_is_dropped(&self, member: &Member, reason: &str) -> Result<()> {
         let [client, server] = &self.0[0];
         { server }.write_all(b"anyone there?")?;
@@ -59,7 +59,7 @@ pub fn drops(member: &Member, reason: &str) -> Result<u64> {
     member.count("picket_drops_total", &[("reason", reason)])
 }
 
-/// Checks that no segment was taken for a stranger's.
+/// Checks that no segment was dropped as not belonging to its flow.
 pub fn none_misjudged(member: &Member) -> Result<()> {
     for reason in ["no_flow", "tcp_window", "tcp_state", "one_way"] {
         ensure!(

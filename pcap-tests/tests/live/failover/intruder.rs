@@ -1,4 +1,4 @@
-//! Someone who can read and write everything in NATS, and has none of picket's keys.
+//! An attacker who can read and write everything in NATS, and has none of picket's keys.
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
-//! Two boxes, with real keepalived and NATS. Mid-stream pickup is off and the server speaks first, so
+//! Two boxes, with real keepalived and NATS. Mid-stream pickup is off and the server sends first, so
 //! only a flow that was copied can carry a connection across a failover.
 
-/// Leaves the test unless it can run a pair.
+/// Skips the test if this machine cannot run a pair.
 macro_rules! needs_a_pair {
     () => {
         let nats = picket_lab::servers::tool("nats-server");

@@ -1,4 +1,4 @@
-//! What the standby has, and when it says that it is ready.
+//! Which flows the standby has, and when it reports that it is ready.
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
@@ -199,7 +199,7 @@ fn updates_that_are_replayed_out_of_order_or_forged_move_no_flow_back() -> Resul
     pair.a.ask("flows --kill --port tcp/1000")?;
     await_ended(&pair.b, 1)?;
 
-    // Among them are the flow as it was while it lived, and the question that began the copy.
+    // Among them are the flow as it was while it lived, and the request that began the copy.
     let (answers, questions) = (intruder.heard(answers), intruder.heard(questions));
     let has_the_server =
         |message: &&bytes::Bytes| message.windows(4).any(|it| it == [10, 2, 0, 20]);

@@ -1,4 +1,4 @@
-//! The boxes lose sight of each other, of NATS, or of both.
+//! The boxes lose contact with each other, with NATS, or with both.
 
 use anyhow::Result;
 use pcap_tests::live::pair::{Cable, Member, Mode};
@@ -8,7 +8,7 @@ use super::connections::{Connections, drops, none_misjudged};
 use super::{await_status, pair};
 
 const NOT_ALLOWED: &str = "neither the lease nor the other box allows it";
-/// Those of two terms, at one for each 50 ms or slower.
+/// The number of proofs in two lease terms, at no more than one every 50 ms.
 const PROOFS: u64 = 120;
 
 /// Waits until `member` has stayed active for longer than any earlier proof could last.
@@ -48,7 +48,7 @@ fn of_two_elected_wires_only_the_one_with_the_lease_forwards() -> Result<()> {
     connections.all_work()?;
     assert_eq!(forwarded(&pair.b)?, 0);
 
-    // Now the first is cut off from everything, and still takes itself for elected.
+    // Now the first is cut off from everything, and still believes that it is elected.
     pair.a.set_connected(Cable::Nats, false)?;
     pair.b.await_active()?;
     assert!(!pair.a.is_active());

@@ -1,4 +1,4 @@
-//! The standby takes over, by accident and on purpose.
+//! The standby takes over, after a failure and on `picket pair switch`.
 
 use anyhow::Result;
 use pcap_tests::live::pair::{Cable, Member, Mode};
@@ -12,7 +12,10 @@ fn await_denials(member: &Member) -> Result<()> {
     })
 }
 
-fn a_thousand_connections_outlive(mode: Mode, blow: fn(&mut Member) -> Result<()>) -> Result<()> {
+fn a_thousand_connections_outlive(
+    mode: Mode,
+    failure: fn(&mut Member) -> Result<()>,
+) -> Result<()> {
     needs_a_pair!();
     let mut pair = pair(mode)?.start()?;
     let connections = Connections::open(&pair, 1000, 1000)?;
@@ -20,7 +23,7 @@ fn a_thousand_connections_outlive(mode: Mode, blow: fn(&mut Member) -> Result<()
     pair.b.await_flows(1000)?;
     while_knocking(&mut pair, |pair| {
         await_denials(&pair.a)?;
-        blow(&mut pair.a)?;
+        failure(&mut pair.a)?;
         pair.b.await_active()?;
         connections.all_work()?;
         await_denials(&pair.b)

@@ -1,4 +1,4 @@
-//! What the box tells a sender whose packet cannot go on, and whom it tells nothing.
+//! The ICMP errors that the box sends for packets that it cannot route, and when it sends none.
 
 use std::net::{IpAddr, UdpSocket};
 
@@ -25,7 +25,7 @@ struct Report {
     port: u16,
 }
 
-/// Sends probes from the eastern host, and hears every ICMP error that reaches it.
+/// Sends probes from the eastern host, and collects every ICMP error that reaches it.
 struct Prober<'b> {
     border: &'b Border,
     own: IpAddr,
@@ -155,7 +155,7 @@ fn a_smaller_outgoing_mtu_is_reported_and_connections_adapt() -> Result<()> {
 }
 
 #[test]
-fn ipv4_that_may_be_fragmented_is() -> Result<()> {
+fn ipv4_without_dont_fragment_is_fragmented() -> Result<()> {
     needs!(root);
     let testbed = Testbed::routed(&allowing(&["udp/80"]))?;
     testbed
@@ -174,7 +174,7 @@ fn ipv4_that_may_be_fragmented_is() -> Result<()> {
 }
 
 #[test]
-fn a_dead_end_is_reported_for_what_it_is() -> Result<()> {
+fn an_unreachable_destination_gets_the_right_icmp_error() -> Result<()> {
     needs!(root, "ip");
     let testbed =
         Testbed::routed(&(allowing(&["udp/80"]) + &rule("reject", "east", "west", &["udp/82"])))?;

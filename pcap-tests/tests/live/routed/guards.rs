@@ -1,4 +1,4 @@
-//! The box's own traffic reaches its stack, and nothing else finds a way through it.
+//! The box's own traffic reaches its stack, and the stack forwards nothing.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV4, UdpSocket};
 use std::process::Command;
@@ -22,9 +22,9 @@ fn with_kernel_forwarding(policy: &str) -> Result<Testbed> {
     Ok(testbed)
 }
 
-/// Checks that the box's stack, which is seen to hear `client` and to reach `server`, passes nothing
-/// from the one to the other. The datagrams that show it follow the one that must not arrive.
-fn expect_no_way(
+/// Checks that the box's stack forwards nothing from `client` to `server`. After the datagram that
+/// must not arrive, it sends others to show that `client` reaches the box and the box `server`.
+fn expect_no_forwarding(
     testbed: &Testbed,
     (client, from): (&Host, IpAddr),
     server: &UdpSocket,
@@ -46,9 +46,9 @@ fn expect_no_way(
     Ok(())
 }
 
-fn expect_no_way_west(testbed: &Testbed) -> Result<()> {
+fn expect_no_forwarding_west(testbed: &Testbed) -> Result<()> {
     FAMILIES.into_iter().try_for_each(|(east, west)| {
-        expect_no_way(
+        expect_no_forwarding(
             testbed,
             (&testbed.east, east),
             &listen(testbed.west.netns(), at(west, 0))?,
@@ -81,7 +81,7 @@ fn the_box_is_reachable_with_picket_up_and_killed() -> Result<()> {
     check(&border, ["10.1.0.3", "fd00:1::3"])
 }
 
-/// Those of VRRP and of OSPFv3.
+/// Checks the multicast groups of VRRP and OSPFv3.
 fn expect_groups_to_arrive(testbed: &Testbed) -> Result<()> {
     let (v4, v6) = (
         Ipv4Addr::new(224, 0, 0, 18),
@@ -108,9 +108,9 @@ fn the_kernel_forwards_nothing_until_the_ports_are_handed_back() -> Result<()> {
     };
     let before = settings(&testbed);
     let mut border = testbed.start()?;
-    expect_no_way_west(&border)?;
+    expect_no_forwarding_west(&border)?;
     border.daemon.process.kill()?;
-    expect_no_way_west(&border)?;
+    expect_no_forwarding_west(&border)?;
 
     // Either guard holds without the other, and a running picket puts both back.
     let guarded = settings(&border).map(|text| text.lines().count());
@@ -128,7 +128,7 @@ fn the_kernel_forwards_nothing_until_the_ports_are_handed_back() -> Result<()> {
                 .try_for_each(|line| border.wire.border.exec(line).map(drop))
         };
         remove(&border)?;
-        expect_no_way_west(&border)?;
+        expect_no_forwarding_west(&border)?;
         border.start_again()?;
         remove(&border)?;
         wait_for("the guards to be back", || {
@@ -186,7 +186,7 @@ fn an_address_that_leaves_the_box_opens_no_way() -> Result<()> {
                 "ip address del {} dev lo",
                 ipnet::IpNet::from(mover)
             ))?;
-            expect_no_way(
+            expect_no_forwarding(
                 &border,
                 (&border.east, east),
                 &listen(border.west.netns(), at(mover, 0))?,
@@ -215,12 +215,12 @@ fn an_interface_that_is_not_a_port_is_no_way_in_or_out() -> Result<()> {
             .into_iter()
             .zip(inside)
             .try_for_each(|(west, inside)| {
-                expect_no_way(
+                expect_no_forwarding(
                     border,
                     (&manager, inside),
                     &listen(border.west.netns(), at(west, 0))?,
                 )?;
-                expect_no_way(
+                expect_no_forwarding(
                     border,
                     (&border.west, west),
                     &listen(manager.netns(), at(inside, 0))?,
@@ -233,7 +233,7 @@ fn an_interface_that_is_not_a_port_is_no_way_in_or_out() -> Result<()> {
 }
 
 #[test]
-fn odd_frames_are_dropped_by_name_and_never_reach_the_far_side() -> Result<()> {
+fn unusual_frames_are_dropped_by_name_and_never_reach_the_far_side() -> Result<()> {
     needs!(root);
     let testbed = with_kernel_forwarding(&allowing(&["udp/53"]))?;
     for scope in ["all", "eth1"] {
@@ -290,7 +290,7 @@ fn odd_frames_are_dropped_by_name_and_never_reach_the_far_side() -> Result<()> {
     frames
         .iter()
         .try_for_each(|(frame, _)| sender.send(frame))?;
-    expect_no_way(&border, (&border.east, EAST), &server)
+    expect_no_forwarding(&border, (&border.east, EAST), &server)
 }
 
 #[test]
@@ -310,7 +310,7 @@ fn the_mode_can_change_between_starts() -> Result<()> {
     }
     await_delivery(&border.east, EAST, &server)?;
     border.daemon.process.kill()?;
-    expect_no_way_west(&border)
+    expect_no_forwarding_west(&border)
 }
 
 #[test]
@@ -335,5 +335,5 @@ fn four_capabilities_are_enough() -> Result<()> {
             &listen(testbed.west.netns(), at(west, 53))?,
         )?;
     }
-    expect_no_way_west(&testbed)
+    expect_no_forwarding_west(&testbed)
 }

@@ -28,7 +28,7 @@ fn three_ports_carry_what_policy_allows_in_both_families() -> Result<()> {
             border.west.serve(at(west, 80))?,
             north_host.serve(at(north, 80))?,
         );
-        // Nothing sends this twice, and the box has never heard of its destination.
+        // Nothing sends this twice, and the box has no neighbour entry for its destination.
         border.east.exchange_datagram(east, at(west, 80), 100)?;
         border.east.exchange_datagram(east, at(west, 80), 20_000)?;
         transfer(&border.east.connect(east, at(west, 80))?, 3_000_000)?;
@@ -175,7 +175,7 @@ fn a_burst_of_routes_and_a_silent_removal_are_both_caught_up_with() -> Result<()
     border.west.add_address(service)?;
     other.add_address(service)?;
 
-    // Far more notices than a socket holds. The last route is the one in use.
+    // Far more netlink notifications than a socket holds. The last route is the one in use.
     let route = |number| {
         format!(
             "route add 10.2.{}.{} via 10.2.1.30\n",
@@ -201,7 +201,7 @@ fn a_burst_of_routes_and_a_silent_removal_are_both_caught_up_with() -> Result<()
 }
 
 #[test]
-fn a_neighbour_that_changes_its_card_in_silence_is_found_again() -> Result<()> {
+fn a_neighbour_that_changes_its_mac_address_unannounced_is_found_again() -> Result<()> {
     needs!(root, "ip");
     let testbed = Testbed::routed(&allowing(&["udp/53"]))?;
     for family in ["ipv4", "ipv6"] {
@@ -217,7 +217,7 @@ fn a_neighbour_that_changes_its_card_in_silence_is_found_again() -> Result<()> {
         }
     }
     let border = testbed.start()?;
-    // The servers never answer, so their host has no cause to speak to the box.
+    // The servers never answer, so their host sends nothing to the box.
     let servers = [
         (EAST, listen(border.west.netns(), at(WEST, 53))?),
         (EAST6, listen(border.west.netns(), at(WEST6, 53))?),

@@ -18,14 +18,14 @@ pub const BURST: usize = 256;
 /// The engine's clock moves a millisecond for this many bursts, which is about real time.
 const BURSTS_PER_MS: usize = 128;
 
-/// Counts the frames that were forwarded, by why.
+/// Counts the frames that were forwarded, by reason.
 #[derive(Default)]
-pub struct Tally {
+pub struct ForwardCounts {
     tracked: usize,
     new: usize,
 }
 
-impl Sink<&[u8]> for Tally {
+impl Sink<&[u8]> for ForwardCounts {
     #[inline]
     fn emit(&mut self, _: Arrival<&[u8]>, outcome: FrameResult, _: Option<&Packet>) {
         self.tracked += usize::from(outcome.verdict == Verdict::Forward(ForwardReason::Tracked));
@@ -36,15 +36,15 @@ impl Sink<&[u8]> for Tally {
 }
 
 /// A worker with its clock. It borrows the frames of every trace that it is given.
-pub struct Lane<'t> {
-    pub worker: Worker<&'t [u8]>,
+pub struct TimedWorker<'t> {
+    pub engine: Worker<&'t [u8]>,
     pub now: Time,
-    pub tally: Tally,
+    pub tally: ForwardCounts,
     arrivals: Vec<Arrival<&'t [u8]>>,
     bursts: usize,
 }
 
-impl<'t> Lane<'t> {
+impl<'t> TimedWorker<'t> {
     /// Workers with room for `flows` between them, whichever cluster opens them.
     pub fn several(workers: usize, flows: usize) -> Vec<Self> {
         let mut settings = Settings::default();
@@ -52,14 +52,14 @@ impl<'t> Lane<'t> {
         settings.flows.max = Within(if workers == 1 { flows } else { flows * 5 / 4 });
         settings.flows.cluster_percent = Within(100);
         let workers = Setup::seeded(settings, workers, 2, 1).build().into_iter();
-        let lane = |worker| Self {
-            worker,
+        let wrap = |engine| Self {
+            engine,
             now: Time::default(),
-            tally: Tally::default(),
+            tally: ForwardCounts::default(),
             arrivals: Vec::with_capacity(BURST),
             bursts: 0,
         };
-        workers.map(lane).collect()
+        workers.map(wrap).collect()
     }
 
     #[inline]
@@ -71,9 +71,9 @@ impl<'t> Lane<'t> {
             from,
             to: Side(1 - from.0),
         }));
-        self.worker
+        self.engine
             .receive(snapshot, self.now, &mut self.arrivals, &mut self.tally);
-        self.worker.maintain(snapshot, self.now, &mut self.tally);
+        self.engine.maintain(snapshot, self.now, &mut self.tally);
     }
 
     /// The connections that it owns.
@@ -87,7 +87,7 @@ impl<'t> Lane<'t> {
         let numbers: HashMap<_, _> = (0..count).map(|number| (sockets(number), number)).collect();
         let (mut owned, mut from) = (Vec::new(), Some(0));
         while let Some(slot) = from {
-            from = self.worker.scan(slot, self.now, |flow| {
+            from = self.engine.scan(slot, self.now, |flow| {
                 owned.push(numbers[&[flow.source(), flow.destination()]]);
                 true
             });
@@ -96,21 +96,23 @@ impl<'t> Lane<'t> {
     }
 }
 
-/// Gives `trace` to the first lane, and lets the others take what it hands them.
+/// Gives `trace` to the first worker, and lets the others take what it hands them.
 #[inline(never)]
-pub fn play<'t>(lanes: &mut [Lane<'t>], snapshot: &Snapshot, trace: &'t Trace) {
-    let (first, others) = lanes.split_first_mut().expect("there is a lane");
+pub fn play<'t>(workers: &mut [TimedWorker<'t>], snapshot: &Snapshot, trace: &'t Trace) {
+    let (first, others) = workers.split_first_mut().expect("there is a worker");
     for burst in trace.bursts(BURST) {
         first.burst(snapshot, burst);
         for other in &mut *others {
-            other.worker.poll(snapshot, first.now, &mut other.tally);
+            other.engine.poll(snapshot, first.now, &mut other.tally);
         }
     }
 }
 
-/// Fails unless exactly so many frames were forwarded since the last call.
-pub fn verify(lanes: &mut [Lane], tracked: usize, new: usize) -> Result<()> {
-    let tallies = lanes.iter_mut().map(|lane| std::mem::take(&mut lane.tally));
+/// Fails unless exactly this many frames were forwarded since the last call.
+pub fn verify(workers: &mut [TimedWorker], tracked: usize, new: usize) -> Result<()> {
+    let tallies = workers
+        .iter_mut()
+        .map(|worker| std::mem::take(&mut worker.tally));
     let got = tallies.fold((0, 0), |sum, tally| {
         (sum.0 + tally.tracked, sum.1 + tally.new)
     });

@@ -82,12 +82,12 @@ pub struct Grant {
     pub port: Port,
 }
 
-pub struct Fleet {
+pub struct Clusters {
     pub document: Document,
     pub grants: Vec<Grant>,
 }
 
-impl Fleet {
+impl Clusters {
     /// Two rules for every three pods.
     pub fn new(pods: usize) -> Self {
         let workloads = || (0..pods / REPLICAS).map(Workload);
