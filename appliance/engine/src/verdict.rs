@@ -79,9 +79,9 @@ reasons! {
     Tagged = "tagged": "a VLAN tag, on a routed port",
     OtherHost = "other_host": "addressed to another host's Ethernet address, on a routed port",
     LinkOnly = "link_only": "a link-local address or neighbour discovery, which no router forwards",
-    NoRoute = "no_route": "there is no route, or it is `unreachable` or `prohibit`",
-    Blackhole = "blackhole": "the route is a `blackhole`, or the destination is a subnet's broadcast address",
-    ForeignRoute = "foreign_route": "the route leads to an interface that is not a port, or into a tunnel",
+    NoRoute = "no_route": "there is no tuple, or it is `unreachable` or `prohibit`",
+    Blackhole = "blackhole": "the tuple is a `blackhole`, or the destination is a subnet's broadcast address",
+    ForeignRoute = "foreign_route": "the tuple leads to an interface that is not a port, or into a tunnel",
     TtlExpired = "ttl_expired": "the TTL or hop limit ran out",
     TooBig = "too_big": "longer than the outgoing MTU, and not to be fragmented",
     NoNeighbour = "no_neighbour": "the next hop did not answer ARP or neighbour discovery",
@@ -112,16 +112,16 @@ impl Verdict {
     pub(crate) const COUNT: usize = ForwardReason::ALL.len() + 2 * DropReason::ALL.len();
 
     pub fn all() -> impl Iterator<Item = Self> {
-        let passages = ForwardReason::ALL.iter().copied().map(Self::Forward);
+        let forwards = ForwardReason::ALL.iter().copied().map(Self::Forward);
         let reasons = || DropReason::ALL.iter().copied();
-        (passages.chain(reasons().map(Self::Audit))).chain(reasons().map(Self::Drop))
+        (forwards.chain(reasons().map(Self::Audit))).chain(reasons().map(Self::Drop))
     }
 
     /// Its position in [`Verdict::all`].
     #[inline]
     pub(crate) fn index(self) -> usize {
         match self {
-            Self::Forward(passage) => passage as usize,
+            Self::Forward(reason) => reason as usize,
             Self::Audit(reason) => ForwardReason::ALL.len() + reason as usize,
             Self::Drop(reason) => {
                 ForwardReason::ALL.len() + DropReason::ALL.len() + reason as usize
@@ -137,14 +137,14 @@ impl Verdict {
     /// The name of its passage or reason.
     pub fn reason(self) -> &'static str {
         match self {
-            Self::Forward(passage) => passage.as_str(),
+            Self::Forward(reason) => reason.as_str(),
             Self::Audit(reason) | Self::Drop(reason) => reason.as_str(),
         }
     }
 
     pub fn meaning(self) -> &'static str {
         match self {
-            Self::Forward(passage) => passage.meaning(),
+            Self::Forward(reason) => reason.meaning(),
             Self::Audit(reason) | Self::Drop(reason) => reason.meaning(),
         }
     }
@@ -200,8 +200,8 @@ impl From<Verdict> for FrameResult {
 
 impl From<ForwardReason> for FrameResult {
     #[inline]
-    fn from(passage: ForwardReason) -> Self {
-        Verdict::Forward(passage).into()
+    fn from(reason: ForwardReason) -> Self {
+        Verdict::Forward(reason).into()
     }
 }
 

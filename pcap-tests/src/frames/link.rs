@@ -47,7 +47,7 @@ pub fn arp(asker: Ipv4Addr, wanted: Ipv4Addr) -> Vec<u8> {
 
 /// How a packet travels between clusters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wrapping {
+pub enum Encap {
     Plain,
     Vlan,
     QinQ,
@@ -56,7 +56,7 @@ pub enum Wrapping {
     IpInIp,
 }
 
-impl Wrapping {
+impl Encap {
     pub const ALL: [Self; 6] = [
         Self::Plain,
         Self::Vlan,

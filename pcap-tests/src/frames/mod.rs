@@ -1,12 +1,12 @@
 //! Frames with valid lengths and checksums, built with `pnet` and so without picket's own parser.
 //!
 //! ```
-//! use pcap_tests::frames::{Ip, Wrapping};
+//! use pcap_tests::frames::{Ip, Encap};
 //!
 //! let query = Ip::udp("10.1.0.5:4000".parse()?, "10.2.0.5:53".parse()?, 12);
 //! let nodes = ["192.168.1.1".parse()?, "192.168.2.1".parse()?];
 //! assert_eq!(query.frame().len(), 54);
-//! assert_eq!(Wrapping::Vxlan.frame(&query, nodes).len(), 104);
+//! assert_eq!(Encap::Vxlan.frame(&query, nodes).len(), 104);
 //! # anyhow::Ok(())
 //! ```
 
@@ -17,9 +17,9 @@ pub mod tcp;
 mod transport;
 
 pub use ip::Ip;
-pub use link::{Wrapping, arp, ethernet, tagged};
+pub use link::{Encap, arp, ethernet, tagged};
 pub use sctp::Chunk;
 pub use tcp::{Connection, Segment, Who};
-pub use transport::Trouble;
+pub use transport::IcmpError;
 
 const FITS: &str = "the buffer has room for its header";

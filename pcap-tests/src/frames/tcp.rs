@@ -51,7 +51,7 @@ impl Segment {
     }
 
     /// The reset that a host with no such connection answers (RFC 9293, 3.10.7.1).
-    pub fn refusal(&self) -> Self {
+    pub fn reset_reply(&self) -> Self {
         let (flags, seq, ack) = match self.flags & ACK {
             0 => (RST | ACK, 0, self.end()),
             _ => (RST, self.ack, 0),

@@ -10,7 +10,7 @@ use super::{FITS, Ip};
 
 /// What an ICMP error reports.
 #[derive(Clone, Copy, Debug)]
-pub enum Trouble {
+pub enum IcmpError {
     TooBig,
     PortUnreachable,
     TimeExceeded,
@@ -54,12 +54,12 @@ impl Ip {
     }
 
     /// The error by which `reporter` tells this packet's sender, quoting the least it may.
-    pub fn error(&self, reporter: IpAddr, trouble: Trouble) -> Self {
-        let ([v4, v6], word) = match trouble {
-            Trouble::TooBig => ([[3, 4], [2, 0]], 1280u32),
-            Trouble::PortUnreachable => ([[3, 3], [1, 4]], 0),
-            Trouble::TimeExceeded => ([[11, 0], [3, 0]], 0),
-            Trouble::Redirect => ([[5, 1], [137, 0]], 0),
+    pub fn error(&self, reporter: IpAddr, error: IcmpError) -> Self {
+        let ([v4, v6], word) = match error {
+            IcmpError::TooBig => ([[3, 4], [2, 0]], 1280u32),
+            IcmpError::PortUnreachable => ([[3, 3], [1, 4]], 0),
+            IcmpError::TimeExceeded => ([[11, 0], [3, 0]], 0),
+            IcmpError::Redirect => ([[5, 1], [137, 0]], 0),
         };
         let mut quote = self.bytes();
         quote.truncate((quote.len() - self.payload.len()) + 8);

@@ -7,9 +7,9 @@ use picket_policy::Side;
 
 use super::{DENYING, REVISIONS};
 use crate::frames::tcp::{ACK, FIN, RST, SYN};
-use crate::frames::{Chunk, Ip, Segment, Trouble, Wrapping};
+use crate::frames::{Chunk, Encap, IcmpError, Ip, Segment};
 use crate::rig::world::{BATCH, DB, WEB};
-use crate::rig::{EAST, Rig, Ticket, Variant, WEST};
+use crate::rig::{EAST, FrameId, Rig, Variant, WEST};
 
 /// Each step of the input is this many bytes.
 type Step = [u8; 8];
@@ -23,7 +23,7 @@ pub fn engine(input: &[u8]) {
     let mut rig = super::rig(Variant {
         workers: 1 + usize::from(first & 1) * 2,
         is_v6: first & 2 != 0,
-        wrapping: Wrapping::ALL[usize::from(first >> 2) % Wrapping::ALL.len()],
+        encap: Encap::ALL[usize::from(first >> 2) % Encap::ALL.len()],
     });
     let mut revision = 0;
     let mut clients_heard = HashSet::new();
@@ -45,15 +45,15 @@ pub fn engine(input: &[u8]) {
                     (ends, side) = ([ends[1], ends[0]], WEST);
                 }
                 let may_pass = host == WEB && revision != DENYING && clients_heard.contains(&WEB);
-                if let Some(ticket) = send(&mut rig, side, packet(ends, step), step) {
-                    let passed = rig.verdict(ticket).is_some_and(|v| v.forwards());
+                if let Some(id) = send(&mut rig, side, packet(ends, step), step) {
+                    let passed = rig.verdict(id).is_some_and(|v| v.forwards());
                     assert!(may_pass || !passed, "{step:?} was forwarded");
                 }
             }
         }
         assert!(rig.flows() <= rig.count(|counters| &counters.flow_capacity));
     }
-    rig.check_accounts();
+    rig.check_counters();
     rig.wait(400 * 24 * 3600);
     assert_eq!(rig.flows(), 0, "every flow expires");
 }
@@ -64,7 +64,7 @@ fn packet([from, to]: [SocketAddr; 2], step: &Step) -> Ip {
         1 | 2 => Ip::udp(from, to, 40),
         3 if a & 1 == 0 => Ip::ping(from.ip(), to.ip(), b.into(), 40),
         3 => Ip::ping(to.ip(), from.ip(), b.into(), 40).pong(),
-        4 => Ip::udp(to, from, 40).error(from.ip(), Trouble::TooBig),
+        4 => Ip::udp(to, from, 40).error(from.ip(), IcmpError::TooBig),
         5 | 6 => {
             let chunks = [chunk(a, c), chunk(d, c)];
             Ip::sctp(from, to, (b % 4).into(), &chunks[..1 + usize::from(d >> 7)])
@@ -104,18 +104,18 @@ fn chunk(kind: u8, tag: u8) -> Chunk {
 
 /// Sends `packet`, or a fragment of it or of its tunnel. A whole packet has a ticket: a fragment's
 /// verdict may rest on another step's bytes.
-fn send(rig: &mut Rig, from: Side, packet: Ip, step: &Step) -> Option<Ticket> {
+fn send(rig: &mut Rig, from: Side, packet: Ip, step: &Step) -> Option<FrameId> {
     let [.., inner, outer] = *step;
-    let (wrapping, nodes) = (rig.variant.wrapping, rig.nodes(from));
+    let (encap, nodes) = (rig.variant.encap, rig.nodes(from));
     let (packet, is_whole) = fragment(packet, inner, 16);
-    let (frame, is_tunnel_whole) = match Wrapping::TUNNELS.contains(&wrapping) {
+    let (frame, is_tunnel_whole) = match Encap::TUNNELS.contains(&encap) {
         true => {
-            let (tunnel, is_whole) = fragment(wrapping.tunnel(&packet, nodes), outer, 48);
+            let (tunnel, is_whole) = fragment(encap.tunnel(&packet, nodes), outer, 48);
             (tunnel.frame(), is_whole)
         }
         false => (rig.wrap(from, &packet), true),
     };
-    Some(rig.offer_frame(from, frame)).filter(|_| is_whole && is_tunnel_whole)
+    Some(rig.inject_frame(from, frame)).filter(|_| is_whole && is_tunnel_whole)
 }
 
 /// Half of all choices leave the packet whole. The others give pieces that may overlap.

@@ -13,7 +13,7 @@ use picket_policy::Snapshot;
 pub use engine::engine;
 pub use parser::parser;
 
-use crate::frames::Wrapping;
+use crate::frames::Encap;
 use crate::rig::{Plan, Rig, Variant};
 
 /// Limits that a few packets reach.
@@ -30,7 +30,7 @@ static REVISIONS: LazyLock<Vec<Arc<Snapshot>>> = LazyLock::new(|| {
     let variant = Variant {
         workers: 1,
         is_v6: false,
-        wrapping: Wrapping::Plain,
+        encap: Encap::Plain,
     };
     let mut rig = Rig::new(&PLAN, variant);
     let mut revisions = vec![rig.snapshot().clone()];

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use picket_engine::{DropReason, ForwardReason, Packet, Verdict};
 
-use crate::frames::{Chunk, Connection, Ip, Trouble, Wrapping, arp};
+use crate::frames::{Chunk, Connection, Encap, IcmpError, Ip, arp};
 use crate::rig::world::{DB, EAST_NODE, WEB, WEST_NODE};
-use crate::rig::{EAST, Settled, Variant, WEST};
+use crate::rig::{EAST, Emitted, Variant, WEST};
 
 /// Sound frames of every kind. Chance would never find the addresses that lead into a tunnel.
 static TEMPLATES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
@@ -17,10 +17,10 @@ static TEMPLATES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         let nodes = [EAST_NODE, WEST_NODE].map(|node| node.address(is_v6));
         let mut connection = Connection::new(web, db);
         connection.scales[0] = Some(7);
-        let mut dressed = Ip::udp(web, db, 8);
+        let mut with_options = Ip::udp(web, db, 8);
         match is_v6 {
-            true => dressed = dressed.extension(60, &[0; 6]).extension(0, &[0; 6]),
-            false => dressed.options = vec![1, 148, 4, 0, 0, 0, 0, 0],
+            true => with_options = with_options.extension(60, &[0; 6]).extension(0, &[0; 6]),
+            false => with_options.options = vec![1, 148, 4, 0, 0, 0, 0, 0],
         }
         let packets = [
             connection.syn().into(),
@@ -29,12 +29,12 @@ static TEMPLATES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
             Ip::sctp(web, db, 0, &[Chunk::Init(7)]),
             Ip::sctp(web, db, 7, &[Chunk::Sack, Chunk::Data(3), Chunk::Abort]),
             Ip::ping(web.ip(), db.ip(), 1, 8),
-            Ip::udp(db, web, 8).error(web.ip(), Trouble::TooBig),
-            Wrapping::Vxlan.tunnel(&dressed, nodes),
-            dressed,
+            Ip::udp(db, web, 8).error(web.ip(), IcmpError::TooBig),
+            Encap::Vxlan.tunnel(&with_options, nodes),
+            with_options,
         ];
         for packet in &packets {
-            frames.extend(Wrapping::ALL.map(|wrapping| wrapping.frame(packet, nodes)));
+            frames.extend(Encap::ALL.map(|encap| encap.frame(packet, nodes)));
         }
     }
     frames
@@ -52,7 +52,7 @@ pub fn parser(input: &[u8]) {
     }
 
     let whole = judge(&frame, frame.len());
-    if whole.outcome.verdict == Verdict::Forward(ForwardReason::New) {
+    if whole.result.verdict == Verdict::Forward(ForwardReason::New) {
         let packet = whole.packet.expect("only IP opens a flow");
         let is_v6 = packet.source().is_ipv6();
         let ends = [packet.source().ip(), packet.destination().ip()];
@@ -62,24 +62,24 @@ pub fn parser(input: &[u8]) {
         }
     }
     let cut = judge(&frame, frame.len().min((*snap_len).into()));
-    if cut.outcome.verdict == Verdict::Forward(ForwardReason::New) {
+    if cut.result.verdict == Verdict::Forward(ForwardReason::New) {
         // Only a fault in the part that was cut off can have been missed.
-        let possible = [cut.outcome.verdict, Verdict::Drop(DropReason::Malformed)];
+        let possible = [cut.result.verdict, Verdict::Drop(DropReason::Malformed)];
         let is_sctp = cut.packet.and_then(|packet| packet.port());
         let is_sctp = is_sctp.is_some_and(|port| port.protocol == picket_model::Protocol::SCTP);
-        assert!(is_sctp || possible.contains(&whole.outcome.verdict));
+        assert!(is_sctp || possible.contains(&whole.result.verdict));
     }
 }
 
-fn judge(frame: &[u8], captured: usize) -> Settled {
+fn judge(frame: &[u8], captured: usize) -> Emitted {
     let mut rig = super::rig(Variant {
         workers: 1,
         is_v6: false,
-        wrapping: Wrapping::Plain,
+        encap: Encap::Plain,
     });
-    let ticket = rig.offer_all([([EAST, WEST], frame[..captured].to_vec(), frame.len())])[0];
-    rig.check_accounts();
-    rig.settled(ticket).clone()
+    let id = rig.inject_frames([([EAST, WEST], frame[..captured].to_vec(), frame.len())])[0];
+    rig.check_counters();
+    rig.emitted(id).clone()
 }
 
 /// Another parser, where it gets that far, must find the ends that the frame was judged by.

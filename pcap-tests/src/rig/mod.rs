@@ -4,7 +4,7 @@
 //! every scenario the rig checks that each frame was settled exactly once, and that the workers'
 //! counters agree with the verdicts.
 
-mod ledger;
+mod frame_log;
 mod plan;
 pub mod world;
 
@@ -17,7 +17,7 @@ use picket_engine::{Arrival, Counter, Counters, DropReason, Simulation, Time, Ve
 use picket_model::Policy;
 use picket_policy::{Compiler, Side, Sides, Snapshot};
 
-pub use ledger::{Ledger, Numbered, Settled, Ticket};
+pub use frame_log::{Emitted, FrameId, FrameLog, TestFrame};
 pub use plan::{Plan, Variant, everywhere};
 use world::{DB, EAST_NODE, Host, WEB, WEST_NODE};
 
@@ -32,10 +32,10 @@ pub struct Rig {
     pub policy: String,
     compiler: Compiler,
     snapshot: Arc<Snapshot>,
-    simulation: Simulation<Numbered>,
+    simulation: Simulation<TestFrame>,
     counters: Vec<Arc<Counters>>,
     sides: usize,
-    ledger: Ledger,
+    frame_log: FrameLog,
     queue: usize,
 }
 
@@ -66,7 +66,7 @@ impl Rig {
             counters: workers.map(|worker| worker.counters().clone()).collect(),
             simulation,
             sides,
-            ledger: Ledger::default(),
+            frame_log: FrameLog::default(),
             queue: 0,
         }
     }
@@ -103,7 +103,7 @@ impl Rig {
 
     pub fn wait_millis(&mut self, millis: u64) {
         let now = Time(self.simulation.now().0 + millis);
-        (self.simulation).advance(&self.snapshot, now, &mut self.ledger);
+        (self.simulation).advance(&self.snapshot, now, &mut self.frame_log);
     }
 
     /// Ends every flow, as an operator may.
@@ -118,7 +118,7 @@ impl Rig {
                 });
             }
             for record in &records {
-                worker.kill(record, now, &mut self.ledger);
+                worker.kill(record, now, &mut self.frame_log);
             }
         }
     }
@@ -132,8 +132,8 @@ impl Rig {
     }
 
     /// A tally, summed over the workers.
-    pub fn count(&self, tally: impl Fn(&Counters) -> &Counter) -> u64 {
-        self.counters.iter().map(|one| tally(one).get()).sum()
+    pub fn count(&self, counter: impl Fn(&Counters) -> &Counter) -> u64 {
+        self.counters.iter().map(|one| counter(one).get()).sum()
     }
 
     /// How many frames the workers counted under `verdict`.
@@ -147,25 +147,25 @@ impl Rig {
     }
 
     /// `None` while the frame is held.
-    pub fn verdict(&self, ticket: Ticket) -> Option<Verdict> {
-        (self.ledger.get(ticket)).map(|settled| settled.outcome.verdict)
+    pub fn verdict(&self, id: FrameId) -> Option<Verdict> {
+        (self.frame_log.get(id)).map(|emitted| emitted.result.verdict)
     }
 
     #[track_caller]
-    pub fn settled(&self, ticket: Ticket) -> &Settled {
-        self.ledger.get(ticket).expect("the frame is not held")
+    pub fn emitted(&self, id: FrameId) -> &Emitted {
+        self.frame_log.get(id).expect("the frame is not held")
     }
 
     /// Gives up on held fragments, then compares the counters with what the sink was given.
-    pub fn check_accounts(&mut self) {
-        self.simulation.drop_fragments(&mut self.ledger);
+    pub fn check_counters(&mut self) {
+        self.simulation.drop_fragments(&mut self.frame_log);
         assert_eq!(self.count(|counters| &counters.fragments_held), 0);
         let mut given: HashMap<_, [u64; 2]> = HashMap::new();
-        for settled in self.ledger.all() {
-            let settled = settled.expect("every frame comes back");
-            let total = given.entry((settled.from, settled.outcome.verdict));
+        for emitted in self.frame_log.all() {
+            let emitted = emitted.expect("every frame comes back");
+            let total = given.entry((emitted.from, emitted.result.verdict));
             let [packets, bytes] = total.or_default();
-            (*packets, *bytes) = (*packets + 1, *bytes + settled.wire_len as u64);
+            (*packets, *bytes) = (*packets + 1, *bytes + emitted.wire_len as u64);
         }
         for side in (0..self.sides).map(|side| Side(side as u8)) {
             for verdict in Verdict::all() {
@@ -196,36 +196,36 @@ impl Rig {
 
     /// `packet` in this variant's wrapping.
     pub fn wrap(&self, from: Side, packet: &Ip) -> Vec<u8> {
-        self.variant.wrapping.frame(packet, self.nodes(from))
+        self.variant.encap.frame(packet, self.nodes(from))
     }
 
     /// Lets frames arrive at once, each with its sides and its length on the wire.
-    pub fn offer_all(
+    pub fn inject_frames(
         &mut self,
         frames: impl IntoIterator<Item = ([Side; 2], Vec<u8>, usize)>,
-    ) -> Vec<Ticket> {
-        let (mut tickets, mut arrivals) = (Vec::new(), Vec::new());
+    ) -> Vec<FrameId> {
+        let (mut ids, mut arrivals) = (Vec::new(), Vec::new());
         for ([from, to], bytes, wire_len) in frames {
-            let (ticket, frame) = self.ledger.issue(bytes, wire_len);
+            let (id, frame) = self.frame_log.register(bytes, wire_len);
             self.queue += 1;
-            tickets.push(ticket);
+            ids.push(id);
             arrivals.push((self.queue, Arrival { frame, from, to }));
         }
-        (self.simulation).deliver_together(&self.snapshot, arrivals, &mut self.ledger);
-        tickets
+        (self.simulation).deliver_together(&self.snapshot, arrivals, &mut self.frame_log);
+        ids
     }
 
-    pub fn offer_frame(&mut self, from: Side, frame: Vec<u8>) -> Ticket {
+    pub fn inject_frame(&mut self, from: Side, frame: Vec<u8>) -> FrameId {
         let len = frame.len();
-        self.offer_all([([from, Side(from.0 ^ 1)], frame, len)])[0]
+        self.inject_frames([([from, Side(from.0 ^ 1)], frame, len)])[0]
     }
 
-    pub fn offer(&mut self, packet: impl Into<Ip>) -> Ticket {
-        self.offer_together([packet])[0]
+    pub fn inject(&mut self, packet: impl Into<Ip>) -> FrameId {
+        self.inject_together([packet])[0]
     }
 
     /// Lets packets arrive before any worker has looked at what it was handed.
-    pub fn offer_together(&mut self, all: impl IntoIterator<Item: Into<Ip>>) -> Vec<Ticket> {
+    pub fn inject_together(&mut self, all: impl IntoIterator<Item: Into<Ip>>) -> Vec<FrameId> {
         let arrival = |packet: Ip| {
             let from = self.home(&packet);
             let frame = self.wrap(from, &packet);
@@ -233,13 +233,13 @@ impl Rig {
             ([from, Side(from.0 ^ 1)], frame, len)
         };
         let frames: Vec<_> = all.into_iter().map(Into::into).map(arrival).collect();
-        self.offer_all(frames)
+        self.inject_frames(frames)
     }
 
     #[track_caller]
     pub fn send_frame(&mut self, from: Side, frame: Vec<u8>) -> Verdict {
-        let ticket = self.offer_frame(from, frame);
-        self.settled(ticket).outcome.verdict
+        let id = self.inject_frame(from, frame);
+        self.emitted(id).result.verdict
     }
 
     #[track_caller]
@@ -249,8 +249,8 @@ impl Rig {
 
     #[track_caller]
     pub fn send(&mut self, packet: impl Into<Ip>) -> Verdict {
-        let ticket = self.offer(packet);
-        self.settled(ticket).outcome.verdict
+        let id = self.inject(packet);
+        self.emitted(id).result.verdict
     }
 
     #[track_caller]
@@ -274,8 +274,8 @@ impl Rig {
 
     /// Sends `packets` one by one, and gives the verdicts that they have after the last.
     pub fn verdicts(&mut self, packets: impl IntoIterator<Item: Into<Ip>>) -> Vec<Option<Verdict>> {
-        let tickets: Vec<_> = packets.into_iter().map(|one| self.offer(one)).collect();
-        tickets.iter().map(|one| self.verdict(*one)).collect()
+        let ids: Vec<_> = packets.into_iter().map(|one| self.inject(one)).collect();
+        ids.iter().map(|one| self.verdict(*one)).collect()
     }
 
     /// A datagram from `web` to `db` that policy allows, and its reply.

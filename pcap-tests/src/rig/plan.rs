@@ -6,13 +6,13 @@ use picket_engine::{MAX_WORKERS, Settings, Setup, Steering};
 
 use super::Rig;
 use super::world::POLICY;
-use crate::frames::Wrapping;
+use crate::frames::Encap;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Variant {
     pub workers: usize,
     pub is_v6: bool,
-    pub wrapping: Wrapping,
+    pub encap: Encap,
 }
 
 #[derive(Clone)]
@@ -24,7 +24,7 @@ pub struct Plan {
     pub workers: Vec<usize>,
     /// Whether each is IPv6.
     pub families: Vec<bool>,
-    pub wrappings: Vec<Wrapping>,
+    pub encaps: Vec<Encap>,
 }
 
 impl Default for Plan {
@@ -40,7 +40,7 @@ impl Default for Plan {
             sides: vec![vec!["east"], vec!["west"]],
             workers: vec![1, 4],
             families: vec![false, true],
-            wrappings: Wrapping::ALL.into(),
+            encaps: Encap::ALL.into(),
         }
     }
 }
@@ -48,11 +48,11 @@ impl Default for Plan {
 impl Plan {
     /// For scenarios that wrap their own frames, or have no use for it.
     pub fn plain() -> Self {
-        Self::default().wrappings(&[Wrapping::Plain])
+        Self::default().encaps(&[Encap::Plain])
     }
 
-    pub fn wrappings(mut self, wrappings: &[Wrapping]) -> Self {
-        self.wrappings = wrappings.into();
+    pub fn encaps(mut self, encaps: &[Encap]) -> Self {
+        self.encaps = encaps.into();
         self
     }
 
@@ -95,15 +95,15 @@ impl Plan {
     pub fn run(&self, mut scenario: impl FnMut(&mut Rig)) {
         for &workers in &self.workers {
             for &is_v6 in &self.families {
-                for &wrapping in &self.wrappings {
+                for &encap in &self.encaps {
                     let variant = Variant {
                         workers,
                         is_v6,
-                        wrapping,
+                        encap,
                     };
                     let mut rig = Rig::new(self, variant);
                     scenario(&mut rig);
-                    rig.check_accounts();
+                    rig.check_counters();
                 }
             }
         }

@@ -12,7 +12,7 @@ pub struct Host(pub u8, pub u8, pub u8);
 pub const WEB: Host = Host(1, 0, 5);
 pub const BATCH: Host = Host(1, 0, 6);
 /// In the eastern pod range, and no pod's.
-pub const NEWCOMER: Host = Host(1, 0, 99);
+pub const UNKNOWN_POD: Host = Host(1, 0, 99);
 pub const EAST_NODE: Host = Host(1, 1, 1);
 pub const EAST_ROUTER: Host = Host(1, 1, 254);
 pub const DB: Host = Host(2, 0, 20);
@@ -20,7 +20,7 @@ pub const CACHE: Host = Host(2, 0, 21);
 pub const WEST_NODE: Host = Host(2, 1, 1);
 pub const WEST_ROUTER: Host = Host(2, 1, 254);
 /// In no cluster.
-pub const STRANGER: Host = Host(99, 0, 1);
+pub const OUTSIDER: Host = Host(99, 0, 1);
 
 impl Host {
     pub fn address(self, is_v6: bool) -> IpAddr {

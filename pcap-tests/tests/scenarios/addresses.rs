@@ -43,13 +43,13 @@ fn packet_for_its_own_side_opens_no_flow() {
 #[test]
 fn unknown_address_in_a_pod_range_is_not_taken_for_an_outsider() {
     Plan::default().with(ALLOW_ALL).run(|rig| {
-        rig.passes(Ip::udp(rig.at(STRANGER, 1), rig.at(DB, 2), 10));
+        rig.passes(Ip::udp(rig.at(OUTSIDER, 1), rig.at(DB, 2), 10));
         rig.drops(
-            Ip::udp(rig.at(NEWCOMER, 1), rig.at(DB, 2), 10),
+            Ip::udp(rig.at(UNKNOWN_POD, 1), rig.at(DB, 2), 10),
             DropReason::UnknownPod,
         );
         rig.drops(
-            Ip::udp(rig.at(DB, 1), rig.at(NEWCOMER, 2), 10),
+            Ip::udp(rig.at(DB, 1), rig.at(UNKNOWN_POD, 2), 10),
             DropReason::UnknownPod,
         );
     });
@@ -123,8 +123,8 @@ fn same_address_behind_two_ports_is_two_pods() {
             ([WEST, NORTH], &reply, Drop(DropReason::Policy)),
             ([WEST, EAST], &reply, TRACKED),
         ] {
-            let ticket = rig.offer_all([(sides, frame.clone(), frame.len())])[0];
-            assert_eq!(rig.verdict(ticket), Some(expected), "{sides:?}");
+            let id = rig.inject_frames([(sides, frame.clone(), frame.len())])[0];
+            assert_eq!(rig.verdict(id), Some(expected), "{sides:?}");
         }
     });
 }
@@ -158,7 +158,7 @@ fn overlapping_clusters_meet_through_remapped_addresses() {
         from = { name = 'web' }
         to = { name = 'twin' }";
     let mut plan = three_clusters(&[&["east"], &["west", "north"]]).with(remaps);
-    plan.wrappings = Wrapping::ALL.into();
+    plan.encaps = Encap::ALL.into();
     plan.run(|rig| {
         // The gateways may translate the source before the box or after it.
         for source in ["10.1.0.5:1", "10.71.0.5:1"] {

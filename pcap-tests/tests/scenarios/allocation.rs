@@ -11,14 +11,14 @@ use crate::prelude::*;
 
 #[derive(Default)]
 struct Count {
-    settled: usize,
+    emitted: usize,
     answers: usize,
 }
 
 impl Sink<&[u8]> for Count {
-    fn emit(&mut self, arrival: Arrival<&[u8]>, outcome: FrameResult, packet: Option<&Packet>) {
-        self.settled += 1;
-        if let Some(packet) = packet.filter(|_| outcome.reject) {
+    fn emit(&mut self, arrival: Arrival<&[u8]>, result: FrameResult, packet: Option<&Packet>) {
+        self.emitted += 1;
+        if let Some(packet) = packet.filter(|_| result.reject) {
             let is_answered =
                 build_reject(arrival.frame, packet, &mut [0; MAX_REJECT_LEN]).is_some();
             self.answers += usize::from(is_answered);
@@ -46,7 +46,7 @@ fn traffic(rig: &Rig) -> Vec<(Side, Vec<u8>)> {
         let datagram = Ip::udp(web, db, 100);
         packets.extend(datagram.fragments(port, 48).into_iter().rev());
         packets.push(datagram.fragment(port + 1000, 8..16));
-        packets.push(datagram.error(db.ip(), Trouble::TooBig));
+        packets.push(datagram.error(db.ip(), IcmpError::TooBig));
         packets.push(Ip::sctp(web, db, 0, &[Chunk::Init(1)]));
         packets.push(Ip::udp(web, rig.at(DB, 22), 10));
     }
@@ -68,7 +68,7 @@ fn packet_path_allocates_nothing() {
         settings.enforcement.deny = DenyAction::Reject;
     });
     plan.clone()
-        .wrappings(&[Wrapping::Plain, Wrapping::Geneve])
+        .encaps(&[Encap::Plain, Encap::Geneve])
         .run(|rig| {
             let (frames, before) = (traffic(rig), rig.snapshot().clone());
             rig.edit("tcp/443", "tcp/444");
@@ -87,11 +87,11 @@ fn packet_path_allocates_nothing() {
             });
             assert_eq!(allocations.count_total, 0);
 
-            assert_eq!(count.settled, 2 * frames.len());
+            assert_eq!(count.emitted, 2 * frames.len());
             assert!(count.answers > 0);
             let counters = engine.workers().iter().map(|worker| worker.counters());
-            let tallies = counters.map(|c| [&c.flows_evicted, &c.flows_expired, &c.flows_revoked]);
-            let totals = tallies.fold([0; 3], |sum, one| {
+            let values = counters.map(|c| [&c.flows_evicted, &c.flows_expired, &c.flows_revoked]);
+            let totals = values.fold([0; 3], |sum, one| {
                 [0, 1, 2].map(|at| sum[at] + one[at].get())
             });
             assert!(!totals.contains(&0), "{totals:?}");

@@ -12,10 +12,10 @@ fn auditing() -> Plan {
 fn denied_connection_is_reported_once_and_works() {
     auditing().run(|rig| {
         let mut c = Connection::new(rig.at(BATCH, 1), rig.at(DB, 443));
-        let ticket = rig.offer(c.syn());
-        let outcome = rig.settled(ticket).outcome;
-        assert_eq!(outcome.verdict, Audit(DropReason::Policy));
-        assert!(outcome.rule.is_some() && !outcome.reject);
+        let id = rig.inject(c.syn());
+        let result = rig.emitted(id).result;
+        assert_eq!(result.verdict, Audit(DropReason::Policy));
+        assert!(result.rule.is_some() && !result.reject);
         rig.all_pass([c.syn_ack(), c.ack(Client)]);
         rig.all_pass(c.exchange());
     });
@@ -47,7 +47,7 @@ fn faulty_packets_are_reported_and_forwarded() {
             rig.send_frame(EAST, vec![0; 5]),
             Audit(DropReason::Malformed)
         );
-        let orphan = rig.offer(rig.datagrams(100)[0].fragment(1, 8..16));
+        let orphan = rig.inject(rig.datagrams(100)[0].fragment(1, 8..16));
         rig.wait(10);
         assert_eq!(
             rig.verdict(orphan),

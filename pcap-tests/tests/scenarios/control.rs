@@ -129,7 +129,7 @@ fn bgp_opens_no_other_port_of_a_router() {
     routed().run(|rig| {
         let mut session = bgp("10.1.1.254", "10.2.1.254");
         assert_eq!(rig.verdicts(session.handshake()), [Some(CONTROL); 3]);
-        let error = Ip::from(session.ack(Client)).error(rig.ip(STRANGER), Trouble::TooBig);
+        let error = Ip::from(session.ack(Client)).error(rig.ip(OUTSIDER), IcmpError::TooBig);
         assert_eq!(rig.send(error), RELATED);
         rig.drops(session.peek(Server, SYN), DropReason::Policy);
     });

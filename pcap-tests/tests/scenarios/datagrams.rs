@@ -47,8 +47,8 @@ fn two_first_datagrams_on_two_workers_make_one_flow() {
     everywhere(|rig| {
         let [request, reply] = rig.datagrams(20);
         for packet in [request, reply] {
-            for ticket in rig.offer_together([&packet; 4]) {
-                assert!(rig.settled(ticket).outcome.verdict.forwards());
+            for id in rig.inject_together([&packet; 4]) {
+                assert!(rig.emitted(id).result.verdict.forwards());
             }
         }
         assert_eq!(rig.count(|counters| &counters.flows_opened), 1);

@@ -47,15 +47,15 @@ fn real_packet_gets_the_verdict_and_rule_that_explain_gives() {
                     port,
                 };
                 let answer = explainer.answer(&question, Depth::Stages).unwrap();
-                let ticket = rig.offer(packet);
-                let outcome = rig.settled(ticket).outcome;
-                if outcome.verdict == Drop(DropReason::WrongSide) {
+                let id = rig.inject(packet);
+                let result = rig.emitted(id).result;
+                if result.verdict == Drop(DropReason::WrongSide) {
                     continue;
                 }
-                let rule = outcome.rule.map(|id| Citation::of(rig.snapshot(), id));
+                let rule = result.rule.map(|id| Citation::of(rig.snapshot(), id));
                 let allows = answer.verdict == picket_model::AllowOrDeny::Allow;
                 let [explained, judged] =
-                    [(allows, answer.rule), (outcome.verdict.forwards(), rule)]
+                    [(allows, answer.rule), (result.verdict.forwards(), rule)]
                         .map(|both| format!("{both:?}"));
                 assert_eq!(explained, judged, "seed {seed}: {question:?}");
                 *(if allows { &mut allowed } else { &mut denied }) += 1;

@@ -19,11 +19,11 @@ fn fragments_pass_in_any_order_on_any_queue() {
         for (order, identification) in orders.into_iter().zip(1..) {
             for datagram in [&request, &reply] {
                 let pieces = datagram.fragments(identification, 1200);
-                let early = [order[0], order[1]].map(|at| rig.offer(&pieces[at]));
+                let early = [order[0], order[1]].map(|at| rig.inject(&pieces[at]));
                 assert_eq!((rig.verdict(early[0]), held(rig)), (None, 2));
                 let last = rig.send(&pieces[order[2]]);
                 assert!(last.forwards());
-                assert_eq!(early.map(|ticket| rig.verdict(ticket)), [Some(last); 2]);
+                assert_eq!(early.map(|id| rig.verdict(id)), [Some(last); 2]);
             }
         }
         assert_eq!((held(rig), rig.flows()), (0, 1));
@@ -87,11 +87,11 @@ fn tiny_last_fragment_is_never_read_as_a_header() {
 fn incomplete_datagram_is_dropped_after_the_timeout() {
     for piece in 0..2 {
         everywhere(|rig| {
-            let ticket = rig.offer(&rig.datagrams(100)[0].fragments(1, 64)[piece]);
+            let id = rig.inject(&rig.datagrams(100)[0].fragments(1, 64)[piece]);
             rig.wait(4);
-            assert_eq!(rig.verdict(ticket), None);
+            assert_eq!(rig.verdict(id), None);
             rig.wait(2);
-            assert_eq!(rig.verdict(ticket), Some(Drop(DropReason::FragmentTimeout)));
+            assert_eq!(rig.verdict(id), Some(Drop(DropReason::FragmentTimeout)));
             assert_eq!((held(rig), rig.flows()), (0, 0));
         });
     }
@@ -184,26 +184,22 @@ fn through_fragmented_tunnel(
     datagram: &Ip,
     [inner, outer]: [usize; 2],
 ) -> Vec<Verdict> {
-    let (wrapping, nodes) = (rig.variant.wrapping, rig.nodes(EAST));
+    let (encap, nodes) = (rig.variant.encap, rig.nodes(EAST));
     let mut frames = Vec::new();
     for (piece, identification) in datagram.fragments(9, inner).iter().zip(1..) {
-        frames.extend(
-            wrapping
-                .tunnel(piece, nodes)
-                .fragments(identification, outer),
-        );
+        frames.extend(encap.tunnel(piece, nodes).fragments(identification, outer));
     }
     fastrand::Rng::with_seed(inner as u64).shuffle(&mut frames);
-    let offer = |piece: &Ip| rig.offer_frame(EAST, piece.frame());
-    let tickets: Vec<_> = frames.iter().map(offer).collect();
-    let verdict = |ticket| rig.settled(ticket).outcome.verdict;
-    tickets.into_iter().map(verdict).collect()
+    let inject = |piece: &Ip| rig.inject_frame(EAST, piece.frame());
+    let ids: Vec<_> = frames.iter().map(inject).collect();
+    let verdict = |id| rig.emitted(id).result.verdict;
+    ids.into_iter().map(verdict).collect()
 }
 
 #[test]
 fn fragmented_tunnel_is_judged_by_what_is_inside_whether_whole_or_in_fragments() {
     for inner in [4000, 1400, 800] {
-        Plan::default().wrappings(&Wrapping::TUNNELS).run(|rig| {
+        Plan::default().encaps(&Encap::TUNNELS).run(|rig| {
             for (port, expected) in [(443, NEW), (22, Drop(DropReason::Policy))] {
                 let datagram = Ip::udp(rig.at(WEB, 1), rig.at(DB, port), 3000);
                 let verdicts = through_fragmented_tunnel(rig, &datagram, [inner, 512]);
@@ -216,7 +212,7 @@ fn fragmented_tunnel_is_judged_by_what_is_inside_whether_whole_or_in_fragments()
 
 #[test]
 fn first_fragment_of_a_tunnel_needs_the_inner_headers() {
-    Plan::default().wrappings(&Wrapping::TUNNELS).run(|rig| {
+    Plan::default().encaps(&Encap::TUNNELS).run(|rig| {
         let [datagram, _] = rig.datagrams(100);
         let verdicts = through_fragmented_tunnel(rig, &datagram, [4000, 24]);
         assert_eq!(

@@ -147,9 +147,9 @@ fn snap_length_that_reaches_the_tcp_flags_changes_no_verdict() {
             let frame = rig.wrap(sides[0], &packet);
             let flags_end = frame.len() - packet.payload.len() + 14;
             let cut = |len: usize| (sides, frame[..len].to_vec(), frame.len());
-            let tickets = rig.offer_all([cut(flags_end - 1), cut(flags_end)]);
-            assert_eq!(rig.verdict(tickets[0]), Some(Drop(DropReason::Truncated)));
-            assert!(rig.settled(tickets[1]).outcome.verdict.forwards());
+            let ids = rig.inject_frames([cut(flags_end - 1), cut(flags_end)]);
+            assert_eq!(rig.verdict(ids[0]), Some(Drop(DropReason::Truncated)));
+            assert!(rig.emitted(ids[1]).result.verdict.forwards());
         }
     });
 }
@@ -159,8 +159,8 @@ fn jumbo_frame_is_judged_by_its_first_buffer() {
     everywhere(|rig| {
         let mut c = rig.established();
         let frame = rig.wrap(EAST, &c.data(Client, 8900).into());
-        let ticket = rig.offer_all([([EAST, WEST], frame[..1792].to_vec(), frame.len())])[0];
-        assert_eq!(rig.verdict(ticket), Some(TRACKED));
+        let id = rig.inject_frames([([EAST, WEST], frame[..1792].to_vec(), frame.len())])[0];
+        assert_eq!(rig.verdict(id), Some(TRACKED));
         rig.passes(c.ack(Server));
     });
 }

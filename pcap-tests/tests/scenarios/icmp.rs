@@ -42,10 +42,10 @@ fn too_big_passes_under_default_deny_if_it_quotes_a_live_flow() {
         let [request, reply] = [Client, Server].map(|who| Ip::from(rig.connection().ack(who)));
         let errors = [
             (&request, WEST_ROUTER),
-            (&request, STRANGER),
+            (&request, OUTSIDER),
             (&reply, EAST_ROUTER),
         ]
-        .map(|(packet, router)| packet.error(rig.ip(router), Trouble::TooBig));
+        .map(|(packet, router)| packet.error(rig.ip(router), IcmpError::TooBig));
         for error in &errors {
             rig.drops(error, DropReason::NoFlow);
         }
@@ -66,8 +66,8 @@ fn errors_relate_to_every_protocol() {
             Ip::new(web.ip(), db.ip(), 47, vec![0; 8]),
         ] {
             rig.passes(&packet);
-            for trouble in [Trouble::PortUnreachable, Trouble::TimeExceeded] {
-                assert_eq!(rig.send(packet.error(db.ip(), trouble)), RELATED);
+            for error in [IcmpError::PortUnreachable, IcmpError::TimeExceeded] {
+                assert_eq!(rig.send(packet.error(db.ip(), error)), RELATED);
             }
         }
     });
@@ -78,7 +78,7 @@ fn error_may_quote_a_first_fragment_only() {
     everywhere(|rig| {
         let fragments = rig.datagrams(100)[0].fragments(1, 64);
         rig.verdicts(&fragments);
-        let [first, second] = [0, 1].map(|at| fragments[at].error(rig.ip(DB), Trouble::TooBig));
+        let [first, second] = [0, 1].map(|at| fragments[at].error(rig.ip(DB), IcmpError::TooBig));
         assert_eq!(rig.send(first), RELATED);
         rig.drops(second, DropReason::NoFlow);
     });
@@ -89,10 +89,10 @@ fn error_goes_only_to_the_sender_of_what_it_quotes() {
     everywhere(|rig| {
         let [request, _] = rig.datagrams(10);
         rig.passes(&request);
-        let mut error = request.error(rig.ip(DB), Trouble::PortUnreachable);
+        let mut error = request.error(rig.ip(DB), IcmpError::PortUnreachable);
         error.destination = rig.ip(BATCH);
         rig.drops(error, DropReason::NoFlow);
-        let from_east = request.error(rig.ip(EAST_ROUTER), Trouble::TooBig);
+        let from_east = request.error(rig.ip(EAST_ROUTER), IcmpError::TooBig);
         assert_eq!(rig.send_from(WEST, &from_east), Drop(DropReason::Spoofed));
         assert_eq!(rig.send_from(EAST, &from_east), Drop(DropReason::NoFlow));
     });
@@ -104,7 +104,7 @@ fn redirect_is_not_related() {
         let [request, _] = rig.datagrams(10);
         rig.passes(&request);
         rig.drops(
-            request.error(rig.ip(DB), Trouble::Redirect),
+            request.error(rig.ip(DB), IcmpError::Redirect),
             DropReason::Policy,
         );
     });
@@ -114,7 +114,7 @@ fn redirect_is_not_related() {
 fn errors_do_not_keep_a_flow_alive() {
     everywhere(|rig| {
         let [request, _] = rig.datagrams(10);
-        let error = request.error(rig.ip(DB), Trouble::PortUnreachable);
+        let error = request.error(rig.ip(DB), IcmpError::PortUnreachable);
         rig.passes(request);
         rig.wait(25);
         rig.passes(&error);

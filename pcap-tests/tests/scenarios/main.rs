@@ -26,7 +26,7 @@ mod tunnels;
 mod prelude {
     pub use pcap_tests::frames::Who::{Client, Server};
     pub use pcap_tests::frames::tcp::{ACK, CWR, ECE, FIN, PSH, RST, SYN, URG};
-    pub use pcap_tests::frames::{Chunk, Connection, Ip, Trouble, Wrapping};
+    pub use pcap_tests::frames::{Chunk, Connection, Encap, IcmpError, Ip};
     pub use pcap_tests::rig::world::*;
     pub use pcap_tests::rig::{EAST, Plan, Rig, WEST, everywhere};
     pub use picket_engine::Verdict::{Audit, Drop, Forward};

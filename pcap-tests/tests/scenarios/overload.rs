@@ -15,12 +15,12 @@ fn from(rig: &Rig, [client, server]: [Host; 2], ports: Range<u16>) -> Vec<Connec
     ports.map(|port| port * 127).map(connection).collect()
 }
 
-/// Establishes all of `wanted` that find room, and checks that the others get `refusal`.
-fn fill(rig: &mut Rig, wanted: Vec<Connection>, refusal: DropReason) -> Vec<Connection> {
+/// Establishes all of `wanted` that find room, and checks that the others get `reason`.
+fn fill(rig: &mut Rig, wanted: Vec<Connection>, reason: DropReason) -> Vec<Connection> {
     let open = |mut c: Connection| {
         let [syn, syn_ack, ack] = c.handshake();
         let verdict = rig.send(syn);
-        assert!([NEW, Drop(refusal)].contains(&verdict), "{verdict:?}");
+        assert!([NEW, Drop(reason)].contains(&verdict), "{verdict:?}");
         (verdict == NEW)
             .then(|| rig.all_pass([syn_ack, ack]))
             .map(|()| c)

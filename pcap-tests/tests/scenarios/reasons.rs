@@ -35,9 +35,9 @@ const LIVE: [DropReason; 11] = [
 ];
 
 /// Sends traffic that ends in `reason`, beside the established connection `c`.
-fn provoke(rig: &mut Rig, c: Connection, reason: DropReason) {
+fn trigger(rig: &mut Rig, c: Connection, reason: DropReason) {
     let udp = |from: &str, to: &str| Ip::udp(from.parse().unwrap(), to.parse().unwrap(), 100);
-    let frame = |rig: &mut Rig, from, frame| _ = rig.offer_frame(from, frame);
+    let frame = |rig: &mut Rig, from, frame| _ = rig.inject_frame(from, frame);
     let [mut request, reply] = rig.datagrams(2000);
     let other = |port| Connection::new((c.ends[0].ip(), port).into(), c.ends[1]);
     let packets: Vec<Ip> = match reason {
@@ -82,7 +82,7 @@ fn provoke(rig: &mut Rig, c: Connection, reason: DropReason) {
                 .collect()
         }
         DropReason::HandoffFull => {
-            rig.offer_together(vec![Ip::from(c.ack(Client)); 10_000]);
+            rig.inject_together(vec![Ip::from(c.ack(Client)); 10_000]);
             vec![]
         }
         DropReason::FragmentTimeout => vec![request.fragment(1, 0..8)],
@@ -92,7 +92,7 @@ fn provoke(rig: &mut Rig, c: Connection, reason: DropReason) {
         DropReason::FragmentHeader => Ip::from(c.ack(Client)).fragments(1, 8),
         DropReason::Malformed => return frame(rig, EAST, vec![0; 5]),
         DropReason::Truncated => {
-            rig.offer_all([([EAST, WEST], vec![0; 5], 60)]);
+            rig.inject_frames([([EAST, WEST], vec![0; 5], 60)]);
             vec![]
         }
         DropReason::TooDeep => return frame(rig, EAST, tagged(&request.frame(), &[1; 3])),
@@ -117,7 +117,7 @@ fn every_reason_is_reached_and_counted() {
     {
         plan.run(|rig| {
             let c = rig.established();
-            provoke(rig, c, reason);
+            trigger(rig, c, reason);
             rig.wait(10);
             assert!(rig.packets(Drop(reason)) > 0, "nothing got {reason}");
         });

@@ -58,21 +58,21 @@ fn assert_checksum(packet: &Ip, word: usize) {
 }
 
 /// The answer to an eastern packet, out of its wrapping.
-fn answer_to(rig: &mut Rig, packet: impl Into<Ip>) -> Option<Ip> {
-    let ticket = rig.offer(packet);
-    assert!(!rig.settled(ticket).outcome.verdict.forwards());
-    let (outer, tags) = read_frame(rig.settled(ticket).answer.as_ref()?);
-    let (port, header_len) = match (rig.variant.wrapping, &tags[..]) {
-        (Wrapping::Plain, []) | (Wrapping::Vlan, [100]) | (Wrapping::QinQ, [200, 100]) => {
+fn reject_for(rig: &mut Rig, packet: impl Into<Ip>) -> Option<Ip> {
+    let id = rig.inject(packet);
+    assert!(!rig.emitted(id).result.verdict.forwards());
+    let (outer, tags) = read_frame(rig.emitted(id).reject.as_ref()?);
+    let (port, header_len) = match (rig.variant.encap, &tags[..]) {
+        (Encap::Plain, []) | (Encap::Vlan, [100]) | (Encap::QinQ, [200, 100]) => {
             return Some(outer);
         }
-        (Wrapping::Vxlan, []) => (4789, 8),
-        (Wrapping::Geneve, []) => (6081, 16),
-        (Wrapping::IpInIp, []) => (0, 0),
+        (Encap::Vxlan, []) => (4789, 8),
+        (Encap::Geneve, []) => (6081, 16),
+        (Encap::IpInIp, []) => (0, 0),
         other => panic!("{other:?}"),
     };
     assert_eq!([outer.source, outer.destination], rig.nodes(WEST));
-    if rig.variant.wrapping == Wrapping::IpInIp {
+    if rig.variant.encap == Encap::IpInIp {
         return Some(read_ip(&outer.payload));
     }
     let udp = UdpPacket::new(&outer.payload).unwrap();
@@ -84,7 +84,7 @@ fn answer_to(rig: &mut Rig, packet: impl Into<Ip>) -> Option<Ip> {
 
 #[track_caller]
 fn assert_reset(rig: &mut Rig, segment: Segment) {
-    let (answer, expected) = (answer_to(rig, segment).unwrap(), segment.refusal());
+    let (answer, expected) = (reject_for(rig, segment).unwrap(), segment.reset_reply());
     assert_checksum(&answer, 8);
     let tcp = TcpPacket::new(&answer.payload).unwrap();
     assert_eq!(expected.from, (answer.source, tcp.get_source()).into());
@@ -121,7 +121,7 @@ fn revoked_connection_is_reset() {
         let mut c = rig.established();
         rig.edit("tcp/443", "tcp/444");
         assert_reset(rig, c.data(Client, 10));
-        assert!(answer_to(rig, c.peek(Client, RST)).is_none());
+        assert!(reject_for(rig, c.peek(Client, RST)).is_none());
     });
 }
 
@@ -135,7 +135,7 @@ fn other_protocols_get_a_short_prohibited_error() {
             Ip::ping(from.ip(), to.ip(), 1, 56),
             Ip::sctp(from, to, 0, &[Chunk::Init(1)]),
         ] {
-            let answer = answer_to(rig, &packet).unwrap();
+            let answer = reject_for(rig, &packet).unwrap();
             assert_eq!([answer.source, answer.destination], [to.ip(), from.ip()]);
             assert_checksum(&answer, 1);
             let prohibited = if rig.variant.is_v6 { [1, 1] } else { [3, 13] };
@@ -154,7 +154,7 @@ fn rule_may_reject_where_others_drop() {
             let [ssh, web] =
                 [22, 80].map(|port| Connection::new(rig.at(WEB, 1), rig.at(DB, port)).syn());
             assert_reset(rig, ssh);
-            assert!(answer_to(rig, web).is_none());
+            assert!(reject_for(rig, web).is_none());
         });
 }
 
@@ -162,8 +162,8 @@ fn rule_may_reject_where_others_drop() {
 fn errors_replies_and_forgeries_get_no_answer() {
     rejecting().run(|rig| {
         let [_, reply] = rig.datagrams(10);
-        assert!(answer_to(rig, reply.error(rig.ip(WEB), Trouble::TooBig)).is_none());
-        assert!(answer_to(rig, Ip::ping(rig.ip(DB), rig.ip(WEB), 1, 8).pong()).is_none());
+        assert!(reject_for(rig, reply.error(rig.ip(WEB), IcmpError::TooBig)).is_none());
+        assert!(reject_for(rig, Ip::ping(rig.ip(DB), rig.ip(WEB), 1, 8).pong()).is_none());
         assert_eq!(rig.send_from(EAST, reply), Drop(DropReason::Spoofed));
         assert_eq!(rig.count(|counters| &counters.rejects_sent), 0);
     });
@@ -171,7 +171,7 @@ fn errors_replies_and_forgeries_get_no_answer() {
 
 #[test]
 fn tunnel_to_a_group_gets_no_answer() {
-    rejecting().wrappings(&[Wrapping::Plain]).run(|rig| {
+    rejecting().encaps(&[Encap::Plain]).run(|rig| {
         let group = if rig.variant.is_v6 {
             "ff05::1"
         } else {
@@ -179,7 +179,7 @@ fn tunnel_to_a_group_gets_no_answer() {
         };
         let nodes = [rig.ip(EAST_NODE), group.parse().unwrap()];
         let denied = Ip::udp(rig.at(WEB, 1), rig.at(DB, 22), 10);
-        assert!(answer_to(rig, Wrapping::Vxlan.tunnel(&denied, nodes)).is_none());
+        assert!(reject_for(rig, Encap::Vxlan.tunnel(&denied, nodes)).is_none());
         assert_eq!(rig.count(|counters| &counters.rejects_sent), 0);
     });
 }
@@ -189,7 +189,7 @@ fn fragmented_datagram_gets_one_answer() {
     rejecting().run(|rig| {
         let pieces = Ip::udp(rig.at(WEB, 1), rig.at(DB, 22), 3000).fragments(1, 1200);
         rig.verdicts(&pieces[1..]);
-        assert_checksum(&answer_to(rig, &pieces[0]).unwrap(), 1);
+        assert_checksum(&reject_for(rig, &pieces[0]).unwrap(), 1);
         assert_eq!(rig.count(|counters| &counters.rejects_sent), 1);
     });
 }
@@ -197,7 +197,7 @@ fn fragmented_datagram_gets_one_answer() {
 #[test]
 fn rejects_are_rate_limited() {
     let plan = rejecting().settings(|settings| settings.enforcement.rejects_per_second.0 = 20);
-    plan.wrappings(&[Wrapping::Plain]).run(|rig| {
+    plan.encaps(&[Encap::Plain]).run(|rig| {
         for round in 1..=2 {
             for port in 1..=100 {
                 rig.drops(

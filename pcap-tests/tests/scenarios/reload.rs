@@ -55,7 +55,7 @@ fn revoked_datagram_flow_is_judged_anew_only_in_its_first_direction() {
         rig.edit("udp/443", "udp/444");
         rig.drops(&reply, DropReason::Revoked);
         rig.drops(
-            request.error(rig.ip(DB), Trouble::TooBig),
+            request.error(rig.ip(DB), IcmpError::TooBig),
             DropReason::Revoked,
         );
         rig.drops(&request, DropReason::Policy);
@@ -120,13 +120,13 @@ fn pod_that_connects_before_it_is_known_succeeds_on_its_retry() {
     let rejecting = picket_engine::settings::DenyAction::Reject;
     let plan = Plan::default().settings(|settings| settings.enforcement.deny = rejecting);
     plan.with(ALLOW_ALL).run(|rig| {
-        let c = Connection::new(rig.at(NEWCOMER, 1), rig.at(DB, 443));
+        let c = Connection::new(rig.at(UNKNOWN_POD, 1), rig.at(DB, 443));
         rig.drops(c.peek(Client, SYN), DropReason::UnknownPod);
         assert_eq!(rig.count(|counters| &counters.rejects_sent), 0);
         assert_eq!(rig.flows(), 0);
         rig.append(&format!(
             "[[endpoint]]\ncluster = 'east'\nnamespace = 'shop'\nname = 'new'\naddresses = '{}'",
-            rig.ip(NEWCOMER)
+            rig.ip(UNKNOWN_POD)
         ));
         rig.establish(c);
     });

@@ -29,7 +29,7 @@ fn closed_flow_passes_a_repeated_fin_and_then_expires() {
 fn refusal_passes_and_ends_the_flow() {
     everywhere(|rig| {
         let syn = rig.connection().syn();
-        rig.all_pass([syn, syn.refusal()]);
+        rig.all_pass([syn, syn.reset_reply()]);
         rig.wait(20);
         assert_eq!(rig.flows(), 0);
     });
@@ -92,7 +92,7 @@ fn reused_port_recovers_from_a_server_in_time_wait() {
             rig.wait(pause);
             let c = old.numbered([5, 77]);
             let bare = old.ack(Server);
-            rig.all_pass([c.peek(Client, SYN), bare, bare.refusal()]);
+            rig.all_pass([c.peek(Client, SYN), bare, bare.reset_reply()]);
             let mut c = rig.establish(c);
             rig.wait(HOUR);
             assert_eq!(rig.send(c.data(Server, 10)), TRACKED);
@@ -106,7 +106,7 @@ fn crashed_client_resets_the_half_open_server_and_connects() {
         let old = rig.established();
         let c = old.numbered([3_000_000_000, 77]);
         let challenge = old.ack(Server);
-        rig.all_pass([c.peek(Client, SYN), challenge, challenge.refusal()]);
+        rig.all_pass([c.peek(Client, SYN), challenge, challenge.reset_reply()]);
         rig.establish(c);
     });
 }
@@ -115,7 +115,7 @@ fn crashed_client_resets_the_half_open_server_and_connects() {
 fn crashed_server_may_refuse_a_new_syn() {
     everywhere(|rig| {
         let syn = rig.established().numbered([3_000_000_000, 0]).syn();
-        rig.all_pass([syn, syn.refusal()]);
+        rig.all_pass([syn, syn.reset_reply()]);
     });
 }
 
@@ -134,7 +134,7 @@ fn resets_keep_passing_after_one_overtook_an_acknowledgement() {
         let mut c = rig.established();
         let (data, request) = (c.data(Server, 100), c.data(Client, 100));
         rig.all_pass([data, request.ack_moved(-100), c.ack(Server)]);
-        rig.all_pass([c.peek(Client, RST), c.ack(Client), data.refusal()]);
+        rig.all_pass([c.peek(Client, RST), c.ack(Client), data.reset_reply()]);
     });
 }
 

@@ -92,7 +92,7 @@ fn answer_to_something_not_sent_is_dropped() {
         let [syn, syn_ack, ack] = c.handshake();
         rig.passes(syn);
         rig.drops(syn_ack.ack_moved(5000), DropReason::TcpWindow);
-        rig.drops(syn.refusal().ack_moved(5000), DropReason::TcpWindow);
+        rig.drops(syn.reset_reply().ack_moved(5000), DropReason::TcpWindow);
         rig.drops(ack.flags(RST).seq_moved(FAR), DropReason::TcpWindow);
         rig.all_pass([syn_ack, ack]);
     });

@@ -48,9 +48,9 @@ fn stray_segment_does_not_shut_out_the_true_connection() {
 fn servers_reset_ends_a_picked_up_flow_and_a_blind_one_does_not() {
     everywhere(|rig| {
         let ack = rig.connection().ack(Client);
-        rig.all_pass([ack, ack.refusal().seq_moved(FAR)]);
+        rig.all_pass([ack, ack.reset_reply().seq_moved(FAR)]);
         rig.wait(20);
-        assert_eq!(rig.send(ack.refusal()), TRACKED);
+        assert_eq!(rig.send(ack.reset_reply()), TRACKED);
         rig.wait(20);
         assert_eq!(rig.flows(), 0);
     });
@@ -61,7 +61,7 @@ fn reset_for_data_from_before_the_pickup_passes() {
     everywhere(|rig| {
         let mut c = rig.connection();
         let behind = c.ack(Server).ack_moved(-3000);
-        rig.all_pass([c.data(Client, 1400), behind, behind.refusal()]);
+        rig.all_pass([c.data(Client, 1400), behind, behind.reset_reply()]);
     });
 }
 

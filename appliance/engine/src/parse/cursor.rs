@@ -26,7 +26,7 @@ impl<'a> Cursor<'a> {
 
     /// Why the next `count` bytes cannot be read.
     #[cold]
-    pub fn shortage(self, count: usize) -> DropReason {
+    pub fn read_error(self, count: usize) -> DropReason {
         if count > self.len {
             DropReason::Malformed
         } else if count > self.present {
@@ -38,7 +38,7 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     pub fn peek<const N: usize>(&self) -> Result<&'a [u8; N], DropReason> {
-        self.bytes.first_chunk().ok_or_else(|| self.shortage(N))
+        self.bytes.first_chunk().ok_or_else(|| self.read_error(N))
     }
 
     #[inline(always)]
@@ -52,7 +52,7 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     pub fn skip(&mut self, count: usize) -> Result<(), DropReason> {
         if count > self.present {
-            return Err(self.shortage(count));
+            return Err(self.read_error(count));
         }
         self.bytes = self.bytes.get(count..).unwrap_or_default();
         (self.present, self.len) = (self.present - count, self.len - count);

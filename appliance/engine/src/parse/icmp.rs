@@ -3,75 +3,74 @@
 use picket_model::Protocol;
 
 use super::cursor::{Cursor, be16};
-use super::ip::{self, Reading};
+use super::ip::{self, ReadMode};
 use super::transport;
 use crate::DropReason;
-use crate::key::{End, Key, Route, Scope};
-use crate::packet::Body;
+use crate::wire::{Body, End, IpTuple, Key, Scope};
 
-enum Role {
+enum Kind {
     Request,
     /// With the request's type.
     Reply(u8),
     Error,
     /// A message that expects no answer, and has no identifier.
-    Lone,
+    OneWay,
 }
 
 /// A redirect is not an error here: as one, it would let a peer steer our hosts' traffic.
-fn role(is_v6: bool, message: u8) -> Role {
+fn kind(is_v6: bool, message: u8) -> Kind {
     match (is_v6, message) {
-        (false, 8 | 13 | 15 | 17) | (true, 128 | 139) => Role::Request,
-        (false, 0) => Role::Reply(8),
-        (false, 14 | 16 | 18) | (true, 129 | 140) => Role::Reply(message - 1),
-        (false, 3 | 4 | 11 | 12) | (true, 1..=4) => Role::Error,
-        _ => Role::Lone,
+        (false, 8 | 13 | 15 | 17) | (true, 128 | 139) => Kind::Request,
+        (false, 0) => Kind::Reply(8),
+        (false, 14 | 16 | 18) | (true, 129 | 140) => Kind::Reply(message - 1),
+        (false, 3 | 4 | 11 | 12) | (true, 1..=4) => Kind::Error,
+        _ => Kind::OneWay,
     }
 }
 
 pub fn message(
     mut rest: Cursor<'_>,
     scope: Scope,
-    route: &Route,
+    tuple: &IpTuple,
 ) -> Result<(Key, End, Body), DropReason> {
-    if (route.protocol == Protocol::ICMPV6) != route.is_v6 {
+    if (tuple.protocol == Protocol::ICMPV6) != tuple.is_v6 {
         return Err(DropReason::Malformed);
     }
     let header = rest.take::<8>()?;
-    if let Some(query) = query(header, scope, route) {
+    if let Some(query) = query(header, scope, tuple) {
         return Ok(query);
     }
-    let (key, receiver) = quoted(rest, scope, route)?;
+    let (key, receiver) = quoted(rest, scope, tuple)?;
     let body = Body::Error {
-        reporter: route.source,
+        reporter: tuple.source,
         message: header[0],
     };
     Ok((key, receiver.other(), body))
 }
 
 /// `None` for an error.
-fn query(header: &[u8; 8], scope: Scope, route: &Route) -> Option<(Key, End, Body)> {
-    let (mut key, sender) = Key::new(scope, route, [0, 0]);
+fn query(header: &[u8; 8], scope: Scope, tuple: &IpTuple) -> Option<(Key, End, Body)> {
+    let (mut key, sender) = Key::new(scope, tuple, [0, 0]);
     let ([message, code, ..], identifier) = (*header, be16(header, 4));
-    let role = role(route.is_v6, message);
-    match role {
-        Role::Request => key.set_query(message, identifier, sender),
-        Role::Reply(request) => key.set_query(request, identifier, sender.other()),
-        Role::Lone => key.set_query(message, 0, sender),
-        Role::Error => return None,
+    let kind = kind(tuple.is_v6, message);
+    match kind {
+        Kind::Request => key.set_query(message, identifier, sender),
+        Kind::Reply(request) => key.set_query(request, identifier, sender.other()),
+        Kind::OneWay => key.set_query(message, 0, sender),
+        Kind::Error => return None,
     }
-    let is_reply = matches!(role, Role::Reply(_));
+    let is_reply = matches!(kind, Kind::Reply(_));
     Some((key, sender, Body::Query { is_reply, code }))
 }
 
 /// The key and sender of the packet that an error quotes. It crossed the other way.
-fn quoted(mut rest: Cursor<'_>, scope: Scope, error: &Route) -> Result<(Key, End), DropReason> {
-    let route = match error.is_v6 {
-        true => ip::v6(&mut rest, Reading::Quoted)?.route,
-        false => ip::v4(&mut rest, Reading::Quoted)?.route,
+fn quoted(mut rest: Cursor<'_>, scope: Scope, error: &IpTuple) -> Result<(Key, End), DropReason> {
+    let tuple = match error.is_v6 {
+        true => ip::v6(&mut rest, ReadMode::Quoted)?.tuple,
+        false => ip::v4(&mut rest, ReadMode::Quoted)?.tuple,
     };
     // Otherwise a quote of any live flow would carry an error to any host.
-    if route.source != error.destination {
+    if tuple.source != error.destination {
         return Err(DropReason::NoFlow);
     }
     let scope = Scope {
@@ -79,13 +78,13 @@ fn quoted(mut rest: Cursor<'_>, scope: Scope, error: &Route) -> Result<(Key, End
         to: scope.from,
         ..scope
     };
-    if route.protocol.is_icmp() {
-        let (key, sender, _) = query(rest.peek()?, scope, &route).ok_or(DropReason::NoFlow)?;
+    if tuple.protocol.is_icmp() {
+        let (key, sender, _) = query(rest.peek()?, scope, &tuple).ok_or(DropReason::NoFlow)?;
         return Ok((key, sender));
     }
-    let ports = match route.protocol.has_ports() {
+    let ports = match tuple.protocol.has_ports() {
         true => transport::ports(rest.peek::<4>()?),
         false => [0, 0],
     };
-    Ok(Key::new(scope, &route, ports))
+    Ok(Key::new(scope, &tuple, ports))
 }

@@ -5,14 +5,13 @@ use picket_model::Protocol;
 
 use super::cursor::Cursor;
 use crate::DropReason;
-use crate::key::{Route, widen};
-use crate::packet::Piece;
+use crate::wire::{Extent, IpTuple, widen};
 
 const MAX_EXTENSION_HEADERS: usize = 8;
 
 /// How to read an IP header.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reading {
+pub enum ReadMode {
     /// As it came. A fragment is reported as one.
     AsIs,
     /// As the first fragment of a datagram that is all here and has this much payload.
@@ -22,24 +21,24 @@ pub enum Reading {
 }
 
 pub struct Header {
-    pub route: Route,
+    pub tuple: IpTuple,
     pub hop_limit: u8,
     /// With the datagram's identification.
-    pub fragment: Option<(Piece, u32)>,
+    pub fragment: Option<(Extent, u32)>,
 }
 
 #[inline(always)]
-pub fn v4(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, DropReason> {
+pub fn v4(rest: &mut Cursor<'_>, read_mode: ReadMode) -> Result<Header, DropReason> {
     let header_len = usize::from(rest.peek::<20>()?[0] & 0xf) * 4;
     let Ok(header) = Ipv4HeaderSlice::from_slice(rest.bytes) else {
         let is_cut = header_len > rest.bytes.len();
         return Err(if is_cut {
-            rest.shortage(header_len)
+            rest.read_error(header_len)
         } else {
             DropReason::Malformed
         });
     };
-    if reading != Reading::Quoted {
+    if read_mode != ReadMode::Quoted {
         rest.limit(header.total_len().into())?;
     }
     rest.skip(header_len)?;
@@ -49,11 +48,11 @@ pub fn v4(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, DropReason>
     let mut fragment = None;
     if header.is_fragmenting_payload() {
         let start = header.fragments_offset().byte_offset();
-        let piece = piece(rest, reading, start, header.more_fragments())?;
+        let piece = piece(rest, read_mode, start, header.more_fragments())?;
         fragment = piece.map(|piece| (piece, header.identification().into()));
     }
     Ok(Header {
-        route: Route {
+        tuple: IpTuple {
             source: widen(header.source()),
             destination: widen(header.destination()),
             is_v6: false,
@@ -82,18 +81,18 @@ fn check_options(mut options: &[u8]) -> Result<(), DropReason> {
 }
 
 #[inline(always)]
-pub fn v6(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, DropReason> {
+pub fn v6(rest: &mut Cursor<'_>, read_mode: ReadMode) -> Result<Header, DropReason> {
     let header =
         Ipv6HeaderSlice::from_slice(rest.take::<40>()?).map_err(|_| DropReason::Malformed)?;
-    if reading != Reading::Quoted {
+    if read_mode != ReadMode::Quoted {
         rest.limit(header.payload_length().into())?;
     }
     let (mut next, mut fragment) = (header.next_header(), None);
     if !matches!(next, IpNumber::TCP | IpNumber::UDP) {
-        (*rest, next, fragment) = extension_headers(*rest, next, reading)?;
+        (*rest, next, fragment) = extension_headers(*rest, next, read_mode)?;
     }
     Ok(Header {
-        route: Route {
+        tuple: IpTuple {
             source: header.source(),
             destination: header.destination(),
             is_v6: true,
@@ -104,13 +103,13 @@ pub fn v6(rest: &mut Cursor<'_>, reading: Reading) -> Result<Header, DropReason>
     })
 }
 
-type AfterExtensions<'a> = (Cursor<'a>, IpNumber, Option<(Piece, u32)>);
+type AfterExtensions<'a> = (Cursor<'a>, IpNumber, Option<(Extent, u32)>);
 
 /// Walks to the transport header, or to the start of a fragment's data.
 fn extension_headers(
     mut rest: Cursor<'_>,
     mut next: IpNumber,
-    reading: Reading,
+    read_mode: ReadMode,
 ) -> Result<AfterExtensions<'_>, DropReason> {
     let mut is_fragmented = false;
     for position in 0..=MAX_EXTENSION_HEADERS {
@@ -133,7 +132,8 @@ fn extension_headers(
                 // A fragment that is both first and last is an ordinary packet (RFC 6946).
                 if header.is_fragmenting_payload() {
                     let start = header.fragment_offset().byte_offset();
-                    if let Some(piece) = piece(&mut rest, reading, start, header.more_fragments())?
+                    if let Some(piece) =
+                        piece(&mut rest, read_mode, start, header.more_fragments())?
                     {
                         return Ok((rest, next, Some((piece, header.identification()))));
                     }
@@ -152,27 +152,27 @@ fn extension_headers(
 #[inline]
 fn piece(
     rest: &mut Cursor<'_>,
-    reading: Reading,
+    read_mode: ReadMode,
     start: u16,
     more: bool,
-) -> Result<Option<Piece>, DropReason> {
-    match reading {
-        Reading::AsIs => {
+) -> Result<Option<Extent>, DropReason> {
+    match read_mode {
+        ReadMode::AsIs => {
             let end = usize::from(start) + rest.len;
-            let is_sound =
+            let is_valid =
                 rest.len > 0 && end <= u16::MAX.into() && (!more || rest.len.is_multiple_of(8));
-            let piece = Piece {
+            let piece = Extent {
                 start: start.into(),
                 end: end as u32,
                 is_last: !more,
             };
-            is_sound.then_some(Some(piece)).ok_or(DropReason::Malformed)
+            is_valid.then_some(Some(piece)).ok_or(DropReason::Malformed)
         }
-        Reading::Whole(len) => {
+        ReadMode::Whole(len) => {
             rest.extend_to(len as usize);
             Ok(None)
         }
-        Reading::Quoted if start == 0 => Ok(None),
-        Reading::Quoted => Err(DropReason::NoFlow),
+        ReadMode::Quoted if start == 0 => Ok(None),
+        ReadMode::Quoted => Err(DropReason::NoFlow),
     }
 }

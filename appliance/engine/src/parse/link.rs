@@ -53,8 +53,8 @@ pub fn control(
     let to_pvst = header.starts_with(&[0x01, 0x00, 0x0c, 0xcc, 0xcc, 0xcd]);
     match ether_type.0 {
         _ if ether_type == EtherType::ARP => {
-            let is_sound = rest.peek::<6>()?[2..] == ARP_FOR_IPV4 && (28..=128).contains(&rest.len);
-            is_sound.then_some(Preset::Arp).ok_or(DropReason::Malformed)
+            let is_valid = rest.peek::<6>()?[2..] == ARP_FOR_IPV4 && (28..=128).contains(&rest.len);
+            is_valid.then_some(Preset::Arp).ok_or(DropReason::Malformed)
         }
         SLOW_PROTOCOLS if to_bridge => Ok(Preset::Lacp),
         LLDP if to_bridge => Ok(Preset::Lldp),

@@ -2,8 +2,7 @@
 
 use super::cursor::{Cursor, be16, be32};
 use crate::DropReason;
-use crate::flow::{Chunks, Flags, Scale, Segment, Seq};
-use crate::packet::Body;
+use crate::wire::{Body, Chunks, Flags, Scale, Segment, Seq};
 
 #[inline(always)]
 pub fn ports<const N: usize>(header: &[u8; N]) -> [u16; 2] {

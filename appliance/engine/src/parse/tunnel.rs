@@ -6,11 +6,11 @@ use etherparse::EtherType;
 use picket_model::Protocol;
 use picket_policy::{ClusterId, Snapshot};
 
-use super::Parser;
+use super::context::Parser;
 use super::cursor::{Cursor, be16};
 use crate::DropReason;
-use crate::key::{Route, Scope, ip_address};
 use crate::settings::Tunnels;
+use crate::wire::{IpTuple, Scope, ip_address};
 
 /// The type of a payload that starts with an Ethernet header.
 pub const ETHERNET: EtherType = EtherType(0x6558);
@@ -73,16 +73,20 @@ pub struct Tunnel {
 impl Tunnel {
     /// The tunnel that an overlay packet is in. `None` means that it is ordinary traffic.
     #[inline(always)]
-    pub fn of(parser: Parser<'_>, scope: Scope, route: &Route) -> Result<Option<Self>, DropReason> {
+    pub fn of(
+        parser: Parser<'_>,
+        scope: Scope,
+        tuple: &IpTuple,
+    ) -> Result<Option<Self>, DropReason> {
         let node = |address, side| {
             parser
                 .nodes
-                .get(parser.snapshot, address, route.is_v6, side)
+                .get(parser.snapshot, address, tuple.is_v6, side)
         };
-        let is_flooded = || ip_address(route.destination, route.is_v6).is_multicast();
+        let is_flooded = || ip_address(tuple.destination, tuple.is_v6).is_multicast();
         match (
-            node(route.source, scope.from),
-            node(route.destination, scope.to),
+            node(tuple.source, scope.from),
+            node(tuple.destination, scope.to),
         ) {
             (None, Some(_)) => Err(DropReason::TunnelSource),
             (None, None) => Ok(None),
@@ -98,7 +102,12 @@ impl Tunnel {
 
     /// Whether a packet inside claims to come from the cluster that it is going to. This stands in
     /// for the check of a source's side where both ends are on one, as in a capture.
-    pub fn is_reflecting(self, snapshot: &Snapshot, scope: Scope, source: IpAddr) -> bool {
+    pub fn claims_receiving_cluster(
+        self,
+        snapshot: &Snapshot,
+        scope: Scope,
+        source: IpAddr,
+    ) -> bool {
         self.far_cluster.is_some()
             && snapshot.locate(source, scope.from).cluster() == self.far_cluster
     }

@@ -5,16 +5,13 @@ use std::sync::Arc;
 use picket_policy::Snapshot;
 
 use super::handoff::Outbox;
-use super::openings::Openings;
-use super::settle::Settler;
-use crate::fragments::{Fragments, Progress};
-use crate::hash::Hash;
-use crate::packet::{Body, Piece};
-use crate::parse::{Nodes, Parser};
-use crate::tracker::{Moment, Tracker};
-use crate::{
-    Arrival, DropReason, ForwardReason, Frame, FrameResult, Packet, Settings, Sink, Steering, Time,
-};
+use super::new_flows::{MAX_NEW_FLOWS, NewFlows};
+use super::output::Output;
+use super::steering::Steering;
+use crate::conntrack::{Context, Fragments, Hash, PolicyBatch, Progress, Tracker};
+use crate::parse::{NodeCache, Parser};
+use crate::wire::{Body, Extent};
+use crate::{Arrival, DropReason, ForwardReason, Frame, FrameResult, Packet, Settings, Sink, Time};
 
 /// Whether a packet is known to be at its owner.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,11 +27,11 @@ pub struct Dispatcher<F> {
     pub fragments: Fragments<F>,
     pub steering: Steering,
     pub outbox: Outbox<F>,
-    pub openings: Openings<F>,
-    pub nodes: Nodes,
-    pub settler: Settler,
+    pub new_flows: NewFlows<F>,
+    pub nodes: NodeCache,
+    pub output: Output,
     /// The later fragments of the packet in hand, which share its fate.
-    pub train: Vec<Arrival<F>>,
+    pub fragment_chain: Vec<Arrival<F>>,
 }
 
 impl<F: Frame> Dispatcher<F> {
@@ -45,11 +42,11 @@ impl<F: Frame> Dispatcher<F> {
         packet: &Packet,
         hash: Hash,
         origin: Origin,
-        at: Moment<'_>,
+        cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        let outcome = match packet.body {
-            Body::Follower => return self.train.push(arrival),
+        let result = match packet.body {
+            Body::Chained => return self.fragment_chain.push(arrival),
             Body::Invalid(reason) => reason.into(),
             Body::Link(preset) if self.settings.control.presets.contains(&preset) => {
                 ForwardReason::Control.into()
@@ -57,31 +54,82 @@ impl<F: Frame> Dispatcher<F> {
             Body::Link(_) => DropReason::NotIp.into(),
             Body::Fragment(piece) => match hash.worker(self.outbox.workers()) {
                 owner if owner == self.number => {
-                    return self.hold(arrival, packet, piece, at, sink);
+                    return self.hold(arrival, packet, piece, cx, sink);
                 }
-                owner => return self.hand_off(owner, arrival, (packet, hash), at, sink),
+                owner => return self.hand_off(owner, arrival, (packet, hash), cx, sink),
             },
             _ => {
                 if origin == Origin::Wire && self.outbox.workers() > 1 {
                     let owner = self.steering.owner(&packet.key);
                     if owner != self.number {
-                        return self.hand_off(owner, arrival, (packet, hash), at, sink);
+                        return self.hand_off(owner, arrival, (packet, hash), cx, sink);
                     }
                 }
                 let mut slot = self.tracker.table.find(&packet.key, hash);
-                if slot.is_none() && self.openings.has(hash) {
-                    self.admit_openings(at, sink);
+                if slot.is_none() && self.new_flows.has(hash) {
+                    self.judge_new_flows(cx, sink);
                     slot = self.tracker.table.find(&packet.key, hash);
                 }
-                if slot.is_none() && self.train.is_empty() && self.tracker.is_opening(packet, at) {
-                    return self.add_opening(arrival, packet, hash, at, sink);
+                if slot.is_none()
+                    && self.fragment_chain.is_empty()
+                    && self.tracker.needs_policy(packet, cx)
+                {
+                    return self.queue_new_flow(arrival, packet, hash, cx, sink);
                 }
-                let frames = self.train.iter().chain([&arrival]);
+                let frames = self.fragment_chain.iter().chain([&arrival]);
                 let bytes = frames.map(|arrival| arrival.frame.wire_len()).sum();
-                self.tracker.decide((slot, hash), packet, bytes, at, sink)
+                self.tracker.decide((slot, hash), packet, bytes, cx, sink)
             }
         };
-        self.settle(arrival, outcome, packet, at, sink);
+        self.emit_with_chain(arrival, result, packet, cx, sink);
+    }
+
+    #[inline]
+    fn queue_new_flow(
+        &mut self,
+        arrival: Arrival<F>,
+        packet: &Packet,
+        hash: Hash,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) {
+        PolicyBatch::prefetch(&packet.key, cx.snapshot);
+        self.tracker.table.prefetch_for_insert(hash);
+        self.new_flows.add(arrival, packet, hash);
+        if self.new_flows.arrivals.len() == MAX_NEW_FLOWS {
+            self.judge_new_flows(cx, sink);
+        }
+    }
+
+    #[inline(never)]
+    pub fn judge_new_flows(&mut self, cx: Context<'_>, sink: &mut impl Sink<F>) {
+        let NewFlows {
+            arrivals,
+            packets,
+            hashes,
+            filter,
+            policy_batch,
+        } = &mut self.new_flows;
+        if arrivals.is_empty() {
+            return;
+        }
+        let waiting = packets[..arrivals.len()].iter();
+        let flows = waiting.map(|packet| (&packet.key, packet.sender));
+        policy_batch.judge(flows, cx.snapshot, &self.settings, |rule| {
+            sink.rule_hit(rule)
+        });
+        for (position, arrival) in (0..MAX_NEW_FLOWS).zip(arrivals.drain(..)) {
+            let admission = policy_batch.admission(position, &self.settings);
+            let (packet, bytes) = (&packets[position], arrival.frame.wire_len());
+            let result =
+                self.tracker
+                    .admit((None, hashes[position]), packet, bytes, admission, cx, sink);
+            match result.verdict.forwards() {
+                true => self.output.emit_as_is(arrival, result, packet, sink),
+                false => self.output.emit(arrival, result, packet, cx.time, sink),
+            }
+        }
+        filter.fill(0);
     }
 
     #[inline(never)]
@@ -90,13 +138,15 @@ impl<F: Frame> Dispatcher<F> {
         owner: usize,
         arrival: Arrival<F>,
         (packet, hash): (&Packet, Hash),
-        at: Moment<'_>,
+        cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        let frames = self.train.len() as u64 + 1;
-        match (self.outbox).send(owner, arrival, (packet, hash), &mut self.train) {
-            None => self.settler.counters.handoffs.add(frames),
-            Some(arrival) => self.settle(arrival, DropReason::HandoffFull.into(), packet, at, sink),
+        let frames = self.fragment_chain.len() as u64 + 1;
+        match (self.outbox).send(owner, arrival, (packet, hash), &mut self.fragment_chain) {
+            None => self.output.counters.handoffs.add(frames),
+            Some(arrival) => {
+                self.emit_with_chain(arrival, DropReason::HandoffFull.into(), packet, cx, sink)
+            }
         }
     }
 
@@ -105,29 +155,32 @@ impl<F: Frame> Dispatcher<F> {
         &mut self,
         arrival: Arrival<F>,
         packet: &Packet,
-        piece: Piece,
-        at: Moment<'_>,
+        piece: Extent,
+        cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) {
         let discard = |arrival, reason: DropReason, packet: &Packet| {
-            self.settler
-                .settle(arrival, reason.into(), packet, at.time, sink);
+            self.output
+                .emit(arrival, reason.into(), packet, cx.time, sink);
         };
-        match self
-            .fragments
-            .add(arrival, (packet, piece), &mut self.train, at.time, discard)
-        {
+        match self.fragments.add(
+            arrival,
+            (packet, piece),
+            &mut self.fragment_chain,
+            cx.time,
+            discard,
+        ) {
             Progress::Held => {}
             Progress::Refused(arrival, reason) => {
-                self.settle(arrival, reason.into(), packet, at, sink)
+                self.emit_with_chain(arrival, reason.into(), packet, cx, sink)
             }
             // This recurs at most once for each tunnel that the packet is in.
             Progress::Whole(first, assembled) => {
                 let mut whole = Packet::default();
-                self.parser(at.snapshot)
+                self.parser(cx.snapshot)
                     .walk(&first, Some(assembled), &mut whole);
-                let hash = self.tracker.table.prepare(&whole.key);
-                self.dispatch(first, &whole, hash, Origin::Wire, at, sink);
+                let hash = self.tracker.table.hash_and_prefetch(&whole.key);
+                self.dispatch(first, &whole, hash, Origin::Wire, cx, sink);
             }
         }
     }
@@ -143,20 +196,19 @@ impl<F: Frame> Dispatcher<F> {
 
     /// Settles a frame and its train.
     #[inline]
-    fn settle(
+    fn emit_with_chain(
         &mut self,
         arrival: Arrival<F>,
-        mut outcome: FrameResult,
+        mut result: FrameResult,
         packet: &Packet,
-        at: Moment<'_>,
+        cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        self.settler.settle(arrival, outcome, packet, at.time, sink);
-        if !self.train.is_empty() {
-            outcome.reject = false;
-            for follower in self.train.drain(..) {
-                self.settler
-                    .settle(follower, outcome, packet, at.time, sink);
+        self.output.emit(arrival, result, packet, cx.time, sink);
+        if !self.fragment_chain.is_empty() {
+            result.reject = false;
+            for chained in self.fragment_chain.drain(..) {
+                self.output.emit(chained, result, packet, cx.time, sink);
             }
         }
     }
@@ -166,8 +218,8 @@ impl<F: Frame> Dispatcher<F> {
         self.fragments.expire(
             deadline,
             &mut |arrival, reason: DropReason, packet: &Packet| {
-                self.settler
-                    .settle(arrival, reason.into(), packet, deadline, sink);
+                self.output
+                    .emit(arrival, reason.into(), packet, deadline, sink);
             },
         );
     }
@@ -175,7 +227,7 @@ impl<F: Frame> Dispatcher<F> {
     /// Ends a call into the worker.
     pub fn finish(&mut self, sink: &mut impl Sink<F>) {
         self.outbox.wake(|worker| sink.wake(worker));
-        let counters = &self.settler.counters;
+        let counters = &self.output.counters;
         counters.flows.set(self.tracker.table.len() as u64);
         counters.fragments_held.set(self.fragments.buffers() as u64);
     }

@@ -5,9 +5,8 @@
 
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use crate::fragments::MAX_FRAMES;
-use crate::hash::Hash;
-use crate::packet::Body;
+use crate::conntrack::{Hash, MAX_FRAMES};
+use crate::wire::Body;
 use crate::{Arrival, Packet};
 
 /// Frames that may wait for one worker, shared among the others' rings.
@@ -73,14 +72,14 @@ impl<F> Outbox<F> {
         to: usize,
         arrival: Arrival<F>,
         (packet, hash): (&Packet, Hash),
-        train: &mut Vec<Arrival<F>>,
+        fragment_chain: &mut Vec<Arrival<F>>,
     ) -> Option<Arrival<F>> {
         let Some(ring) = &mut self.rings[to] else {
             return Some(arrival);
         };
         self.to_wake |= 1 << to;
-        if !train.is_empty() {
-            return send_train(ring, arrival, (packet, hash), train);
+        if !fragment_chain.is_empty() {
+            return send_chain(ring, arrival, (packet, hash), fragment_chain);
         }
         // Asked first, because a message that might be handed back is built twice.
         if ring.is_full() {
@@ -100,20 +99,22 @@ impl<F> Outbox<F> {
 }
 
 #[cold]
-fn send_train<F>(
+fn send_chain<F>(
     ring: &mut Producer<Message<F>>,
     first: Arrival<F>,
     (packet, hash): (&Packet, Hash),
-    train: &mut Vec<Arrival<F>>,
+    fragment_chain: &mut Vec<Arrival<F>>,
 ) -> Option<Arrival<F>> {
-    let Ok(chunk) = ring.write_chunk_uninit(train.len() + 1) else {
+    let Ok(chunk) = ring.write_chunk_uninit(fragment_chain.len() + 1) else {
         return Some(first);
     };
-    let follower = Packet {
-        body: Body::Follower,
+    let chained = Packet {
+        body: Body::Chained,
         ..*packet
     };
-    let followers = train.drain(..).map(|it| Message::new(it, follower, hash));
-    chunk.fill_from_iter(followers.chain([Message::new(first, *packet, hash)]));
+    let chain = fragment_chain
+        .drain(..)
+        .map(|it| Message::new(it, chained, hash));
+    chunk.fill_from_iter(chain.chain([Message::new(first, *packet, hash)]));
     None
 }

@@ -10,10 +10,8 @@ use picket_policy::Snapshot;
 
 use super::dispatch::{Dispatcher, Origin};
 use super::handoff::Message;
-use crate::flow::{Slot, Table};
-use crate::hash::Hash;
+use crate::conntrack::{Context, Hash, Slot, Table};
 use crate::parse::parse;
-use crate::tracker::Moment;
 use crate::{Arrival, ForwardReason, Frame, Packet, Sink, memory};
 
 /// How many steps ahead of its verdict a packet is at each stage. Its hash waits two steps, because
@@ -37,7 +35,7 @@ pub struct Staged {
 impl Staged {
     #[inline(always)]
     fn hash(&mut self, table: &Table) {
-        self.hash = table.prepare(&self.packet.key);
+        self.hash = table.hash_and_prefetch(&self.packet.key);
     }
 
     #[inline(always)]
@@ -53,16 +51,16 @@ impl<F: Frame> Dispatcher<F> {
         &mut self,
         staged: &mut [Staged; STAGED],
         mut arrivals: Drain<'_, Arrival<F>>,
-        at: Moment<'_>,
+        cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        self.fill(staged, arrivals.as_slice(), at.snapshot);
+        self.fill(staged, arrivals.as_slice(), cx.snapshot);
         for step in 0.. {
             let waiting = arrivals.as_slice();
             let ahead = |steps: usize| (step + steps) % STAGED;
             waiting.get(FETCH).inspect(|next| prefetch_headers(next));
             if let Some(next) = waiting.get(PARSE) {
-                self.parse(next, &mut staged[ahead(PARSE)].packet, at.snapshot);
+                self.parse(next, &mut staged[ahead(PARSE)].packet, cx.snapshot);
             }
             // At the end of a batch these run on leftovers, which costs less than asking.
             staged[ahead(HASH)].hash(&self.tracker.table);
@@ -72,12 +70,12 @@ impl<F: Frame> Dispatcher<F> {
             };
             let due = &staged[ahead(0)];
             let found = (&due.packet, due.hash, due.guess);
-            if !self.judge(arrival, found, Origin::Wire, &at, sink) {
+            if !self.judge(arrival, found, Origin::Wire, &cx, sink) {
                 let next = (1..=HASH).map(|steps| staged[ahead(steps)].hash);
-                self.catch_up_ahead(next, &at, sink);
+                self.reevaluate_ahead(next, &cx, sink);
             }
         }
-        self.admit_openings(at, sink);
+        self.judge_new_flows(cx, sink);
     }
 
     /// Brings the first packets of a batch to their stages.
@@ -94,33 +92,33 @@ impl<F: Frame> Dispatcher<F> {
 
     /// Judges frames that another worker has parsed and hashed.
     #[inline(always)]
-    pub fn run_handed(
+    pub fn run_handoffs(
         &mut self,
         messages: &mut [Message<F>],
-        at: Moment<'_>,
+        cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) {
         let (table, mut guesses) = (&self.tracker.table, [0; STAGED]);
-        (messages.iter().take(HASH)).for_each(|message| table.look_ahead(message.hash));
+        (messages.iter().take(HASH)).for_each(|message| table.prefetch_bucket(message.hash));
         for (message, guess) in messages.iter().zip(&mut guesses[..GUESS]) {
             *guess = table.guess(message.hash);
         }
         for step in 0..messages.len() {
             let table = &self.tracker.table;
-            (messages.get(step + HASH)).inspect(|later| table.look_ahead(later.hash));
+            (messages.get(step + HASH)).inspect(|later| table.prefetch_bucket(later.hash));
             if let Some(later) = messages.get(step + GUESS) {
                 guesses[(step + GUESS) % STAGED] = table.guess(later.hash);
             }
             let due = &mut messages[step];
             if let Some(arrival) = due.arrival.take() {
                 let found = (&due.packet, due.hash, guesses[step % STAGED]);
-                if !self.judge(arrival, found, Origin::Handoff, &at, sink) {
+                if !self.judge(arrival, found, Origin::Handoff, &cx, sink) {
                     let next = messages[step + 1..].iter().take(HASH);
-                    self.catch_up_ahead(next.map(|message| message.hash), &at, sink);
+                    self.reevaluate_ahead(next.map(|message| message.hash), &cx, sink);
                 }
             }
         }
-        self.admit_openings(at, sink);
+        self.judge_new_flows(cx, sink);
     }
 
     #[inline(always)]
@@ -135,32 +133,32 @@ impl<F: Frame> Dispatcher<F> {
         arrival: Arrival<F>,
         (packet, hash, guess): (&Packet, Hash, Slot),
         origin: Origin,
-        at: &Moment<'_>,
+        cx: &Context<'_>,
         sink: &mut impl Sink<F>,
     ) -> bool {
         let bytes = arrival.frame.wire_len();
         // Only another worker sends a train ahead of its packet.
-        let is_alone = origin == Origin::Wire || self.train.is_empty();
-        let goes_on = is_alone && self.tracker.advance(guess, packet, bytes, at);
-        match goes_on {
-            true => (self.settler).give(arrival, ForwardReason::Tracked.into(), packet, sink),
-            false => self.dispatch(arrival, packet, hash, origin, *at, sink),
+        let is_alone = origin == Origin::Wire || self.fragment_chain.is_empty();
+        let is_done = is_alone && self.tracker.advance(guess, packet, bytes, cx);
+        match is_done {
+            true => (self.output).emit_as_is(arrival, ForwardReason::Tracked.into(), packet, sink),
+            false => self.dispatch(arrival, packet, hash, origin, *cx, sink),
         }
-        goes_on
+        is_done
     }
 
     /// After a change of policy, judges the flows of the `next` packets together.
     #[inline(always)]
-    fn catch_up_ahead(
+    fn reevaluate_ahead(
         &mut self,
         next: impl Iterator<Item = Hash>,
-        at: &Moment<'_>,
+        cx: &Context<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        if self.tracker.is_catching_up {
-            self.tracker.is_catching_up = false;
+        if self.tracker.is_reevaluating {
+            self.tracker.is_reevaluating = false;
             let slots = next.map(|hash| self.tracker.table.guess(hash)).collect();
-            self.tracker.catch_up_all(slots, *at, sink);
+            self.tracker.reevaluate_all(slots, *cx, sink);
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use picket_policy::Snapshot;
 
-use super::Worker;
+use super::api::Worker;
 use crate::{DropReason, Frame, Record, Sink, Time};
 
 impl<F: Frame> Worker<F> {
@@ -29,7 +29,7 @@ impl<F: Frame> Worker<F> {
     /// Makes [`Worker::changes`] report every slot again.
     pub fn mark_all_changed(&mut self) {
         let table = &mut self.dispatcher.tracker.table;
-        table.changed.insert_below(table.reach());
+        table.changed.insert_below(table.high_water());
     }
 
     /// Adds or replaces a flow that [`Steering::owner_of`](crate::Steering::owner_of) gives to this
@@ -42,8 +42,8 @@ impl<F: Frame> Worker<F> {
         now: Time,
         sink: &mut impl Sink<F>,
     ) -> Result<Option<DropReason>, DropReason> {
-        let at = self.moment(snapshot, now);
-        let imported = self.dispatcher.tracker.import(record, at, sink);
+        let cx = self.context(snapshot, now);
+        let imported = self.dispatcher.tracker.import(record, cx, sink);
         self.dispatcher.finish(sink);
         imported
     }

@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use super::Worker;
+use super::api::Worker;
 use super::dispatch::Dispatcher;
 use super::handoff::{self, Inbox, Outbox};
-use super::openings::Openings;
+use super::new_flows::NewFlows;
+use super::output::Output;
 use super::pipeline::{STAGED, Staged};
-use super::settle::Settler;
-use crate::flow::Table;
-use crate::fragments::{Fragments, MAX_FRAMES};
-use crate::hash::Hasher;
-use crate::parse::Nodes;
-use crate::tracker::Tracker;
-use crate::{Counters, Frame, Settings, Steering, Time};
+use super::steering::Steering;
+use crate::conntrack::{Fragments, Hasher, MAX_FRAMES, Table, Tracker};
+use crate::parse::NodeCache;
+use crate::{Counters, Frame, Settings, Time};
 
 pub const MAX_WORKERS: usize = 128;
 
@@ -108,10 +106,10 @@ impl<F: Frame> WorkerBuilder<F> {
                 fragments: Fragments::new(held, settings.fragments.timeout.into(), hasher),
                 steering: setup.steering.clone(),
                 outbox: self.outbox,
-                openings: Openings::new(),
-                nodes: Nodes::new(),
-                train: Vec::with_capacity(MAX_FRAMES),
-                settler: Settler::new(&settings.enforcement, setup.workers, counters),
+                new_flows: NewFlows::new(),
+                nodes: NodeCache::new(),
+                fragment_chain: Vec::with_capacity(MAX_FRAMES),
+                output: Output::new(&settings.enforcement, setup.workers, counters),
                 settings,
             },
         }

@@ -27,7 +27,7 @@ fn compare<C: Conversation>(start: impl Fn(Connection, &mut Rng) -> C) -> Result
         let variant = Variant {
             workers: 1 + usize::from(seed % 3),
             is_v6: seed % 2 == 0,
-            wrapping: Wrapping::Plain,
+            encap: Encap::Plain,
         };
         let (mut rig, mut random) = (Rig::new(&plan, variant), Rng::with_seed(seed.into()));
         // Linux keeps the flows of earlier seeds, so each has a port of its own.
@@ -38,8 +38,8 @@ fn compare<C: Conversation>(start: impl Fn(Connection, &mut Rng) -> C) -> Result
             &mut random,
             |sender, label, packet| {
                 let theirs = linux.passes(sender, packet).expect("Linux answers");
-                let ticket = rig.offer(packet);
-                let ours = rig.verdict(ticket);
+                let id = rig.inject(packet);
+                let ours = rig.verdict(id);
                 log.push(format!(
                     "{sender:?} {label}: Linux {theirs}, picket {ours:?}"
                 ));
@@ -50,7 +50,7 @@ fn compare<C: Conversation>(start: impl Fn(Connection, &mut Rng) -> C) -> Result
                 theirs
             },
         );
-        rig.check_accounts();
+        rig.check_counters();
         differences.extend(difference.map(|log| format!("seed {seed}:\n{log}")));
     }
     println!("Linux passed {passed} of {packets} packets in {seeds} conversations");

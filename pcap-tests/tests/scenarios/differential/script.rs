@@ -59,8 +59,8 @@ pub fn udp(ends: Connection, random: &mut Rng) -> Script {
     let exchange = |_| {
         let request = Ip::udp(client, server, size(random));
         let reply = match random.u8(..6) {
-            0 => request.error(server.ip(), Trouble::PortUnreachable),
-            1 => request.error(server.ip(), Trouble::TooBig),
+            0 => request.error(server.ip(), IcmpError::PortUnreachable),
+            1 => request.error(server.ip(), IcmpError::TooBig),
             _ => Ip::udp(server, client, size(random)),
         };
         [request, reply]
@@ -73,7 +73,7 @@ pub fn echo(ends: Connection, random: &mut Rng) -> Script {
     let exchange = |_| {
         let request = Ip::ping(client.ip(), server.ip(), client.port(), size(random));
         let reply = match random.u8(..6) {
-            0 => request.error(server.ip(), Trouble::TimeExceeded),
+            0 => request.error(server.ip(), IcmpError::TimeExceeded),
             _ => request.pong(),
         };
         [request, reply]

@@ -147,11 +147,11 @@ impl Host {
     fn hear(&mut self, segment: Segment, random: &mut Rng) -> Option<Segment> {
         let has = |flag| segment.flags & flag != 0;
         let acknowledged = self.acknowledged(&segment);
-        let refusal = (!has(RST)).then(|| segment.refusal());
+        let reset_reply = (!has(RST)).then(|| segment.reset_reply());
         match self.state {
-            State::Closed => refusal,
-            State::Listening if has(ACK) || !has(SYN) => refusal,
-            State::SynSent if has(ACK) && acknowledged.is_none() => refusal,
+            State::Closed => reset_reply,
+            State::Listening if has(ACK) || !has(SYN) => reset_reply,
+            State::SynSent if has(ACK) && acknowledged.is_none() => reset_reply,
             State::SynSent if has(RST) && has(ACK) => {
                 self.state = State::Closed;
                 None
@@ -173,7 +173,7 @@ impl Host {
                 None
             }
             State::SynReceived if !has(ACK) => Some(self.segment(SYN | ACK, 0, 0)),
-            State::SynReceived if acknowledged.is_none() => refusal,
+            State::SynReceived if acknowledged.is_none() => reset_reply,
             State::Synchronised if has(SYN) => Some(self.ack()),
             _ => self.take(&segment, acknowledged?, random),
         }

@@ -1,0 +1,210 @@
+//! One tracked connection, and the table that holds them.
+
+use picket_model::{MAX_CLUSTERS, Protocol};
+use picket_policy::ClusterId;
+
+use super::phase::Phase;
+use super::role::Role;
+use super::sctp::Sctp;
+use super::tcp::Tcp;
+use crate::wire::{Body, End, Flags, Key};
+use crate::{DropReason, Packet};
+
+/// Whose quota a flow counts against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Account(u8);
+
+impl Account {
+    /// All addresses in no cluster share one.
+    pub const OUTSIDE: Self = Self(0);
+    pub const COUNT: usize = MAX_CLUSTERS + 1;
+
+    pub fn of(cluster: Option<ClusterId>) -> Self {
+        cluster.map_or(Self::OUTSIDE, |cluster| Self(cluster.0 + 1))
+    }
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// A UDP flow that is still in use after this many seconds is a stream.
+const STREAM_AGE: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Tcp(Tcp),
+    Sctp(Sctp),
+    /// The phase is all there is to know.
+    Plain,
+}
+
+/// Two cache lines, which processors fetch as a pair.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(128))]
+pub struct Flow {
+    pub key: Key,
+    /// Of the snapshot that last allowed it. Zero, which none has, once it has ended.
+    pub generation: u32,
+    /// In seconds: its last packet, or the moment that it was ended.
+    pub last_seen: u32,
+    pub started: u32,
+    pub packets: u32,
+    pub opener: End,
+    pub phase: Phase,
+    /// Why its packets are dropped, if they are.
+    pub ended: Option<DropReason>,
+    pub account: Account,
+    /// Frame bytes from the opener, then from the other end.
+    pub bytes: [u64; 2],
+    /// Who the opener and the other end were when it was allowed.
+    pub tokens: [u32; 2],
+    pub state: State,
+}
+
+const _: () = assert!(size_of::<Flow>() == 128);
+
+impl Flow {
+    pub fn vacant() -> Self {
+        Self::new(&Packet::default(), false, 0)
+    }
+
+    /// The flow that `first` opens, not yet judged and with nothing counted.
+    #[inline]
+    pub fn new(first: &Packet, is_loose: bool, now: u32) -> Self {
+        let (state, phase) = match &first.body {
+            Body::Tcp(segment) => (State::Tcp(Tcp::new(segment, is_loose)), Phase::TcpOpening),
+            Body::Sctp(chunks) => (State::Sctp(Sctp::new(chunks)), Phase::SctpOpening),
+            Body::Query { .. } => (State::Plain, Phase::IcmpUnanswered),
+            _ if first.key.protocol() == Protocol::UDP => (State::Plain, Phase::UdpUnanswered),
+            _ => (State::Plain, Phase::OtherUnanswered),
+        };
+        Self {
+            key: first.key,
+            generation: 0,
+            last_seen: now,
+            started: now,
+            packets: 0,
+            opener: first.sender,
+            phase,
+            ended: None,
+            account: Account::OUTSIDE,
+            bytes: [0, 0],
+            tokens: [0, 0],
+            state,
+        }
+    }
+
+    #[inline(always)]
+    pub fn role(&self, sender: End) -> Role {
+        if sender == self.opener {
+            Role::Client
+        } else {
+            Role::Server
+        }
+    }
+
+    /// Whether `packet` is a SYN from the end that was taken for the server in mid-stream.
+    pub fn is_syn_from_presumed_server(&self, packet: &Packet) -> bool {
+        matches!((&packet.body, &self.state), (Body::Tcp(segment), State::Tcp(tcp))
+            if segment.flags == Flags::SYN && packet.sender != self.opener && tcp.has_guessed_roles())
+    }
+
+    /// Whether `packet` is the other end's first in a TCP connection that was picked up in mid-stream,
+    /// and that end has the higher port, as a client does.
+    pub fn is_first_from_likelier_client(&self, packet: &Packet) -> bool {
+        let port = |end: End| self.key.ports[end.index()];
+        matches!(&self.state, State::Tcp(tcp) if tcp.has_guessed_roles())
+            && port(packet.sender) > port(self.opener)
+            && self.bytes[Role::Server as usize] == 0
+    }
+
+    /// Says that it takes the place of an earlier flow.
+    pub fn note_reuse(&mut self) {
+        if let State::Tcp(tcp) = &mut self.state {
+            tcp.note_reuse();
+        }
+    }
+
+    /// Makes the other end the opener. The caller sets the tokens and the account.
+    pub fn swap_roles(&mut self) {
+        self.opener = self.opener.other();
+        self.bytes.reverse();
+        if let State::Tcp(tcp) = &mut self.state {
+            tcp.swap_roles();
+        }
+    }
+
+    /// The bytes that `sender` and its peer have sent.
+    #[inline(always)]
+    fn sent(&self, sender: Role) -> [u64; 2] {
+        [self.bytes[sender as usize], self.bytes[sender as usize ^ 1]]
+    }
+
+    /// Takes in a packet that is in order and leaves the phase as it is. Nearly all are.
+    #[inline(always)]
+    pub fn advance(&mut self, packet: &Packet, now: u32) -> bool {
+        let sender = self.role(packet.sender);
+        match (&packet.body, &mut self.state) {
+            (Body::Tcp(segment), State::Tcp(tcp)) => {
+                self.phase == Phase::TcpEstablished
+                    && segment.flags == Flags::ACK
+                    && tcp.advance(sender, segment)
+            }
+            // Asked first, so that nothing branches on the sender once both ends have spoken.
+            (Body::Datagram, _) if self.phase == Phase::UdpStream => true,
+            (Body::Datagram, _) => self.keeps_phase(packet, now),
+            _ => false,
+        }
+    }
+
+    #[inline(never)]
+    fn keeps_phase(&self, datagram: &Packet, now: u32) -> bool {
+        self.plain_phase(self.role(datagram.sender), now) == self.phase
+    }
+
+    /// Takes in any packet of this flow, and says which phase that leads to.
+    pub fn update(&mut self, packet: &Packet, now: u32) -> Result<Phase, DropReason> {
+        let sender = self.role(packet.sender);
+        let sent = self.sent(sender);
+        match (&packet.body, &mut self.state) {
+            (Body::Tcp(segment), State::Tcp(tcp)) => {
+                tcp.update(sender, segment, sent).map(|()| tcp.phase())
+            }
+            // Only a collision of two openings gives the server cause to send an INIT.
+            (Body::Sctp(chunks), _)
+                if chunks.is_init()
+                    && sender == Role::Server
+                    && self.phase != Phase::SctpOpening =>
+            {
+                Err(DropReason::SctpTag)
+            }
+            (Body::Sctp(chunks), State::Sctp(sctp)) => {
+                sctp.update(sender, chunks).map(|()| sctp.phase)
+            }
+            _ => Ok(self.plain_phase(sender, now)),
+        }
+    }
+
+    #[inline(always)]
+    fn plain_phase(&self, sender: Role, now: u32) -> Phase {
+        match (self.phase, sender) {
+            (Phase::UdpAnswered, _) if now.saturating_sub(self.started) > STREAM_AGE => {
+                Phase::UdpStream
+            }
+            (Phase::UdpUnanswered, Role::Server) => Phase::UdpAnswered,
+            (Phase::IcmpUnanswered, Role::Server) => Phase::IcmpAnswered,
+            (Phase::OtherUnanswered, Role::Server) => Phase::OtherAnswered,
+            (phase, _) => phase,
+        }
+    }
+
+    /// Counts a forwarded packet, which also keeps the flow alive.
+    #[inline(always)]
+    pub fn count(&mut self, sender: End, bytes: usize, now: u32) {
+        let total = &mut self.bytes[self.role(sender) as usize];
+        *total = total.wrapping_add(bytes as u64);
+        self.packets = self.packets.saturating_add(1);
+        self.last_seen = now;
+    }
+}

@@ -1,0 +1,255 @@
+//! Holds fragments until their datagram is whole.
+//!
+//! The frames are never joined or changed. Once all are here, the first is judged as the whole
+//! datagram and the others share its fate, so nothing of a datagram with overlapping fragments is
+//! forwarded (RFC 5722). When space runs out, the datagram that has waited longest is dropped.
+
+use std::time::Duration;
+
+use slab::Slab;
+
+use super::hash::{Hash, Hasher};
+use super::index::Index;
+use crate::parse::Assembled;
+use crate::wire::Extent;
+use crate::{Arrival, DropReason, Frame, Packet, Time};
+
+/// Frames in one datagram. The largest takes 119 at IPv4's customary least MTU of 576.
+pub const MAX_FRAMES: usize = 128;
+
+/// Datagram slots are reused in turn, so a datagram has this many times the buffer limit of later
+/// ones to become whole in.
+const SLOTS_PER_BUFFER: usize = 4;
+
+struct Held<F> {
+    arrival: Arrival<F>,
+    /// Empty for the later outer fragments of a tunnel packet that carried a fragment.
+    extent: (u32, u32),
+    next: Option<usize>,
+}
+
+struct Datagram {
+    /// Its first frame to arrive.
+    packet: Packet,
+    hash: Hash,
+    since: Time,
+    /// The frames, highest offset first.
+    head: Option<usize>,
+    frames: usize,
+    received: u32,
+    len: Option<u32>,
+}
+
+/// What became of a fragment.
+pub enum Progress<F> {
+    Held,
+    /// This is its datagram's first fragment, and the others are in the train.
+    Whole(Arrival<F>, Assembled),
+    /// It and its train are to be dropped.
+    Refused(Arrival<F>, DropReason),
+}
+
+pub struct Fragments<F> {
+    hasher: Hasher,
+    index: Index,
+    datagrams: Box<[Option<Datagram>]>,
+    /// The slots from `oldest` up to `next`, both modulo their number, may be in use.
+    oldest: usize,
+    next: usize,
+    frames: Slab<Held<F>>,
+    buffers: usize,
+    max_buffers: usize,
+    timeout: Duration,
+}
+
+impl<F: Frame> Fragments<F> {
+    pub fn new(max_buffers: usize, timeout: Duration, hasher: Hasher) -> Self {
+        let slots = max_buffers * SLOTS_PER_BUFFER;
+        Self {
+            hasher,
+            index: Index::new(slots),
+            datagrams: (0..slots).map(|_| None).collect(),
+            oldest: 0,
+            next: 0,
+            frames: Slab::with_capacity(max_buffers),
+            buffers: 0,
+            max_buffers,
+            timeout,
+        }
+    }
+
+    pub fn buffers(&self) -> usize {
+        self.buffers
+    }
+
+    /// Adds a fragment, with any frames in `fragment_chain` that must share its fate. Frames held earlier
+    /// that have to go are given to `discard`.
+    pub fn add(
+        &mut self,
+        arrival: Arrival<F>,
+        (packet, piece): (&Packet, Extent),
+        fragment_chain: &mut Vec<Arrival<F>>,
+        now: Time,
+        mut discard: impl FnMut(Arrival<F>, DropReason, &Packet),
+    ) -> Progress<F> {
+        self.expire(now, &mut discard);
+        let buffers = fragment_chain
+            .iter()
+            .chain([&arrival])
+            .map(|a| a.frame.buffers())
+            .sum::<usize>();
+        if buffers > self.max_buffers {
+            return Progress::Refused(arrival, DropReason::FragmentLimit);
+        }
+        while self.buffers + buffers > self.max_buffers {
+            self.drop_oldest(DropReason::FragmentLimit, &mut discard);
+        }
+        let slot = self.slot_for(packet, now, &mut discard);
+        if let Err(reason) = self.check(slot, piece, fragment_chain.len() + 1) {
+            if reason != DropReason::FragmentDuplicate {
+                self.release(slot, |arrival, packet| discard(arrival, reason, packet));
+            }
+            return Progress::Refused(arrival, reason);
+        }
+        for chained in fragment_chain.drain(..) {
+            self.hold(slot, chained, (piece.start + 1, piece.start + 1));
+        }
+        let datagram = self.hold(slot, arrival, (piece.start, piece.end));
+        if piece.is_last {
+            datagram.len = Some(piece.end);
+        }
+        if datagram.len != Some(datagram.received) {
+            return Progress::Held;
+        }
+        let assembled = Assembled {
+            depth: packet.depth,
+            payload_len: datagram.received,
+        };
+        self.release(slot, |arrival, _| fragment_chain.push(arrival));
+        let first = fragment_chain
+            .pop()
+            .expect("a whole datagram has a first fragment");
+        fragment_chain.reverse();
+        Progress::Whole(first, assembled)
+    }
+
+    /// Drops the datagrams that have waited too long.
+    pub fn expire(&mut self, now: Time, discard: &mut impl FnMut(Arrival<F>, DropReason, &Packet)) {
+        while self.oldest < self.next {
+            match &self.datagrams[self.oldest % self.datagrams.len()] {
+                Some(datagram) if now.since(datagram.since) <= self.timeout => break,
+                _ => self.drop_oldest(DropReason::FragmentTimeout, discard),
+            }
+        }
+    }
+
+    fn drop_oldest(
+        &mut self,
+        reason: DropReason,
+        discard: &mut impl FnMut(Arrival<F>, DropReason, &Packet),
+    ) {
+        let slot = self.oldest % self.datagrams.len();
+        self.oldest += 1;
+        self.release(slot, |arrival, packet| discard(arrival, reason, packet));
+    }
+
+    /// The slot of the datagram that `packet` is a fragment of, which is made if it is new.
+    fn slot_for(
+        &mut self,
+        packet: &Packet,
+        now: Time,
+        discard: &mut impl FnMut(Arrival<F>, DropReason, &Packet),
+    ) -> usize {
+        let hash = self.hasher.hash(&packet.key);
+        let matches_key = |slot: u32| {
+            let datagram = self.datagrams[slot as usize].as_ref();
+            datagram.is_some_and(|datagram| datagram.packet.key == packet.key)
+        };
+        if let Some(slot) = self.index.find(hash, matches_key) {
+            return slot as usize;
+        }
+        if self.next - self.oldest == self.datagrams.len() {
+            self.drop_oldest(DropReason::FragmentLimit, discard);
+        }
+        let slot = self.next % self.datagrams.len();
+        self.next += 1;
+        self.index.insert(hash, slot as u32);
+        self.datagrams[slot] = Some(Datagram {
+            packet: *packet,
+            hash,
+            since: now,
+            head: None,
+            frames: 0,
+            received: 0,
+            len: None,
+        });
+        slot
+    }
+
+    /// Whether `piece`, in so many frames, can join the datagram in `slot`.
+    fn check(&self, slot: usize, piece: Extent, frames: usize) -> Result<(), DropReason> {
+        let datagram = self.datagrams[slot].as_ref().expect("the slot is in use");
+        for (start, end) in self.held(datagram.head).map(|at| self.frames[at].extent) {
+            if (start, end) == (piece.start, piece.end) {
+                return Err(DropReason::FragmentDuplicate);
+            }
+            let overlaps = start < end && start < piece.end && piece.start < end;
+            if overlaps || piece.is_last && end > piece.end {
+                return Err(DropReason::FragmentOverlap);
+            }
+        }
+        if datagram
+            .len
+            .is_some_and(|len| piece.is_last || piece.end > len)
+        {
+            return Err(DropReason::FragmentOverlap);
+        }
+        (datagram.frames + frames <= MAX_FRAMES)
+            .then_some(())
+            .ok_or(DropReason::FragmentLimit)
+    }
+
+    fn held(&self, head: Option<usize>) -> impl Iterator<Item = usize> {
+        std::iter::successors(head, |at| self.frames[*at].next)
+    }
+
+    fn hold(&mut self, slot: usize, arrival: Arrival<F>, extent: (u32, u32)) -> &mut Datagram {
+        let head = self.datagrams[slot]
+            .as_ref()
+            .and_then(|datagram| datagram.head);
+        let before = self
+            .held(head)
+            .take_while(|at| self.frames[*at].extent.0 > extent.0)
+            .last();
+        let next = before.map_or(head, |at| self.frames[at].next);
+        self.buffers += arrival.frame.buffers();
+        let added = Some(self.frames.insert(Held {
+            arrival,
+            extent,
+            next,
+        }));
+
+        let datagram = self.datagrams[slot].as_mut().expect("the slot is in use");
+        match before {
+            Some(at) => self.frames[at].next = added,
+            None => datagram.head = added,
+        }
+        datagram.frames += 1;
+        datagram.received += extent.1 - extent.0;
+        datagram
+    }
+
+    /// Frees `slot`, if it is in use, and gives its frames away, highest offset first.
+    fn release(&mut self, slot: usize, mut take: impl FnMut(Arrival<F>, &Packet)) {
+        let Some(datagram) = self.datagrams[slot].take() else {
+            return;
+        };
+        self.index.remove(datagram.hash, slot as u32);
+        let mut next = datagram.head;
+        while let Some(held) = next.map(|at| self.frames.remove(at)) {
+            self.buffers -= held.arrival.frame.buffers();
+            next = held.next;
+            take(held.arrival, &datagram.packet);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Puts several flows to policy at once. One judgement is a chain of cache misses, and those of a
+//! batch overlap.
+
+use picket_policy::{Connection, Decision, RuleId, Snapshot};
+
+use super::admission::{self, Admission};
+use crate::wire::{End, Key};
+use crate::{DropReason, Settings, memory};
+
+/// The flows that were last judged, by position.
+pub struct PolicyBatch {
+    connections: [Connection; Self::CAPACITY],
+    /// Policy's decision, or why it was not asked.
+    decisions: [Result<Decision, DropReason>; Self::CAPACITY],
+}
+
+impl PolicyBatch {
+    pub const CAPACITY: usize = 32;
+
+    pub fn new() -> Self {
+        Self {
+            connections: Default::default(),
+            decisions: [Err(DropReason::Policy); _],
+        }
+    }
+
+    /// Starts to load what judging `key` will read first.
+    #[inline(always)]
+    pub fn prefetch(key: &Key, snapshot: &Snapshot) {
+        for end in [End(false), End(true)] {
+            // A search often goes on to the next slot or two.
+            let start = key.with_address(end, |it| snapshot.locating_reads(it));
+            memory::prefetch(start);
+            memory::prefetch(start.wrapping_add(64));
+        }
+    }
+
+    /// Judges up to [`Self::CAPACITY`] flows, each a key and its opener, as [`Admission::of`] would.
+    #[inline]
+    pub fn judge<'k>(
+        &mut self,
+        flows: impl Iterator<Item = (&'k Key, End)>,
+        snapshot: &Snapshot,
+        settings: &Settings,
+        mut on_rule: impl FnMut(RuleId),
+    ) {
+        let (mut errors, mut len) = ([None; Self::CAPACITY], 0);
+        for (connection, (key, opener)) in self.connections.iter_mut().zip(flows) {
+            admission::locate_connection(key, opener, snapshot, connection);
+            errors[len] = admission::address_error(key, opener, connection, settings);
+            len += 1;
+        }
+        let on_rule = |at: usize, rule| {
+            if errors[at].is_none() {
+                on_rule(rule);
+            }
+        };
+        snapshot.judge_all(&self.connections[..len], on_rule, |at, decision| {
+            self.decisions[at] = errors[at].map_or(Ok(decision), Err);
+        });
+    }
+
+    #[inline(always)]
+    pub fn admission(&self, at: usize, settings: &Settings) -> Admission {
+        Admission::new(&self.connections[at], self.decisions[at], settings)
+    }
+}

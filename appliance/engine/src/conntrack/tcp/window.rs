@@ -1,0 +1,142 @@
+//! The bounds on one direction of a TCP connection, after van Rooij, "Real Stateful TCP Packet
+//! Filtering in IP Filter" (2001).
+//!
+//! The box sees each segment before its receiver does and cannot know whether it arrives, so every
+//! bound is the highest value seen, never the latest.
+
+use crate::wire::{Scale, Segment, Seq};
+
+/// How far outside a small window a segment may still be: one unscaled window.
+const MIN_SLACK: u32 = 66_000;
+
+/// Caps that keep the accepted range well short of the whole sequence space.
+const MAX_SLACK: u32 = 1 << 28;
+const MAX_HISTORY: u64 = 1 << 29;
+
+/// Stands in for a window scale that was not seen. It allows windows of 256 MiB.
+const ASSUMED_SHIFT: u8 = 12;
+
+/// What one end has sent and advertised.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Half {
+    /// The sequence number after all that it has sent.
+    pub end: Seq,
+    /// How much of that the other end has acknowledged.
+    pub acked: Seq,
+    /// The furthest that the other end's window has reached.
+    pub limit: Seq,
+    /// The largest window that it has advertised, before scaling.
+    pub window: u16,
+    /// Its option until both SYNs are seen, then the shift in force.
+    pub scale: Scale,
+    pub flags: u8,
+}
+
+impl Half {
+    /// Its sequence numbers are known.
+    pub const SEEN: u8 = 1;
+    pub const SENT_FIN: u8 = 2;
+    pub const SENT_RESET: u8 = 4;
+    /// It carried on after a reset, or its reset overtook its last segments and more may follow.
+    pub const DOUBTFUL_RESET: u8 = 8;
+
+    /// The state after `syn`, before any answer.
+    pub fn opening(syn: &Segment) -> Self {
+        Self {
+            end: syn.end,
+            acked: syn.seq + 1,
+            limit: syn.end,
+            window: syn.window,
+            scale: syn.scale,
+            flags: Self::SEEN,
+        }
+    }
+
+    /// An end whose SYN was not seen.
+    pub fn unknown() -> Self {
+        Self {
+            window: u16::MAX,
+            scale: Scale(ASSUMED_SHIFT),
+            ..Self::default()
+        }
+    }
+
+    #[inline(always)]
+    pub fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// Takes the word of a segment in mid-stream for where this end stands.
+    pub fn adopt(&mut self, end: Seq) {
+        (self.end, self.acked, self.limit) = (end, end, end);
+    }
+
+    /// Allows for a window scale that may or may not be in force.
+    pub fn assume_scaling(&mut self) {
+        if self.scale == Scale(0) {
+            self.scale = Scale(ASSUMED_SHIFT);
+        }
+    }
+
+    /// Whether `ack` acknowledges this end's SYN and nothing that it has not sent.
+    pub fn is_answered_by(&self, ack: Seq) -> bool {
+        ack.is_between(self.acked, self.end)
+    }
+
+    /// Settles what two SYNs agreed. Windows scale only if both asked for it, and the windows in
+    /// the SYNs themselves never do.
+    pub fn synchronise(a: &mut Self, b: &mut Self) {
+        (a.limit, b.limit) = (a.acked + b.window.into(), b.acked + a.window.into());
+        let scales = [a.scale, b.scale];
+        for half in [a, b] {
+            half.scale = match half.scale {
+                _ if scales.contains(&Scale::ABSENT) => Scale(0),
+                Scale::UNKNOWN => Scale(ASSUMED_SHIFT),
+                known => known,
+            };
+            half.window = half.window.div_ceil(1 << half.scale.0);
+        }
+    }
+
+    #[inline(always)]
+    fn scaled(&self, window: u16) -> u32 {
+        u32::from(window) << (self.scale.0 & 0xf)
+    }
+
+    /// How far outside this end's window a segment may be and still pass.
+    #[inline(always)]
+    pub fn slack(&self) -> u32 {
+        self.scaled(self.window).clamp(MIN_SLACK, MAX_SLACK)
+    }
+
+    /// A number no later than its first, after `sent` bytes.
+    pub fn first(&self, sent: u64) -> Seq {
+        self.end - sent.min(MAX_HISTORY) as u32
+    }
+
+    /// The oldest number that a delayed duplicate may carry, after `sent` bytes.
+    #[inline(always)]
+    pub fn oldest(&self, receiver: &Self, sent: u64) -> Seq {
+        self.acked - (sent.min(MAX_HISTORY) as u32 + receiver.slack())
+    }
+
+    /// The newest number that a segment may start at.
+    #[inline(always)]
+    pub fn newest(&self, receiver: &Self) -> Seq {
+        self.limit + receiver.slack()
+    }
+
+    /// Takes in a segment that this end sent and that was in bounds. Returns the end of the window
+    /// that it advertises, for the other end to [hear](Self::receive_ack).
+    #[inline(always)]
+    pub fn send(&mut self, segment: &Segment) -> Seq {
+        self.end = self.end.later(segment.end);
+        self.window = self.window.max(segment.window);
+        segment.ack + self.scaled(segment.window)
+    }
+
+    #[inline(always)]
+    pub fn receive_ack(&mut self, ack: Seq, limit: Seq) {
+        (self.acked, self.limit) = (self.acked.later(ack), self.limit.later(limit));
+    }
+}

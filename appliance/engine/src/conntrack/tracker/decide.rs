@@ -1,0 +1,279 @@
+//! Gives each packet its verdict. A denied packet leaves no state.
+
+use super::state::{Context, Tracker};
+use crate::conntrack::admission::Admission;
+use crate::conntrack::control;
+use crate::conntrack::flow::Flow;
+use crate::conntrack::hash::Hash;
+use crate::conntrack::index::Slot;
+use crate::settings::DenyAction;
+use crate::wire::{Body, Flags};
+use crate::{CloseReason, DropReason, ForwardReason, FrameResult, Packet, Sink};
+
+impl Tracker {
+    /// Forwards `packet` if it simply continues the flow in `slot`. Otherwise it changes nothing.
+    #[inline(always)]
+    pub fn advance(&mut self, slot: Slot, packet: &Packet, bytes: usize, cx: &Context<'_>) -> bool {
+        let flow = &mut self.table[slot];
+        let continues = flow.key == packet.key
+            && flow.generation == cx.snapshot.generation()
+            && cx.seconds.wrapping_sub(flow.last_seen) <= self.timeouts[flow.phase as usize]
+            && flow.advance(packet, cx.seconds);
+        if continues {
+            flow.count(packet.sender, bytes, cx.seconds);
+        }
+        continues
+    }
+
+    /// Decides on any packet whose flow, in `slot` if it has one, belongs to this worker.
+    pub fn decide<F>(
+        &mut self,
+        (slot, hash): (Option<Slot>, Hash),
+        packet: &Packet,
+        bytes: usize,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> FrameResult {
+        let slot = slot.filter(|slot| !self.expire(*slot, cx.seconds, sink));
+        if let Body::Error { .. } = packet.body {
+            return self.related(slot, packet, cx, sink);
+        }
+        match slot {
+            None if control::passes(packet, &self.settings.control, cx.snapshot) => {
+                ForwardReason::Control.into()
+            }
+            None => self.open(None, hash, packet, bytes, cx, sink),
+            Some(slot) => {
+                let audited = self.reevaluate(slot, cx, sink);
+                if self.is_new_connection(slot, packet) {
+                    return self.open(Some(slot), hash, packet, bytes, cx, sink);
+                }
+                if self.table[slot].is_syn_from_presumed_server(packet)
+                    && let Some(denial) = self.reverse_flow(slot, cx, sink)
+                {
+                    return denial;
+                }
+                if self.is_auditing() && self.may_be_reversed(slot, packet, cx) {
+                    self.reverse_flow(slot, cx, sink);
+                }
+                let result = self.update_flow(slot, packet, bytes, cx);
+                audited.unwrap_or(result)
+            }
+        }
+    }
+
+    /// Whether `packet` begins a new connection on the ports of an old one.
+    fn is_new_connection(&self, slot: Slot, packet: &Packet) -> bool {
+        let flow = &self.table[slot];
+        let is_over = flow.ended.is_some() || flow.phase.is_finished();
+        match packet.body {
+            Body::Tcp(segment) => is_over && segment.flags == Flags::SYN,
+            Body::Sctp(chunks) if chunks.is_init() => is_over,
+            _ => {
+                flow.ended.is_some()
+                    && packet.sender == flow.opener
+                    && self.can_open(packet).is_ok()
+            }
+        }
+    }
+
+    /// Whether `packet` is the first from what may be the real opener of a flow that only audit mode
+    /// has let in. Enforcement would have kept no such flow, and judged this packet as an opening.
+    #[cold]
+    fn may_be_reversed(&self, slot: Slot, packet: &Packet, cx: Context<'_>) -> bool {
+        let flow = &self.table[slot];
+        let admission =
+            || Admission::of(&flow.key, flow.opener, cx.snapshot, &self.settings, |_| {});
+        flow.is_first_from_likelier_client(packet)
+            && self.can_open(packet).is_ok()
+            && !admission().result.verdict.forwards()
+    }
+
+    /// Puts a flow to policy as opened by its other end, and makes it so unless that is denied.
+    #[cold]
+    fn reverse_flow<F>(
+        &mut self,
+        slot: Slot,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> Option<FrameResult> {
+        let flow = &self.table[slot];
+        let hit = |rule| sink.rule_hit(rule);
+        let admission = Admission::of(
+            &flow.key,
+            flow.opener.other(),
+            cx.snapshot,
+            &self.settings,
+            hit,
+        );
+        if !admission.result.verdict.forwards() {
+            return Some(admission.result);
+        }
+        self.table.modify(slot, |flow| {
+            flow.swap_roles();
+            (flow.tokens, flow.account) = (admission.tokens, admission.account);
+        });
+        None
+    }
+
+    fn update_flow(
+        &mut self,
+        slot: Slot,
+        packet: &Packet,
+        bytes: usize,
+        cx: Context<'_>,
+    ) -> FrameResult {
+        let flow = &mut self.table[slot];
+        if let Some(reason) = flow.ended {
+            let reject = self.settings.enforcement.deny == DenyAction::Reject;
+            return FrameResult {
+                reject,
+                ..reason.into()
+            };
+        }
+        match flow.update(packet, cx.seconds) {
+            Ok(phase) => {
+                flow.count(packet.sender, bytes, cx.seconds);
+                self.table.set_phase(slot, phase);
+                ForwardReason::Tracked.into()
+            }
+            Err(reason) => reason.into(),
+        }
+    }
+
+    #[inline]
+    fn is_loose(&self, packet: &Packet) -> bool {
+        let mut ranges = self.settings.tcp.loose.iter();
+        ranges.any(|range| {
+            packet
+                .addresses()
+                .iter()
+                .any(|address| range.contains(*address))
+        })
+    }
+
+    #[inline]
+    fn can_open(&self, packet: &Packet) -> Result<(), DropReason> {
+        let can = match packet.body {
+            Body::Tcp(segment) => match segment.flags {
+                Flags::SYN => true,
+                Flags::ACK if self.settings.tcp.pickup => true,
+                Flags::SYN_ACK => false,
+                flags if flags.is_possible() => self.is_loose(packet),
+                _ => return Err(DropReason::TcpFlags),
+            },
+            Body::Sctp(chunks) => chunks.can_open(),
+            Body::Query { is_reply, .. } => !is_reply,
+            _ => true,
+        };
+        can.then_some(()).ok_or(DropReason::NoFlow)
+    }
+
+    /// Judges a packet, by itself, as the first of a flow.
+    fn open<F>(
+        &mut self,
+        old: Option<Slot>,
+        hash: Hash,
+        packet: &Packet,
+        bytes: usize,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> FrameResult {
+        if let Err(reason) = self.can_open(packet) {
+            let source = cx
+                .snapshot
+                .locate(packet.source().ip(), packet.key.side(packet.sender));
+            return if source.is_elsewhere() {
+                DropReason::Spoofed
+            } else {
+                reason
+            }
+            .into();
+        }
+        let admission = Admission::of(
+            &packet.key,
+            packet.sender,
+            cx.snapshot,
+            &self.settings,
+            |rule| sink.rule_hit(rule),
+        );
+        self.admit((old, hash), packet, bytes, admission, cx, sink)
+    }
+
+    /// Whether a packet that has no flow is to be put to policy.
+    #[inline]
+    pub fn needs_policy(&self, packet: &Packet, cx: Context<'_>) -> bool {
+        !matches!(packet.body, Body::Error { .. })
+            && self.can_open(packet).is_ok()
+            && !control::passes(packet, &self.settings.control, cx.snapshot)
+    }
+
+    /// Acts on what policy said of a flow's first packet. An allowed flow replaces `old`.
+    #[inline]
+    pub fn admit<F>(
+        &mut self,
+        (old, hash): (Option<Slot>, Hash),
+        packet: &Packet,
+        bytes: usize,
+        admission: Admission,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> FrameResult {
+        if !admission.result.verdict.forwards() && !self.is_auditing() {
+            return admission.result;
+        }
+        if let Some(old) = old {
+            self.remove(old, CloseReason::Replaced, cx.seconds, sink);
+        }
+        let mut flow = Flow::new(packet, self.is_loose(packet), cx.seconds);
+        (flow.generation, flow.tokens, flow.account) = (
+            cx.snapshot.generation(),
+            admission.tokens,
+            admission.account,
+        );
+        if old.is_some() {
+            flow.note_reuse();
+        }
+        flow.count(packet.sender, bytes, cx.seconds);
+        match self.insert(flow, hash, cx.seconds, sink) {
+            Ok(_) => {
+                self.counters.flows_opened.add(1);
+                admission.result
+            }
+            Err(reason) => reason.into(),
+        }
+    }
+
+    /// An ICMP error. Its sender may be any router on the way, even one in a pod range.
+    fn related<F>(
+        &mut self,
+        slot: Option<Slot>,
+        error: &Packet,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> FrameResult {
+        let reporter = cx
+            .snapshot
+            .locate(error.source().ip(), error.key.side(error.sender));
+        if reporter.is_elsewhere() {
+            return DropReason::Spoofed.into();
+        }
+        let refusal = match slot {
+            Some(slot) => {
+                self.reevaluate(slot, cx, sink);
+                self.table[slot].ended
+            }
+            None if control::quotes_untracked_traffic(
+                error,
+                &reporter,
+                &self.settings,
+                cx.snapshot,
+            ) =>
+            {
+                None
+            }
+            None => Some(DropReason::NoFlow),
+        };
+        refusal.map_or(ForwardReason::Related.into(), FrameResult::from)
+    }
+}

@@ -1,0 +1,9 @@
+//! The flows that one worker owns, and the decisions on their packets.
+
+mod decide;
+mod records;
+mod reevaluate;
+mod state;
+mod sweep;
+
+pub use state::{Context, Tracker};

@@ -1,0 +1,103 @@
+//! Flows going into and out of a table as [`Record`]s.
+
+use super::state::{Context, Tracker};
+use super::sweep::REFRESH_SECONDS;
+use crate::conntrack::flow::Account;
+use crate::conntrack::index::Slot;
+use crate::{DropReason, Record, Sink};
+
+/// Slots that one call reads, and how far it looks for changed ones. Both keep it to some
+/// microseconds.
+const STEP: Slot = 256;
+const CHANGE_SPAN: Slot = 1 << 18;
+
+impl Tracker {
+    fn record(&self, slot: Slot, now: u32) -> Option<Record> {
+        let flow = &self.table[slot];
+        (!flow.key.is_vacant() && !self.is_expired(flow, now)).then(|| Record::of(flow, now))
+    }
+
+    pub fn scan(
+        &self,
+        from: Slot,
+        now: u32,
+        mut visit: impl FnMut(&Record) -> bool,
+    ) -> Option<Slot> {
+        let end = self.table.high_water().min(from.saturating_add(STEP));
+        let refused = (from..end).find(|slot| {
+            self.record(*slot, now)
+                .is_some_and(|record| !visit(&record))
+        });
+        refused.or((end < self.table.high_water()).then_some(end))
+    }
+
+    pub fn changes(
+        &mut self,
+        mut from: Slot,
+        now: u32,
+        mut take: impl FnMut(Slot, Option<&Record>) -> bool,
+    ) -> Option<Slot> {
+        let high_water = self.table.high_water();
+        let end = high_water.min(from.saturating_add(CHANGE_SPAN));
+        for _ in 0..STEP {
+            let Some(slot) = self.table.changed.first(from, end) else {
+                return (end < high_water).then_some(end);
+            };
+            if !take(slot, self.record(slot, now).as_ref()) {
+                return Some(slot);
+            }
+            self.table.changed.remove(slot);
+            from = slot + 1;
+        }
+        Some(from)
+    }
+
+    fn slot_of(&self, record: &Record) -> Option<Slot> {
+        self.table
+            .find(record.key(), self.table.hash_and_prefetch(record.key()))
+    }
+
+    pub fn import<F>(
+        &mut self,
+        record: &Record,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> Result<Option<DropReason>, DropReason> {
+        let mut flow = record.resume(cx.seconds);
+        // A record is not taken again for every packet, so the flow may have been busy since.
+        flow.last_seen = cx
+            .seconds
+            .min(flow.last_seen.saturating_add(REFRESH_SECONDS));
+        self.forget(record);
+        if self.is_expired(&flow, cx.seconds) {
+            return Err(DropReason::NoFlow);
+        }
+        let key = &flow.key;
+        let opener = cx
+            .snapshot
+            .locate(key.address(flow.opener), key.side(flow.opener));
+        flow.account = Account::of(opener.cluster());
+        let slot = self.insert(flow, self.table.hash_and_prefetch(key), cx.seconds, sink)?;
+        self.reevaluate(slot, cx, sink);
+        Ok(self.table[slot].ended)
+    }
+
+    pub fn is_behind(&self, record: &Record, now: u32) -> Option<bool> {
+        let ours = self.slot_of(record).and_then(|slot| self.record(slot, now));
+        ours.map(|ours| record.is_ahead_of(&ours))
+    }
+
+    pub fn forget(&mut self, record: &Record) -> bool {
+        self.slot_of(record)
+            .map(|slot| self.table.remove(slot))
+            .is_some()
+    }
+
+    pub fn kill<F>(&mut self, record: &Record, now: u32, sink: &mut impl Sink<F>) -> bool {
+        let live = self
+            .slot_of(record)
+            .filter(|slot| self.table[*slot].ended.is_none());
+        live.map(|slot| self.cut(slot, DropReason::Killed, now, sink))
+            .is_some()
+    }
+}

@@ -1,0 +1,121 @@
+//! The calls that drive a worker.
+
+use std::sync::Arc;
+
+use picket_policy::Snapshot;
+
+use super::dispatch::Dispatcher;
+use super::handoff::{BATCH, Inbox};
+use super::pipeline::{STAGED, Staged};
+use crate::conntrack::Context;
+use crate::{Arrival, Counters, DropReason, Frame, Packet, Sink, Time};
+
+/// Batches that one call takes from one inbox, so that a busy peer cannot starve the ports.
+const BATCHES_PER_POLL: usize = 4;
+
+/// All calls must give snapshots from one compiler.
+pub struct Worker<F> {
+    pub(super) dispatcher: Dispatcher<F>,
+    pub(super) staged: Box<[Staged; STAGED]>,
+    pub(super) inboxes: Vec<Inbox<F>>,
+    pub(super) latest: Time,
+}
+
+impl<F: Frame> Worker<F> {
+    pub fn counters(&self) -> &Arc<Counters> {
+        &self.dispatcher.output.counters
+    }
+
+    /// Takes all of `arrivals`, which came from the ports.
+    pub fn receive(
+        &mut self,
+        snapshot: &Snapshot,
+        now: Time,
+        arrivals: &mut Vec<Arrival<F>>,
+        sink: &mut impl Sink<F>,
+    ) {
+        let cx = self.context(snapshot, now);
+        self.dispatcher
+            .run(&mut self.staged, arrivals.drain(..), cx, sink);
+        self.dispatcher.finish(sink);
+    }
+
+    /// Counts and settles a frame that the caller has dropped. Audit mode does not forward it.
+    #[cold]
+    pub fn refuse(
+        &mut self,
+        snapshot: &Snapshot,
+        arrival: Arrival<F>,
+        reason: DropReason,
+        sink: &mut impl Sink<F>,
+    ) {
+        let mut packet = Packet::default();
+        self.dispatcher
+            .parser(snapshot)
+            .walk(&arrival, None, &mut packet);
+        self.dispatcher
+            .output
+            .emit_as_is(arrival, reason.into(), &packet, sink);
+    }
+
+    /// Takes frames that other workers have handed over, and says how many.
+    pub fn poll(&mut self, snapshot: &Snapshot, now: Time, sink: &mut impl Sink<F>) -> usize {
+        let cx = self.context(snapshot, now);
+        let mut taken = 0;
+        for inbox in &mut self.inboxes {
+            let mut batches = 0;
+            // A train and its first fragment were sent together, and are taken together.
+            while batches < BATCHES_PER_POLL || !self.dispatcher.fragment_chain.is_empty() {
+                let len = inbox.slots().min(BATCH);
+                let Some(mut chunk) = inbox.read_chunk(len).ok().filter(|_| len > 0) else {
+                    break;
+                };
+                let (first, wrapped) = chunk.as_mut_slices();
+                for messages in [first, wrapped] {
+                    self.dispatcher.run_handoffs(messages, cx, sink);
+                }
+                chunk.commit_all();
+                (taken, batches) = (taken + len, batches + 1);
+            }
+        }
+        self.dispatcher.finish(sink);
+        taken
+    }
+
+    /// Whether [`Worker::poll`] would find anything.
+    pub fn has_handoffs(&self) -> bool {
+        self.inboxes.iter().any(|inbox| !inbox.is_empty())
+    }
+
+    /// Expires fragments and flows for some microseconds, and says whether more is due. Call it
+    /// between batches, and a few times a second when idle.
+    pub fn maintain(&mut self, snapshot: &Snapshot, now: Time, sink: &mut impl Sink<F>) -> bool {
+        let cx = self.context(snapshot, now);
+        self.dispatcher.expire_fragments(cx.time, sink);
+        let has_more = self.dispatcher.tracker.sweep(cx, sink);
+        self.dispatcher.finish(sink);
+        has_more
+    }
+
+    /// A standby's idle flows are not judged again when its policy changes: they would not be sent
+    /// again if it changed back. They are judged at their next packet, or once it is active.
+    pub fn set_standby(&mut self, is_standby: bool) {
+        self.dispatcher.tracker.is_standby = is_standby;
+    }
+
+    /// Gives back every held fragment, as if its time had run out.
+    pub fn drop_fragments(&mut self, sink: &mut impl Sink<F>) {
+        self.dispatcher.expire_fragments(Time(u64::MAX), sink);
+        self.dispatcher.finish(sink);
+    }
+
+    /// Time never goes back here, even if it does in a capture.
+    pub(super) fn context<'a>(&mut self, snapshot: &'a Snapshot, now: Time) -> Context<'a> {
+        self.latest = self.latest.max(now);
+        Context {
+            snapshot,
+            time: self.latest,
+            seconds: self.latest.seconds(),
+        }
+    }
+}

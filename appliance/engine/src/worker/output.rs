@@ -1,0 +1,76 @@
+//! The one way out of a worker: every frame is counted here and given to the sink.
+
+use std::sync::Arc;
+
+use crate::settings::{Enforcement, Mode};
+use crate::wire::is_rejectable;
+use crate::{Arrival, Counters, Frame, FrameResult, Packet, RateLimit, Sink, Time};
+
+pub struct Output {
+    pub counters: Arc<Counters>,
+    is_auditing: bool,
+    rejects: RateLimit,
+}
+
+impl Output {
+    pub fn new(settings: &Enforcement, workers: usize, counters: Arc<Counters>) -> Self {
+        let per_second = settings.rejects_per_second.0.div_ceil(workers) as u64;
+        Self {
+            counters,
+            is_auditing: settings.mode == Mode::Audit,
+            rejects: RateLimit::new(per_second),
+        }
+    }
+
+    /// Settles a frame whose outcome is final.
+    #[inline(always)]
+    pub fn emit_as_is<F: Frame>(
+        &self,
+        arrival: Arrival<F>,
+        mut result: FrameResult,
+        packet: &Packet,
+        sink: &mut impl Sink<F>,
+    ) {
+        if result.verdict.forwards()
+            && let Some(reason) = sink.forwarding_error(&arrival, result.verdict, packet)
+        {
+            result = reason.into();
+        }
+        let counters = &*self.counters;
+        counters.count(arrival.from, result.verdict, arrival.frame.wire_len());
+        if packet.is_tunnelled() {
+            counters.tunnelled_packets.add(1);
+        }
+        if packet.is_opaque && result.verdict.forwards() {
+            counters.opaque_packets.add(1);
+        }
+        sink.emit(
+            arrival,
+            result,
+            Some(packet).filter(|packet| packet.is_ip()),
+        );
+    }
+
+    /// Applies audit mode and the limit on rejects, then settles the frame.
+    pub fn emit<F: Frame>(
+        &mut self,
+        arrival: Arrival<F>,
+        mut result: FrameResult,
+        packet: &Packet,
+        now: Time,
+        sink: &mut impl Sink<F>,
+    ) {
+        if self.is_auditing {
+            result = result.audited();
+        }
+        result.reject = result.reject && is_rejectable(arrival.frame.bytes(), packet);
+        if result.reject {
+            result.reject = self.rejects.take(now);
+            match result.reject {
+                true => self.counters.rejects_sent.add(1),
+                false => self.counters.rejects_suppressed.add(1),
+            }
+        }
+        self.emit_as_is(arrival, result, packet, sink);
+    }
+}

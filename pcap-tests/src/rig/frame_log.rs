@@ -1,0 +1,83 @@
+//! Keeps account of every frame that enters the engine.
+
+use picket_engine::{Arrival, Frame, FrameResult, MAX_REJECT_LEN, Packet, Sink, build_reject};
+use picket_policy::Side;
+
+/// A frame's number in the ledger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameId(usize);
+
+pub struct TestFrame {
+    id: FrameId,
+    bytes: Vec<u8>,
+    wire_len: usize,
+}
+
+impl Frame for TestFrame {
+    fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn wire_len(&self) -> usize {
+        self.wire_len
+    }
+
+    fn buffers(&self) -> usize {
+        self.wire_len.div_ceil(2048).max(1)
+    }
+}
+
+/// What became of a frame.
+#[derive(Clone, Debug)]
+pub struct Emitted {
+    pub result: FrameResult,
+    pub packet: Option<Packet>,
+    /// The frame that rejects it.
+    pub reject: Option<Vec<u8>>,
+    pub from: Side,
+    pub wire_len: usize,
+}
+
+#[derive(Default)]
+pub struct FrameLog(Vec<Option<Emitted>>);
+
+impl FrameLog {
+    /// `bytes` are the start of a frame of `wire_len` bytes.
+    pub fn register(&mut self, bytes: Vec<u8>, wire_len: usize) -> (FrameId, TestFrame) {
+        let id = FrameId(self.0.len());
+        self.0.push(None);
+        let frame = TestFrame {
+            id,
+            bytes,
+            wire_len,
+        };
+        (id, frame)
+    }
+
+    pub fn get(&self, id: FrameId) -> Option<&Emitted> {
+        self.0[id.0].as_ref()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Option<&Emitted>> {
+        self.0.iter().map(Option::as_ref)
+    }
+}
+
+impl Sink<TestFrame> for FrameLog {
+    fn emit(&mut self, arrival: Arrival<TestFrame>, result: FrameResult, packet: Option<&Packet>) {
+        let TestFrame { id, bytes, .. } = &arrival.frame;
+        let reply =
+            |packet| build_reject(bytes, packet, &mut [0; MAX_REJECT_LEN]).map(<[u8]>::to_vec);
+        let emitted = Emitted {
+            result,
+            packet: packet.copied(),
+            reject: packet.filter(|_| result.reject).and_then(reply),
+            from: arrival.from,
+            wire_len: arrival.frame.wire_len,
+        };
+        let earlier = self.0[id.0].replace(emitted);
+        assert!(earlier.is_none(), "{id:?} was emitted twice");
+    }
+
+    fn wake(&mut self, _worker: usize) {}
+}
