@@ -1,5 +1,5 @@
-//! One worker's counters. It alone writes them, so an update is a plain load and store, and any
-//! thread may read them at any time without delaying it.
+//! One worker's counters. Only that worker writes them, so an update is a plain load and store, and
+//! other threads can read them at any time without slowing it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

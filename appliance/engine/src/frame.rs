@@ -1,4 +1,4 @@
-//! How frames enter and leave the engine.
+//! The frames that callers give to the engine.
 
 use picket_policy::Side;
 
@@ -12,7 +12,7 @@ pub trait Frame {
         self.bytes().len()
     }
 
-    /// How many buffers it keeps from the NIC while it is held.
+    /// How many packet buffers the frame occupies.
     fn buffers(&self) -> usize {
         1
     }
@@ -25,7 +25,7 @@ impl Frame for &[u8] {
     }
 }
 
-/// A frame that wants to cross from one side to another.
+/// A received frame, with the side that it came from and the side that it would go to.
 #[derive(Debug)]
 pub struct Arrival<F> {
     pub frame: F,

@@ -1,9 +1,12 @@
-//! Frames and time in, verdicts out. `docs/tracking.md` says what the verdicts are.
+//! The packet engine: frames and time in, verdicts out. `docs/tracking.md` defines the verdicts.
 //!
 //! The engine does no I/O and reads no clock, so the daemon, `replay`, the tests and the benchmarks
-//! all drive the same code. Each flow belongs to one [`Worker`], which keeps it in a private table;
-//! a packet that arrives at another worker is handed over. Once built, a worker takes no lock and
-//! allocates nothing, and it gives every frame back through a [`Sink`] exactly once.
+//! all run the same code. Each flow belongs to one [`Worker`], which keeps it in a private table. A
+//! packet that arrives at another worker is handed off. Once built, a worker takes no lock and
+//! allocates nothing, and it returns every frame through a [`Sink`] exactly once.
+//!
+//! Each of the four large modules uses only those before it: `wire` (what packets contain), `parse`
+//! (frame to packet), `conntrack` (packet to verdict) and `worker` (batches and handoff).
 
 mod conntrack;
 mod counters;

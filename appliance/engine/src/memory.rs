@@ -20,8 +20,8 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// `len` items, on huge pages if the kernel has them. Every page is written, so that the packet
-/// path takes no page fault and the memory lies on the calling thread's NUMA node.
+/// Allocates `len` items, on huge pages if the kernel has them. Every page is written, so that the
+/// packet path takes no page fault and the memory is on the calling thread's NUMA node.
 pub fn table<T>(len: usize, item: impl FnMut(usize) -> T) -> Box<[T]> {
     const HUGE_PAGE: usize = 2 << 20;
     let mut items = Vec::<T>::with_capacity(len);
@@ -30,7 +30,7 @@ pub fn table<T>(len: usize, item: impl FnMut(usize) -> T) -> Box<[T]> {
     let whole_pages = (len * size_of::<T>()).saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
     if whole_pages > 0 {
         // SAFETY: the range lies inside the vector's allocation, and this advice does not change
-        // its contents. If it is refused, small pages do.
+        // its contents. If the kernel refuses it, small pages are used.
         unsafe { libc::madvise(start.add(skip).cast(), whole_pages, libc::MADV_HUGEPAGE) };
     }
     items.extend((0..len).map(item));

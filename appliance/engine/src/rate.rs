@@ -1,11 +1,11 @@
-//! Limiting how often something is sent.
+//! Rate limiting.
 
 use crate::Time;
 
-/// A token bucket that holds one second's worth.
+/// A token bucket whose burst is one second's tokens.
 pub struct RateLimit {
     per_second: u64,
-    /// In thousandths.
+    /// In thousandths of a token.
     tokens: u64,
     updated: Time,
 }
@@ -19,7 +19,7 @@ impl RateLimit {
         }
     }
 
-    /// Takes a token if there is one. `now` must never go back.
+    /// Takes a token if there is one. `now` must never decrease.
     pub fn take(&mut self, now: Time) -> bool {
         let elapsed = (now.0 - self.updated.0).min(1000);
         self.updated = now;

@@ -121,8 +121,8 @@ section!(Timeouts {
     sctp_closed: Seconds["parsed"] = Seconds(10),
     icmp: Seconds["parsed"] = Seconds(30),
     other: Seconds["parsed"] = Seconds(10 * MINUTE),
-    /// The longest that a revoked flow stays to drop its packets. The default outlasts Linux's
-    /// retransmissions.
+    /// The longest that a cut flow stays in the table to drop its packets. The default outlasts
+    /// Linux's retransmissions.
     revoked: Seconds["parsed"] = Seconds(20 * MINUTE),
 });
 
@@ -147,7 +147,7 @@ section!(Tunnels {
 });
 
 keywords! {
-    /// A kind of control traffic that passes without meeting policy.
+    /// A kind of control traffic that passes without a policy lookup.
     pub enum Preset {
         Arp = "arp",
         Nd = "nd",

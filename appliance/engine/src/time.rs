@@ -1,14 +1,14 @@
-//! The engine's clock, which its caller reads.
+//! Time, which the caller reads and passes in.
 
 use std::time::Duration;
 
-/// Milliseconds since any fixed moment in the last century. A flow that is imported can be no older
-/// than that moment, so the Unix epoch suits best.
+/// Milliseconds since a fixed epoch within the last century. An imported flow cannot be older than
+/// the epoch, so the Unix epoch is the best choice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
 
 impl Time {
-    /// The coarse time that a flow stores.
+    /// Whole seconds, as flows store them.
     pub(crate) fn seconds(self) -> u32 {
         u32::try_from(self.0 / 1000).unwrap_or(u32::MAX)
     }

@@ -1,4 +1,4 @@
-//! What becomes of a frame, and why. These names appear in metrics, logs and `replay`.
+//! Verdicts and their reasons. These names appear in metrics, logs and `replay`.
 
 use picket_policy::{Cause, Decision, RuleId};
 
@@ -89,13 +89,13 @@ reasons! {
 }
 
 picket_model::keywords! {
-    /// How a flow came to carry no more packets.
+    /// Why a flow was closed.
     pub enum CloseReason {
         Expired = "expired",
         Evicted = "evicted",
         /// Its ports were used for a new connection.
         Replaced = "replaced",
-        /// For the reason that its record gives.
+        /// Policy or an operator cut it. The flow's record gives the reason.
         Cut = "cut",
     }
 }
@@ -134,7 +134,7 @@ impl Verdict {
         !matches!(self, Self::Drop(_))
     }
 
-    /// The name of its passage or reason.
+    /// The name of the forward or drop reason.
     pub fn reason(self) -> &'static str {
         match self {
             Self::Forward(reason) => reason.as_str(),
@@ -153,14 +153,14 @@ impl Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FrameResult {
     pub verdict: Verdict,
-    /// The deciding rule, if this frame met policy.
+    /// The deciding rule, if policy was asked about this frame.
     pub rule: Option<RuleId>,
     /// Whether to send the frame's [reject](crate::build_reject) back where it came from.
     pub reject: bool,
 }
 
 impl FrameResult {
-    /// The outcome of a packet that met policy and, if allowed, opens a flow.
+    /// The result for the first packet of a connection that policy gave `decision`.
     pub(crate) fn of(decision: Decision) -> Self {
         let verdict = match decision.cause {
             _ if decision.is_allowed() => Verdict::Forward(ForwardReason::New),
@@ -175,7 +175,7 @@ impl FrameResult {
         }
     }
 
-    /// The same outcome with any drop turned into a report.
+    /// The same result in audit mode, where a drop is only reported.
     pub(crate) fn audited(self) -> Self {
         match self.verdict {
             Verdict::Drop(reason) => Self {

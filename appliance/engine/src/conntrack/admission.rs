@@ -1,4 +1,4 @@
-//! Puts a flow to policy.
+//! Asks policy whether a connection may open, and turns the decision into a verdict.
 
 use std::net::IpAddr;
 use std::sync::LazyLock;
@@ -12,15 +12,15 @@ use crate::wire::{End, Key, is_group};
 use crate::{DropReason, ForwardReason, FrameResult, Settings, Verdict};
 
 pub struct Admission {
-    /// It asks for an answer if the denial is to be a reject.
+    /// `reject` is set if a denial should be answered.
     pub result: FrameResult,
-    /// Of the opener and the other end.
+    /// The identity tokens of the client and the server.
     pub tokens: [u32; 2],
     pub account: Account,
 }
 
 impl Admission {
-    /// Judges the flow `key` as opened by `opener`, whichever way the packet in hand is going.
+    /// Judges the flow `key` as opened by `opener`, regardless of the current packet's direction.
     #[inline]
     pub fn of(
         key: &Key,
@@ -43,7 +43,7 @@ impl Admission {
         Self::new(&connection, decision, settings)
     }
 
-    /// `decision` is policy's decision, or why policy was not asked.
+    /// `decision` is policy's decision, or the address error that made asking unnecessary.
     #[inline]
     pub fn new(
         connection: &Connection,
@@ -52,7 +52,7 @@ impl Admission {
     ) -> Self {
         let result = decision.map_or_else(FrameResult::from, |decision| {
             let mut result = FrameResult::of(decision);
-            // An unknown pod hears nothing, so that it tries again once it is known.
+            // An unknown pod gets no reject, so that it retries until picket knows it.
             result.reject = matches!(
                 result.verdict,
                 Verdict::Drop(DropReason::Policy | DropReason::NoBackends)
@@ -67,8 +67,8 @@ impl Admission {
         }
     }
 
-    /// Why a flow that was allowed between the holders of `tokens` must now end. An address that
-    /// had no known pod may gain one: the inventory has only caught up.
+    /// Why a flow that was allowed between the pods identified by `tokens` must now be cut. A token
+    /// may change from zero: that means only that the pod has become known.
     pub fn cut_reason(&self, tokens: [u32; 2]) -> Option<DropReason> {
         let mut ends = tokens.into_iter().zip(self.tokens);
         if ends.any(|(then, now)| then != 0 && then != now) {
@@ -79,9 +79,10 @@ impl Admission {
 }
 
 impl Record {
-    /// What `snapshot` makes of this flow: the deciding rule, and a drop if it would cut the flow.
+    /// Judges this flow against `snapshot`. The result has the deciding rule, and is a drop if the
+    /// flow would be cut.
     pub fn reevaluate(&self, snapshot: &Snapshot) -> FrameResult {
-        // A flow that exists has got past the settings, so only policy is asked.
+        // An existing flow has already passed the `[control]` settings, so only policy is asked.
         static LENIENT: LazyLock<Settings> = LazyLock::new(|| {
             let mut settings = Settings::default();
             settings.control.multicast = Unattributed::Policy;
@@ -97,7 +98,7 @@ impl Record {
     }
 }
 
-/// Writes what policy is asked when `opener` opens the flow `key`.
+/// Fills `connection` with the located addresses and port of the flow `key`, as opened by `opener`.
 #[inline(always)]
 pub fn locate_connection(key: &Key, opener: End, snapshot: &Snapshot, connection: &mut Connection) {
     let locate = |end, location: &mut Location| {
@@ -112,7 +113,7 @@ pub fn locate_connection(key: &Key, opener: End, snapshot: &Snapshot, connection
     connection.port = key.port(opener);
 }
 
-/// Why a connection is refused whatever policy says.
+/// Why the connection's addresses rule it out, whatever policy says.
 #[inline]
 pub fn address_error(
     key: &Key,
@@ -123,14 +124,15 @@ pub fn address_error(
     if connection.source.is_elsewhere() {
         return Some(DropReason::Spoofed);
     }
-    // Replies from a destination that is elsewhere would be spoofed, and a flow would let them through.
+    // If the destination is behind another side, replies would be spoofed, and a flow would pass
+    // them.
     unattributable(key.address(opener), key.address(opener.other()), settings).or(connection
         .destination
         .is_elsewhere()
         .then_some(DropReason::WrongSide))
 }
 
-/// Why policy cannot tell who is at one end.
+/// Why an address cannot be tied to a pod or host.
 #[inline]
 fn unattributable(source: IpAddr, destination: IpAddr, settings: &Settings) -> Option<DropReason> {
     let is_link_local = |address| matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());

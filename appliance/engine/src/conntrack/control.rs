@@ -1,8 +1,8 @@
-//! Control traffic over IP that passes without policy or table space.
+//! IP control traffic that passes without a policy lookup or a flow.
 //!
-//! None of it may give a pod a way past policy. Neighbour and multicast listener discovery, which
-//! pods need too, must carry the hop limit that keeps them on the link, and only the kernel at the
-//! other end reads them. The rest is never taken from or to a pod.
+//! It must not let a pod bypass policy. Pods need neighbour and multicast listener discovery, so
+//! those pass if their hop limit keeps them on the link; only the receiving kernel reads them. The
+//! other protocols never pass from or to a pod.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -21,7 +21,7 @@ const BGP_PORT: u16 = 179;
 /// Single hop, echo, multihop, and on the members of a LAG.
 const BFD_PORTS: [u16; 4] = [3784, 3785, 4784, 6784];
 
-/// Whether a packet with no flow passes under a preset that is switched on.
+/// Whether a packet that has no flow matches an enabled preset.
 #[inline]
 pub fn passes(packet: &Packet, settings: &Control, snapshot: &Snapshot) -> bool {
     if packet.key.protocol().has_ports() && settings.routers.is_empty() {
@@ -86,8 +86,8 @@ fn preset(packet: &Packet, settings: &Control) -> Option<Preset> {
     fits.then_some(preset)
 }
 
-/// Whether an ICMP error quotes a packet that crosses without a flow: the outside of a tunnel, or
-/// one between routers. Those need path MTU discovery too.
+/// Whether an ICMP error quotes traffic that has no flow: a tunnel's outer packet, or BGP between
+/// routers. Both need path MTU discovery.
 pub fn quotes_untracked_traffic(
     error: &Packet,
     reporter: &Location,
@@ -107,7 +107,7 @@ pub fn quotes_untracked_traffic(
     (is_tunnel || is_bgp) && reporter.standing() != AddressKind::Pod
 }
 
-/// The key's ends: the sender's, then the other.
+/// Locates the sender's end of the key, then the receiver's.
 fn locate_ends(packet: &Packet, snapshot: &Snapshot) -> [Location; 2] {
     let locate = |end| snapshot.locate(packet.key.address(end), packet.key.side(end));
     [packet.sender, packet.sender.other()].map(locate)

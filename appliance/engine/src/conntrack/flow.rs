@@ -1,4 +1,4 @@
-//! One tracked connection, and the table that holds them.
+//! One tracked connection.
 
 use picket_model::{MAX_CLUSTERS, Protocol};
 use picket_policy::ClusterId;
@@ -35,29 +35,30 @@ const STREAM_AGE: u32 = 2;
 pub enum State {
     Tcp(Tcp),
     Sctp(Sctp),
-    /// The phase is all there is to know.
+    /// A protocol whose only state is the flow's phase.
     Plain,
 }
 
-/// Two cache lines, which processors fetch as a pair.
+/// A table entry. It fills two cache lines, which processors fetch as a pair.
 #[derive(Clone, Copy, Debug)]
 #[repr(C, align(128))]
 pub struct Flow {
     pub key: Key,
-    /// Of the snapshot that last allowed it. Zero, which none has, once it has ended.
+    /// The generation of the snapshot that last allowed the flow. Zero once it is cut; no snapshot
+    /// has generation zero.
     pub generation: u32,
-    /// In seconds: its last packet, or the moment that it was ended.
+    /// When the last packet passed or the flow was cut, in seconds.
     pub last_seen: u32,
     pub started: u32,
     pub packets: u32,
     pub opener: End,
     pub phase: Phase,
-    /// Why its packets are dropped, if they are.
+    /// Why the flow was cut, if it was. Its packets are then dropped for this reason.
     pub ended: Option<DropReason>,
     pub account: Account,
     /// Frame bytes from the opener, then from the other end.
     pub bytes: [u64; 2],
-    /// Who the opener and the other end were when it was allowed.
+    /// The identity tokens of the opener and the other end when the flow was last allowed.
     pub tokens: [u32; 2],
     pub state: State,
 }
@@ -104,14 +105,14 @@ impl Flow {
         }
     }
 
-    /// Whether `packet` is a SYN from the end that was taken for the server in mid-stream.
+    /// Whether `packet` is a SYN from the end that a mid-stream pickup assumed to be the server.
     pub fn is_syn_from_presumed_server(&self, packet: &Packet) -> bool {
         matches!((&packet.body, &self.state), (Body::Tcp(segment), State::Tcp(tcp))
             if segment.flags == Flags::SYN && packet.sender != self.opener && tcp.has_guessed_roles())
     }
 
-    /// Whether `packet` is the other end's first in a TCP connection that was picked up in mid-stream,
-    /// and that end has the higher port, as a client does.
+    /// Whether a mid-stream pickup probably guessed the roles wrongly: `packet` is the presumed
+    /// server's first, and that end has the higher port.
     pub fn is_first_from_likelier_client(&self, packet: &Packet) -> bool {
         let port = |end: End| self.key.ports[end.index()];
         matches!(&self.state, State::Tcp(tcp) if tcp.has_guessed_roles())
@@ -119,7 +120,7 @@ impl Flow {
             && self.bytes[Role::Server as usize] == 0
     }
 
-    /// Says that it takes the place of an earlier flow.
+    /// Records that this flow replaces an earlier one on the same ports.
     pub fn note_reuse(&mut self) {
         if let State::Tcp(tcp) = &mut self.state {
             tcp.note_reuse();
@@ -141,7 +142,8 @@ impl Flow {
         [self.bytes[sender as usize], self.bytes[sender as usize ^ 1]]
     }
 
-    /// Takes in a packet that is in order and leaves the phase as it is. Nearly all are.
+    /// The fast path: applies a packet that is in order and does not change the phase. Returns
+    /// false, having changed nothing, for any other.
     #[inline(always)]
     pub fn advance(&mut self, packet: &Packet, now: u32) -> bool {
         let sender = self.role(packet.sender);
@@ -151,7 +153,7 @@ impl Flow {
                     && segment.flags == Flags::ACK
                     && tcp.advance(sender, segment)
             }
-            // Asked first, so that nothing branches on the sender once both ends have spoken.
+            // Checked first, so that a stream's packets do not branch on their direction.
             (Body::Datagram, _) if self.phase == Phase::UdpStream => true,
             (Body::Datagram, _) => self.keeps_phase(packet, now),
             _ => false,
@@ -163,7 +165,7 @@ impl Flow {
         self.plain_phase(self.role(datagram.sender), now) == self.phase
     }
 
-    /// Takes in any packet of this flow, and says which phase that leads to.
+    /// Applies any packet of this flow, and returns the resulting phase.
     pub fn update(&mut self, packet: &Packet, now: u32) -> Result<Phase, DropReason> {
         let sender = self.role(packet.sender);
         let sent = self.sent(sender);

@@ -1,8 +1,8 @@
-//! Holds fragments until their datagram is whole.
+//! Holds fragments until their datagram is complete.
 //!
-//! The frames are never joined or changed. Once all are here, the first is judged as the whole
-//! datagram and the others share its fate, so nothing of a datagram with overlapping fragments is
-//! forwarded (RFC 5722). When space runs out, the datagram that has waited longest is dropped.
+//! Frames are never reassembled or changed. Once all have arrived, the first is judged as the whole
+//! datagram and the others get its verdict. No part of a datagram with overlapping fragments is
+//! forwarded (RFC 5722). When space runs out, the oldest datagram is dropped.
 
 use std::time::Duration;
 
@@ -14,22 +14,23 @@ use crate::parse::Assembled;
 use crate::wire::Extent;
 use crate::{Arrival, DropReason, Frame, Packet, Time};
 
-/// Frames in one datagram. The largest takes 119 at IPv4's customary least MTU of 576.
+/// The most frames in one datagram. The largest datagram takes 119 at an MTU of 576.
 pub const MAX_FRAMES: usize = 128;
 
-/// Datagram slots are reused in turn, so a datagram has this many times the buffer limit of later
-/// ones to become whole in.
+/// Datagram slots are reused in order. A datagram keeps its slot until this many times the buffer
+/// limit of newer datagrams have started.
 const SLOTS_PER_BUFFER: usize = 4;
 
 struct Held<F> {
     arrival: Arrival<F>,
-    /// Empty for the later outer fragments of a tunnel packet that carried a fragment.
+    /// The byte range in the datagram. It is empty for a frame that only continues an outer tunnel
+    /// packet.
     extent: (u32, u32),
     next: Option<usize>,
 }
 
 struct Datagram {
-    /// Its first frame to arrive.
+    /// The first of its fragments to arrive.
     packet: Packet,
     hash: Hash,
     since: Time,
@@ -40,12 +41,12 @@ struct Datagram {
     len: Option<u32>,
 }
 
-/// What became of a fragment.
+/// The result of adding a fragment.
 pub enum Progress<F> {
     Held,
-    /// This is its datagram's first fragment, and the others are in the train.
+    /// The datagram is complete. This is its first fragment; the others are in the fragment chain.
     Whole(Arrival<F>, Assembled),
-    /// It and its train are to be dropped.
+    /// The fragment and its chain must be dropped.
     Refused(Arrival<F>, DropReason),
 }
 
@@ -82,8 +83,8 @@ impl<F: Frame> Fragments<F> {
         self.buffers
     }
 
-    /// Adds a fragment, with any frames in `fragment_chain` that must share its fate. Frames held earlier
-    /// that have to go are given to `discard`.
+    /// Adds a fragment, together with the frames in `fragment_chain` that continue its outer
+    /// packet. Frames that are evicted or expire are passed to `discard`.
     pub fn add(
         &mut self,
         arrival: Arrival<F>,
@@ -153,7 +154,7 @@ impl<F: Frame> Fragments<F> {
         self.release(slot, |arrival, packet| discard(arrival, reason, packet));
     }
 
-    /// The slot of the datagram that `packet` is a fragment of, which is made if it is new.
+    /// Finds or creates the slot of the datagram that `packet` belongs to.
     fn slot_for(
         &mut self,
         packet: &Packet,
@@ -186,7 +187,7 @@ impl<F: Frame> Fragments<F> {
         slot
     }
 
-    /// Whether `piece`, in so many frames, can join the datagram in `slot`.
+    /// Checks that `piece`, which arrived in `frames` frames, can join the datagram in `slot`.
     fn check(&self, slot: usize, piece: Extent, frames: usize) -> Result<(), DropReason> {
         let datagram = self.datagrams[slot].as_ref().expect("the slot is in use");
         for (start, end) in self.held(datagram.head).map(|at| self.frames[at].extent) {
@@ -239,7 +240,7 @@ impl<F: Frame> Fragments<F> {
         datagram
     }
 
-    /// Frees `slot`, if it is in use, and gives its frames away, highest offset first.
+    /// Frees `slot` if it is in use, and passes its frames to `take`, highest offset first.
     fn release(&mut self, slot: usize, mut take: impl FnMut(Arrival<F>, &Packet)) {
         let Some(datagram) = self.datagrams[slot].take() else {
             return;

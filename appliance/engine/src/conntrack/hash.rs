@@ -1,9 +1,9 @@
-//! The secretly keyed hash of flow keys. A peer chooses the tuples, so with a fixed hash it could
-//! choose them all to collide.
+//! A keyed hash of flow keys. The key is secret because a peer chooses the addresses and ports, and
+//! could otherwise make them all collide.
 //!
 //! This is NH, the universal hash in UMAC (RFC 4418, section 5.2.2), on 64-bit words and with one
-//! more multiplication to spread the sum's bits. An IPv4 key needs one term, and its sides and
-//! protocol join it in that last step. No output ever leaves the process.
+//! more multiplication to spread the sum's bits. An IPv4 key needs one term; its sides and protocol
+//! are mixed in by the last step. No hash value leaves the process.
 
 use crate::wire::Key;
 
@@ -22,7 +22,7 @@ impl Hash {
         usize::from((self.0 >> 16) as u16) % workers
     }
 
-    /// One of 1,024 bits: a word's number, and the bit in it.
+    /// A position in a filter of 1,024 bits: the word's index and the bit's mask.
     #[inline]
     pub fn filter_bit(self) -> (usize, u64) {
         ((self.0 >> 60) as usize, 1 << (self.0 >> 54 & 63))

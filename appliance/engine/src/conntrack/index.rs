@@ -1,9 +1,9 @@
-//! Finds a table slot by hash, in fixed memory.
+//! A fixed-size hash index from a key's hash to a table slot.
 //!
 //! Buckets are one cache line and at most half full on average. An entry goes in its home bucket
-//! or, about once in a hundred, in the next with room; each bucket counts the entries that passed
-//! it, so a miss ends early and removal leaves no tombstone. Compared with two choices of bucket,
-//! a lookup prefetches one line instead of two and an insertion cannot fail.
+//! or, about once in a hundred, in the next with room. Each bucket counts the entries that
+//! overflowed past it, so a miss ends early and removal needs no tombstone. Unlike two-choice
+//! hashing, a lookup prefetches one line and an insertion cannot fail.
 
 use std::hint::select_unpredictable;
 
@@ -80,7 +80,8 @@ impl Index {
         memory::prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
     }
 
-    /// The slot that `hash` most likely has, without a branch. With no match it is slot zero.
+    /// The slot most likely to hold `hash`, found without a branch. Returns slot zero if no tag
+    /// matches.
     #[inline(always)]
     pub fn guess(&self, hash: Hash) -> u32 {
         let bucket = &self.buckets[self.home(hash)];

@@ -1,9 +1,9 @@
-//! Where a flow is in its life, which decides how long it may idle and whether it may be evicted.
+//! A flow's phase, which sets its idle timeout and whether it may be evicted.
 
 use crate::settings::Timeouts;
 
 picket_model::keywords! {
-    /// Those of one protocol are in the order in which a flow goes through them.
+    /// Each protocol's phases are listed in the order in which a flow goes through them.
     pub enum Phase {
         TcpOpening = "opening",
         TcpEstablished = "established",
@@ -51,7 +51,7 @@ impl Phase {
         matches!(self, Self::TcpTimeWait | Self::TcpReset | Self::SctpClosed)
     }
 
-    /// Whether losing the flow breaks no working connection.
+    /// Whether the flow can be evicted without breaking a working connection.
     pub(crate) fn is_evictable(self) -> bool {
         self.is_finished()
             || matches!(

@@ -1,5 +1,5 @@
-//! Puts several flows to policy at once. One judgement is a chain of cache misses, and those of a
-//! batch overlap.
+//! Judges several flows in one call. A policy lookup is a chain of cache misses, and a batch
+//! overlaps the misses of its lookups.
 
 use picket_policy::{Connection, Decision, RuleId, Snapshot};
 
@@ -7,10 +7,10 @@ use super::admission::{self, Admission};
 use crate::wire::{End, Key};
 use crate::{DropReason, Settings, memory};
 
-/// The flows that were last judged, by position.
+/// The results of the last batch, indexed by position in it.
 pub struct PolicyBatch {
     connections: [Connection; Self::CAPACITY],
-    /// Policy's decision, or why it was not asked.
+    /// Policy's decision, or the address error that overrides it.
     decisions: [Result<Decision, DropReason>; Self::CAPACITY],
 }
 
@@ -24,11 +24,11 @@ impl PolicyBatch {
         }
     }
 
-    /// Starts to load what judging `key` will read first.
+    /// Prefetches the memory that judging `key` reads first.
     #[inline(always)]
     pub fn prefetch(key: &Key, snapshot: &Snapshot) {
         for end in [End(false), End(true)] {
-            // A search often goes on to the next slot or two.
+            // The lookup often probes the next slot or two.
             let start = key.with_address(end, |it| snapshot.locating_reads(it));
             memory::prefetch(start);
             memory::prefetch(start.wrapping_add(64));

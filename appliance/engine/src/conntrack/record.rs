@@ -1,7 +1,8 @@
-//! A flow outside its table: for listing, for a restart, and for a standby.
+//! A copy of a flow, used to list flows, save them across a restart and replicate them to a
+//! standby.
 //!
-//! A record is written from the opener's point of view and with relative times, so it holds nothing
-//! of the worker, the hash or the clock that it came from.
+//! A record is written from the opener's point of view and with relative times, so it does not
+//! depend on the worker, hash key or clock that it came from.
 
 use std::mem::offset_of;
 use std::net::SocketAddr;
@@ -20,13 +21,13 @@ use crate::wire::{Address, End, IpTuple, Key, Scale, Scope, Seq};
 
 pub type KeyBytes = [u8; size_of::<Key>()];
 
-/// Seconds by which two boxes may differ on one connection's age: each rounds it, and a record
-/// takes time to cross.
+/// How many seconds two boxes may differ on one connection's age. Each rounds it, and replication
+/// takes time.
 const AGE_TOLERANCE: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record {
-    /// Its `started` and `last_seen` are seconds ago.
+    /// Here `started` and `last_seen` count seconds before now.
     flow: Flow,
 }
 
@@ -67,7 +68,7 @@ struct StoredHalf {
     flags: u8,
 }
 
-/// Stored codes, which may only be added to.
+/// The stored codes. Append only: saved files use the positions.
 const PHASES: [Phase; 16] = {
     use Phase::*;
     [
@@ -106,9 +107,10 @@ fn code<T: PartialEq>(codes: &[T], value: T) -> u8 {
 impl Record {
     pub const VERSION: u32 = 1;
     pub const LEN: usize = size_of::<Stored>();
-    /// How much less idle than it really is an imported flow may be taken to be.
+    /// An imported flow may be treated as up to this much less idle than it really is.
     pub const MAX_IDLE_ERROR: Duration = Duration::from_secs(35);
-    /// This much of an encoded record, with zeros for the rest, decodes to one with the same key.
+    /// The length of the prefix that identifies a flow. Padded with zeros, it decodes to a record
+    /// with the same key.
     pub const HEAD_LEN: usize = offset_of!(Stored, age);
 
     pub(crate) fn of(flow: &Flow, now: u32) -> Self {
@@ -120,7 +122,8 @@ impl Record {
         Self { flow }
     }
 
-    /// The flow to put in a table: not yet judged, and with its TCP numbers out of date.
+    /// Converts the record to a table entry, which must then be judged. Its TCP sequence numbers
+    /// are treated as out of date.
     pub(crate) fn resume(&self, now: u32) -> Flow {
         let mut flow = Self::of(&self.flow, now).flow;
         (flow.generation, flow.account) = (0, Account::OUTSIDE);
@@ -147,7 +150,7 @@ impl Record {
         self.flow.key.socket(self.flow.opener.other())
     }
 
-    /// What policy was asked for.
+    /// The protocol and port that policy judged.
     pub fn port(&self) -> Port {
         self.flow.key.port(self.flow.opener)
     }
@@ -167,7 +170,7 @@ impl Record {
         self.flow.phase
     }
 
-    /// Why its packets are dropped, if they are.
+    /// Why the flow was cut, if it was.
     pub fn ended(&self) -> Option<DropReason> {
         self.flow.ended
     }
@@ -180,7 +183,7 @@ impl Record {
         Duration::from_secs(self.flow.last_seen.into())
     }
 
-    /// In both directions. It stops at 2³² − 1.
+    /// Packets in both directions. The count saturates at 2³² − 1.
     pub fn packets(&self) -> u32 {
         self.flow.packets
     }
@@ -210,7 +213,7 @@ impl Record {
         progress(ours) > progress(theirs)
     }
 
-    /// This record as it stands `time` after it was taken.
+    /// This record after `time` has passed with no packet.
     pub fn aged(mut self, time: Duration) -> Self {
         let seconds = u32::try_from(time.as_secs()).unwrap_or(u32::MAX);
         let flow = &mut self.flow;
@@ -233,7 +236,7 @@ impl Record {
         bytemuck::cast(self.store())
     }
 
-    /// `None` if these bytes are no flow's. All zeros are none.
+    /// Returns `None` for invalid bytes, including all zeros.
     pub fn decode(bytes: &[u8; Self::LEN]) -> Option<Self> {
         let stored: Stored = bytemuck::cast(*bytes);
         let (key, opener) = stored.key();

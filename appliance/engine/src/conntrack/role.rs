@@ -1,6 +1,6 @@
 //! The two roles in a connection.
 
-/// Who sent a segment.
+/// The client is the end that opened the flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Client,

@@ -9,8 +9,8 @@ use crate::wire::Chunks;
 pub struct Sctp {
     /// The tag on packets from each [`Role`], or zero while it is unknown.
     pub(super) tags: [u32; 2],
-    /// A later offer, from a repeated INIT, a collision or a restart. The cookie exchange settles
-    /// which tag holds.
+    /// A second acceptable tag, from a repeated INIT, a collision or a restart. The cookie exchange
+    /// decides which one is current.
     pub(super) offers: [u32; 2],
     pub(super) phase: Phase,
     /// No INIT was seen, so the server's tag is learned from its first packet.
@@ -50,7 +50,7 @@ impl Sctp {
         if (chunks.has(Chunks::COOKIE_ECHO) || chunks.has(Chunks::COOKIE_ACK))
             && chunks.tag != self.tags[near]
         {
-            // The old tag stays acceptable, for packets that are still on their way.
+            // The old tag stays acceptable, for packets that are still in flight.
             (self.tags[near], self.offers[near]) = (chunks.tag, self.tags[near]);
         }
         if chunks.has(Chunks::ABORT) || chunks.has(Chunks::SHUTDOWN_COMPLETE) {

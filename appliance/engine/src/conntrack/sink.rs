@@ -6,12 +6,12 @@ use crate::{Arrival, CloseReason, DropReason, FrameResult, Packet, Record, Verdi
 
 /// Where a worker's results go.
 pub trait Sink<F> {
-    /// Takes a frame back, perhaps later than it arrived and on another worker. `packet` is what
-    /// it was judged as, if it could be read and was IP.
+    /// Receives a frame with its verdict, possibly later than it arrived and on another worker.
+    /// `packet` is the parsed packet, if the frame was valid IP.
     fn emit(&mut self, arrival: Arrival<F>, result: FrameResult, packet: Option<&Packet>);
 
-    /// Why a frame that is about to be settled with `verdict`, which forwards, cannot be sent on.
-    /// It is then settled as a drop, in audit mode too.
+    /// Why a frame that is about to be forwarded with `verdict` cannot be sent. It is then emitted
+    /// as a drop, even in audit mode.
     #[inline]
     fn forwarding_error(
         &mut self,
@@ -22,12 +22,12 @@ pub trait Sink<F> {
         None
     }
 
-    /// Hears that `worker` has been handed frames and must [`poll`](crate::Worker::poll).
+    /// Called when `worker` has been handed frames and must [`poll`](crate::Worker::poll).
     fn wake(&mut self, worker: usize);
 
-    /// Hears each stage's deciding rule when the opening of a connection is judged.
+    /// Called with each stage's deciding rule when a new connection is judged.
     fn rule_hit(&mut self, _rule: RuleId) {}
 
-    /// Hears of each flow once, when it will carry no more packets.
+    /// Called once for each flow, when it will carry no more packets.
     fn flow_closed(&mut self, _flow: &Record, _ending: CloseReason) {}
 }

@@ -1,15 +1,15 @@
-//! A position in a packet that may be only partly at hand.
+//! A read position in a packet whose bytes may be only partly available.
 
 use crate::DropReason;
 
 /// `bytes.len() <= present <= len` always holds.
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
-    /// What can be read. A capture's snap length or a buffer's end may have cut it short.
+    /// The readable bytes. A capture's snap length or a buffer's end may cut them short.
     pub bytes: &'a [u8],
-    /// What this frame carried.
+    /// The bytes left in this frame, readable or not.
     present: usize,
-    /// What the packet has left, counting its later fragments.
+    /// The bytes left in the packet, including its later fragments.
     pub len: usize,
 }
 
@@ -48,7 +48,7 @@ impl<'a> Cursor<'a> {
         Ok(taken)
     }
 
-    /// Passes a header of `count` bytes. The frame must have carried it, but it need not be readable.
+    /// Skips `count` bytes. They must be in this frame, but need not be readable.
     #[inline(always)]
     pub fn skip(&mut self, count: usize) -> Result<(), DropReason> {
         if count > self.present {
@@ -70,12 +70,12 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    /// Counts in the later fragments of a datagram of `len` bytes.
+    /// Extends the packet to `len` bytes, to include its later fragments.
     pub fn extend_to(&mut self, len: usize) {
         self.len = self.len.max(len);
     }
 
-    /// How far this is into `frame`, which it was made from.
+    /// This cursor's offset in `frame`, which it was made from.
     #[inline(always)]
     pub fn offset_in(&self, frame: &[u8]) -> u16 {
         self.bytes

@@ -1,9 +1,9 @@
-//! Shortcuts for the frames that make up nearly all traffic: TCP or UDP in untagged Ethernet and
+//! Fast parsers for the frames that make up nearly all traffic: TCP or UDP in untagged Ethernet and
 //! plain IP, bare or in VXLAN, from one side to another.
 //!
-//! They never judge a frame invalid. Whatever is at all unusual they decline, having perhaps spoiled
-//! the packet, and the walk reads it from the start. Debug builds check every answer against the
-//! walk's. `len` is always the frame's whole length.
+//! They never declare a frame invalid. For anything unusual they return `None`, possibly after
+//! overwriting part of the packet, and `walk` parses the frame from the start. Debug builds compare
+//! every result with `walk`'s. `len` is always the whole frame's length.
 
 use picket_model::Protocol;
 use picket_policy::Side;
@@ -18,10 +18,10 @@ use crate::wire::{Body, IpTuple, Offsets, Scope, widen};
 const ETHERNET_LEN: usize = 14;
 const UDP_AND_VXLAN_LEN: usize = 16;
 
-/// Reads bare TCP. It is apart from its caller, and from the rest, so that it needs few registers.
+/// Parses TCP outside any tunnel. It is not inlined, so that it needs few registers.
 #[inline(never)]
 pub fn segment(frame: &[u8], len: usize, sides: [Side; 2], packet: &mut Packet) -> Option<()> {
-    // Enough for IPv4 and the part of TCP that is read, so that one check does for all.
+    // 50 bytes cover IPv4 and the TCP fields that are read, so one bounds check serves them all.
     match frame.first_chunk::<50>()?[12] {
         0x08 => V4::carrying(Protocol::TCP, frame, len)?.tcp(Scope::between(sides)?, 0, packet),
         _ => segment_v6(frame, len, sides, packet),
@@ -33,7 +33,7 @@ fn segment_v6(frame: &[u8], len: usize, sides: [Side; 2], packet: &mut Packet) -
     V6::carrying(Protocol::TCP, frame, len)?.tcp(Scope::between(sides)?, 0, packet)
 }
 
-/// Reads bare UDP, or TCP or UDP in VXLAN.
+/// Parses UDP, or TCP or UDP in VXLAN.
 #[inline(always)]
 pub fn datagram(
     parser: Parser<'_>,
@@ -60,7 +60,7 @@ impl Scope {
 struct Ip<'a, const AT: usize> {
     header: &'a [u8; AT],
     payload_len: usize,
-    /// From the payload to the end of what can be read, which may be before or after its own.
+    /// The readable bytes from the payload on. They may end before or after the payload does.
     tail: &'a [u8],
 }
 
@@ -93,7 +93,7 @@ impl<'a, const AT: usize> Ip<'a, AT> {
         })
     }
 
-    /// The same, but quick to decline another protocol.
+    /// Like [`Self::new`], but checks the protocol first.
     #[inline(always)]
     fn carrying(protocol: Protocol, frame: &'a [u8], len: usize) -> Option<Self> {
         (*frame.get(Self::PROTOCOL_AT)? == protocol.0).then(|| Self::new(frame, len))?
@@ -164,7 +164,7 @@ impl<'a, const AT: usize> Ip<'a, AT> {
         }
     }
 
-    /// Its ports and payload.
+    /// The UDP ports and payload.
     #[inline(always)]
     fn udp(&self) -> Option<([u16; 2], Cursor<'a>)> {
         (self.protocol() == Protocol::UDP).then_some(())?;
@@ -186,7 +186,7 @@ impl<'a, const AT: usize> Ip<'a, AT> {
         Some(())
     }
 
-    /// `start` is where its Ethernet header is in the whole frame.
+    /// `start` is the offset of this packet's Ethernet header in the frame.
     #[inline(always)]
     fn fill(&self, ports: [u16; 2], scope: Scope, start: usize, packet: &mut Packet) {
         packet.hop_limit = self.header[if Self::IS_V6 { 21 } else { 22 }];

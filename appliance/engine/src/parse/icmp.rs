@@ -17,7 +17,8 @@ enum Kind {
     OneWay,
 }
 
-/// A redirect is not an error here: as one, it would let a peer steer our hosts' traffic.
+/// A redirect is not treated as an error. Errors bypass policy, so a peer could reroute our hosts'
+/// traffic.
 fn kind(is_v6: bool, message: u8) -> Kind {
     match (is_v6, message) {
         (false, 8 | 13 | 15 | 17) | (true, 128 | 139) => Kind::Request,
@@ -63,13 +64,13 @@ fn query(header: &[u8; 8], scope: Scope, tuple: &IpTuple) -> Option<(Key, End, B
     Some((key, sender, Body::Query { is_reply, code }))
 }
 
-/// The key and sender of the packet that an error quotes. It crossed the other way.
+/// The key and sender of the packet that an error quotes, which crossed in the opposite direction.
 fn quoted(mut rest: Cursor<'_>, scope: Scope, error: &IpTuple) -> Result<(Key, End), DropReason> {
     let tuple = match error.is_v6 {
         true => ip::v6(&mut rest, ReadMode::Quoted)?.tuple,
         false => ip::v4(&mut rest, ReadMode::Quoted)?.tuple,
     };
-    // Otherwise a quote of any live flow would carry an error to any host.
+    // Without this check, quoting any live flow would deliver an error to any host.
     if tuple.source != error.destination {
         return Err(DropReason::NoFlow);
     }

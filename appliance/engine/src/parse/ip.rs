@@ -12,18 +12,18 @@ const MAX_EXTENSION_HEADERS: usize = 8;
 /// How to read an IP header.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ReadMode {
-    /// As it came. A fragment is reported as one.
+    /// As received: a fragment is reported as a fragment.
     AsIs,
-    /// As the first fragment of a datagram that is all here and has this much payload.
+    /// As the first fragment of a complete datagram with this many bytes of payload.
     Whole(u32),
-    /// As an ICMP error quotes it: cut short, and useful only if it has the transport header.
+    /// As quoted in an ICMP error: truncated, and usable only if it includes the transport header.
     Quoted,
 }
 
 pub struct Header {
     pub tuple: IpTuple,
     pub hop_limit: u8,
-    /// With the datagram's identification.
+    /// The fragment's extent and its datagram's identification.
     pub fragment: Option<(Extent, u32)>,
 }
 
@@ -148,7 +148,7 @@ fn extension_headers(
     Err(DropReason::TooDeep)
 }
 
-/// The fragment whose data is `rest`, or `None` if parsing is to go on into it.
+/// The extent of the fragment whose data is `rest`, or `None` if its data should be parsed.
 #[inline]
 fn piece(
     rest: &mut Cursor<'_>,

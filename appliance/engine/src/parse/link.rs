@@ -8,7 +8,7 @@ use crate::settings::Preset;
 
 const MAX_TAGS: usize = 4;
 
-/// Passes an Ethernet header and its tags, adding their ids to `vlans`.
+/// Reads an Ethernet header and its VLAN tags, adding their ids to `vlans`.
 #[inline(always)]
 pub fn ethernet(rest: &mut Cursor<'_>, vlans: &mut u32) -> Result<EtherType, DropReason> {
     let mut ether_type = EtherType(be16(rest.take::<14>()?, 12));

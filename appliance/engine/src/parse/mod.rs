@@ -1,5 +1,4 @@
-//! Turns a frame into a [`Packet`]. This is the only code that reads frames, and none can make it
-//! panic or loop.
+//! Parses a frame into a [`Packet`]. No frame can make this code panic or loop.
 
 mod context;
 mod cursor;
@@ -19,7 +18,7 @@ pub use walk::Assembled;
 
 use crate::{Arrival, Frame, Packet};
 
-/// Overwrites `packet`, which spares a copy of it. Most frames need no `parser`.
+/// Writes into `packet` to avoid a copy. `parser` is lazy because most frames do not need it.
 #[inline(always)]
 pub fn parse<'a, F: Frame>(
     arrival: &Arrival<F>,

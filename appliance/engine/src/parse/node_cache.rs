@@ -1,4 +1,5 @@
-//! Remembers which addresses are nodes. Every tunnelled packet asks it of two, and there are few.
+//! Caches which addresses are nodes. Every tunnelled packet needs two such lookups, and there are
+//! few nodes.
 
 use std::cell::Cell;
 
@@ -6,7 +7,7 @@ use picket_policy::{AddressKind, ClusterId, Side, Snapshot};
 
 use crate::wire::{Address, ip_address};
 
-/// A clash only costs a lookup, so the index needs no secret.
+/// A collision only costs a lookup, so the hash needs no secret key.
 const INDEX_BITS: u32 = 12;
 
 #[derive(Clone, Copy)]

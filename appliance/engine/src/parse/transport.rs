@@ -10,12 +10,13 @@ pub fn ports<const N: usize>(header: &[u8; N]) -> [u16; 2] {
     [(both >> 16) as u16, both as u16]
 }
 
-/// Read by hand, since a snap length may have cut the options and that must not change a verdict.
+/// Parsed by hand, because a snap length may cut the options off and that must not change a
+/// verdict.
 #[inline(always)]
 pub fn tcp(mut rest: Cursor<'_>, body: &mut Body) -> Result<[u16; 2], DropReason> {
     let (bytes, start) = (rest.bytes, rest.peek::<14>()?);
     rest.skip(tcp_header_len(start[12])?)?;
-    // The classic snap length of 68 ends just before the window in IPv6. It is then the largest.
+    // The classic snap length of 68 ends just before the window in IPv6. Assume the largest window.
     let unread = std::array::from_fn(|at| start.get(at).copied().unwrap_or(u8::MAX));
     let header = bytes.first_chunk().unwrap_or(&unread);
     *body = Body::Tcp(segment(header, rest.len));
@@ -29,7 +30,7 @@ pub fn tcp_header_len(data_offset: u8) -> Result<usize, DropReason> {
     (len >= 20).then_some(len).ok_or(DropReason::Malformed)
 }
 
-/// All of a segment but what [`finish_segment`] adds.
+/// Parses a segment, except for what [`finish_segment`] adds.
 #[inline(always)]
 pub fn segment(header: &[u8; 16], data_len: usize) -> Segment {
     let seq = Seq(be32(header, 4));
@@ -43,7 +44,8 @@ pub fn segment(header: &[u8; 16], data_len: usize) -> Segment {
     }
 }
 
-/// Adds what a SYN or a FIN brings. `bytes` starts with the TCP header.
+/// Adds the sequence space of a SYN or FIN, and a SYN's window scale. `bytes` starts with the TCP
+/// header.
 #[inline(always)]
 pub fn finish_segment(body: &mut Body, bytes: &[u8]) {
     #[inline(never)]
@@ -62,7 +64,7 @@ pub fn finish_segment(body: &mut Body, bytes: &[u8]) {
     }
 }
 
-/// `options` is the header's length if they were not all captured.
+/// `options` is `Err(header length)` if the options were not all captured.
 fn window_scale(options: Result<&[u8], usize>) -> Scale {
     const END: u8 = 0;
     const NO_OPERATION: u8 = 1;
@@ -123,7 +125,7 @@ pub fn sctp(mut rest: Cursor<'_>) -> Result<([u16; 2], Chunks), DropReason> {
         chunks.add(kind, chunk[1]);
         if matches!(kind, Chunks::INIT | Chunks::INIT_ACK) {
             chunks.offered_tag = be32(rest.peek::<8>()?, 4);
-            // These travel alone, and offer a tag other than zero (RFC 9260, 3.3.2 and 6.10).
+            // These chunks are never bundled, and never offer tag zero (RFC 9260, 3.3.2 and 6.10).
             if position > 0 || len.next_multiple_of(4) < rest.len || chunks.offered_tag == 0 {
                 return Err(DropReason::Malformed);
             }

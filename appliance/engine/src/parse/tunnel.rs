@@ -23,7 +23,7 @@ pub enum Overlay {
 }
 
 impl Overlay {
-    /// The overlay that a node would take this protocol and destination port for.
+    /// The overlay that uses this protocol and destination port, if any.
     #[inline(always)]
     pub fn of(settings: &Tunnels, protocol: Protocol, port: u16) -> Option<Self> {
         // `contains` is made for long lists, and takes four times as long on these.
@@ -38,7 +38,7 @@ impl Overlay {
         }
     }
 
-    /// Passes the overlay's own header, and says what follows.
+    /// Skips the overlay's header, and returns the type of its payload.
     #[inline(always)]
     pub fn enter(self, rest: &mut Cursor<'_>) -> Result<EtherType, DropReason> {
         match self {
@@ -100,8 +100,8 @@ impl Tunnel {
         }
     }
 
-    /// Whether a packet inside claims to come from the cluster that it is going to. This stands in
-    /// for the check of a source's side where both ends are on one, as in a capture.
+    /// Whether an inner packet's source belongs to the cluster that receives the tunnel. This
+    /// replaces the spoofing check when both ends are on one side, as in a capture.
     pub fn claims_receiving_cluster(
         self,
         snapshot: &Snapshot,

@@ -11,13 +11,13 @@ use super::{icmp, link, transport};
 use crate::wire::{Body, Extent, IpTuple, Key, Scope, ip_address};
 use crate::{Arrival, DropReason, Frame, Packet};
 
-/// Tunnels within tunnels.
+/// The deepest nesting of tunnels.
 const MAX_DEPTH: u8 = 2;
 
-/// Says that a frame is the first fragment of a datagram whose other fragments are all here.
+/// Tells the parser that a frame is the first fragment of a complete datagram.
 #[derive(Clone, Copy)]
 pub struct Assembled {
-    /// How many tunnels the datagram is in. Any of those that was fragmented is all here as well.
+    /// How many tunnels enclose the datagram. Any of them that was fragmented is also complete.
     pub depth: u8,
     pub payload_len: u32,
 }
@@ -67,7 +67,7 @@ struct Walk<'a> {
     packet: &'a mut Packet,
 }
 
-/// A tunnel, and the type of what is in it.
+/// A tunnel, and the type of its payload.
 type Inner = (Tunnel, EtherType);
 
 impl Walk<'_> {
@@ -88,7 +88,7 @@ impl Walk<'_> {
         Err(DropReason::TooDeep)
     }
 
-    /// Reads one packet: to the end of the walk, or to the start of the packet inside it.
+    /// Parses one packet. If it is a tunnel, stops at the start of the inner packet.
     #[inline(always)]
     fn layer(
         &mut self,
@@ -122,7 +122,7 @@ impl Walk<'_> {
     fn read_mode(&self) -> ReadMode {
         match self.assembled {
             Some(whole) if whole.depth == self.packet.depth => ReadMode::Whole(whole.payload_len),
-            // Its length was checked when it was assembled, before the fragment inside was seen.
+            // This outer packet's length was checked when it was completed.
             Some(whole) if whole.depth > self.packet.depth => ReadMode::Whole(u16::MAX.into()),
             _ => ReadMode::AsIs,
         }

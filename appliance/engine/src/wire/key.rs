@@ -1,8 +1,8 @@
-//! What tells one flow from another.
+//! The flow key.
 //!
-//! A key has two ends in a fixed order, so both directions of a flow have the same key. An end
-//! includes its side: clusters may use the same addresses, and a packet that arrives on the wrong
-//! side must not match.
+//! A key has two ends in a fixed order, so both directions of a flow have the same key. Each end
+//! includes its side, because clusters may use the same addresses, and a packet that arrives on the
+//! wrong side must not match.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -43,7 +43,7 @@ pub fn ip_address(address: Address, is_v6: bool) -> IpAddr {
     }
 }
 
-/// Where a packet is, apart from its addresses.
+/// The sides and VLANs that a packet crosses.
 #[derive(Clone, Copy, Debug)]
 pub struct Scope {
     pub from: Side,
@@ -65,7 +65,7 @@ pub struct IpTuple {
 #[repr(C)]
 pub struct Key {
     pub addresses: [Address; 2],
-    /// For ICMP: the identifier, then the request's type and the end that asks.
+    /// For ICMP: the identifier, then the request's type and the requesting end.
     pub ports: [u16; 2],
     pub vlans: u32,
     pub sides: [u8; 2],
@@ -91,7 +91,7 @@ impl Key {
         } else {
             scope.from > scope.to
         });
-        // The direction cannot be predicted, so it picks where to write and never a branch.
+        // The direction is unpredictable, so it selects an index instead of a branch.
         (self.vlans, self.protocol) = (scope.vlans, tuple.protocol.0);
         self.version = if tuple.is_v6 { 6 } else { 4 };
         self.set_end(sender, tuple.source, source_port, scope.from);
@@ -105,8 +105,8 @@ impl Key {
         (self.sides[at], self.ports[at], self.addresses[at]) = (side.0, port, address);
     }
 
-    /// Makes this the key of the ICMP exchange that `requester` starts with `request`. Two hosts that
-    /// ping each other with one identifier thus have two flows.
+    /// Makes this the key of the ICMP exchange that `requester` starts with `request`. Two hosts
+    /// that ping each other with the same identifier get two flows.
     pub fn set_query(&mut self, request: u8, identifier: u16, requester: End) {
         self.ports = [
             identifier,
@@ -138,8 +138,8 @@ impl Key {
         ip_address(self.addresses[end.index()], self.is_v6())
     }
 
-    /// Calls `with` on the address of `end`. Each family has its own copy of it, which keeps the
-    /// address in registers: an `IpAddr` in memory is unaligned, and reading it back stalls.
+    /// Calls `with` on the address of `end`. The call is inlined once for each family, which keeps
+    /// the address in registers: an `IpAddr` in memory is unaligned, and reading it back stalls.
     #[inline(always)]
     pub fn with_address<T>(&self, end: End, mut with: impl FnMut(IpAddr) -> T) -> T {
         let address = self.addresses[end.index()];
@@ -165,7 +165,7 @@ impl Key {
         SocketAddr::new(self.address(end), port)
     }
 
-    /// What policy is asked for when `opener` opens this flow.
+    /// The protocol and port that policy judges when `opener` opens this flow.
     #[inline]
     pub fn port(&self, opener: End) -> Port {
         let protocol = self.protocol();
@@ -178,7 +178,7 @@ impl Key {
 }
 
 impl PartialEq for Key {
-    /// Three vectors, of which the last two overlap.
+    /// Compares three 16-byte vectors, of which the last two overlap.
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
         let part = |key: &Self, at: usize| -> u8x16 {

@@ -1,4 +1,4 @@
-//! What the parser makes of a frame: all that any later step needs, so that none reads it again.
+//! A parsed frame. It holds everything that later steps need, so none reads the frame again.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -10,15 +10,15 @@ use super::tcp::Segment;
 use crate::DropReason;
 use crate::settings::Preset;
 
-/// The fields that a plain frame gives constants are side by side, so one store writes them all.
+/// The fields that are constant for a plain frame are adjacent, so one store writes them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Packet {
-    /// Of the innermost packet; for an ICMP error, of the packet that it quotes.
+    /// The key of the innermost packet or, for an ICMP error, of the packet that it quotes.
     pub(crate) key: Key,
     pub(crate) body: Body,
     pub(crate) offsets: Offsets,
-    /// How many tunnels it was taken out of.
+    /// How many tunnels enclose the packet.
     pub(crate) depth: u8,
     pub(crate) is_opaque: bool,
     pub(crate) sender: End,
@@ -47,20 +47,22 @@ pub(crate) enum Body {
         is_reply: bool,
         code: u8,
     },
-    /// An ICMP error, sent by `reporter` in the name of the end `sender`.
+    /// An ICMP error from `reporter`. The packet's `sender` is the end that the quoted packet was
+    /// going to.
     Error {
         reporter: Address,
         message: u8,
     },
     Fragment(Extent),
-    /// Not IP, and shaped like this kind of control traffic.
+    /// A frame that is not IP and matches this control protocol.
     Link(Preset),
     Invalid(DropReason),
-    /// A later fragment on its way to another worker. It shares the fate of the next real packet.
+    /// A later fragment in a handoff ring. It gets the verdict of the next message that is not
+    /// `Chained`.
     Chained,
 }
 
-/// A fragment's place in its datagram. The packet's key then identifies the datagram.
+/// A fragment's byte range in its datagram. The packet's key then identifies the datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Extent {
     pub start: u32,
@@ -97,8 +99,8 @@ impl Packet {
         [self.source().ip(), self.destination().ip()]
     }
 
-    /// Its protocol, with its destination port or ICMP type. An ICMP reply has its request's type.
-    /// A stray fragment has none.
+    /// The protocol, with the destination port or ICMP type. An ICMP reply has its request's type.
+    /// A fragment of an incomplete datagram has none.
     pub fn port(&self) -> Option<Port> {
         let icmp = match self.key.is_v6() {
             true => Protocol::ICMPV6,

@@ -13,14 +13,14 @@ use super::key::is_group;
 use super::packet::{Body, Packet};
 use super::tcp::{Flags, Segment};
 
-/// Room for any answer.
+/// The largest reject frame.
 pub const MAX_REJECT_LEN: usize = 768;
 
 /// Enough of the packet for its sender to find the socket, and too little to amplify an attack.
 const QUOTE_LEN: usize = 128;
 const HOP_LIMIT: u8 = 64;
 
-/// A reset or an error is never answered, nor is a packet for a group (RFC 1122, 3.2.2).
+/// Resets, ICMP errors and packets for a group are never answered (RFC 1122, 3.2.2).
 pub(crate) fn is_rejectable(frame: &[u8], packet: &Packet) -> bool {
     let is_request = match packet.body {
         Body::Tcp(segment) => !segment.flags.has(Flags::RST),
@@ -36,7 +36,7 @@ pub(crate) fn is_rejectable(frame: &[u8], packet: &Packet) -> bool {
     is_request && is_reachable && !is_group(packet.destination().ip())
 }
 
-/// A tunnel cannot be if its outer header goes to a group or has IPv6 extension headers.
+/// A tunnel cannot be reversed if its outer header is multicast or has IPv6 extension headers.
 fn can_reverse_tunnel(outer: &[u8]) -> bool {
     const BARE: [IpNumber; 3] = [IpNumber::UDP, IpNumber::IPV4, IpNumber::IPV6];
     match Ipv6HeaderSlice::from_slice(outer) {
@@ -47,8 +47,8 @@ fn can_reverse_tunnel(outer: &[u8]) -> bool {
     }
 }
 
-/// Writes into `out` the frame that rejects `frame`, which was judged as `packet` with an outcome
-/// that asks for an answer.
+/// Writes the reject for `frame` into `out`. `packet` is the parsed frame, whose result had
+/// `reject` set.
 pub fn build_reject<'a>(
     frame: &[u8],
     packet: &Packet,
@@ -70,7 +70,7 @@ pub fn build_reject<'a>(
     Some(out)
 }
 
-/// Writes the IP packet that answers `request`, and gives its length.
+/// Writes the IP packet that rejects `request`, and returns its length.
 fn write_ip_reject(request: &[u8], packet: &Packet, out: &mut [u8]) -> Option<usize> {
     let (requester, responder) = (packet.source(), packet.destination());
     let (ip, request_len) = match Ipv6HeaderSlice::from_slice(request) {
@@ -117,7 +117,8 @@ fn swap_hardware_addresses(ethernet: &mut [u8]) -> Option<()> {
         .map(|addresses| addresses.rotate_left(6))
 }
 
-/// Readdresses the outer headers at the start of `packet`, and fits them to its new length.
+/// Swaps the addresses in the outer headers at the start of `packet`, and updates their lengths and
+/// checksums.
 fn reverse_tunnel(packet: &mut [u8]) -> Option<()> {
     if let Ok(outer) = Ipv6HeaderSlice::from_slice(packet) {
         let mut outer = outer.to_header();

@@ -1,6 +1,6 @@
 //! The fields of an SCTP packet (RFC 9260) that tracking needs.
 
-/// What an SCTP packet says.
+/// A packet's verification tag and a summary of its chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Chunks {
     pub tag: u32,
@@ -8,7 +8,7 @@ pub struct Chunks {
     pub offered_tag: u32,
     /// A bit for each low chunk type present.
     kinds: u16,
-    /// The T bit: the sender has no tag of its own left, and returns the receiver's.
+    /// The T bit: the sender has no association, and returns the tag that it received.
     pub is_reflected: bool,
 }
 
@@ -44,7 +44,8 @@ impl Chunks {
         self.has(Self::INIT)
     }
 
-    /// A heartbeat is how a multi-homed association starts to use another pair of addresses.
+    /// Whether the packet may open a flow. A multihomed association starts to use another pair of
+    /// addresses with a heartbeat.
     pub fn can_open(&self) -> bool {
         self.is_init() && self.tag == 0 || self.kinds == 1 << Self::HEARTBEAT
     }

@@ -1,4 +1,4 @@
-//! What a TCP header says.
+//! The fields of a TCP header that tracking needs.
 
 use std::ops::{Add, Sub};
 
@@ -42,7 +42,7 @@ impl Sub<u32> for Seq {
     }
 }
 
-/// The flags that bear on tracking. PSH, URG and the ECN flags go with any of them.
+/// The flags that affect tracking. PSH, URG and the ECN flags are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flags(u8);
 
@@ -96,7 +96,7 @@ impl Scale {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
     pub seq: Seq,
-    /// The sequence number after it.
+    /// The sequence number after the segment.
     pub end: Seq,
     pub ack: Seq,
     pub window: u16,

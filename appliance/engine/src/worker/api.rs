@@ -10,10 +10,12 @@ use super::pipeline::{STAGED, Staged};
 use crate::conntrack::Context;
 use crate::{Arrival, Counters, DropReason, Frame, Packet, Sink, Time};
 
-/// Batches that one call takes from one inbox, so that a busy peer cannot starve the ports.
+/// The most batches that one call takes from one inbox, so that another worker cannot starve this
+/// one's ports.
 const BATCHES_PER_POLL: usize = 4;
 
-/// All calls must give snapshots from one compiler.
+/// One core's flows, fragments and handoff rings. All calls must pass snapshots from the same
+/// compiler.
 pub struct Worker<F> {
     pub(super) dispatcher: Dispatcher<F>,
     pub(super) staged: Box<[Staged; STAGED]>,
@@ -26,7 +28,7 @@ impl<F: Frame> Worker<F> {
         &self.dispatcher.output.counters
     }
 
-    /// Takes all of `arrivals`, which came from the ports.
+    /// Drains and judges `arrivals`, which came from the ports.
     pub fn receive(
         &mut self,
         snapshot: &Snapshot,
@@ -40,7 +42,8 @@ impl<F: Frame> Worker<F> {
         self.dispatcher.finish(sink);
     }
 
-    /// Counts and settles a frame that the caller has dropped. Audit mode does not forward it.
+    /// Counts and emits a frame that the caller has decided to drop. Audit mode does not forward
+    /// it.
     #[cold]
     pub fn refuse(
         &mut self,
@@ -58,13 +61,14 @@ impl<F: Frame> Worker<F> {
             .emit_as_is(arrival, reason.into(), &packet, sink);
     }
 
-    /// Takes frames that other workers have handed over, and says how many.
+    /// Judges frames that other workers have handed off, and returns how many.
     pub fn poll(&mut self, snapshot: &Snapshot, now: Time, sink: &mut impl Sink<F>) -> usize {
         let cx = self.context(snapshot, now);
         let mut taken = 0;
         for inbox in &mut self.inboxes {
             let mut batches = 0;
-            // A train and its first fragment were sent together, and are taken together.
+            // A fragment chain and its first fragment are sent together, and must be taken
+            // together.
             while batches < BATCHES_PER_POLL || !self.dispatcher.fragment_chain.is_empty() {
                 let len = inbox.slots().min(BATCH);
                 let Some(mut chunk) = inbox.read_chunk(len).ok().filter(|_| len > 0) else {
@@ -87,8 +91,8 @@ impl<F: Frame> Worker<F> {
         self.inboxes.iter().any(|inbox| !inbox.is_empty())
     }
 
-    /// Expires fragments and flows for some microseconds, and says whether more is due. Call it
-    /// between batches, and a few times a second when idle.
+    /// Expires fragments and flows for a few microseconds, and returns whether more work is due.
+    /// Call it between batches, and a few times a second when idle.
     pub fn maintain(&mut self, snapshot: &Snapshot, now: Time, sink: &mut impl Sink<F>) -> bool {
         let cx = self.context(snapshot, now);
         self.dispatcher.expire_fragments(cx.time, sink);
@@ -97,19 +101,20 @@ impl<F: Frame> Worker<F> {
         has_more
     }
 
-    /// A standby's idle flows are not judged again when its policy changes: they would not be sent
-    /// again if it changed back. They are judged at their next packet, or once it is active.
+    /// A standby does not judge idle flows again when its policy changes, because the active box
+    /// would not resend a flow that it cut by mistake. They are judged at their next packet, or
+    /// once the box is active.
     pub fn set_standby(&mut self, is_standby: bool) {
         self.dispatcher.tracker.is_standby = is_standby;
     }
 
-    /// Gives back every held fragment, as if its time had run out.
+    /// Drops every held fragment as timed out.
     pub fn drop_fragments(&mut self, sink: &mut impl Sink<F>) {
         self.dispatcher.expire_fragments(Time(u64::MAX), sink);
         self.dispatcher.finish(sink);
     }
 
-    /// Time never goes back here, even if it does in a capture.
+    /// The context for one call. Time never goes backwards here, even if it does in a capture.
     pub(super) fn context<'a>(&mut self, snapshot: &'a Snapshot, now: Time) -> Context<'a> {
         self.latest = self.latest.max(now);
         Context {

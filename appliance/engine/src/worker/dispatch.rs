@@ -1,4 +1,4 @@
-//! Everything that is not the next packet of a local flow: handoffs, fragments and new flows.
+//! The slow path: handoffs, fragments, new flows, and packets that change a flow's state.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::parse::{NodeCache, Parser};
 use crate::wire::{Body, Extent};
 use crate::{Arrival, DropReason, ForwardReason, Frame, FrameResult, Packet, Settings, Sink, Time};
 
-/// Whether a packet is known to be at its owner.
+/// Where a packet came from. One that was handed off is known to be at its flow's owner.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
     Wire,
@@ -30,7 +30,7 @@ pub struct Dispatcher<F> {
     pub new_flows: NewFlows<F>,
     pub nodes: NodeCache,
     pub output: Output,
-    /// The later fragments of the packet in hand, which share its fate.
+    /// The later fragments of the current packet, which get its verdict.
     pub fragment_chain: Vec<Arrival<F>>,
 }
 
@@ -174,7 +174,7 @@ impl<F: Frame> Dispatcher<F> {
             Progress::Refused(arrival, reason) => {
                 self.emit_with_chain(arrival, reason.into(), packet, cx, sink)
             }
-            // This recurs at most once for each tunnel that the packet is in.
+            // The recursion is at most one level for each enclosing tunnel.
             Progress::Whole(first, assembled) => {
                 let mut whole = Packet::default();
                 self.parser(cx.snapshot)
@@ -194,7 +194,7 @@ impl<F: Frame> Dispatcher<F> {
         }
     }
 
-    /// Settles a frame and its train.
+    /// Emits a frame and its fragment chain.
     #[inline]
     fn emit_with_chain(
         &mut self,
@@ -224,7 +224,7 @@ impl<F: Frame> Dispatcher<F> {
         );
     }
 
-    /// Ends a call into the worker.
+    /// Wakes other workers and updates the gauges. Every public call ends with this.
     pub fn finish(&mut self, sink: &mut impl Sink<F>) {
         self.outbox.wake(|worker| sink.wake(worker));
         let counters = &self.output.counters;

@@ -1,7 +1,7 @@
 //! Moves frames to the worker that owns their flow or datagram.
 //!
-//! Each ordered pair of workers has a wait-free ring, so packets of one direction stay in order.
-//! The later fragments of a datagram go just ahead of its first, all or none.
+//! Each ordered pair of workers has a wait-free ring, so packets of one direction stay in order. A
+//! datagram's later fragments are sent just before its first, and either all are sent or none.
 
 use rtrb::{Consumer, Producer, RingBuffer};
 
@@ -17,7 +17,7 @@ pub const BATCH: usize = 128;
 pub struct Message<F> {
     pub packet: Packet,
     pub hash: Hash,
-    /// The receiver takes it, and reads the rest where it lies.
+    /// The receiver takes this, and reads the other fields in place.
     pub arrival: Option<Arrival<F>>,
 }
 
@@ -36,7 +36,7 @@ impl<F> Message<F> {
 pub type Inbox<F> = Consumer<Message<F>>;
 
 pub struct Outbox<F> {
-    /// By worker. This worker's own is missing.
+    /// Indexed by worker. This worker's own entry is `None`.
     rings: Vec<Option<Producer<Message<F>>>>,
     /// A bit for each worker that has been sent frames and not yet woken.
     to_wake: u128,
@@ -65,7 +65,7 @@ impl<F> Outbox<F> {
         self.rings.len()
     }
 
-    /// Sends a frame and its train, or returns the frame if there is no room for them all.
+    /// Sends a frame and its fragment chain, or returns the frame if there is no room for them all.
     #[inline(always)]
     pub fn send(
         &mut self,
@@ -81,7 +81,7 @@ impl<F> Outbox<F> {
         if !fragment_chain.is_empty() {
             return send_chain(ring, arrival, (packet, hash), fragment_chain);
         }
-        // Asked first, because a message that might be handed back is built twice.
+        // Checked first, because a push that may fail builds the message twice.
         if ring.is_full() {
             return Some(arrival);
         }

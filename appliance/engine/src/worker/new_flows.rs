@@ -1,19 +1,19 @@
-//! The first packets of new flows, gathered so that policy can judge several at once.
+//! Queues the first packets of new flows, so that policy can judge several at once.
 //!
-//! Packets of other flows may overtake one that waits here. A packet of its own flow never does: it
-//! finds no flow, and whatever finds none first has the waiting ones admitted if one has its hash.
+//! Packets of other flows may overtake a queued packet, but packets of its own flow never do: on a
+//! lookup miss, if a queued packet has the same hash, the queue is judged first.
 
 use crate::conntrack::{Hash, PolicyBatch};
 use crate::{Arrival, Packet};
 
 pub const MAX_NEW_FLOWS: usize = PolicyBatch::CAPACITY;
 
-/// Each list is by position.
+/// The arrays are indexed by position in the queue.
 pub struct NewFlows<F> {
     pub arrivals: Vec<Arrival<F>>,
     pub packets: [Packet; MAX_NEW_FLOWS],
     pub hashes: [Hash; MAX_NEW_FLOWS],
-    /// The marks of those hashes, which rule nearly all others out.
+    /// A one-hash Bloom filter over `hashes`.
     pub filter: [u64; 16],
     pub policy_batch: PolicyBatch,
 }

@@ -1,4 +1,4 @@
-//! The one way out of a worker: every frame is counted here and given to the sink.
+//! Counts every frame that leaves a worker, and passes it to the sink.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ impl Output {
         }
     }
 
-    /// Settles a frame whose outcome is final.
+    /// Emits a frame without applying audit mode or the limit on rejects.
     #[inline(always)]
     pub fn emit_as_is<F: Frame>(
         &self,
@@ -51,7 +51,7 @@ impl Output {
         );
     }
 
-    /// Applies audit mode and the limit on rejects, then settles the frame.
+    /// Applies audit mode and the limit on rejects, then emits the frame.
     pub fn emit<F: Frame>(
         &mut self,
         arrival: Arrival<F>,

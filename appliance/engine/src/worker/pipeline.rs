@@ -1,8 +1,8 @@
 //! The fast path.
 //!
-//! A lookup needs three loads that each wait for the one before: the frame, the index bucket and the
-//! flow. So each step works on several packets, each at another stage and with its next load under
-//! way. Stages that run in turn over a whole batch stall on their own prefetches.
+//! A lookup needs three dependent loads: the frame, the index bucket and the flow. Each step
+//! therefore works on several packets, each at a different stage and with its next load prefetched.
+//! Running each stage over a whole batch in turn would stall on the stage's own prefetches.
 
 use std::vec::Drain;
 
@@ -14,14 +14,14 @@ use crate::conntrack::{Context, Hash, Slot, Table};
 use crate::parse::parse;
 use crate::{Arrival, ForwardReason, Frame, Packet, Sink, memory};
 
-/// How many steps ahead of its verdict a packet is at each stage. Its hash waits two steps, because
-/// the key is written in narrower pieces than the hash reads.
+/// How many steps before its verdict a packet reaches each stage. Hashing waits two steps after
+/// parsing, because the key is written in narrower pieces than the hash reads.
 const FETCH: usize = 24;
 const PARSE: usize = 16;
 const HASH: usize = 14;
 const GUESS: usize = 7;
 
-/// Packets in flight, with room to spare: a power of two makes the ring cheap to index.
+/// The size of the ring of packets in flight. A power of two makes it cheap to index.
 pub const STAGED: usize = 32;
 
 #[derive(Clone, Copy, Default)]
@@ -62,7 +62,7 @@ impl<F: Frame> Dispatcher<F> {
             if let Some(next) = waiting.get(PARSE) {
                 self.parse(next, &mut staged[ahead(PARSE)].packet, cx.snapshot);
             }
-            // At the end of a batch these run on leftovers, which costs less than asking.
+            // At the end of a batch these run on stale entries, which is cheaper than checking.
             staged[ahead(HASH)].hash(&self.tracker.table);
             staged[ahead(GUESS)].guess(&self.tracker.table);
             let Some(arrival) = arrivals.next() else {
@@ -78,7 +78,7 @@ impl<F: Frame> Dispatcher<F> {
         self.judge_new_flows(cx, sink);
     }
 
-    /// Brings the first packets of a batch to their stages.
+    /// Fills the pipeline with the first packets of a batch.
     #[inline(never)]
     fn fill(&self, staged: &mut [Staged; STAGED], arrivals: &[Arrival<F>], snapshot: &Snapshot) {
         arrivals.iter().take(FETCH).for_each(prefetch_headers);
@@ -126,7 +126,7 @@ impl<F: Frame> Dispatcher<F> {
         parse(arrival, packet, || self.parser(snapshot));
     }
 
-    /// Says whether the packet simply went on with its flow.
+    /// Returns whether the packet took the fast path.
     #[inline(always)]
     fn judge(
         &mut self,
@@ -137,7 +137,7 @@ impl<F: Frame> Dispatcher<F> {
         sink: &mut impl Sink<F>,
     ) -> bool {
         let bytes = arrival.frame.wire_len();
-        // Only another worker sends a train ahead of its packet.
+        // Only a handoff ring delivers a fragment chain before its packet.
         let is_alone = origin == Origin::Wire || self.fragment_chain.is_empty();
         let is_done = is_alone && self.tracker.advance(guess, packet, bytes, cx);
         match is_done {

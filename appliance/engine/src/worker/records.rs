@@ -1,5 +1,5 @@
-//! A worker's flows, seen from outside. Each call does a few microseconds' work, so a daemon can
-//! make it between batches.
+//! Listing, importing and removing a worker's flows. Each call takes a few microseconds, so the
+//! daemon can make it between batches.
 
 use picket_policy::Snapshot;
 
@@ -7,16 +7,16 @@ use super::api::Worker;
 use crate::{DropReason, Frame, Record, Sink, Time};
 
 impl<F: Frame> Worker<F> {
-    /// Shows `visit` some flows, starting at slot `from`, until it returns false. Returns the slot
-    /// to go on from, or `None` at the end of the table.
+    /// Calls `visit` on some flows, starting at slot `from`, until it returns false. Returns the
+    /// slot to continue from, or `None` at the end of the table.
     pub fn scan(&self, from: u32, now: Time, visit: impl FnMut(&Record) -> bool) -> Option<u32> {
         self.dispatcher.tracker.scan(from, now.seconds(), visit)
     }
 
-    /// Like [`Worker::scan`], for the slots that have changed since `take` last accepted them:
-    /// a flow opened, changed phase, ended or went. Busy flows also come round twice a minute.
-    /// Whoever keeps the last record of each slot thus has a copy of the table. A reader that falls
-    /// behind loses nothing, and skips the states in between.
+    /// Like [`Worker::scan`], but only for slots that have changed since `take` last accepted them:
+    /// a flow was opened, changed phase, was cut or was removed. Busy flows are also reported twice
+    /// a minute. A reader that keeps the last record of each slot has a copy of the table. One that
+    /// falls behind skips only intermediate states.
     pub fn changes(
         &mut self,
         from: u32,
@@ -32,9 +32,9 @@ impl<F: Frame> Worker<F> {
         table.changed.insert_below(table.high_water());
     }
 
-    /// Adds or replaces a flow that [`Steering::owner_of`](crate::Steering::owner_of) gives to this
-    /// worker. It is judged by `snapshot`, and becomes a dropping entry if that denies it. The
-    /// result is then the reason. It fails if the flow has expired or there is no room.
+    /// Adds or replaces a flow that [`Steering::owner_of`](crate::Steering::owner_of) assigns to
+    /// this worker, and judges it against `snapshot`. Returns the reason if the flow is cut. Fails
+    /// if the flow has expired or there is no room.
     pub fn import(
         &mut self,
         record: &Record,
@@ -54,12 +54,12 @@ impl<F: Frame> Worker<F> {
         self.dispatcher.tracker.is_behind(record, now.seconds())
     }
 
-    /// Removes a flow without a trace, and says whether it was here.
+    /// Removes a flow without reporting it as closed, and returns whether it was here.
     pub fn forget(&mut self, record: &Record) -> bool {
         self.dispatcher.tracker.forget(record)
     }
 
-    /// Turns a live flow into a dropping entry, and says whether it was here.
+    /// Cuts a live flow, and returns whether it was here.
     pub fn kill(&mut self, record: &Record, now: Time, sink: &mut impl Sink<F>) -> bool {
         self.dispatcher.tracker.kill(record, now.seconds(), sink)
     }

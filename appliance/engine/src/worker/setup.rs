@@ -21,14 +21,14 @@ pub struct Setup {
     /// From 1 to [`MAX_WORKERS`].
     pub workers: usize,
     pub sides: usize,
-    /// It must lead to these workers only.
+    /// It must assign flows only to workers below `workers`.
     pub steering: Steering,
-    /// The hash key. Where traffic is real, it must be random and never shown.
+    /// The hash key. For real traffic it must be random and kept secret.
     pub secret: [u64; 8],
 }
 
 impl Setup {
-    /// A setup whose hashing follows from `seed`, so that a run can be repeated.
+    /// A setup whose hash keys derive from `seed`, so that a run can be repeated.
     pub fn seeded(settings: Settings, workers: usize, sides: usize, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
@@ -73,7 +73,8 @@ impl Setup {
     }
 }
 
-/// A worker that has no tables yet, so that it can make them on its own core's NUMA node.
+/// A worker without its tables. Build it on its own thread, so that they are allocated on that
+/// core's NUMA node.
 pub struct WorkerBuilder<F> {
     setup: Arc<Setup>,
     number: usize,

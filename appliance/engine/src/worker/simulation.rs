@@ -27,7 +27,7 @@ impl<F: Frame> Simulation<F> {
         self.now
     }
 
-    /// Moves the clock on to `now`, and lets the workers do all that falls due.
+    /// Advances the clock to `now`, and runs all maintenance that becomes due.
     pub fn advance(&mut self, snapshot: &Snapshot, now: Time, sink: &mut impl Sink<F>) {
         if now > self.now {
             self.now = now;
@@ -37,7 +37,7 @@ impl<F: Frame> Simulation<F> {
         }
     }
 
-    /// Lets one frame arrive at the worker that serves `queue`, and follows every handoff.
+    /// Delivers one frame to the worker that serves `queue`, and completes any handoff.
     pub fn deliver(
         &mut self,
         snapshot: &Snapshot,
@@ -48,7 +48,7 @@ impl<F: Frame> Simulation<F> {
         self.deliver_together(snapshot, [(queue, arrival)], sink);
     }
 
-    /// Lets frames arrive before any worker looks at what it was handed.
+    /// Delivers all the frames before any worker polls its handoff rings.
     pub fn deliver_together(
         &mut self,
         snapshot: &Snapshot,
@@ -65,7 +65,7 @@ impl<F: Frame> Simulation<F> {
         }
     }
 
-    /// Gives up on every datagram that is still incomplete.
+    /// Drops every datagram that is still incomplete.
     pub fn drop_fragments(&mut self, sink: &mut impl Sink<F>) {
         self.workers
             .iter_mut()

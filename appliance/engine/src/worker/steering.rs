@@ -1,9 +1,9 @@
-//! Which worker owns a flow.
+//! Assigns each flow to a worker.
 //!
 //! The owner is a pure function of the key: the Toeplitz hash that NICs use for RSS, over the flow
-//! as the lower-numbered side sends it. Given that side's real key and indirection table, its
-//! packets arrive at their owner and need no handoff; with a symmetric key the replies do too. A
-//! wrong guess costs speed, never correctness.
+//! as the lower-numbered side sends it. Given that NIC's real key and indirection table, its
+//! packets arrive at their owner and need no handoff. With a symmetric key, so do the replies. A
+//! mismatch costs speed, never correctness.
 
 use crate::Record;
 use crate::wire::Key;
@@ -20,8 +20,8 @@ pub struct Steering {
 }
 
 impl Steering {
-    /// Follows a NIC that has this RSS key, and whose indirection table leads to these workers.
-    /// It declines if that would leave some of `workers` without flows.
+    /// Matches a NIC with this RSS key, whose indirection table leads to the workers in `owners`.
+    /// Returns `None` if that would leave a worker without flows.
     pub fn rss(key: &[u8], owners: &[usize], workers: usize) -> Option<Self> {
         let key = key.first_chunk::<{ INPUT_BYTES + 4 }>()?;
         let usable = key.iter().any(|byte| *byte != 0)
@@ -31,7 +31,7 @@ impl Steering {
         usable.then(|| Self::new(key, owners.iter().copied()))
     }
 
-    /// Spreads flows evenly, in a way that follows from `seed`.
+    /// Spreads flows evenly, with a key derived from `seed`.
     pub fn even(workers: usize, seed: u64) -> Self {
         let mut key = [0; INPUT_BYTES + 4];
         fastrand::Rng::with_seed(seed).fill(&mut key);

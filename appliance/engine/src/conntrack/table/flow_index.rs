@@ -1,19 +1,19 @@
-//! Finds a flow's slot, and keeps the memory that it reads small while the flows are few.
+//! Finds a flow's slot, and touches little memory while there are few flows.
 //!
-//! The whole index is sized for a full table, so even a few flows are spread over all its pages,
-//! and each lookup misses the TLB. The lowest slots, which are used first, are therefore in a second
-//! and much smaller index too. The fast path reads that one while nearly every flow is in it.
+//! The main index is sized for a full table, so even a few flows are spread over all its pages, and
+//! each lookup misses the TLB. The lowest slots, which are used first, are therefore also in a
+//! second, much smaller index. The fast path reads the small one while it holds nearly every flow.
 
 use crate::conntrack::hash::Hash;
 use crate::conntrack::index::{Index, Slot};
 
-/// One slot in this many is low.
+/// The small index covers the lowest `1 / LOW_SHARE` of the slots.
 const LOW_SHARE: usize = 32;
 /// The small index is used while no more than one flow in this many is missing from it.
 const TOLERANCE: usize = 64;
 
 pub struct FlowIndex {
-    /// Of every flow, then of those in low slots.
+    /// The main index, then the small one.
     indexes: [Index; 2],
     /// How many flows each has.
     lens: [usize; 2],
@@ -40,13 +40,13 @@ impl FlowIndex {
         slot < self.low_slots
     }
 
-    /// The index to guess from. It may lack some flows.
+    /// The index that the fast path reads. It may lack some flows.
     #[inline(always)]
     pub fn preferred(&self) -> &Index {
         &self.indexes[usize::from(self.prefers_low)]
     }
 
-    /// Starts to load what inserting under `hash` will write.
+    /// Prefetches the bucket that inserting `hash` will write.
     #[inline]
     pub fn prefetch_for_insert(&self, hash: Hash) {
         self.indexes[0].prefetch(hash);

@@ -8,7 +8,7 @@ struct Link {
     next: u32,
 }
 
-/// Each list is a ring through a head entry that follows the slots'.
+/// Each list is circular, with a head entry stored after the slots' entries.
 pub struct Lists {
     links: Box<[Link]>,
     slots: u32,

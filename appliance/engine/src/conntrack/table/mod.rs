@@ -37,7 +37,8 @@ pub struct Table {
     flow_index: FlowIndex,
     flows: Box<[Flow]>,
     lists: Lists,
-    /// Slots whose flow has opened, changed phase, ended or gone since it was last reported.
+    /// Slots whose flow was opened, changed phase, was cut or was removed since it was last
+    /// reported.
     pub changed: SlotSet,
     usage: [Usage; Account::COUNT],
     /// One more than the highest account ever charged.
@@ -72,7 +73,7 @@ impl Table {
         self.high_water
     }
 
-    /// Hashes `key` and starts to load its bucket.
+    /// Hashes `key` and prefetches its bucket.
     #[inline(always)]
     pub fn hash_and_prefetch(&self, key: &Key) -> Hash {
         let hash = self.hasher.hash(key);
@@ -85,7 +86,7 @@ impl Table {
         self.flow_index.preferred().prefetch(hash);
     }
 
-    /// The likeliest slot for `hash`, which it starts to load.
+    /// Returns the likeliest slot for `hash`, and prefetches it.
     #[inline(always)]
     pub fn guess(&self, hash: Hash) -> Slot {
         let slot = self.flow_index.preferred().guess(hash);
@@ -100,7 +101,7 @@ impl Table {
         memory::prefetch(flow.wrapping_byte_add(64));
     }
 
-    /// Says that a flow with this hash may soon be inserted.
+    /// Prefetches what inserting a flow with this hash will write.
     #[inline]
     pub fn prefetch_for_insert(&self, hash: Hash) {
         self.flow_index.prefetch_for_insert(hash);
@@ -122,7 +123,7 @@ impl Table {
             return Ok(None);
         };
         let victim = self.lists.first(payer).ok_or(refusal)?;
-        // Under a flood the next one is wanted a packet later.
+        // Under a flood, the next victim is needed one packet later.
         self.lists
             .after(victim)
             .inspect(|next| self.prefetch(*next));
@@ -159,7 +160,7 @@ impl Table {
         self.changed.insert(slot);
     }
 
-    /// Changes a flow's account or phase, which must not be written any other way.
+    /// Changes a flow's account or phase. Writing them any other way would corrupt the accounting.
     pub fn modify(&mut self, slot: Slot, change: impl FnOnce(&mut Flow)) {
         self.refund(slot);
         change(&mut self[slot]);

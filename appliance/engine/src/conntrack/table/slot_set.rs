@@ -14,7 +14,7 @@ impl SlotSet {
         self.0[slot as usize / 64] |= 1 << (slot % 64);
     }
 
-    /// Marks every slot below `end`.
+    /// Adds every slot below `end`.
     pub fn insert_below(&mut self, end: Slot) {
         self.0[..end as usize / 64].fill(u64::MAX);
         (end / 64 * 64..end).for_each(|slot| self.insert(slot));
@@ -24,7 +24,7 @@ impl SlotSet {
         self.0[slot as usize / 64] &= !(1 << (slot % 64));
     }
 
-    /// The first marked slot in `from..end`.
+    /// The lowest slot of the set in `from..end`.
     pub fn first(&self, from: Slot, end: Slot) -> Option<Slot> {
         let words = self.0.get(from as usize / 64..end.div_ceil(64) as usize)?;
         let mut wanted = u64::MAX << (from % 64);

@@ -14,7 +14,7 @@ const MAX_SYN_LEN: u32 = 9216;
 
 impl Tcp {
     pub(super) fn client_syn(&mut self, syn: &Segment) {
-        // Any SYN may be sent again without its Fast Open data.
+        // A retransmitted SYN may omit its Fast Open data.
         let is_known_retry = self.is_retry_answered_by(syn.end) && self.retry_scale == syn.scale;
         let client = &mut self.halves[Role::Client as usize];
         if self.handshake != Handshake::Done && client.acked == syn.seq + 1 {
@@ -57,7 +57,8 @@ impl Tcp {
             {
                 return Err(DropReason::TcpWindow);
             }
-            // A duplicate, or the answer to an old SYN that the client must get to reset.
+            // A duplicate, or the answer to an old SYN, which the client must receive so that it
+            // can reset it.
             Handshake::Done => {}
             _ => self.flags |= Self::RESET_EXPECTED,
         }
@@ -72,8 +73,9 @@ impl Tcp {
         self.handshake = Handshake::Answered;
     }
 
-    /// A server that uses SYN cookies may answer each copy of a SYN with another number, and with
-    /// or without scaling. The client's next segment will show which it took.
+    /// A server that uses SYN cookies may answer each copy of a SYN with a different sequence
+    /// number, and with or without scaling. The client's next segment shows which answer it
+    /// accepted.
     fn answer_again(&mut self, segment: &Segment) {
         if !self.has(Self::RETRYING) {
             self.retry_end = segment.end;
@@ -84,8 +86,8 @@ impl Tcp {
         }
     }
 
-    /// Whether `ack` shows that the client got an answer. Only then does it know the server's
-    /// number, so a flood from forged addresses never completes a handshake.
+    /// Whether `ack` proves that the client received a SYN-ACK. Only then does it know the server's
+    /// sequence number, so a flood from forged addresses never completes a handshake.
     pub(super) fn completes_handshake(&self, ack: Seq) -> bool {
         let server = &self.halves[Role::Server as usize];
         let is_undecided = !server.has(Half::SEEN) && !self.has(Self::RETRYING);
@@ -96,8 +98,8 @@ impl Tcp {
         self.has(Self::RETRYING) && ack.is_between(self.retry_end - MAX_SYN_LEN, self.retry_end)
     }
 
-    /// Whether a SYN-ACK lies in this connection's own past in both directions. A late copy of the
-    /// first SYN and of its answer must not take the connection back to its start.
+    /// Whether both numbers of a SYN-ACK are ones that this connection has already used. A late
+    /// copy of the first SYN and its answer must not restart the connection.
     fn is_duplicate(&self, syn_ack: &Segment, sent: [u64; 2]) -> bool {
         let [client, server] = &self.halves;
         self.handshake == Handshake::Done
@@ -120,7 +122,7 @@ impl Tcp {
         self.answer(syn_ack);
     }
 
-    /// Any segment without SYN, while the server has not answered.
+    /// Handles any segment without SYN that arrives before the server has answered.
     pub(super) fn before_answer(
         &mut self,
         sender: Role,
@@ -155,7 +157,7 @@ impl Tcp {
         Ok(())
     }
 
-    /// Passes what does not fit the connection but may concern the client's other SYN.
+    /// Passes a segment that does not fit the connection but may belong to the client's second SYN.
     pub(super) fn during_retry(&mut self, sender: Role, segment: &Segment) -> Option<()> {
         let fits = match (sender, segment.flags) {
             (Role::Server, Flags::RST_ACK) => self.is_retry_answered_by(segment.ack),

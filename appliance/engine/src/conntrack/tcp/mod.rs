@@ -1,8 +1,8 @@
-//! The state of a TCP connection, as far as a box in the middle can know it.
+//! TCP state tracking, as far as a middlebox can know the state.
 //!
-//! Two questions are kept apart. A segment is *forwarded* if the hosts could have a use for it, which
-//! includes the odd ones by which they recover from a reused port or a crash. It *changes the
-//! state* only if it fits exactly. A segment that is dropped changes nothing.
+//! A segment is *forwarded* if the hosts could use it, including the unusual segments by which they
+//! recover from a reused port or a crash. It *changes the state* only if it fits exactly. A dropped
+//! segment changes nothing.
 
 mod handshake;
 mod state;

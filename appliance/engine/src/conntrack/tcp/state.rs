@@ -19,26 +19,27 @@ pub struct Tcp {
     pub halves: [Half; 2],
     pub handshake: Handshake,
     pub flags: u8,
-    /// The end and scale of a different SYN from the client. Either the client has started over,
-    /// or it is a stray or forged; the server's answer will tell. Without one, the end of the server's
-    /// latest SYN.
+    /// While `RETRYING`, the end and scale of a second, different SYN from the client. The server's
+    /// answer shows whether the client restarted or the SYN was stray or forged. Otherwise, the end
+    /// of the server's latest SYN.
     pub(super) retry_end: Seq,
     pub(super) retry_scale: Scale,
 }
 
 impl Tcp {
-    /// Some segments crossed unseen, so an acknowledgement may be for more than we know was sent.
+    /// Some segments were not seen, so an ACK may cover more than is known to have been sent.
     pub const PICKED_UP: u8 = 1;
     /// No sequence checks.
     pub const LOOSE: u8 = 2;
     /// Both ends sent a bare SYN.
     pub(super) const SIMULTANEOUS: u8 = 4;
     pub(super) const RETRYING: u8 = 8;
-    /// The server answered a SYN from some earlier connection's state, so a reset is due.
+    /// The server answered a SYN from an earlier connection's state, so the client will send a
+    /// reset.
     pub(super) const RESET_EXPECTED: u8 = 16;
-    /// Both ends were seen, but by another process.
+    /// The state was imported from another process, which saw both ends.
     pub(super) const RESUMED: u8 = 32;
-    /// It replaced a connection on the same ports, whose last segments may still be on their way.
+    /// The flow replaced one on the same ports, whose last segments may still be in flight.
     pub(super) const REUSED: u8 = 64;
 
     /// The state after a flow's first segment: a SYN, or anything in mid-stream.
@@ -53,7 +54,7 @@ impl Tcp {
         tcp
     }
 
-    /// A stored state. A retry is not stored: the client will send its SYN again.
+    /// Rebuilds a stored state. A retry is not stored, because the client will send its SYN again.
     pub fn from_parts(halves: [Half; 2], handshake: Handshake, flags: u8) -> Self {
         Self {
             halves,
@@ -64,8 +65,8 @@ impl Tcp {
         }
     }
 
-    /// Takes over a stored state. Any amount may have been sent since, so each end's numbers are
-    /// learned again from its next segment.
+    /// Prepares an imported state for use. Any amount of data may have been sent since it was
+    /// stored, so each end's sequence numbers are learned again from its next segment.
     pub fn resume(&mut self) {
         if self.handshake != Handshake::Sent && self.halves.iter().all(|half| half.has(Half::SEEN))
         {
@@ -106,7 +107,8 @@ impl Tcp {
         }
     }
 
-    /// Whether the client is only the end that happened to speak first.
+    /// Whether the flow was picked up in mid-stream, so that the first sender was assumed to be the
+    /// client.
     pub fn has_guessed_roles(&self) -> bool {
         self.has(Self::PICKED_UP)
     }
@@ -128,7 +130,7 @@ impl Tcp {
         }
     }
 
-    /// Takes in a segment that passes.
+    /// Updates the state from a segment that is being forwarded.
     pub(super) fn learn(&mut self, sender: Role, segment: &Segment) {
         let (sending, receiving) = self.sides(sender);
         if !sending.has(Half::SEEN) {
@@ -145,8 +147,8 @@ impl Tcp {
         if !receiving.has(Half::SEEN) {
             receiving.adopt(segment.ack);
         }
-        // An end that makes progress after its reset did not send it: it was forged, and the
-        // receiver saw through it by a checksum or timestamp that we do not read.
+        // If an end makes progress after its reset, the reset was forged. The receiver ignored it
+        // because of a checksum or timestamp, which picket does not check.
         let is_progress =
             segment.end.is_after(sending.end) || segment.ack.is_after(receiving.acked);
         if is_progress && sending.has(Half::SENT_RESET) {

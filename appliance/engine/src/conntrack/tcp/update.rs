@@ -8,8 +8,8 @@ use crate::conntrack::role::Role;
 use crate::wire::{Flags, Segment, Seq};
 
 impl Tcp {
-    /// Takes in a plain ACK or data segment of an established connection, if it is strictly inside
-    /// the window. One that is only near it is left to [`Tcp::update`].
+    /// The fast path: applies a plain ACK or data segment of an established connection if it is
+    /// strictly inside the window. Any other is left to [`Tcp::update`].
     #[inline(always)]
     pub fn advance(&mut self, sender: Role, segment: &Segment) -> bool {
         if self.halves[0].flags & self.halves[1].flags & Half::SEEN == 0 {
@@ -27,7 +27,7 @@ impl Tcp {
         fits
     }
 
-    /// Decides on any segment of this connection.
+    /// Checks any segment of this connection, and applies it if it passes.
     pub fn update(
         &mut self,
         sender: Role,
@@ -65,13 +65,14 @@ impl Tcp {
         Ok(())
     }
 
-    /// A reset ends the flow only if the receiver could be waiting for exactly its number
-    /// (RFC 5961, 3.2). One merely near passes, and draws an ACK that a true sender resets again.
+    /// A reset ends the flow only if the receiver could be expecting exactly its sequence number
+    /// (RFC 5961, 3.2). One that is only near the window is forwarded: the receiver answers with a
+    /// challenge ACK, and a real sender then resets with the exact number.
     fn reset(&mut self, sender: Role, segment: &Segment, sent: u64) -> Result<(), DropReason> {
         let (phase, is_picked_up) = (self.phase(), self.has(Self::PICKED_UP));
         let (sending, receiving) = self.sides(sender);
         if !sending.has(Half::SEEN) && segment.seq != sending.end {
-            // There is nothing to check it against, and a blind one must not end the flow.
+            // The sequence number cannot be checked, and a blind reset must not end the flow.
             return Ok(());
         }
         let oldest = match phase {
@@ -119,12 +120,14 @@ impl Tcp {
             if !is_picked_up || sending.has(Half::SEEN) && receiving.has(Half::SEEN) {
                 return Err(DropReason::TcpWindow);
             }
-            // One end's word is all we had, and that may have been a stray or a forgery.
+            // The numbers came from one end only, perhaps from a stray or forged segment. Learn
+            // them again.
             sending.flags &= !Half::SEEN;
             receiving.flags &= !Half::SEEN;
         }
         if is_third && !completes && !receiving.has(Half::SEEN) {
-            // A guess, or a cookie that we did not keep. The server's next segment will tell.
+            // The ACK is a guess, or answers a SYN cookie that was not kept. The server's next
+            // segment will show which.
             sending.end = sending.end.later(segment.end);
             return Ok(());
         }

@@ -1,8 +1,8 @@
-//! The bounds on one direction of a TCP connection, after van Rooij, "Real Stateful TCP Packet
-//! Filtering in IP Filter" (2001).
+//! Sequence bounds for one direction of a TCP connection, after van Rooij, "Real Stateful TCP
+//! Packet Filtering in IP Filter" (2001).
 //!
 //! The box sees each segment before its receiver does and cannot know whether it arrives, so every
-//! bound is the highest value seen, never the latest.
+//! bound is the highest value seen, not the latest.
 
 use crate::wire::{Scale, Segment, Seq};
 
@@ -13,13 +13,13 @@ const MIN_SLACK: u32 = 66_000;
 const MAX_SLACK: u32 = 1 << 28;
 const MAX_HISTORY: u64 = 1 << 29;
 
-/// Stands in for a window scale that was not seen. It allows windows of 256 MiB.
+/// Used when the window scale was not seen. It allows windows of 256 MiB.
 const ASSUMED_SHIFT: u8 = 12;
 
 /// What one end has sent and advertised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Half {
-    /// The sequence number after all that it has sent.
+    /// The sequence number after the last byte that this end has sent.
     pub end: Seq,
     /// How much of that the other end has acknowledged.
     pub acked: Seq,
@@ -27,17 +27,17 @@ pub struct Half {
     pub limit: Seq,
     /// The largest window that it has advertised, before scaling.
     pub window: u16,
-    /// Its option until both SYNs are seen, then the shift in force.
+    /// The SYN's option until both SYNs are seen, then the negotiated shift.
     pub scale: Scale,
     pub flags: u8,
 }
 
 impl Half {
-    /// Its sequence numbers are known.
+    /// This end's sequence numbers are known.
     pub const SEEN: u8 = 1;
     pub const SENT_FIN: u8 = 2;
     pub const SENT_RESET: u8 = 4;
-    /// It carried on after a reset, or its reset overtook its last segments and more may follow.
+    /// This end went on sending after a reset, or its reset overtook its last segments.
     pub const DOUBTFUL_RESET: u8 = 8;
 
     /// The state after `syn`, before any answer.
@@ -66,7 +66,7 @@ impl Half {
         self.flags & flag != 0
     }
 
-    /// Takes the word of a segment in mid-stream for where this end stands.
+    /// Sets this end's position from a mid-stream segment, which cannot be verified.
     pub fn adopt(&mut self, end: Seq) {
         (self.end, self.acked, self.limit) = (end, end, end);
     }
@@ -83,8 +83,8 @@ impl Half {
         ack.is_between(self.acked, self.end)
     }
 
-    /// Settles what two SYNs agreed. Windows scale only if both asked for it, and the windows in
-    /// the SYNs themselves never do.
+    /// Applies what the two SYNs negotiated. Windows scale only if both asked for it, and the
+    /// windows in the SYNs themselves never do.
     pub fn synchronise(a: &mut Self, b: &mut Self) {
         (a.limit, b.limit) = (a.acked + b.window.into(), b.acked + a.window.into());
         let scales = [a.scale, b.scale];
@@ -109,7 +109,7 @@ impl Half {
         self.scaled(self.window).clamp(MIN_SLACK, MAX_SLACK)
     }
 
-    /// A number no later than its first, after `sent` bytes.
+    /// A lower bound on this end's initial sequence number, given that it has sent `sent` bytes.
     pub fn first(&self, sent: u64) -> Seq {
         self.end - sent.min(MAX_HISTORY) as u32
     }
@@ -126,8 +126,8 @@ impl Half {
         self.limit + receiver.slack()
     }
 
-    /// Takes in a segment that this end sent and that was in bounds. Returns the end of the window
-    /// that it advertises, for the other end to [hear](Self::receive_ack).
+    /// Records a valid segment from this end. Returns the right edge of the window that it
+    /// advertises, for the other end's [`Self::receive_ack`].
     #[inline(always)]
     pub fn send(&mut self, segment: &Segment) -> Seq {
         self.end = self.end.later(segment.end);

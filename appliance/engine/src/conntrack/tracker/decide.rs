@@ -11,7 +11,8 @@ use crate::wire::{Body, Flags};
 use crate::{CloseReason, DropReason, ForwardReason, FrameResult, Packet, Sink};
 
 impl Tracker {
-    /// Forwards `packet` if it simply continues the flow in `slot`. Otherwise it changes nothing.
+    /// The fast path: counts `packet` and returns true if it simply continues the flow in `slot`.
+    /// Otherwise it changes nothing.
     #[inline(always)]
     pub fn advance(&mut self, slot: Slot, packet: &Packet, bytes: usize, cx: &Context<'_>) -> bool {
         let flow = &mut self.table[slot];
@@ -25,7 +26,7 @@ impl Tracker {
         continues
     }
 
-    /// Decides on any packet whose flow, in `slot` if it has one, belongs to this worker.
+    /// Decides any packet whose flow belongs to this worker. `slot` holds the flow, if it exists.
     pub fn decide<F>(
         &mut self,
         (slot, hash): (Option<Slot>, Hash),
@@ -77,8 +78,9 @@ impl Tracker {
         }
     }
 
-    /// Whether `packet` is the first from what may be the real opener of a flow that only audit mode
-    /// has let in. Enforcement would have kept no such flow, and judged this packet as an opening.
+    /// In audit mode, whether the flow may have been picked up from the server's packet and
+    /// `packet` is the real client's first. Enforcement would have dropped the server's packet,
+    /// kept no flow, and judged `packet` as a new connection.
     #[cold]
     fn may_be_reversed(&self, slot: Slot, packet: &Packet, cx: Context<'_>) -> bool {
         let flow = &self.table[slot];
@@ -89,7 +91,8 @@ impl Tracker {
             && !admission().result.verdict.forwards()
     }
 
-    /// Puts a flow to policy as opened by its other end, and makes it so unless that is denied.
+    /// Judges a flow as opened by its other end. If that is allowed, swaps its roles; if not,
+    /// returns the denial.
     #[cold]
     fn reverse_flow<F>(
         &mut self,
@@ -169,7 +172,7 @@ impl Tracker {
         can.then_some(()).ok_or(DropReason::NoFlow)
     }
 
-    /// Judges a packet, by itself, as the first of a flow.
+    /// Judges one packet as the first of a flow, outside any batch.
     fn open<F>(
         &mut self,
         old: Option<Slot>,
@@ -200,7 +203,7 @@ impl Tracker {
         self.admit((old, hash), packet, bytes, admission, cx, sink)
     }
 
-    /// Whether a packet that has no flow is to be put to policy.
+    /// Whether a packet that has no flow needs a policy lookup.
     #[inline]
     pub fn needs_policy(&self, packet: &Packet, cx: Context<'_>) -> bool {
         !matches!(packet.body, Body::Error { .. })
@@ -208,7 +211,7 @@ impl Tracker {
             && !control::passes(packet, &self.settings.control, cx.snapshot)
     }
 
-    /// Acts on what policy said of a flow's first packet. An allowed flow replaces `old`.
+    /// Applies policy's decision on a flow's first packet. If allowed, the new flow replaces `old`.
     #[inline]
     pub fn admit<F>(
         &mut self,
@@ -244,7 +247,8 @@ impl Tracker {
         }
     }
 
-    /// An ICMP error. Its sender may be any router on the way, even one in a pod range.
+    /// Decides an ICMP error. Any router on the path may send one, even from an address in a pod
+    /// range.
     fn related<F>(
         &mut self,
         slot: Option<Slot>,

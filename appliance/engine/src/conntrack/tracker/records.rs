@@ -1,4 +1,4 @@
-//! Flows going into and out of a table as [`Record`]s.
+//! Exports flows as [`Record`]s, and imports them.
 
 use super::state::{Context, Tracker};
 use super::sweep::REFRESH_SECONDS;
@@ -6,7 +6,7 @@ use crate::conntrack::flow::Account;
 use crate::conntrack::index::Slot;
 use crate::{DropReason, Record, Sink};
 
-/// Slots that one call reads, and how far it looks for changed ones. Both keep it to some
+/// How many slots one call reads, and how many it searches for changes. Both keep a call to a few
 /// microseconds.
 const STEP: Slot = 256;
 const CHANGE_SPAN: Slot = 1 << 18;
@@ -64,7 +64,8 @@ impl Tracker {
         sink: &mut impl Sink<F>,
     ) -> Result<Option<DropReason>, DropReason> {
         let mut flow = record.resume(cx.seconds);
-        // A record is not taken again for every packet, so the flow may have been busy since.
+        // Records are refreshed only periodically, so the flow may have had packets since this one
+        // was made.
         flow.last_seen = cx
             .seconds
             .min(flow.last_seen.saturating_add(REFRESH_SECONDS));

@@ -1,8 +1,8 @@
-//! Brings flows up to a new policy.
+//! Judges existing flows again after the policy changes.
 //!
-//! A flow catches up at its next packet or when the sweep passes, in the direction in which it was
-//! opened. If it is no longer allowed, or a pod at either end has changed, it stays as a dropping
-//! entry: without one, the server's next packet could be picked up as a new flow the other way.
+//! A flow is judged at its next packet or when the sweep reaches it, in the direction in which it
+//! was opened. If it is now denied, or the pod at either end has changed, it is cut: it stays in
+//! the table and drops its packets. Otherwise the server's next packet could open it in reverse.
 
 use arrayvec::ArrayVec;
 
@@ -16,7 +16,8 @@ use crate::{FrameResult, Sink};
 pub type Slots = ArrayVec<Slot, { PolicyBatch::CAPACITY }>;
 
 impl Tracker {
-    /// For a packet's own flow. Audit mode ends no flow, and returns the denial.
+    /// Judges the current packet's flow again if the policy has changed. In audit mode the flow is
+    /// not cut, and the denial is returned instead.
     pub(super) fn reevaluate<F>(
         &mut self,
         slot: Slot,
@@ -30,8 +31,8 @@ impl Tracker {
         self.apply_admission(slot, admission, cx.seconds, sink)
     }
 
-    /// Whether the flow in `slot`, if there is one, is to be caught up ahead of its next packet. Audit
-    /// mode leaves it to that packet, which can be reported.
+    /// Whether `slot` holds a flow that should be judged again without waiting for its next packet.
+    /// Audit mode waits, so that there is a packet to report.
     pub(super) fn is_stale(&self, slot: Slot, cx: Context<'_>) -> bool {
         let flow = &self.table[slot];
         flow.generation != cx.snapshot.generation()
@@ -41,7 +42,7 @@ impl Tracker {
             && !self.is_expired(flow, cx.seconds)
     }
 
-    /// For any slots, whether or not they need it.
+    /// Judges the stale flows among `slots` again, as one batch.
     #[inline(never)]
     pub fn reevaluate_all<F>(
         &mut self,
@@ -63,7 +64,8 @@ impl Tracker {
         }
     }
 
-    /// Marks a flow as current, and says whether it must therefore be [reviewed](Self::apply_admission).
+    /// Marks a flow as judged under the current policy. Returns whether the change may affect it,
+    /// in which case the caller must judge it.
     fn mark_current(&mut self, slot: Slot, cx: Context<'_>) -> bool {
         let (flow, generation) = (&mut self.table[slot], cx.snapshot.generation());
         if flow.ended.is_some() || flow.generation == generation {

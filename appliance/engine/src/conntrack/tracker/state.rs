@@ -16,12 +16,12 @@ use crate::{CloseReason, Counters, DropReason, Phase, Record, Settings, Sink, Ti
 pub struct SweepProgress {
     pub next: Slot,
     pub passes: u32,
-    /// Visits that are due, times the length of a pass in milliseconds.
+    /// Slot visits that are due, multiplied by the length of a pass in milliseconds.
     pub due: u64,
     pub updated: Time,
 }
 
-/// The moment at which a batch is judged.
+/// The policy and time that a batch of frames is judged under.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub snapshot: &'a Snapshot,
@@ -33,12 +33,12 @@ pub struct Tracker {
     pub table: Table,
     pub(super) settings: Arc<Settings>,
     pub(super) counters: Arc<Counters>,
-    /// Seconds, by [`Phase`].
+    /// Idle timeouts in seconds, indexed by [`Phase`].
     pub(super) timeouts: [u32; Phase::ALL.len()],
     pub(super) sweep: SweepProgress,
-    /// Its flows are copies, which the sweep leaves to another box to judge.
+    /// The flows are replicas of another box's, so the sweep does not judge them again.
     pub is_standby: bool,
-    /// A packet has had its flow judged again, so the next ones are likely to need it too.
+    /// The last packet's flow had to be judged again, so the next packets' flows probably do too.
     pub is_reevaluating: bool,
     pub(super) policy_batch: PolicyBatch,
 }
@@ -98,7 +98,7 @@ impl Tracker {
         now.saturating_sub(flow.last_seen) > timeout
     }
 
-    /// Removes the flow in `slot` if it has idled too long, and says whether it did.
+    /// Removes the flow in `slot` if it has timed out, and returns whether it did.
     pub(super) fn expire<F>(&mut self, slot: Slot, now: u32, sink: &mut impl Sink<F>) -> bool {
         let is_expired = self.is_expired(&self.table[slot], now);
         if is_expired {

@@ -1,4 +1,5 @@
-//! Visits idle flows, to expire them and to bring them up to date with policy, a few at a time.
+//! A background pass over the table that expires idle flows and judges stale ones again, a few at a
+//! time.
 
 use super::reevaluate::Slots;
 use super::state::{Context, Tracker};
@@ -9,23 +10,23 @@ use crate::{Record, Sink};
 /// How long one pass over the table takes.
 const PERIOD_MS: u64 = 5000;
 
-/// A busy flow is reported as changed on one pass in this many, so that a copy of it does not expire.
+/// A busy flow is reported as changed once in this many passes, so that its replicas do not expire.
 const REFRESH_PASSES: u32 = 6;
-/// How far a copy's last packet may be behind the flow's.
+/// How far a replica's `last_seen` may lag behind the flow's.
 pub const REFRESH_SECONDS: u32 = (REFRESH_PASSES + 1) * (PERIOD_MS / 1000) as u32;
 
 const _: () = assert!(REFRESH_SECONDS as u64 == Record::MAX_IDLE_ERROR.as_secs());
 
 /// The work that one step may do, in visits. It keeps a step to some tens of microseconds.
 const STEP: u32 = 384;
-/// What it counts as to expire a flow, and to judge one.
+/// The cost in visits of expiring a flow, and of judging one.
 const EXPIRY: u32 = 16;
 const JUDGEMENT: u32 = 64;
 
 const _: () = assert!(STEP.div_ceil(JUDGEMENT) as usize <= PolicyBatch::CAPACITY);
 
 impl Tracker {
-    /// Does some of the work that is due, and says whether more is.
+    /// Does one step of the work that is due, and returns whether more is due.
     pub fn sweep<F>(&mut self, cx: Context<'_>, sink: &mut impl Sink<F>) -> bool {
         let high_water = self.table.high_water();
         let elapsed = (cx.time.0 - self.sweep.updated.0).min(PERIOD_MS);
@@ -45,7 +46,7 @@ impl Tracker {
         self.sweep.due >= PERIOD_MS
     }
 
-    /// Returns how much work it was.
+    /// Returns the cost of the visit.
     fn visit<F>(
         &mut self,
         slot: Slot,
@@ -59,7 +60,7 @@ impl Tracker {
         if self.expire(slot, cx.seconds, sink) {
             return EXPIRY;
         }
-        // Runs of slots take turns, so that a copy is written evenly and in long pieces.
+        // Slots are refreshed in runs, so that replicas are written evenly and in long pieces.
         let is_turn = (slot / STEP)
             .wrapping_add(self.sweep.passes)
             .is_multiple_of(REFRESH_PASSES);
