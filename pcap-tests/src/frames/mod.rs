@@ -1,7 +1,7 @@
 //! Frames with valid lengths and checksums, built with `pnet` and so without picket's own parser.
 //!
 //! ```
-//! use pcap_tests::frames::{Ip, Encap};
+//! use pcap_tests::frames::{Encap, Ip};
 //!
 //! let query = Ip::udp("10.1.0.5:4000".parse()?, "10.2.0.5:53".parse()?, 12);
 //! let nodes = ["192.168.1.1".parse()?, "192.168.2.1".parse()?];

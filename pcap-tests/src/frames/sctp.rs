@@ -8,7 +8,7 @@ use super::Ip;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Chunk {
-    /// With so many bytes.
+    /// A DATA chunk with this many bytes.
     Data(usize),
     /// With the tag that the other end is to use.
     Init(u32),
@@ -17,7 +17,7 @@ pub enum Chunk {
     Heartbeat,
     HeartbeatAck,
     Abort,
-    /// With the T bit: the packet bears the tag that its receiver sends.
+    /// An ABORT with the T bit: the packet carries the tag that its receiver sends.
     ReflectedAbort,
     Shutdown,
     ShutdownAck,

@@ -18,7 +18,7 @@ pub struct Segment {
     pub window: u16,
     /// The window scale option.
     pub scale: Option<u8>,
-    /// Of its data, which is zeroes.
+    /// The length of the data, which is all zeroes.
     pub len: usize,
 }
 
@@ -93,7 +93,8 @@ pub enum Who {
     Server,
 }
 
-/// Two ends, each of which acknowledges all that the other has sent. Arrays are by [`Who`].
+/// Two ends, each of which acknowledges everything that the other has sent. Arrays are indexed by
+/// [`Who`].
 #[derive(Clone, Copy, Debug)]
 pub struct Connection {
     pub ends: [SocketAddr; 2],
@@ -113,7 +114,7 @@ impl Connection {
         }
     }
 
-    /// Another connection on the same ports, or this one with other first numbers.
+    /// The same ports with other initial sequence numbers.
     pub fn numbered(self, next: [u32; 2]) -> Self {
         Self { next, ..self }
     }

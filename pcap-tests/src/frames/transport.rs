@@ -53,7 +53,7 @@ impl Ip {
         Self::icmp(self.destination, self.source, [kind, 0], &self.payload[4..])
     }
 
-    /// The error by which `reporter` tells this packet's sender, quoting the least it may.
+    /// The ICMP error that `reporter` sends about this packet, with the shortest quote allowed.
     pub fn error(&self, reporter: IpAddr, error: IcmpError) -> Self {
         let ([v4, v6], word) = match error {
             IcmpError::TooBig => ([[3, 4], [2, 0]], 1280u32),

@@ -14,8 +14,8 @@ use crate::rig::{EAST, FrameId, Rig, Variant, WEST};
 /// Each step of the input is this many bytes.
 type Step = [u8; 8];
 
-/// The first byte picks the variant. Whatever follows, a frame is forwarded only while policy
-/// allows its conversation, and only once that conversation's client has spoken.
+/// The first byte picks the variant. For any input, a frame is forwarded only while policy allows
+/// its connection, and only after that connection's client has sent something.
 pub fn engine(input: &[u8]) {
     let Some((first, steps)) = input.split_first() else {
         return;
@@ -71,7 +71,7 @@ fn packet([from, to]: [SocketAddr; 2], step: &Step) -> Ip {
         }
         _ => {
             let usual = [SYN, SYN | ACK, ACK, ACK, ACK, FIN | ACK, RST, RST | ACK];
-            // Small numbers often, and also each distance up to the far side of the space.
+            // Mostly small numbers, but every order of magnitude up to half the sequence space.
             let number = |byte: u8| u32::from(byte & 7) << (byte >> 3);
             Segment {
                 from,
@@ -102,8 +102,8 @@ fn chunk(kind: u8, tag: u8) -> Chunk {
     }
 }
 
-/// Sends `packet`, or a fragment of it or of its tunnel. A whole packet has a ticket: a fragment's
-/// verdict may rest on another step's bytes.
+/// Sends `packet`, or a fragment of it or of its tunnel. Returns an id only for a whole packet,
+/// because a fragment's verdict may depend on another step's bytes.
 fn send(rig: &mut Rig, from: Side, packet: Ip, step: &Step) -> Option<FrameId> {
     let [.., inner, outer] = *step;
     let (encap, nodes) = (rig.variant.encap, rig.nodes(from));

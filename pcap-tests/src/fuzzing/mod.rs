@@ -1,6 +1,6 @@
 //! The bodies of the targets in `fuzz/`, which the test suite also runs on seeded input.
 //!
-//! Each takes any bytes, and panics only if the engine does or breaks a promise.
+//! Each takes any bytes, and panics only if the engine panics or violates an invariant.
 
 mod engine;
 mod parser;

@@ -9,7 +9,7 @@ use crate::frames::{Chunk, Connection, Encap, IcmpError, Ip, arp};
 use crate::rig::world::{DB, EAST_NODE, WEB, WEST_NODE};
 use crate::rig::{EAST, Emitted, Variant, WEST};
 
-/// Sound frames of every kind. Chance would never find the addresses that lead into a tunnel.
+/// Valid frames of every kind. Random bytes would never hit the node addresses that open a tunnel.
 static TEMPLATES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let mut frames = vec![Vec::new(), arp([10, 1, 0, 5].into(), [10, 2, 0, 20].into())];
     for is_v6 in [false, true] {
@@ -40,7 +40,8 @@ static TEMPLATES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     frames
 });
 
-/// The input picks a template and a snap length, and the rest is laid over the template by XOR.
+/// The input's first two bytes pick a template and a snap length. The rest is XORed onto the
+/// template.
 pub fn parser(input: &[u8]) {
     let [template, snap_len, changes @ ..] = input else {
         return;
@@ -82,7 +83,7 @@ fn judge(frame: &[u8], captured: usize) -> Emitted {
     rig.emitted(id).clone()
 }
 
-/// Another parser, where it gets that far, must find the ends that the frame was judged by.
+/// Checks that `etherparse`, as far as it can parse the frame, finds the same source and port.
 fn compare_with_etherparse(frame: &[u8], packet: &Packet) {
     let sliced = LaxSlicedPacket::from_ethernet(frame).expect("it has an Ethernet header");
     let (source, payload) = match &sliced.net {

@@ -1,9 +1,9 @@
-//! Keeps account of every frame that enters the engine.
+//! Records every frame that enters the engine, and its verdict.
 
 use picket_engine::{Arrival, Frame, FrameResult, MAX_REJECT_LEN, Packet, Sink, build_reject};
 use picket_policy::Side;
 
-/// A frame's number in the ledger.
+/// A frame's position in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FrameId(usize);
 
@@ -27,7 +27,7 @@ impl Frame for TestFrame {
     }
 }
 
-/// What became of a frame.
+/// A frame's result.
 #[derive(Clone, Debug)]
 pub struct Emitted {
     pub result: FrameResult,

@@ -1,7 +1,7 @@
-//! The real engine between two sides, on a clock that a scenario moves.
+//! The real engine between two sides, on a clock that the scenario advances.
 //!
 //! Successive frames enter successive queues, so with several workers most are handed off. After
-//! every scenario the rig checks that each frame was settled exactly once, and that the workers'
+//! every scenario the rig checks that each frame was emitted exactly once, and that the workers'
 //! counters agree with the verdicts.
 
 mod frame_log;
@@ -43,7 +43,7 @@ fn parse(text: &str) -> Policy {
     Policy::parse(Path::new("policy.toml"), text).unwrap_or_else(|error| panic!("{error}"))
 }
 
-/// Setting up and looking on.
+/// Setting up and inspecting.
 impl Rig {
     pub fn new(plan: &Plan, variant: Variant) -> Self {
         let mut compiler = Compiler::new(Sides::new(&plan.sides));
@@ -53,7 +53,7 @@ impl Rig {
         rig
     }
 
-    /// Spares compiling the plan's policy. Later snapshots must come through [`Rig::switch_to`].
+    /// Starts from a compiled snapshot. Later snapshots must come through [`Rig::switch_to`].
     pub(crate) fn on(snapshot: Arc<Snapshot>, plan: &Plan, variant: Variant) -> Self {
         let sides = plan.sides.len();
         let mut simulation = Simulation::new(plan.setup(variant.workers));
@@ -106,7 +106,7 @@ impl Rig {
         (self.simulation).advance(&self.snapshot, now, &mut self.frame_log);
     }
 
-    /// Ends every flow, as an operator may.
+    /// Cuts every flow, as `picket flows --kill` does.
     pub fn kill_flows(&mut self) {
         let now = self.simulation.now();
         for worker in self.simulation.workers() {
@@ -131,7 +131,7 @@ impl Rig {
         SocketAddr::new(self.ip(host), port)
     }
 
-    /// A tally, summed over the workers.
+    /// A counter, summed over the workers.
     pub fn count(&self, counter: impl Fn(&Counters) -> &Counter) -> u64 {
         self.counters.iter().map(|one| counter(one).get()).sum()
     }
@@ -156,7 +156,7 @@ impl Rig {
         self.frame_log.get(id).expect("the frame is not held")
     }
 
-    /// Gives up on held fragments, then compares the counters with what the sink was given.
+    /// Drops held fragments, then compares the counters with the frames that were emitted.
     pub fn check_counters(&mut self) {
         self.simulation.drop_fragments(&mut self.frame_log);
         assert_eq!(self.count(|counters| &counters.fragments_held), 0);
@@ -180,7 +180,7 @@ impl Rig {
 
 /// Sending.
 impl Rig {
-    /// The side that `packet` comes from if its sender is honest.
+    /// The side that `packet` comes from if its source is not spoofed.
     fn home(&self, packet: &Ip) -> Side {
         let is_away = |address, side| self.snapshot.locate(address, side).is_elsewhere();
         let goes_east = is_away(packet.destination, WEST) && !is_away(packet.source, WEST);
@@ -194,12 +194,12 @@ impl Rig {
         nodes
     }
 
-    /// `packet` in this variant's wrapping.
+    /// `packet` in this variant's encapsulation.
     pub fn wrap(&self, from: Side, packet: &Ip) -> Vec<u8> {
         self.variant.encap.frame(packet, self.nodes(from))
     }
 
-    /// Lets frames arrive at once, each with its sides and its length on the wire.
+    /// Delivers frames together. Each comes with its sides and its length on the wire.
     pub fn inject_frames(
         &mut self,
         frames: impl IntoIterator<Item = ([Side; 2], Vec<u8>, usize)>,
@@ -224,7 +224,7 @@ impl Rig {
         self.inject_together([packet])[0]
     }
 
-    /// Lets packets arrive before any worker has looked at what it was handed.
+    /// Delivers all the packets before any worker polls its handoff rings.
     pub fn inject_together(&mut self, all: impl IntoIterator<Item: Into<Ip>>) -> Vec<FrameId> {
         let arrival = |packet: Ip| {
             let from = self.home(&packet);

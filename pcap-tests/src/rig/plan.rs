@@ -28,7 +28,7 @@ pub struct Plan {
 }
 
 impl Default for Plan {
-    /// The usual world, with one worker and with four, in both families and every wrapping.
+    /// The default policy, with one worker and with four, in both families and every encapsulation.
     fn default() -> Self {
         let mut settings = Settings::default();
         // Small tables are quick to make.
@@ -46,7 +46,7 @@ impl Default for Plan {
 }
 
 impl Plan {
-    /// For scenarios that wrap their own frames, or have no use for it.
+    /// For scenarios that encapsulate their own frames, or do not need to.
     pub fn plain() -> Self {
         Self::default().encaps(&[Encap::Plain])
     }
@@ -78,7 +78,8 @@ impl Plan {
     }
 
     pub(super) fn setup(&self, workers: usize) -> Setup {
-        // Making one takes longer than most scenarios, and many times as long as a fuzzer's input.
+        // Building a `Steering` takes longer than most scenarios, and far longer than one fuzz
+        // input.
         static STEERING: [OnceLock<Steering>; MAX_WORKERS] = [const { OnceLock::new() }; _];
         let steering = STEERING[workers - 1].get_or_init(|| Steering::even(workers, 1));
         let mut random = fastrand::Rng::with_seed(1);
@@ -91,7 +92,7 @@ impl Plan {
         }
     }
 
-    /// Runs `scenario` on a fresh rig in each variant, and checks the rig's accounts after it.
+    /// Runs `scenario` on a fresh rig in each variant, and checks the counters afterwards.
     pub fn run(&self, mut scenario: impl FnMut(&mut Rig)) {
         for &workers in &self.workers {
             for &is_v6 in &self.families {

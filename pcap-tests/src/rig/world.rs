@@ -11,7 +11,7 @@ pub struct Host(pub u8, pub u8, pub u8);
 
 pub const WEB: Host = Host(1, 0, 5);
 pub const BATCH: Host = Host(1, 0, 6);
-/// In the eastern pod range, and no pod's.
+/// In east's pod range, but no known pod has it.
 pub const UNKNOWN_POD: Host = Host(1, 0, 99);
 pub const EAST_NODE: Host = Host(1, 1, 1);
 pub const EAST_ROUTER: Host = Host(1, 1, 254);

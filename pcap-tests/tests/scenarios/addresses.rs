@@ -1,4 +1,4 @@
-//! Who an address is, on the packet path.
+//! How the packet path identifies addresses.
 
 use picket_policy::Side;
 

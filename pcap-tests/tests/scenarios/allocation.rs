@@ -1,4 +1,4 @@
-//! The packet path allocates nothing, on its bad days too.
+//! The packet path allocates nothing, even under overload.
 
 use pcap_tests::rig::Variant;
 use picket_engine::settings::DenyAction;

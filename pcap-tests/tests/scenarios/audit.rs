@@ -70,7 +70,7 @@ fn allowed_connection_whose_server_speaks_first_is_not_kept_as_a_denied_one() {
 }
 
 #[test]
-fn denied_opening_is_not_turned_round_by_its_answer() {
+fn denied_opening_is_not_reversed_by_its_answer() {
     auditing().run(|rig| {
         let mut c = Connection::new(rig.at(DB, 443), rig.at(WEB, 40_000));
         let [answer, question] = rig.datagrams(10);

@@ -87,7 +87,7 @@ fn routing_protocols_need_declared_routers() {
 }
 
 #[test]
-fn neighbour_discovery_passes_in_every_wrapping_if_it_stayed_on_the_link() {
+fn neighbour_discovery_passes_in_every_encapsulation_if_it_stayed_on_the_link() {
     Plan::default().v6().run(|rig| {
         for (from, to, kind) in [
             ("::", "ff02::1:ff00:5", 135),

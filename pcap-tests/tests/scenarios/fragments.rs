@@ -31,7 +31,7 @@ fn fragments_pass_in_any_order_on_any_queue() {
 }
 
 #[test]
-fn fragments_of_a_denied_datagram_share_its_fate() {
+fn fragments_of_a_denied_datagram_get_its_verdict() {
     everywhere(|rig| {
         let pieces = rig.datagrams(3000)[1].fragments(1, 1200);
         let verdicts = rig.verdicts(pieces.iter().rev());

@@ -1,4 +1,4 @@
-//! Every reason can be brought about, and is in the manual.
+//! Every drop reason can be triggered, and is documented.
 
 use pcap_tests::frames::{ethernet, tagged};
 

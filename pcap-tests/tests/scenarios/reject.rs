@@ -35,7 +35,7 @@ fn read_ip(bytes: &[u8]) -> Ip {
     )
 }
 
-/// The packet in a frame that goes back to where the builder's frames come from, and its tags.
+/// The packet and VLAN tags in a reply frame.
 fn read_frame(bytes: &[u8]) -> (Ip, Vec<u16>) {
     let frame = EthernetPacket::new(bytes).unwrap();
     assert_eq!((frame.get_destination().5, frame.get_source().5), (1, 2));
@@ -57,7 +57,7 @@ fn assert_checksum(packet: &Ip, word: usize) {
     );
 }
 
-/// The answer to an eastern packet, out of its wrapping.
+/// The reject for a packet from east, without its encapsulation.
 fn reject_for(rig: &mut Rig, packet: impl Into<Ip>) -> Option<Ip> {
     let id = rig.inject(packet);
     assert!(!rig.emitted(id).result.verdict.forwards());

@@ -66,7 +66,7 @@ fn revoked_datagram_flow_is_judged_anew_only_in_its_first_direction() {
 }
 
 #[test]
-fn dropping_entry_expires() {
+fn cut_flow_expires() {
     everywhere(|rig| {
         rig.established();
         revoke_tcp(rig);

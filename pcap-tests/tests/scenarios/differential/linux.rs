@@ -29,7 +29,8 @@ const SETUP: &str = "\
 /// The hosts' hardware address in [`SETUP`]. Their kernels ignore what is sent to it.
 const HOST: [u8; 6] = [2, 0, 0, 0, 0, 9];
 
-/// The protocol of a packet that always passes. Once it has, the one before it has been judged.
+/// The protocol of a marker packet that always passes. Once it arrives, the packet before it has
+/// been judged.
 const MARKER: u8 = 253;
 
 struct End {
@@ -70,7 +71,7 @@ impl Linux {
         })
     }
 
-    /// Whether anything comes out. For a fragment, that is when it completes its datagram.
+    /// Whether Linux forwards the packet. A fragment counts when it completes its datagram.
     pub fn passes(&mut self, sender: Who, packet: &Ip) -> Result<bool> {
         let (near, far) = (sender as usize, sender as usize ^ 1);
         let marker = Ip::new(

@@ -14,16 +14,16 @@ pub trait Conversation {
     type Message: Clone + Display;
 
     /// What `who` sends unprompted, if anything.
-    fn speak(&mut self, who: Who, random: &mut Rng) -> Option<Self::Message>;
+    fn poll(&mut self, who: Who, random: &mut Rng) -> Option<Self::Message>;
 
     /// What `who` answers to `message`, if anything.
-    fn hear(&mut self, who: Who, message: Self::Message, random: &mut Rng)
+    fn receive(&mut self, who: Who, message: Self::Message, random: &mut Rng)
     -> Option<Self::Message>;
 
     /// One packet, or its fragments.
     fn packets(&mut self, message: &Self::Message) -> Vec<Ip>;
 
-    /// Called when nothing is on its way, so that no packet can outlive its connection.
+    /// Called when no packet is in flight, so that none can outlive its connection.
     fn pause(&mut self, _random: &mut Rng) {}
 }
 
@@ -49,7 +49,7 @@ pub fn run<C: Conversation>(
         }
         let (sender, sent) = if random.usize(..=2 * flights.len().min(4)) == 0 {
             let who = if random.bool() { Client } else { Server };
-            (who, hosts.speak(who, random))
+            (who, hosts.poll(who, random))
         } else {
             let is_overtaking = random.u8(..100) < 2 * reordering;
             let flight = flights.remove(if is_overtaking {
@@ -77,7 +77,7 @@ pub fn run<C: Conversation>(
             } else {
                 Client
             };
-            (who, hosts.hear(who, flight.message, random))
+            (who, hosts.receive(who, flight.message, random))
         };
         if let Some(message) = sent {
             flights.extend(hosts.packets(&message).into_iter().map(|packet| Flight {

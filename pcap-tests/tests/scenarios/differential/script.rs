@@ -27,11 +27,11 @@ impl Script {
 impl Conversation for Script {
     type Message = usize;
 
-    fn speak(&mut self, who: Who, random: &mut Rng) -> Option<usize> {
+    fn poll(&mut self, who: Who, random: &mut Rng) -> Option<usize> {
         self.reached[who as usize].filter(|_| random.u8(..3) == 0)
     }
 
-    fn hear(&mut self, who: Who, position: usize, _: &mut Rng) -> Option<usize> {
+    fn receive(&mut self, who: Who, position: usize, _: &mut Rng) -> Option<usize> {
         let answer = Some(position + 1).filter(|next| *next < self.packets.len());
         let reached = &mut self.reached[who as usize];
         *reached = answer.max(*reached);

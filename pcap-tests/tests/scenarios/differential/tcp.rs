@@ -20,7 +20,7 @@ enum State {
     Synchronised,
 }
 
-/// Numbers of its own stream count from its first sequence number.
+/// A host's own sequence numbers are relative to its initial one.
 #[derive(Clone, Copy)]
 struct Host {
     state: State,
@@ -100,7 +100,7 @@ impl Host {
         Some(self.segment(ACK | extra | if is_last { FIN } else { 0 }, at, len))
     }
 
-    fn speak(&mut self, random: &mut Rng) -> Option<Segment> {
+    fn poll(&mut self, random: &mut Rng) -> Option<Segment> {
         match (self.state, random.u8(..100)) {
             (State::Closed | State::Listening, _) => None,
             (State::SynSent, 0..20) => Some(self.syn.len(0)),
@@ -138,13 +138,13 @@ impl Host {
         self.limit = 1 + u32::from(syn.window);
     }
 
-    /// How much of its stream `segment` acknowledges, if that is news or at least possible.
+    /// How much of this host's stream `segment` acknowledges, if the ACK is acceptable.
     fn acknowledged(&self, segment: &Segment) -> Option<u32> {
         let count = segment.ack.wrapping_sub(self.syn.seq);
         (segment.flags & ACK != 0 && (1..=self.sent).contains(&count)).then_some(count)
     }
 
-    fn hear(&mut self, segment: Segment, random: &mut Rng) -> Option<Segment> {
+    fn receive(&mut self, segment: Segment, random: &mut Rng) -> Option<Segment> {
         let has = |flag| segment.flags & flag != 0;
         let acknowledged = self.acknowledged(&segment);
         let reset_reply = (!has(RST)).then(|| segment.reset_reply());
@@ -214,11 +214,11 @@ impl Pair {
         };
         let mut hosts = [(State::SynSent, Client), (server, Server)]
             .map(|(state, who)| Host::new(state, ends.peek(who, SYN), random));
-        // Now and then the handshake was over before the box was put in.
+        // Sometimes the handshake finished before the box was installed.
         if !is_simultaneous && random.u8(..8) == 0 {
             let mut segment = Some(hosts[0].syn);
             for host in [1, 0, 1] {
-                segment = segment.and_then(|segment| hosts[host].hear(segment, random));
+                segment = segment.and_then(|segment| hosts[host].receive(segment, random));
             }
         }
         Self(hosts)
@@ -249,12 +249,12 @@ impl fmt::Display for Shown {
 impl Conversation for Pair {
     type Message = Shown;
 
-    fn speak(&mut self, who: Who, random: &mut Rng) -> Option<Shown> {
-        self.0[who as usize].speak(random).map(Shown)
+    fn poll(&mut self, who: Who, random: &mut Rng) -> Option<Shown> {
+        self.0[who as usize].poll(random).map(Shown)
     }
 
-    fn hear(&mut self, who: Who, Shown(segment): Shown, random: &mut Rng) -> Option<Shown> {
-        self.0[who as usize].hear(segment, random).map(Shown)
+    fn receive(&mut self, who: Who, Shown(segment): Shown, random: &mut Rng) -> Option<Shown> {
+        self.0[who as usize].receive(segment, random).map(Shown)
     }
 
     fn packets(&mut self, Shown(segment): &Shown) -> Vec<Ip> {
