@@ -17,8 +17,12 @@ pub trait Conversation {
     fn poll(&mut self, who: Who, random: &mut Rng) -> Option<Self::Message>;
 
     /// What `who` answers to `message`, if anything.
-    fn receive(&mut self, who: Who, message: Self::Message, random: &mut Rng)
-    -> Option<Self::Message>;
+    fn receive(
+        &mut self,
+        who: Who,
+        message: Self::Message,
+        random: &mut Rng,
+    ) -> Option<Self::Message>;
 
     /// One packet, or its fragments.
     fn packets(&mut self, message: &Self::Message) -> Vec<Ip>;
