@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use picket_control::reports::{Filter, Pattern};
+use picket_control::{Client, SOCKET_NAME};
 use picket_daemon::Config;
-use picket_daemon::control::{Client, SOCKET_NAME};
-use picket_daemon::reports::{Filter, Pattern};
 use picket_model::{Port, Protocol};
 use serde::Serialize;
 
@@ -18,7 +18,7 @@ pub struct DaemonOptions {
     #[arg(long, value_name = "FILE", conflicts_with = "socket")]
     config: Option<PathBuf>,
     /// The daemon's control socket, or the folder that holds it
-    #[arg(long, value_name = "PATH", default_value = Config::DEFAULT_RUNTIME_DIR)]
+    #[arg(long, value_name = "PATH", default_value = picket_control::DEFAULT_RUNTIME_DIR)]
     socket: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -30,7 +30,7 @@ impl DaemonOptions {
         let path = &self.socket;
         let socket = match &self.config {
             Some(config) => Config::load(config)?.runtime_dir.join(SOCKET_NAME),
-            None if path.is_dir() || path == Path::new(Config::DEFAULT_RUNTIME_DIR) => {
+            None if path.is_dir() || path == Path::new(picket_control::DEFAULT_RUNTIME_DIR) => {
                 path.join(SOCKET_NAME)
             }
             None => path.clone(),

@@ -7,6 +7,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, Path, PathBuf};
 use std::str::FromStr;
 
+use picket_control::reports::EventKind;
+use picket_control::{DEFAULT_RUNTIME_DIR, SideNames};
 use picket_engine::MAX_WORKERS;
 use picket_engine::settings::{self, Settings, Within};
 use picket_model::lenient::{Parsed, list, parsed, parsed_list};
@@ -15,16 +17,15 @@ use picket_policy::{Side, Sides};
 use serde::{Deserialize, Deserializer};
 
 use crate::Error;
-use crate::events::FlowLogSettings;
 
-/// A configuration that has passed every check that needs no look at the machine.
+/// A configuration that has passed every check that does not depend on the machine.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub policy: PathBuf,
     #[serde(default = "default_mode")]
     pub mode: Mode,
-    /// One of an active and standby pair.
+    /// Whether this box is one of an active and standby pair.
     #[serde(default, deserialize_with = "parsed")]
     pub paired: bool,
     #[serde(default = "default_runtime_dir")]
@@ -33,11 +34,11 @@ pub struct Config {
     #[serde(rename = "port", default, deserialize_with = "list")]
     pub ports: Vec<Port>,
     #[serde(default)]
-    pub workers: Workers,
+    pub workers: WorkerSettings,
     #[serde(default)]
-    pub xdp: Xdp,
+    pub xdp: XdpSettings,
     #[serde(default)]
-    pub metrics: Metrics,
+    pub metrics: MetricsSettings,
     pub(crate) flow_log: Option<FlowLogSettings>,
 
     // The engine's sections. `flatten` would lose the check for unknown keys, and their lines.
@@ -68,11 +69,11 @@ fn default_mode() -> Mode {
     Mode::Wire
 }
 
-/// Of a router.
+/// The most ports in routed mode.
 const MAX_PORTS: usize = 32;
 
 fn default_runtime_dir() -> PathBuf {
-    Config::DEFAULT_RUNTIME_DIR.into()
+    DEFAULT_RUNTIME_DIR.into()
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -86,7 +87,7 @@ pub struct Port {
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Workers {
+pub struct WorkerSettings {
     #[serde(deserialize_with = "cores")]
     pub cores: Option<Vec<usize>>,
     #[serde(deserialize_with = "parsed")]
@@ -95,14 +96,14 @@ pub struct Workers {
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Xdp {
+pub struct XdpSettings {
     #[serde(deserialize_with = "parsed")]
     pub zero_copy: bool,
     #[serde(deserialize_with = "parsed")]
     pub ring_size: RingSize,
 }
 
-impl Default for Xdp {
+impl Default for XdpSettings {
     fn default() -> Self {
         Self {
             zero_copy: true,
@@ -113,14 +114,14 @@ impl Default for Xdp {
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Metrics {
+pub struct MetricsSettings {
     listen: Option<Parsed<Listen>>,
     /// How many rules may have a series of their own.
     #[serde(deserialize_with = "parsed")]
     pub max_rules: Within<0, 1_000_000>,
 }
 
-impl Default for Metrics {
+impl Default for MetricsSettings {
     fn default() -> Self {
         Self {
             listen: None,
@@ -129,10 +130,31 @@ impl Default for Metrics {
     }
 }
 
-impl Metrics {
+impl MetricsSettings {
     pub fn address(&self) -> Option<SocketAddr> {
         self.listen.map(|Parsed(Listen(address))| address)
     }
+}
+
+/// `[flow_log]`
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FlowLogSettings {
+    pub path: PathBuf,
+    #[serde(default, deserialize_with = "list")]
+    pub events: Vec<EventKind>,
+    /// The limit applies to each kind of event, so that a flood of drops hides no connection.
+    #[serde(default = "default_rate", deserialize_with = "parsed")]
+    pub lines_per_second: Within<1, 1_000_000>,
+}
+
+fn default_rate() -> Within<1, 1_000_000> {
+    Within(1000)
+}
+
+impl FlowLogSettings {
+    /// The `path` that stands for standard output.
+    pub const STDOUT: &str = "-";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -180,7 +202,7 @@ impl FromStr for CoreList {
         };
         let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
         let ranges = ranges.ok_or("give core numbers, such as [2, 3] or \"2-5\"")?;
-        // No machine has more, so that many are enough to be refused.
+        // This bounds a huge range, and leaves enough cores for the caller to refuse it.
         Ok(Self(ranges.into_iter().flatten().take(1 << 16).collect()))
     }
 }
@@ -200,7 +222,6 @@ fn cores<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<usize>>, D::Er
 
 impl Config {
     pub const DEFAULT_PATH: &str = "/etc/picket/picket.toml";
-    pub const DEFAULT_RUNTIME_DIR: &str = "/run/picket";
 
     pub fn load(path: &Path) -> Result<Self, picket_model::Error> {
         let mut config: Self = text::read_toml(path)?;
@@ -309,7 +330,7 @@ impl Config {
     }
 
     /// The clusters behind each side.
-    pub(crate) fn side_clusters(&self) -> Vec<Vec<Name>> {
+    pub(crate) fn side_clusters(&self) -> SideNames {
         let clusters = self.first_ports().map(|port| &self.ports[port].clusters);
         clusters.cloned().collect()
     }
@@ -342,7 +363,7 @@ impl Config {
     }
 }
 
-impl Workers {
+impl WorkerSettings {
     pub(crate) fn repeated_core(&self) -> Option<usize> {
         let cores = self.cores.as_ref()?;
         let repeated = (0..cores.len()).find(|&at| cores[..at].contains(&cores[at]));

@@ -1,4 +1,4 @@
-//! Which thread runs on which core.
+//! Assigns threads to CPU cores.
 
 use std::thread;
 
@@ -24,7 +24,7 @@ fn current() -> Vec<usize> {
         .collect()
 }
 
-/// The cores that a thread may ask for. Isolated ones are among them, though none starts there.
+/// The cores that a thread may be pinned to. They include isolated cores, where no thread starts.
 pub fn available() -> Vec<usize> {
     let widen = || {
         let _ = pin(&Vec::from_iter(0..CpuSet::count()));
@@ -33,7 +33,8 @@ pub fn available() -> Vec<usize> {
     thread::spawn(widen).join().unwrap_or_default()
 }
 
-/// The workers' cores: those configured, or else the last one, since housekeeping favours the first.
+/// The configured cores. The default is the last core, since the kernel's housekeeping favours the
+/// first.
 pub fn for_workers(configured: Option<&[usize]>) -> Result<Vec<usize>, Error> {
     let Some(cores) = configured else {
         return Ok(vec![current().pop().unwrap_or(0)]);

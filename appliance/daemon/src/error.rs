@@ -1,4 +1,4 @@
-//! Why the daemon could not start or go on, each with its remedy.
+//! The errors that stop the daemon. Each message includes its remedy.
 
 use std::io;
 use std::net::SocketAddr;

@@ -6,7 +6,7 @@ use picket_engine::Setup;
 use picket_xdp::{Interface, Link, Netlink, PeerOffloads, Pool, Port, XdpMode, peer_offloads};
 
 use crate::config::Mode;
-use crate::routing::Router;
+use crate::dataplane::Router;
 use crate::{Config, Error};
 
 /// Finds the interfaces and checks that they can work together.

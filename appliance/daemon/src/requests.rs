@@ -1,4 +1,4 @@
-//! What the outside asks of a running daemon.
+//! Requests to stop or reload, from signals or from the caller of [`run`](crate::run).
 
 use std::io;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::thread;
 use nix::sys::signal::{SigSet, Signal};
 use picket_xdp::Doorbell;
 
-/// Reaches the control thread from any other.
+/// Any thread may make a request. The reload thread carries it out.
 pub struct Requests {
     stop: AtomicBool,
     reload: AtomicBool,
@@ -27,8 +27,8 @@ impl Requests {
         })
     }
 
-    /// Makes SIGHUP a reload, and SIGTERM and SIGINT a stop. Call it before starting any thread:
-    /// one that exists already would still be ended by them.
+    /// Turns SIGHUP into a reload, and SIGTERM and SIGINT into a stop. Call it before starting any
+    /// thread: an existing thread does not block them, so they would end the process.
     pub fn from_signals() -> io::Result<Arc<Self>> {
         let signals = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]);
         signals.thread_block()?;

@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use picket_daemon::control::{Client, SOCKET_NAME};
+use picket_control::{Client, SOCKET_NAME};
 use picket_engine::settings::Within;
 use picket_model::lenient::parsed;
 use picket_model::{Error, Nats, text};
@@ -50,7 +50,7 @@ pub struct Member {
 }
 
 fn default_runtime_dir() -> PathBuf {
-    picket_daemon::Config::DEFAULT_RUNTIME_DIR.into()
+    picket_control::DEFAULT_RUNTIME_DIR.into()
 }
 
 impl Member {

@@ -7,6 +7,7 @@
 mod bus;
 mod config;
 mod job;
+mod lock;
 mod metrics;
 mod pair;
 mod revision;

@@ -8,8 +8,8 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, ensure};
 use picket_analysis::replay::DropWriter;
-use picket_daemon::control::Command;
-use picket_daemon::reports::Event;
+use picket_control::Command;
+use picket_control::reports::Event;
 
 use crate::daemon::{DaemonOptions, FilterOptions};
 use crate::exit::Exit;

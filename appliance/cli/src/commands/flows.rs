@@ -2,8 +2,8 @@
 
 use std::io::{self, BufWriter, Write};
 
-use picket_daemon::control::Command;
-use picket_daemon::reports::Flow;
+use picket_control::Command;
+use picket_control::reports::Flow;
 
 use crate::daemon::{DaemonOptions, FilterOptions};
 use crate::exit::Exit;

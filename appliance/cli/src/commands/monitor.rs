@@ -2,8 +2,8 @@
 
 use std::io;
 
-use picket_daemon::control::Command;
-use picket_daemon::reports::{Event, EventKind, Status};
+use picket_control::Command;
+use picket_control::reports::{Event, EventKind, Status};
 use picket_engine::settings::Mode;
 
 use crate::daemon::{DaemonOptions, FilterOptions};

@@ -5,9 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use picket_control::Command;
+use picket_control::reports::{PairStatus, Role};
 use picket_daemon::Config;
-use picket_daemon::control::Command;
-use picket_daemon::reports::{PairStatus, Role};
 
 use crate::daemon::DaemonOptions;
 use crate::exit::Exit;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use picket_analysis::diff::{Diff, Scope, diff};
-use picket_daemon::control::{Command, InForce, Stored};
-use picket_daemon::reports::Flow;
+use picket_control::reports::Flow;
+use picket_control::{Command, InForce, Stored};
 use picket_engine::Verdict;
 use picket_engine::settings::Mode;
 use picket_model::Policy;

@@ -1,7 +1,7 @@
 //! `picket rollback`
 
-use picket_daemon::control::Command;
-use picket_daemon::reports::PolicyStatus;
+use picket_control::Command;
+use picket_control::reports::PolicyStatus;
 
 use crate::daemon::DaemonOptions;
 use crate::exit::Exit;

@@ -1,7 +1,7 @@
 //! `picket status`
 
-use picket_daemon::control::Command;
-use picket_daemon::reports::Status;
+use picket_control::Command;
+use picket_control::reports::Status;
 
 use crate::daemon::DaemonOptions;
 use crate::exit::Exit;

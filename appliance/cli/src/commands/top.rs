@@ -1,7 +1,7 @@
 //! `picket top`
 
-use picket_daemon::control::Command;
-use picket_daemon::reports::Top;
+use picket_control::Command;
+use picket_control::reports::Top;
 
 use crate::daemon::{DaemonOptions, FilterOptions};
 use crate::exit::Exit;

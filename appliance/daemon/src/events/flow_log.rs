@@ -11,41 +11,17 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use picket_engine::settings::Within;
-use picket_model::lenient::{list, parsed};
-use serde::Deserialize;
+use picket_control::reports::{Event, EventKind, Filter};
 
-use super::feed::Subscription;
-use super::{Feed, Interest, Topics};
 use crate::Error;
-use crate::reports::{Event, EventKind, Filter};
+use crate::config::FlowLogSettings;
+use crate::shared::{EventBus, Interest, Subscription, Topics};
 
 /// How long a stop waits for the last lines.
 const LAST_LINES: Duration = Duration::from_secs(2);
 const SECOND: Duration = Duration::from_secs(1);
 
-/// `[flow_log]`
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct FlowLogSettings {
-    pub path: PathBuf,
-    #[serde(default, deserialize_with = "list")]
-    events: Vec<EventKind>,
-    /// For each kind of event, so that a flood of drops hides no connection.
-    #[serde(default = "default_rate", deserialize_with = "parsed")]
-    lines_per_second: Within<1, 1_000_000>,
-}
-
-fn default_rate() -> Within<1, 1_000_000> {
-    Within(1000)
-}
-
-impl FlowLogSettings {
-    /// The `path` that stands for standard output.
-    pub const STDOUT: &str = "-";
-}
-
-/// What has become of the events that the log wanted.
+/// Counts of the events that the log wrote and lost.
 #[derive(Default)]
 pub struct LogCounts {
     pub written: AtomicU64,
@@ -54,9 +30,9 @@ pub struct LogCounts {
     pub unwritable: AtomicU64,
 }
 
-/// The log is written until this is dropped, which also closes the feed.
+/// The log is written until this is dropped, which also closes the event bus.
 pub struct FlowLog {
-    feed: Arc<Feed>,
+    bus: Arc<EventBus>,
     finished: Receiver<()>,
 }
 
@@ -64,7 +40,7 @@ impl FlowLog {
     /// The file is opened again whenever `hangups` has changed.
     pub fn start(
         settings: &FlowLogSettings,
-        feed: &Arc<Feed>,
+        bus: &Arc<EventBus>,
         counts: Arc<LogCounts>,
         hangups: Arc<AtomicU64>,
     ) -> Result<Self, Error> {
@@ -73,11 +49,11 @@ impl FlowLog {
             path: path.clone(),
             cause,
         })?;
-        let subscription = feed.subscribe(Interest {
+        let subscription = bus.subscribe(Interest {
             topics: Topics::of(&settings.events),
             filter: Filter::default(),
         });
-        let scribe = Scribe {
+        let writer = LogWriter {
             path,
             file,
             rate: settings.lines_per_second.0,
@@ -90,18 +66,18 @@ impl FlowLog {
         let (finish, finished) = mpsc::channel();
         let thread = thread::Builder::new().name("flow-log".into());
         let started = thread.spawn(move || {
-            scribe.run(&subscription, &hangups);
+            writer.run(&subscription, &hangups);
             drop(finish);
         });
         started.map_err(Error::system("start a thread"))?;
-        let feed = feed.clone();
-        Ok(Self { feed, finished })
+        let bus = bus.clone();
+        Ok(Self { bus, finished })
     }
 }
 
 impl Drop for FlowLog {
     fn drop(&mut self) {
-        self.feed.close();
+        self.bus.close();
         let _ = self.finished.recv_timeout(LAST_LINES);
     }
 }
@@ -114,25 +90,25 @@ fn open(path: &Path) -> io::Result<File> {
     options.append(true).create(true).mode(0o640).open(path)
 }
 
-struct Scribe {
+struct LogWriter {
     path: PathBuf,
     file: File,
     rate: usize,
     /// When the present second began, and the lines of each kind in it.
     second: Instant,
     used: [usize; EventKind::ALL.len()],
-    /// Losses that no line has told of yet.
+    /// Losses that no `lost` line has reported yet.
     unreported: u64,
     is_failing: bool,
     counts: Arc<LogCounts>,
 }
 
-impl Scribe {
+impl LogWriter {
     fn run(mut self, subscription: &Subscription, hangups: &AtomicU64) {
-        let mut heard = 0;
+        let mut seen_hangups = 0;
         while let Some(events) = subscription.take(SECOND / 4) {
             let hangups = hangups.load(Relaxed);
-            if mem::replace(&mut heard, hangups) != hangups {
+            if mem::replace(&mut seen_hangups, hangups) != hangups {
                 self.reopen();
             }
             let overflowed = subscription.take_losses();
@@ -184,7 +160,7 @@ impl Scribe {
         }
     }
 
-    /// Says whether all of it was written.
+    /// True if every event was written.
     fn write(&mut self, events: &[&Event]) -> bool {
         // A write that failed may have left half a line.
         let mut text = Vec::from_iter(self.is_failing.then_some(b'\n'));

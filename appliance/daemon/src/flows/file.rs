@@ -13,9 +13,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
+use picket_control::{Encoded, SideNames};
 use picket_engine::Record;
-
-use super::{Encoded, SideNames};
 
 const MAGIC: [u8; 12] = *b"picket flows";
 const VERSION: u32 = 1;
@@ -24,7 +23,8 @@ const _: () = assert!(Record::VERSION == 1);
 pub const CELL: usize = 128;
 type Contents = [u8; CELL - 4];
 
-/// Workers take turns in runs of this many slots, so that the file is as long as the tables in use.
+/// The workers' slots are interleaved in runs of this many, so the file grows with the slots in
+/// use.
 const RUN: u64 = 256;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -32,7 +32,7 @@ const RUN: u64 = 256;
 struct Header {
     magic: [u8; 12],
     version: [u8; 4],
-    /// All of them, this one included.
+    /// The number of cells, including the header.
     cells: [u8; 8],
     name_cells: [u8; 8],
     reserved: [u8; 92],
@@ -57,7 +57,7 @@ pub struct Writer {
     workers: u64,
     name_cells: u64,
     cells: u64,
-    /// Neighbouring cells that are yet to be written, and the position after them.
+    /// Consecutive cells that are not yet written, and the position after them.
     run: Vec<u8>,
     run_end: u64,
 }
@@ -144,7 +144,7 @@ impl Writer {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum ReadError {
     #[error("it is not a file of saved flows")]
     Foreign,
     #[error("it has version {0}, and this picket reads version {VERSION}")]
@@ -157,32 +157,32 @@ pub enum Fault {
     Io(io::Error),
 }
 
-fn next_cell(from: &mut impl Read) -> Result<(Contents, [u8; 4]), Fault> {
+fn next_cell(from: &mut impl Read) -> Result<(Contents, [u8; 4]), ReadError> {
     let mut cell = (Contents::zeroed(), [0; 4]);
     let read = from.read_exact(&mut cell.0);
     match read.and_then(|()| from.read_exact(&mut cell.1)) {
         Ok(()) => Ok(cell),
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(Fault::Short),
-        Err(error) => Err(Fault::Io(error)),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(ReadError::Short),
+        Err(error) => Err(ReadError::Io(error)),
     }
 }
 
-fn checked(position: u64, (contents, sum): (Contents, [u8; 4])) -> Result<Contents, Fault> {
+fn checked(position: u64, (contents, sum): (Contents, [u8; 4])) -> Result<Contents, ReadError> {
     let is_intact = sum == checksum(position, &contents);
     is_intact
         .then_some(contents)
-        .ok_or(Fault::Damaged(position))
+        .ok_or(ReadError::Damaged(position))
 }
 
-/// The sides that the flows are numbered by, and the flows as they stand at Unix time `now`.
-pub fn read(from: impl Read, now: Duration) -> Result<(SideNames, Vec<Record>), Fault> {
+/// Returns the sides that the flows refer to, and the flows aged to Unix time `now`.
+pub fn read(from: impl Read, now: Duration) -> Result<(SideNames, Vec<Record>), ReadError> {
     let mut from = BufReader::with_capacity(1 << 18, from);
     let first = next_cell(&mut from)?;
     let header: Header = bytemuck::cast(first.0);
     match (header.magic, u32::from_le_bytes(header.version)) {
         (MAGIC, VERSION) => checked(0, first)?,
-        (MAGIC, other) => return Err(Fault::Version(other)),
-        _ => return Err(Fault::Foreign),
+        (MAGIC, other) => return Err(ReadError::Version(other)),
+        _ => return Err(ReadError::Foreign),
     };
     let (mut names, mut flows) = (Vec::new(), Vec::new());
     for position in 1..u64::from_le_bytes(header.cells) {
@@ -191,12 +191,12 @@ pub fn read(from: impl Read, now: Duration) -> Result<(SideNames, Vec<Record>), 
             names.extend(contents);
         } else if contents != Contents::zeroed() {
             let entry: Entry = bytemuck::cast(contents);
-            let flow = Record::decode(&entry.record).ok_or(Fault::Damaged(position))?;
+            let flow = Record::decode(&entry.record).ok_or(ReadError::Damaged(position))?;
             let saved = Duration::from_secs(u64::from_le_bytes(entry.saved));
             flows.push(flow.aged(now.saturating_sub(saved)));
         }
     }
-    let sides = serde_json::from_slice(&names).map_err(|_| Fault::Damaged(1))?;
+    let sides = serde_json::from_slice(&names).map_err(|_| ReadError::Damaged(1))?;
     Ok((sides, flows))
 }
 
@@ -263,18 +263,18 @@ mod tests {
     #[test]
     fn every_kind_of_damage_is_noticed() {
         let bytes = sample();
-        let fault = |bytes: &[u8]| read(bytes, SAVED).unwrap_err();
+        let error = |bytes: &[u8]| read(bytes, SAVED).unwrap_err();
         for at in (0..3 * CELL).chain((0..bytes.len()).step_by(997)) {
             let mut flipped = bytes.clone();
             flipped[at] ^= 4;
-            fault(&flipped);
-            assert!(matches!(fault(&bytes[..at]), Fault::Short));
+            error(&flipped);
+            assert!(matches!(error(&bytes[..at]), ReadError::Short));
         }
         let mut wiped = bytes.clone();
         wiped[261 * CELL..][..CELL].fill(0);
-        assert!(matches!(fault(&wiped), Fault::Damaged(261)));
+        assert!(matches!(error(&wiped), ReadError::Damaged(261)));
         let mut later = bytes;
         later[12] = 2;
-        assert!(matches!(fault(&later), Fault::Version(2)));
+        assert!(matches!(error(&later), ReadError::Version(2)));
     }
 }

@@ -1,7 +1,7 @@
-//! Keeps the file of saved flows in step with the tables.
+//! Keeps the file of saved flows current with the tables.
 //!
-//! A new file takes the old one's name only once it has every flow, so a crash during start-up
-//! loses nothing. Trouble with the file never stops frames: it is logged, and tried again.
+//! A new file replaces the old one only once it holds every flow, so a crash during start-up loses
+//! nothing. A write error never stops forwarding: it is logged, and the write is retried.
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
@@ -11,34 +11,36 @@ use std::sync::Arc;
 use std::sync::atomic::{self, AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use picket_control::SideNames;
 use picket_engine::Record;
 use picket_policy::Snapshot;
 use picket_xdp::{Doorbell, Sleeper};
 use rtrb::Consumer;
 
-use super::file::{self, Fault, Writer};
-use super::sides::Translation;
-use super::{CHANGES, Census, Change, SideNames, Tap};
+use super::file::{self, ReadError, Writer};
+use super::sides::SideMap;
+use super::tap::ChangeTap;
 use crate::clock::unix_time;
+use crate::shared::{CHANGES, FlowChange, Resync};
 
 const FILE: &str = "flows";
 const DRAFT: &str = "flows.new";
 const RETRY: Duration = Duration::from_secs(5);
 
-/// The flows saved in `folder`, in terms of `sides` and oldest first.
+/// The flows saved in `folder`, oldest first, with their sides renumbered to `sides`.
 pub fn restore(folder: &Path, sides: &SideNames, snapshot: &Snapshot) -> Vec<Record> {
     let path = folder.join(FILE);
-    let opened = File::open(&path).map_err(Fault::Io);
+    let opened = File::open(&path).map_err(ReadError::Io);
     let (their_sides, flows) = match opened.and_then(|file| file::read(file, unix_time())) {
         Ok(saved) => saved,
-        Err(Fault::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Vec::new(),
-        Err(fault) => {
+        Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Vec::new(),
+        Err(error) => {
             let path = path.display();
-            log::warn!("starting with an empty table, without the saved flows in {path}: {fault}");
+            log::warn!("starting with an empty table, without the saved flows in {path}: {error}");
             return Vec::new();
         }
     };
-    let (translation, saved) = (Translation::new(&their_sides, sides), flows.len());
+    let (translation, saved) = (SideMap::new(&their_sides, sides), flows.len());
     let translated = |flow| translation.of(flow, snapshot);
     let mut flows: Vec<_> = flows.into_iter().filter_map(translated).collect();
     if let lost @ 1.. = saved - flows.len() {
@@ -50,22 +52,22 @@ pub fn restore(folder: &Path, sides: &SideNames, snapshot: &Snapshot) -> Vec<Rec
     flows
 }
 
-pub(super) struct Stream<'a> {
-    changes: Consumer<Change>,
+pub(super) struct ChangeStream<'a> {
+    changes: Consumer<FlowChange>,
     worker: &'a Doorbell,
-    counted: u64,
+    resynced: u64,
 }
 
-impl<'a> Stream<'a> {
-    pub(super) fn new(changes: Consumer<Change>, worker: &'a Doorbell) -> Self {
+impl<'a> ChangeStream<'a> {
+    pub(super) fn new(changes: Consumer<FlowChange>, worker: &'a Doorbell) -> Self {
         Self {
             changes,
             worker,
-            counted: 0,
+            resynced: 0,
         }
     }
 
-    fn take(&mut self, batch: &mut Vec<Change>) {
+    fn take(&mut self, batch: &mut Vec<FlowChange>) {
         batch.clear();
         batch.extend(
             self.changes
@@ -77,39 +79,40 @@ impl<'a> Stream<'a> {
             self.worker.ring();
         }
         for change in batch {
-            if let Change::Counted(census) = change {
-                self.counted = *census;
+            if let FlowChange::ResyncDone(resync) = change {
+                self.resynced = *resync;
             }
         }
     }
 }
 
 pub struct Saver<'a> {
-    streams: Vec<Stream<'a>>,
+    streams: Vec<ChangeStream<'a>>,
     doorbell: Arc<Doorbell>,
-    census: Arc<Census>,
-    /// Called before any worker began.
-    first_census: u64,
-    tap: Arc<Tap>,
+    resync: Arc<Resync>,
+    /// Requested before any worker started.
+    first_resync: u64,
+    tap: Arc<ChangeTap>,
 }
 
 impl<'a> Saver<'a> {
     pub(super) fn new(
-        streams: Vec<Stream<'a>>,
+        streams: Vec<ChangeStream<'a>>,
         doorbell: Arc<Doorbell>,
-        census: Arc<Census>,
-        tap: Arc<Tap>,
+        resync: Arc<Resync>,
+        tap: Arc<ChangeTap>,
     ) -> Self {
         Self {
             streams,
             doorbell,
-            first_census: census.call(),
-            census,
+            first_resync: resync.request(),
+            resync,
             tap,
         }
     }
 
-    /// Runs until every worker has closed its desk. `failing` says whether the file is behind.
+    /// Runs until every worker has closed its mailbox. `failing` is set while the file is out of
+    /// date.
     pub fn run(mut self, folder: &Path, sides: &SideNames, failing: &AtomicBool) {
         let mut store = Store {
             folder: folder.into(),
@@ -118,7 +121,7 @@ impl<'a> Saver<'a> {
             failing,
             state: State::Broken(Instant::now()),
         };
-        store.begin(self.first_census);
+        store.begin(self.first_resync);
         let (mut sleeper, mut batch) = (Sleeper::new(&self.doorbell, []), Vec::new());
         loop {
             let is_last = self.streams.iter().all(|s| s.changes.is_abandoned());
@@ -126,17 +129,17 @@ impl<'a> Saver<'a> {
             for worker in 0..self.streams.len() {
                 self.streams[worker].take(&mut batch);
                 if !batch.is_empty() {
-                    let counted = self.streams.iter().map(|stream| stream.counted).min();
-                    let counted = counted.unwrap_or_default();
-                    store.write(worker, &batch, counted);
-                    self.tap.pass_on(worker, &batch);
+                    let resynced = self.streams.iter().map(|stream| stream.resynced).min();
+                    let resynced = resynced.unwrap_or_default();
+                    store.write(worker, &batch, resynced);
+                    self.tap.send(worker, &batch);
                 }
             }
             if is_last {
                 return;
             }
             if matches!(store.state, State::Broken(since) if since.elapsed() >= RETRY) {
-                store.begin(self.census.call());
+                store.begin(self.resync.request());
             }
             sleeper.sleep(Duration::from_millis(500));
         }
@@ -144,7 +147,7 @@ impl<'a> Saver<'a> {
 }
 
 enum State {
-    /// With the census that will complete it, while it is a draft.
+    /// While the file is a draft, this holds the resync that will complete it.
     Open(Writer, Option<u64>),
     Broken(Instant),
 }
@@ -158,31 +161,36 @@ struct Store<'a> {
 }
 
 impl Store<'_> {
-    fn begin(&mut self, census: u64) {
+    fn begin(&mut self, resync: u64) {
         match Writer::create(&self.folder.join(DRAFT), self.sides, self.workers) {
-            Ok(writer) => self.state = State::Open(writer, Some(census)),
+            Ok(writer) => self.state = State::Open(writer, Some(resync)),
             Err(error) => self.fail(&error),
         }
     }
 
-    fn write(&mut self, worker: usize, changes: &[Change], counted: u64) {
-        if let Err(error) = self.try_write(worker, changes, counted) {
+    fn write(&mut self, worker: usize, changes: &[FlowChange], resynced: u64) {
+        if let Err(error) = self.try_write(worker, changes, resynced) {
             self.fail(&error);
         }
     }
 
-    fn try_write(&mut self, worker: usize, changes: &[Change], counted: u64) -> io::Result<()> {
+    fn try_write(
+        &mut self,
+        worker: usize,
+        changes: &[FlowChange],
+        resynced: u64,
+    ) -> io::Result<()> {
         let State::Open(writer, awaited) = &mut self.state else {
             return Ok(());
         };
         let now = unix_time();
         for change in changes {
-            if let Change::Slot(slot, flow) = change {
+            if let FlowChange::Slot(slot, flow) = change {
                 writer.set((worker, *slot), flow.as_ref(), now)?;
             }
         }
         writer.flush()?;
-        if awaited.take_if(|census| *census <= counted).is_some() {
+        if awaited.take_if(|resync| *resync <= resynced).is_some() {
             fs::rename(self.folder.join(DRAFT), self.folder.join(FILE))?;
             if self.failing.swap(false, Ordering::Relaxed) {
                 log::info!("flows are being saved again");
@@ -193,7 +201,7 @@ impl Store<'_> {
 
     fn fail(&mut self, error: &io::Error) {
         self.state = State::Broken(Instant::now());
-        // There may be none, and it is of no use now.
+        // An incomplete draft is useless, and there may be none.
         let _ = fs::remove_file(self.folder.join(DRAFT));
         if !self.failing.swap(true, Ordering::Relaxed) {
             let folder = self.folder.display();

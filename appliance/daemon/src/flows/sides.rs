@@ -1,16 +1,16 @@
-//! Carrying flows between configurations that number their sides differently.
+//! Renumbers the sides of flows that come from another configuration: a saved file, or the other
+//! box.
 
+use picket_control::SideNames;
 use picket_engine::Record;
 use picket_model::Name;
 use picket_policy::{Side, Snapshot};
 
-/// The clusters behind each side.
-pub type SideNames = Vec<Vec<Name>>;
+/// For each side of the other configuration, the local sides that share a cluster with it. The side
+/// with the same number comes first.
+pub struct SideMap(Vec<Vec<Side>>);
 
-/// For each side there, the sides here that have some of its clusters, the likeliest first.
-pub struct Translation(Vec<Vec<Side>>);
-
-impl Translation {
+impl SideMap {
     pub fn new(there: &SideNames, here: &SideNames) -> Self {
         let candidates = |(at, theirs): (usize, &Vec<Name>)| {
             let is_related =

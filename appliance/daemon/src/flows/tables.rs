@@ -1,7 +1,7 @@
-//! Giving orders to workers and waiting for their replies.
+//! Sends requests to the workers and waits for their replies.
 //!
-//! A caller holds a worker's line for one step only, and never while it does anything else, so a
-//! slow caller delays no other.
+//! A caller locks a worker's channel for one step only, and does nothing else meanwhile, so a slow
+//! caller delays no other.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,40 +10,43 @@ use picket_engine::{Record, Steering};
 use picket_xdp::{Doorbell, Sleeper};
 use rtrb::{Consumer, Producer};
 
-use super::{Edit, Effect, ORDERS, Order, Reply};
-use crate::lock;
+use crate::lock::lock;
+use crate::shared::{EditResult, FlowEdit, FlowReply, FlowRequest, REQUESTS};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the workers have stopped")]
-pub struct Gone;
+pub struct WorkersStopped;
 
-pub(super) struct Line<'a> {
-    orders: Producer<Order>,
-    replies: Consumer<Reply>,
+pub(super) struct WorkerChannel<'a> {
+    requests: Producer<FlowRequest>,
+    replies: Consumer<FlowReply>,
     worker: &'a Doorbell,
     caller: Arc<Doorbell>,
 }
 
-impl<'a> Line<'a> {
+impl<'a> WorkerChannel<'a> {
     pub(super) fn new(
-        orders: Producer<Order>,
-        replies: Consumer<Reply>,
+        requests: Producer<FlowRequest>,
+        replies: Consumer<FlowReply>,
         worker: &'a Doorbell,
         caller: Arc<Doorbell>,
     ) -> Self {
         Self {
-            orders,
+            requests,
             replies,
             worker,
             caller,
         }
     }
 
-    /// Gives one scan or up to [`ORDERS`] edits, and returns all replies.
-    fn call(&mut self, orders: impl Iterator<Item = Order>) -> Result<Vec<Reply>, Gone> {
+    /// Sends one scan or up to [`REQUESTS`] edits, and returns all the replies.
+    fn call(
+        &mut self,
+        requests: impl Iterator<Item = FlowRequest>,
+    ) -> Result<Vec<FlowReply>, WorkersStopped> {
         let mut outstanding = 0;
-        for order in orders {
-            self.orders.push(order).map_err(|_| Gone)?;
+        for request in requests {
+            self.requests.push(request).map_err(|_| WorkersStopped)?;
             outstanding += 1;
         }
         self.worker.ring();
@@ -51,10 +54,10 @@ impl<'a> Line<'a> {
         while outstanding > 0 {
             match self.replies.pop() {
                 Ok(reply) => {
-                    outstanding -= usize::from(!matches!(reply, Reply::Flow(_)));
+                    outstanding -= usize::from(!matches!(reply, FlowReply::Flow(_)));
                     replies.push(reply);
                 }
-                Err(_) if self.replies.is_abandoned() => return Err(Gone),
+                Err(_) if self.replies.is_abandoned() => return Err(WorkersStopped),
                 Err(_) => sleeper.sleep(Duration::from_millis(20)),
             }
         }
@@ -62,32 +65,36 @@ impl<'a> Line<'a> {
     }
 }
 
-/// How far a scan has come.
+/// The position of a scan.
 #[derive(Default)]
 pub struct Cursor {
     worker: usize,
     slot: u32,
 }
 
-pub struct Tables<'a> {
-    lines: Vec<Mutex<Line<'a>>>,
+pub struct FlowTables<'a> {
+    channels: Vec<Mutex<WorkerChannel<'a>>>,
     steering: Steering,
 }
 
-impl<'a> Tables<'a> {
-    pub(super) fn new(lines: Vec<Line<'a>>, steering: Steering) -> Self {
+impl<'a> FlowTables<'a> {
+    pub(super) fn new(channels: Vec<WorkerChannel<'a>>, steering: Steering) -> Self {
         Self {
-            lines: lines.into_iter().map(Mutex::new).collect(),
+            channels: channels.into_iter().map(Mutex::new).collect(),
             steering,
         }
     }
 
-    fn call(&self, worker: usize, orders: impl Iterator<Item = Order>) -> Result<Vec<Reply>, Gone> {
-        lock(&self.lines[worker]).call(orders)
+    fn call(
+        &self,
+        worker: usize,
+        requests: impl Iterator<Item = FlowRequest>,
+    ) -> Result<Vec<FlowReply>, WorkersStopped> {
+        lock(&self.channels[worker]).call(requests)
     }
 
-    /// Shows `visit` every flow that lasts throughout, and some that do not.
-    pub fn scan<E: From<Gone>>(
+    /// Visits every flow that exists throughout the scan. Others may or may not be visited.
+    pub fn scan<E: From<WorkersStopped>>(
         &self,
         mut visit: impl FnMut(&Record) -> Result<(), E>,
     ) -> Result<(), E> {
@@ -96,40 +103,42 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    /// A few hundred slots of a scan. False once it is over.
-    pub fn scan_step<E: From<Gone>>(
+    /// Scans the next few hundred slots. False once the scan is complete.
+    pub fn scan_step<E: From<WorkersStopped>>(
         &self,
         cursor: &mut Cursor,
         mut visit: impl FnMut(&Record) -> Result<(), E>,
     ) -> Result<bool, E> {
-        if cursor.worker == self.lines.len() {
+        if cursor.worker == self.channels.len() {
             return Ok(false);
         }
-        for reply in self.call(cursor.worker, [Order::Scan(cursor.slot)].into_iter())? {
+        for reply in self.call(cursor.worker, [FlowRequest::Scan(cursor.slot)].into_iter())? {
             match reply {
-                Reply::Flow(flow) => visit(&flow)?,
-                Reply::Scanned(Some(slot)) => cursor.slot = slot,
-                Reply::Scanned(None) => (cursor.worker, cursor.slot) = (cursor.worker + 1, 0),
-                Reply::Edited(_) => {}
+                FlowReply::Flow(flow) => visit(&flow)?,
+                FlowReply::Scanned(Some(slot)) => cursor.slot = slot,
+                FlowReply::Scanned(None) => (cursor.worker, cursor.slot) = (cursor.worker + 1, 0),
+                FlowReply::Edited(_) => {}
             }
         }
         Ok(true)
     }
 
-    /// Has each flow's owner make its edit, and shows `note` what came of it. The edits of one flow
-    /// are made in the order given.
+    /// Sends each edit to the worker that owns its flow, and passes the result to `note`. The edits
+    /// of one flow are applied in order.
     pub fn edit(
         &self,
-        edits: impl IntoIterator<Item = (Edit, Record)>,
-        mut note: impl FnMut(Edit, &Record, Effect),
-    ) -> Result<(), Gone> {
-        let hands = self.deal_by(edits, |(_, flow)| flow);
-        for (worker, hand) in hands.iter().enumerate() {
-            for batch in hand.chunks(ORDERS) {
-                let orders = batch.iter().map(|&(edit, flow)| Order::Edit(edit, flow));
-                for ((edit, flow), reply) in batch.iter().zip(self.call(worker, orders)?) {
-                    if let Reply::Edited(effect) = reply {
-                        note(*edit, flow, effect);
+        edits: impl IntoIterator<Item = (FlowEdit, Record)>,
+        mut note: impl FnMut(FlowEdit, &Record, EditResult),
+    ) -> Result<(), WorkersStopped> {
+        let shards = self.partition_by(edits, |(_, flow)| flow);
+        for (worker, shard) in shards.iter().enumerate() {
+            for batch in shard.chunks(REQUESTS) {
+                let requests = batch
+                    .iter()
+                    .map(|&(edit, flow)| FlowRequest::Edit(edit, flow));
+                for ((edit, flow), reply) in batch.iter().zip(self.call(worker, requests)?) {
+                    if let FlowReply::Edited(result) = reply {
+                        note(*edit, flow, result);
                     }
                 }
             }
@@ -137,20 +146,20 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    /// The flows of each worker, in the order given.
-    pub fn deal(&self, flows: &[Record]) -> Vec<Vec<Record>> {
-        self.deal_by(flows.iter().copied(), |flow| flow)
+    /// Splits `flows` by owning worker, keeping their order.
+    pub fn partition(&self, flows: &[Record]) -> Vec<Vec<Record>> {
+        self.partition_by(flows.iter().copied(), |flow| flow)
     }
 
-    fn deal_by<T: Clone>(
+    fn partition_by<T: Clone>(
         &self,
         items: impl IntoIterator<Item = T>,
         flow_of: impl Fn(&T) -> &Record,
     ) -> Vec<Vec<T>> {
-        let mut hands = vec![Vec::new(); self.lines.len()];
+        let mut shards = vec![Vec::new(); self.channels.len()];
         for item in items {
-            hands[self.steering.owner_of(flow_of(&item))].push(item);
+            shards[self.steering.owner_of(flow_of(&item))].push(item);
         }
-        hands
+        shards
     }
 }

@@ -1,56 +1,59 @@
-//! A second reader of the workers' changes, of which there is at most one.
+//! Copies the workers' flow changes from the saver to one more reader, which sends them to the
+//! standby.
 //!
-//! A reader that is slow holds the saver up, and changes then wait as marks in the tables, where
-//! they cost a worker nothing. A reader that stops altogether is dropped.
+//! A slow reader blocks the saver. Changed slots then stay marked in the tables, which costs a
+//! worker nothing. A reader that stops is dropped.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, SendTimeoutError, Sender};
+use picket_control::Encoded;
 
-use super::{Census, Change, Encoded};
-use crate::lock;
+use crate::lock::lock;
+use crate::shared::{FlowChange, Resync};
 
 /// Batches that may wait for the reader. Each is at most one worker's ring.
 const QUEUE: usize = 64;
 /// How long the saver waits for room in that queue.
-const PATIENCE: Duration = Duration::from_secs(1);
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
-type Batch = (usize, Vec<Change>);
+type Batch = (usize, Vec<FlowChange>);
 
-pub struct Tap {
+pub struct ChangeTap {
     workers: usize,
-    census: Arc<Census>,
+    resync: Arc<Resync>,
     reader: Mutex<Option<Sender<Batch>>>,
     /// Readers that were dropped for falling behind.
     pub overflows: AtomicU64,
 }
 
-impl Tap {
-    pub(super) fn new(workers: usize, census: Arc<Census>) -> Self {
+impl ChangeTap {
+    pub(super) fn new(workers: usize, resync: Arc<Resync>) -> Self {
         Self {
             workers,
-            census,
+            resync,
             reader: Mutex::default(),
             overflows: AtomicU64::new(0),
         }
     }
 
-    /// Becomes the reader, and has every slot reported.
-    pub fn open(&self) -> Tapped {
+    /// Replaces any current reader, and requests a resync.
+    pub fn open(&self) -> TapReader {
         let (sender, batches) = channel::bounded(QUEUE);
         *lock(&self.reader) = Some(sender);
-        Tapped {
+        TapReader {
             batches,
-            census: self.census.call(),
-            counted: vec![false; self.workers],
+            resync: self.resync.request(),
+            resynced: vec![false; self.workers],
         }
     }
 
-    pub(super) fn pass_on(&self, worker: usize, changes: &[Change]) {
+    pub(super) fn send(&self, worker: usize, changes: &[FlowChange]) {
         let mut reader = lock(&self.reader);
-        let send = |reader: &Sender<_>| reader.send_timeout((worker, changes.to_vec()), PATIENCE);
+        let send =
+            |reader: &Sender<_>| reader.send_timeout((worker, changes.to_vec()), SEND_TIMEOUT);
         if let Some(Err(error)) = reader.as_ref().map(send) {
             *reader = None;
             let is_overflow = matches!(error, SendTimeoutError::Timeout(_));
@@ -63,15 +66,15 @@ impl Tap {
 #[error("changed flows were not taken in time, or another reader has asked for them")]
 pub struct Overflow;
 
-pub struct Tapped {
+pub struct TapReader {
     batches: Receiver<Batch>,
-    census: u64,
+    resync: u64,
     /// By worker.
-    counted: Vec<bool>,
+    resynced: Vec<bool>,
 }
 
-impl Tapped {
-    /// Shows `visit` the next batch: each worker and slot, and what is now in it. False if none came.
+impl TapReader {
+    /// Visits the next batch: each worker and slot, and the flow now in it. False on a timeout.
     pub fn take(
         &mut self,
         within: Duration,
@@ -84,16 +87,16 @@ impl Tapped {
         };
         for change in &changes {
             match change {
-                Change::Slot(slot, flow) => visit((worker, *slot), flow.as_ref()),
-                Change::Counted(census) => self.counted[worker] |= *census >= self.census,
+                FlowChange::Slot(slot, flow) => visit((worker, *slot), flow.as_ref()),
+                FlowChange::ResyncDone(resync) => self.resynced[worker] |= *resync >= self.resync,
             }
         }
         Ok(true)
     }
 
-    /// Whether every slot has been shown at least once.
-    pub fn is_whole(&self) -> bool {
-        !self.counted.contains(&false)
+    /// Whether every slot has been visited at least once.
+    pub fn is_complete(&self) -> bool {
+        !self.resynced.contains(&false)
     }
 }
 
@@ -103,10 +106,10 @@ mod tests {
 
     #[test]
     fn a_reader_that_stops_is_dropped_and_counted() {
-        let tap = Tap::new(1, Arc::default());
+        let tap = ChangeTap::new(1, Arc::default());
         let mut reader = tap.open();
         for _ in 0..QUEUE + 5 {
-            tap.pass_on(0, &[Change::Slot(0, None)]);
+            tap.send(0, &[FlowChange::Slot(0, None)]);
         }
         assert_eq!(tap.overflows.load(Relaxed), 1);
         let mut take = || reader.take(Duration::ZERO, |_, _| {});
@@ -116,13 +119,13 @@ mod tests {
 
     #[test]
     fn a_copy_is_whole_once_every_worker_has_answered_its_own_census() {
-        let tap = Tap::new(2, Arc::default());
+        let tap = ChangeTap::new(2, Arc::default());
         drop(tap.open());
         let mut reader = tap.open();
-        for (worker, census, is_whole) in [(0, 2, false), (1, 1, false), (1, 2, true)] {
-            tap.pass_on(worker, &[Change::Counted(census)]);
+        for (worker, resync, is_complete) in [(0, 2, false), (1, 1, false), (1, 2, true)] {
+            tap.send(worker, &[FlowChange::ResyncDone(resync)]);
             assert!(reader.take(Duration::ZERO, |_, _| {}).unwrap());
-            assert_eq!(reader.is_whole(), is_whole);
+            assert_eq!(reader.is_complete(), is_complete);
         }
     }
 }

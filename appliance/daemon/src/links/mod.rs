@@ -12,10 +12,8 @@ use std::time::{Duration, Instant};
 use picket_xdp::{Events, Link, MAX_MTU, Port, Sleeper, Topic};
 
 use self::propagation::Propagation;
-use crate::pair::Pair;
-use crate::shift::Shift;
-use crate::status::PortStatus;
-use crate::worker::Crew;
+use crate::dataplane::Workers;
+use crate::shared::{Pair, PortStatus, StopSignal};
 use crate::{Error, ports};
 
 /// The kernel gives no notice of a changed queue count, and may delay one of a lost carrier.
@@ -30,7 +28,7 @@ const BOUNCE: Duration = Duration::from_secs(1);
 /// Why the watch ended, short of an error.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
-    ShiftOver,
+    Stopped,
     /// A port no longer fits the sockets that are bound to it.
     Rebind,
 }
@@ -67,24 +65,24 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    /// In routed mode it also keeps `crew` supplied with the kernel's routes and neighbours.
-    pub fn run(self, shift: &Shift, crew: &Crew<'_>) -> Result<Ending, Error> {
-        match &crew.routing {
-            Some(routing) => routing.follow_during(|| crew.wake_all(), || self.watch(shift)),
-            None => self.watch(shift),
+    /// In routed mode it also keeps `workers` supplied with the kernel's routes and neighbours.
+    pub fn run(self, stop: &StopSignal, workers: &Workers<'_>) -> Result<Ending, Error> {
+        match &workers.routing {
+            Some(routing) => routing.follow_during(|| workers.wake_all(), || self.watch(stop)),
+            None => self.watch(stop),
         }
     }
 
-    fn watch(mut self, shift: &Shift) -> Result<Ending, Error> {
+    fn watch(mut self, stop: &StopSignal) -> Result<Ending, Error> {
         let events = Events::open(&[Topic::Links]).map_err(Error::system("watch the links"))?;
-        let mut sleeper = Sleeper::new(&shift.doorbell, [events.as_fd()]);
+        let mut sleeper = Sleeper::new(&stop.doorbell, [events.as_fd()]);
         let mut was_blind = false;
         let (paired_wire, mut was_active) = (self.pair.filter(|_| self.is_wire), false);
         if paired_wire.is_some() {
             // The last daemon may have ended while it was active.
-            self.bounce(shift);
+            self.bounce(stop);
         }
-        while !shift.is_over() {
+        while !stop.is_set() {
             events.clear();
             let links: Result<Vec<_>, _> = self.ports.iter_mut().map(Port::link).collect();
             let is_blind = links.is_err();
@@ -118,13 +116,13 @@ impl<'a> Monitor<'a> {
                 log::warn!(
                     "no longer active: the ports go down briefly, so that the switches notice"
                 );
-                self.bounce(shift);
+                self.bounce(stop);
             }
         }
-        Ok(Ending::ShiftOver)
+        Ok(Ending::Stopped)
     }
 
-    fn bounce(&mut self, shift: &Shift) {
+    fn bounce(&mut self, stop: &StopSignal) {
         let mut hold_down = |held| {
             for (port, status) in self.ports.iter_mut().zip(self.status) {
                 status.held_down.store(held, Relaxed);
@@ -134,7 +132,7 @@ impl<'a> Monitor<'a> {
             }
         };
         hold_down(true);
-        Sleeper::new(&shift.doorbell, []).sleep(BOUNCE);
+        Sleeper::new(&stop.doorbell, []).sleep(BOUNCE);
         hold_down(false);
         (self.propagation, self.held) = (Propagation::new(Instant::now()), None);
     }

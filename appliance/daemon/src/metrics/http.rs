@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use picket_xdp::Sleeper;
 
 use crate::Error;
-use crate::shift::Shift;
+use crate::shared::StopSignal;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(30);
@@ -56,11 +56,11 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
 }
 
 /// Answers each request with `route` of its path, until the shift ends.
-pub fn serve(listener: &TcpListener, shift: &Shift, route: impl Fn(&str) -> Response + Sync) {
-    let mut sleeper = Sleeper::new(&shift.doorbell, [listener.as_fd()]);
+pub fn serve(listener: &TcpListener, stop: &StopSignal, route: impl Fn(&str) -> Response + Sync) {
+    let mut sleeper = Sleeper::new(&stop.doorbell, [listener.as_fd()]);
     let mut open = VecDeque::<(Instant, Weak<TcpStream>)>::new();
     thread::scope(|scope| {
-        while !shift.is_over() {
+        while !stop.is_set() {
             open.retain(|(_, stream)| stream.strong_count() > 0);
             while let Some((since, oldest)) = open.front()
                 && (open.len() > MAX_CONNECTIONS || since.elapsed() > MAX_CONNECTION_AGE)
@@ -142,10 +142,10 @@ mod tests {
     /// Runs `client` against a server that answers with the path it was asked for.
     fn with_server(client: impl FnOnce(SocketAddr)) {
         let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
-        let shift = Shift::new().unwrap();
+        let stop = StopSignal::new().unwrap();
         thread::scope(|scope| {
-            let _end = shift.end_on_drop();
-            scope.spawn(|| serve(&listener, &shift, |path| Response::text("200 OK", path)));
+            let _end = stop.set_on_drop();
+            scope.spawn(|| serve(&listener, &stop, |path| Response::text("200 OK", path)));
             client(listener.local_addr().unwrap());
         });
     }

@@ -5,81 +5,26 @@
 mod http;
 mod operation;
 mod page;
-mod samples;
+mod policy;
+mod traffic;
 
 use std::net::TcpListener;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use picket_engine::Counters;
-use picket_engine::settings::Mode;
-use picket_xdp::Umem;
 
 use self::http::Response;
 pub use self::http::listen;
-pub use self::operation::ListedRules;
-use crate::clock::Clock;
-use crate::events::LogCounts;
-use crate::flows::Tap;
-use crate::pair::Pair;
-use crate::reload::Published;
-use crate::reports::PairStatus;
-use crate::shift::Shift;
-use crate::status::PortStatus;
-use crate::worker::Crew;
+use self::page::Page;
+use self::policy::ListedRules;
+use crate::shared::StopSignal;
+use crate::state::DaemonState;
 
-/// Everything that is reported on.
-pub struct Sources<'a, 'u> {
-    pub ports: &'a [PortStatus],
-    pub crew: &'a Crew<'u>,
-    /// By worker.
-    pub engines: Vec<Arc<Counters>>,
-    pub umem: &'u Umem,
-    pub policy: &'a Published,
-    pub listed_rules: ListedRules,
-    pub mode: Mode,
-    pub clock: Clock,
-    pub flow_log: &'a LogCounts,
-    pub pair: Option<&'a Pair>,
-    pub tap: &'a Tap,
-    pub saving_fails: AtomicBool,
-    /// Every worker has its saved flows, and every queue is being served.
-    pub delivering: AtomicBool,
-}
-
-impl Sources<'_, '_> {
-    fn health(&self) -> Result<(), String> {
-        let stalled = self.crew.posts.iter().find(|post| post.status.is_stalled());
-        match stalled.filter(|_| self.delivering.load(Relaxed)) {
-            Some(post) => Err(format!("the worker on core {} has stalled", post.core)),
-            None => Ok(()),
-        }
-    }
-
-    pub fn readiness(&self) -> Result<(), String> {
-        self.fitness()?;
-        self.pair.map_or(Ok(()), Pair::readiness)
-    }
-
-    pub fn status_in(&self, pair: &Pair) -> PairStatus {
-        let has_link =
-            |port: &PortStatus| port.carrier.load(Relaxed) && !port.held_down.load(Relaxed);
-        pair.status(self.fitness(), self.ports.iter().all(has_link))
-    }
-
-    /// Whether it can forward.
-    fn fitness(&self) -> Result<(), String> {
-        if !self.delivering.load(Relaxed) {
-            return Err("starting".into());
-        }
-        match self.ports.iter().find(|port| !port.attached.load(Relaxed)) {
-            Some(port) => Err(format!("picket's XDP program is not on {}", port.name)),
-            None => self.health(),
-        }
-    }
-}
-
-pub fn serve(listener: &TcpListener, shift: &Shift, sources: &Sources<'_, '_>) {
+/// At most `max_rules` rules get a series of their own.
+pub fn serve(
+    listener: &TcpListener,
+    stop: &StopSignal,
+    state: &DaemonState<'_, '_>,
+    max_rules: usize,
+) {
+    let listed_rules = ListedRules::new(max_rules);
     if let Ok(address) = listener.local_addr() {
         log::info!("metrics are at http://{address}/metrics");
     }
@@ -87,8 +32,8 @@ pub fn serve(listener: &TcpListener, shift: &Shift, sources: &Sources<'_, '_>) {
         Ok(()) => Response::text("200 OK", "ok"),
         Err(why) => Response::text("503 Service Unavailable", &why),
     };
-    http::serve(listener, shift, |path| match path {
-        "/metrics" => match samples::gather(sources).encode() {
+    http::serve(listener, stop, |path| match path {
+        "/metrics" => match gather(state, &listed_rules).encode() {
             Ok(body) => Response {
                 status: "200 OK",
                 content_type: "text/plain; version=0.0.4; charset=utf-8",
@@ -96,8 +41,28 @@ pub fn serve(listener: &TcpListener, shift: &Shift, sources: &Sources<'_, '_>) {
             },
             Err(error) => Response::text("500 Internal Server Error", &error.to_string()),
         },
-        "/healthz" => probe(sources.health()),
-        "/readyz" => probe(sources.readiness()),
+        "/healthz" => probe(state.health()),
+        "/readyz" => probe(state.readiness()),
         _ => Response::text("404 Not Found", "try /metrics, /healthz or /readyz"),
     });
+}
+
+fn gather(state: &DaemonState<'_, '_>, listed_rules: &ListedRules) -> Page {
+    let mut page = Page::default();
+    page.gauge("build_info", "The version of picket.")
+        .add(&[("version", env!("CARGO_PKG_VERSION"))], true);
+    page.gauge("ready", "Whether /readyz answers 200.")
+        .add(&[], state.readiness().is_ok());
+    state.traffic(&mut page);
+    state.reasons(&mut page);
+    state.flows(&mut page);
+    state.workers(&mut page);
+    state.links(&mut page);
+    state.rings(&mut page);
+    state.buffers(&mut page);
+    state.reloads(&mut page);
+    state.rules(&mut page, listed_rules);
+    state.operation(&mut page);
+    state.pair(&mut page);
+    page
 }

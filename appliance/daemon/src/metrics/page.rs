@@ -1,4 +1,4 @@
-//! One scrape's worth of samples, in Prometheus's text format.
+//! The samples of one scrape, in Prometheus's text format.
 
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};

@@ -13,8 +13,8 @@ use std::{io, thread};
 use picket_model::store::{INDEX, Mirror};
 use picket_model::{Error, Policy, Ruleset};
 
-use super::source::Offer;
-use crate::lock;
+use super::source::LoadedPolicy;
+use crate::lock::lock;
 
 const LAST_GOOD: &str = "last-good";
 /// The rules of the last good policy, which are quicker to read than all of it.
@@ -92,9 +92,9 @@ impl Archive {
         Ok(self.shared.folder.join(LAST_GOOD))
     }
 
-    pub fn last_good(&self) -> Result<Option<Offer>, Error> {
-        let offer = |policy| Offer::new(policy, &self.shared.folder.join(LAST_GOOD));
-        Ok(self.shared.read(LAST_GOOD)?.map(offer))
+    pub fn last_good(&self) -> Result<Option<LoadedPolicy>, Error> {
+        let loaded = |policy| LoadedPolicy::new(policy, &self.shared.folder.join(LAST_GOOD));
+        Ok(self.shared.read(LAST_GOOD)?.map(loaded))
     }
 
     pub fn previous_rules(&self) -> Result<Option<Ruleset>, Error> {

@@ -1,4 +1,4 @@
-//! Reading the policy on disk, and only when it is whole.
+//! Reads the policy on disk, but never a partly written one.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,12 +18,12 @@ pub struct Source {
 
 /// A policy that was read, and when it was written.
 #[derive(Clone)]
-pub struct Offer {
+pub struct LoadedPolicy {
     pub policy: Policy,
     pub written: SystemTime,
 }
 
-impl Offer {
+impl LoadedPolicy {
     pub fn new(policy: Policy, path: &Path) -> Self {
         let file = fs::metadata(path.join(INDEX)).or_else(|_| fs::metadata(path));
         let written = file.and_then(|file| file.modified());
@@ -45,13 +45,13 @@ impl Source {
     }
 
     /// `None` if a writer has the file open, or wrote while it was being read.
-    pub fn read(&mut self) -> Result<Option<Offer>, Error> {
+    pub fn read(&mut self) -> Result<Option<LoadedPolicy>, Error> {
         if self.watch.is_being_written() {
             return Ok(None);
         }
         let before = Fingerprint::of(&self.path);
         let policy = self.reader.read(&self.path);
-        // An export's digests tell the reader whether it got one whole revision; a file has none.
+        // An export's digests prove that it is one whole revision. A single file has no digest.
         self.watch.take_events();
         if self.watch.is_being_written()
             || self.path.is_file() && Fingerprint::of(&self.path) != before
@@ -65,7 +65,7 @@ impl Source {
                            export from the clusters' running Pods";
             return Err(Error::invalid(&self.path, message));
         }
-        Ok(Some(Offer::new(policy, &self.path)))
+        Ok(Some(LoadedPolicy::new(policy, &self.path)))
     }
 
     pub fn has_changed(&self) -> bool {

@@ -1,7 +1,7 @@
-//! Noticing that the policy on disk has changed.
+//! Detects changes to the policy on disk.
 //!
-//! A [`Fingerprint`] decides that it has. inotify only says when to look, so a way of changing the
-//! policy that it misses, or a filesystem where it is silent, costs a slow poll's delay and no more.
+//! A [`Fingerprint`] decides whether it has changed, and inotify only says when to check. If
+//! inotify misses a change, or the filesystem does not support it, the next poll finds the change.
 
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::inotify::{AddWatchFlags as Events, InitFlags, Inotify, WatchDescriptor};
 
-use super::lease;
+use super::open_writers;
 
 /// The identity, size and time of last change of the policy, and of each file in it if it is a folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,10 +37,10 @@ impl Fingerprint {
 
 pub struct Watch {
     path: PathBuf,
-    /// Missing when the user has used up their inotify instances.
+    /// `None` when the user has no inotify instances left.
     inotify: Option<Inotify>,
     watches: Vec<WatchDescriptor>,
-    /// How events about a policy that is one file are known: their watch, and the name within it.
+    /// For a policy that is one file: the watch and name that identify its events.
     file: Vec<(WatchDescriptor, Option<OsString>)>,
     written_and_not_closed: bool,
 }
@@ -71,7 +71,7 @@ impl Watch {
         self.inotify.as_ref().map(AsFd::as_fd)
     }
 
-    /// Points the watches at wherever the path leads now.
+    /// Moves the watches to whatever the path resolves to now.
     pub fn follow(&mut self) {
         let Some(inotify) = &self.inotify else { return };
         let events = Events::IN_MODIFY
@@ -101,31 +101,32 @@ impl Watch {
         self.watches = watches;
     }
 
-    /// Whether anything happened that is worth a look. A write is not, until its file is closed.
+    /// Whether any event calls for a check. A write does not, until its file is closed.
     pub fn take_events(&mut self) -> bool {
         let Some(inotify) = &self.inotify else {
             return false;
         };
-        let mut worth_a_look = false;
+        let mut needs_check = false;
         while let Ok(events) = inotify.read_events() {
             for event in events {
-                worth_a_look |= event.mask != Events::IN_MODIFY;
+                needs_check |= event.mask != Events::IN_MODIFY;
                 let about_the_file = self.file.contains(&(event.wd, event.name));
                 if about_the_file && event.mask != Events::IN_ATTRIB {
                     self.written_and_not_closed = event.mask == Events::IN_MODIFY;
                 }
             }
         }
-        worth_a_look
+        needs_check
     }
 
     /// Whether the policy is one file, and a writer has it open. The first part of a hand-written
     /// policy can be valid and allow more than the whole.
     pub fn is_being_written(&self) -> bool {
-        self.path.is_file() && lease::has_writer(&self.path).unwrap_or(self.written_and_not_closed)
+        self.path.is_file()
+            && open_writers::has_writer(&self.path).unwrap_or(self.written_and_not_closed)
     }
 
-    /// Takes the operator's word that the file is whole, where the kernel will not say.
+    /// For SIGHUP: treats the file as complete where the kernel cannot be asked.
     pub fn assume_closed(&mut self) {
         self.written_and_not_closed = false;
     }

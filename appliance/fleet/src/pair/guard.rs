@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use picket_daemon::Monotonic;
+use picket_control::Monotonic;
 
 /// How long to keep off another box's term. The excess covers clocks that run at different rates,
 /// and a worker's last batch.

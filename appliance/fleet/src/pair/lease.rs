@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_nats::jetstream::kv::UpdateErrorKind;
-use picket_daemon::control::Word;
-use picket_daemon::{Monotonic, lock};
+use picket_control::{Heartbeat, Monotonic};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -17,6 +16,7 @@ use super::Pair;
 use super::guard::with_margin;
 use super::steward::TICK;
 use crate::bus::{Bucket, Bus};
+use crate::lock::lock;
 
 #[derive(Serialize, Deserialize)]
 struct Lease {
@@ -39,7 +39,7 @@ impl Claim {
     /// `term` is the holder's.
     pub fn saw(&mut self, revision: u64, term: Duration, now: Monotonic) {
         if self.known.is_none_or(|(known, _)| known != revision) {
-            let term = term.clamp(self.term, Word::MAX_PERMIT);
+            let term = term.clamp(self.term, Heartbeat::MAX_PERMIT);
             self.known = Some((revision, now.after(with_margin(term))));
         }
     }

@@ -16,15 +16,15 @@ mod witness;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use picket_daemon::control::Client;
-use picket_daemon::reports::{PairStatus, Role};
-use picket_daemon::{Monotonic, lock};
+use picket_control::reports::{PairStatus, Role};
+use picket_control::{Client, Monotonic};
 
 use self::seal::Seal;
 use self::steward::Steward;
 use crate::Config;
 use crate::config::{self, Member, Token};
 use crate::job;
+use crate::lock::lock;
 use crate::metrics::Metrics;
 
 /// What the jobs share.

@@ -8,8 +8,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use picket_daemon::control::Intake;
-use picket_daemon::{Batch, Stage};
+use picket_control::{Batch, FlowWriter, Stage};
 use picket_service::secret::random_name;
 use picket_service::trouble::Trouble;
 use tokio::time::{Instant, sleep};
@@ -84,7 +83,7 @@ impl Sink<'_> {
             }
             let batch = Batch::from_bytes(body).ok().context("it broke off")?;
             if let Some(sides) = theirs.sides {
-                intake = Some(Intake::open(&self.pair.daemon, sides, is_mirror)?);
+                intake = Some(FlowWriter::open(&self.pair.daemon, sides, is_mirror)?);
             }
             intake
                 .as_mut()

@@ -5,14 +5,14 @@ use std::mem;
 use std::time::Duration;
 
 use anyhow::Result;
-use picket_daemon::control::Outlet;
-use picket_daemon::{Batch, Monotonic, Stage, lock};
+use picket_control::{Batch, FlowReader, Monotonic, Stage};
 use picket_service::secret::random_name;
 use tokio::time::Instant;
 
 use super::Pair;
 use super::exchange::{Answer, Line, Pull, Question};
 use crate::bus::Bus;
+use crate::lock::lock;
 use crate::metrics::Refusal;
 
 /// After this long without a pull, the other box has gone.
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// One copy, and the changes after it.
 struct Feed {
-    outlet: Outlet,
+    outlet: FlowReader,
     ticket: String,
     next: u64,
     pulled: Instant,
@@ -61,7 +61,7 @@ impl Source<'_> {
             None => None,
             Some(pull) if pull.ticket == self.ticket => {
                 let ticket = mem::replace(&mut self.ticket, random_name()?);
-                self.feed = Outlet::open(&self.pair.daemon).ok().map(|outlet| Feed {
+                self.feed = FlowReader::open(&self.pair.daemon).ok().map(|outlet| Feed {
                     outlet,
                     ticket,
                     next: 0,

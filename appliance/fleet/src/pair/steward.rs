@@ -13,9 +13,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
-use picket_daemon::control::{ClientError, Command, Word};
-use picket_daemon::reports::PairStatus;
-use picket_daemon::{Monotonic, lock};
+use picket_control::reports::PairStatus;
+use picket_control::{ClientError, Command, Heartbeat, Monotonic};
 use picket_model::store::replace_file;
 use picket_service::trouble::Trouble;
 
@@ -23,6 +22,7 @@ use super::Pair;
 use super::guard::Guard;
 use super::witness::{Heard, Witness};
 use crate::config;
+use crate::lock::lock;
 
 pub const TICK: Duration = Duration::from_millis(50);
 /// A daemon that takes longer to answer is unfit.
@@ -146,13 +146,17 @@ impl Steward {
         if let (Some(guard), Some(sent)) = (&mut guard, state.leased) {
             guard.on_lease(sent);
         }
-        let word = Word {
-            said: Monotonic::now(),
+        let heartbeat = Heartbeat {
+            sent: Monotonic::now(),
             elected: self.is_elected,
             permit: guard.and_then(|guard| guard.permit()),
             standby_ready: state.standby_ready.is_some_and(|at| at.elapsed() < FRESH),
         };
-        Ok(self.pair.daemon.begin(Command::Tell { word }, PATIENCE)?.0)
+        Ok(self
+            .pair
+            .daemon
+            .begin(Command::Tell { heartbeat }, PATIENCE)?
+            .0)
     }
 
     fn tell_keepalived(&mut self, fault: Option<String>) -> Result<()> {

@@ -5,8 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use picket_daemon::Monotonic;
-use picket_daemon::control::Word;
+use picket_control::{Heartbeat, Monotonic};
 use picket_service::secret::random_name;
 use serde::{Deserialize, Serialize};
 
@@ -82,7 +81,7 @@ impl Witness {
             .open(&place(pair, &pair.name), &datagram[..length]);
         let heard = opened.and_then(|(message, _)| match message {
             Message::Request { nonce, term_ms } => {
-                let term = Duration::from_millis(term_ms).min(Word::MAX_PERMIT);
+                let term = Duration::from_millis(term_ms).min(Heartbeat::MAX_PERMIT);
                 Ok(Heard::Request { nonce, term })
             }
             Message::Promise { nonce } => {

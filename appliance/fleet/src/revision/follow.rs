@@ -11,7 +11,6 @@ use anyhow::{Context, Result, bail};
 use async_nats::jetstream::kv::Store;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
-use picket_daemon::lock;
 use picket_model::Name;
 use picket_model::store::{self, Listing};
 use picket_service::secret;
@@ -22,6 +21,7 @@ use super::{CHUNK_BYTES, ChunkId, File, HEAD_KEY, Head, id_of, key_of};
 use crate::Config;
 use crate::bus::{self, Bucket, Bus};
 use crate::config::Follow;
+use crate::lock::lock;
 use crate::metrics::{Metrics, Refusal};
 
 /// In the policy folder: the serial of the newest revision that this box has accepted.

@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use picket_daemon::control::Command;
-use picket_daemon::lock;
-use picket_daemon::reports::{self, Status};
+use picket_control::Command;
+use picket_control::reports::{self, Status};
 use picket_service::pages::Pages;
 use tokio::time::sleep;
 
@@ -15,6 +14,7 @@ use super::{BOXES, Report, Role};
 use crate::Config;
 use crate::bus::{Bucket, Bus};
 use crate::config::Member;
+use crate::lock::lock;
 use crate::metrics::Metrics;
 use crate::revision::Progress;
 

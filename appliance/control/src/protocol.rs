@@ -1,0 +1,144 @@
+//! The wire format. A client sends one request as a line of JSON. The daemon replies with a line
+//! for each item, then a line that marks the end or gives an error.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use picket_engine::Record;
+use picket_engine::settings::Mode;
+use picket_model::Name;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::monotonic::Monotonic;
+use crate::reports::{EventKind, Filter};
+
+pub const VERSION: u32 = 1;
+
+pub const MAX_REQUEST_BYTES: u64 = 16 << 10;
+
+/// The names of the clusters behind each side.
+pub type SideNames = Vec<Vec<Name>>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Request<C> {
+    pub version: u32,
+    #[serde(flatten)]
+    pub command: C,
+}
+
+/// The comment on each command names the items of its response.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Command {
+    /// One `Status`.
+    Status,
+    /// A `Flow` for each that matches.
+    Flows {
+        #[serde(default)]
+        filter: Filter,
+    },
+    /// A `Flow` for each that was ended. Unless `all`, only one may match.
+    Kill {
+        filter: Filter,
+        #[serde(default)]
+        all: bool,
+    },
+    /// One `Top`, measured over `seconds`.
+    Top {
+        #[serde(default)]
+        filter: Filter,
+        seconds: u64,
+        limit: usize,
+    },
+    /// An endless stream of `Event`s. An empty `events` selects every kind.
+    Monitor {
+        #[serde(default)]
+        filter: Filter,
+        #[serde(default)]
+        events: Vec<EventKind>,
+    },
+    /// An endless stream of `Event`s, each with its frame.
+    Capture {
+        #[serde(default)]
+        filter: Filter,
+    },
+    /// One `PolicyStatus`.
+    Rollback,
+    /// One `PolicyStatus`.
+    Release,
+    /// One [`InForce`].
+    Policy,
+    /// A [`Stored`] for each flow.
+    Records,
+    /// One `PairStatus`.
+    Pair,
+    /// One `PairStatus`, after the heartbeat has been applied.
+    Tell {
+        #[serde(rename = "word")]
+        heartbeat: Heartbeat,
+    },
+    /// One `PairStatus`, after offering the active role to the other box.
+    Switch { force: bool },
+    /// The clusters behind each side. Then a `Batch` for each byte that the client sends.
+    Outflow,
+    /// `null`. Then a byte for each `Batch` that the client sends, once it is applied.
+    Inflow { sides: SideNames, mirror: bool },
+}
+
+/// The state of the pair, which `picket sync` sends to the daemon many times a second.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Heartbeat {
+    #[serde(rename = "said")]
+    pub sent: Monotonic,
+    /// Whether this box has the VRRP address.
+    pub elected: bool,
+    /// In wire mode, the other box has promised not to forward until this time.
+    pub permit: Option<Monotonic>,
+    /// Whether the other box could take over and lose no flow.
+    pub standby_ready: bool,
+}
+
+impl Heartbeat {
+    pub const MAX_PERMIT: Duration = Duration::from_secs(60);
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Line<T> {
+    /// The subscription is active.
+    Listening,
+    Item(T),
+    End,
+    Error(String),
+}
+
+/// What a client needs to judge flows as the daemon does.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct InForce {
+    /// An export of the policy in force.
+    pub folder: PathBuf,
+    /// The clusters behind each side.
+    pub sides: SideNames,
+    pub mode: Mode,
+    pub held: bool,
+}
+
+/// A flow record in hexadecimal. Its times are relative to when it was sent.
+#[derive(Clone, Debug)]
+pub struct Stored(pub Box<Record>);
+
+impl Serialize for Stored {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        hex::serialize(self.0.encode(), to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Stored {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let bytes: Vec<u8> = hex::deserialize(from)?;
+        let record = bytes.as_array().and_then(Record::decode);
+        let record = record.ok_or_else(|| D::Error::custom("not a flow record"))?;
+        Ok(Self(Box::new(record)))
+    }
+}

@@ -1,0 +1,20 @@
+//! The reports that the control socket returns and the flow log writes.
+//!
+//! Users parse the JSON, so fields may be added but never renamed or removed. Each report also
+//! displays as text for a terminal, with the control characters in names escaped.
+
+mod connection;
+mod event;
+mod filter;
+mod flow;
+mod pair;
+mod status;
+mod top;
+
+pub use connection::{Connection, ConnectionEnd};
+pub use event::{Event, EventKind, Excerpt, Timestamp};
+pub use filter::{Filter, Pattern};
+pub use flow::{Flow, Usage};
+pub use pair::{PairStatus, Role};
+pub use status::{PolicyStatus, PortState, Status};
+pub use top::{RuleHits, Talker, Top};

@@ -1,0 +1,112 @@
+//! The report that `picket status` prints.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use picket_engine::DropReason;
+use picket_engine::settings::Mode;
+use picket_model::text::Plain;
+use serde::{Deserialize, Serialize};
+
+use super::PairStatus;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub uptime_seconds: u64,
+    pub ready: bool,
+    /// Why it is not ready, and anything else that needs an operator.
+    pub problems: Vec<String>,
+    pub mode: Mode,
+    /// `None` for a single box.
+    pub pair: Option<PairStatus>,
+    pub policy: PolicyStatus,
+    pub ports: Vec<PortState>,
+    pub cores: Vec<usize>,
+    pub flows: u64,
+    pub flows_limit: u64,
+    /// Packets since the ports were bound.
+    pub forwarded: u64,
+    pub dropped: BTreeMap<DropReason, u64>,
+    pub audited: BTreeMap<DropReason, u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    pub revision: String,
+    pub rules: usize,
+    pub endpoints: usize,
+    pub age_seconds: u64,
+    /// A rollback has put the previous rules in force.
+    pub held: bool,
+    /// Why the policy on disk is not in force.
+    pub refused: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PortState {
+    pub interface: String,
+    pub up: bool,
+    pub xdp_mode: String,
+    pub socket_mode: String,
+    pub queues: usize,
+}
+
+fn span(seconds: u64) -> impl Display {
+    humantime::format_duration(Duration::from_secs(seconds))
+}
+
+impl Display for PolicyStatus {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (rules, endpoints, age) = (self.rules, self.endpoints, span(self.age_seconds));
+        writeln!(f, "policy     {}, written {age} ago", self.revision)?;
+        writeln!(f, "           rules: {rules}, endpoints: {endpoints}")?;
+        if self.held {
+            let release = "`picket rollback --release`";
+            writeln!(f, "           HOLDING the previous rules until {release}")?;
+        }
+        if let Some(why) = &self.refused {
+            writeln!(
+                f,
+                "           this is the last good policy; the one on disk is REFUSED:"
+            )?;
+            writeln!(f, "           {}", Plain(why))?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Status {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let ready = if self.ready { "ready" } else { "NOT READY" };
+        let uptime = span(self.uptime_seconds);
+        writeln!(f, "picket     {}, {ready}, up {uptime}", self.version)?;
+        for problem in &self.problems {
+            writeln!(f, "PROBLEM    {}", Plain(problem))?;
+        }
+        match self.mode {
+            Mode::Enforce => writeln!(f, "mode       enforce")?,
+            Mode::Audit => writeln!(f, "mode       AUDIT: what policy denies is forwarded")?,
+        }
+        self.pair.iter().try_for_each(|pair| pair.fmt(f))?;
+        self.policy.fmt(f)?;
+        for port in &self.ports {
+            let (name, link) = (Plain(&port.interface), if port.up { "up" } else { "DOWN" });
+            let (xdp, socket, queues) = (&port.xdp_mode, &port.socket_mode, port.queues);
+            writeln!(
+                f,
+                "port       {name} {link}, {xdp} XDP, {socket} mode, queues: {queues}"
+            )?;
+        }
+        writeln!(f, "workers    on cores {:?}", self.cores)?;
+        writeln!(f, "flows      {} of {}", self.flows, self.flows_limit)?;
+        writeln!(f, "forwarded  {}", self.forwarded)?;
+        for (title, counts) in [("dropped", &self.dropped), ("audited", &self.audited)] {
+            for (reason, count) in counts {
+                writeln!(f, "{title}    {count} {reason}: {}", reason.meaning())?;
+            }
+        }
+        Ok(())
+    }
+}

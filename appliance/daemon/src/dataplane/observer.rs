@@ -1,0 +1,166 @@
+//! A worker's end of the event rings. Packets of tracked flows produce no events. While there is no
+//! subscriber, any other packet costs one comparison.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use picket_control::reports::EventKind;
+use picket_engine::{
+    Arrival, CloseReason, DropReason, ForwardReason, Frame, FrameResult, Packet, Record, Sink,
+    Verdict,
+};
+use picket_policy::RuleId;
+use rtrb::Producer;
+
+use crate::shared::{
+    ActivePolicy, EventBus, FrameHead, Losses, Observation, RawEvent, SNAP_LEN, Topics, kind_of,
+};
+
+pub struct Observer {
+    pub worker: usize,
+    pub bus: Arc<EventBus>,
+    pub events: Producer<RawEvent>,
+    pub frames: Producer<(RawEvent, FrameHead)>,
+    pub losses: Arc<Losses>,
+}
+
+impl Observer {
+    /// Wraps `sink` for one round, to record events for the frames that pass through it.
+    #[inline]
+    pub fn watch<'a, S>(
+        &'a mut self,
+        sink: &'a mut S,
+        active: &'a Arc<ActivePolicy>,
+        now: Instant,
+    ) -> Observed<'a, S> {
+        Observed {
+            wanted: self.bus.wanted(),
+            observer: self,
+            sink,
+            active,
+            now,
+        }
+    }
+}
+
+/// A sink that also records events.
+pub struct Observed<'a, S> {
+    sink: &'a mut S,
+    observer: &'a mut Observer,
+    active: &'a Arc<ActivePolicy>,
+    now: Instant,
+    wanted: Topics,
+}
+
+impl<S> Deref for Observed<'_, S> {
+    type Target = S;
+
+    #[inline]
+    fn deref(&self) -> &S {
+        self.sink
+    }
+}
+
+impl<S> DerefMut for Observed<'_, S> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut S {
+        self.sink
+    }
+}
+
+impl<S> Observed<'_, S> {
+    fn event(&self, what: Observation) -> RawEvent {
+        RawEvent {
+            at: self.now,
+            active: self.active.clone(),
+            what,
+        }
+    }
+
+    /// Whether to record an event on `topic`. If it is wanted but the ring is full, it counts as
+    /// lost.
+    fn admits(&self, topic: usize, is_full: bool) -> bool {
+        if self.wanted.has(topic) && is_full {
+            self.observer.losses[topic].fetch_add(1, Relaxed);
+        }
+        self.wanted.has(topic) && !is_full
+    }
+
+    #[inline(never)]
+    fn record(&mut self, kind: EventKind, what: impl FnOnce() -> Observation) {
+        if self.admits(kind as usize, self.observer.events.is_full()) {
+            let event = self.event(what());
+            let _ = self.observer.events.push(event);
+        }
+    }
+
+    #[inline(never)]
+    fn record_frame<F: Frame>(
+        &mut self,
+        arrival: &Arrival<F>,
+        result: FrameResult,
+        packet: Option<&Packet>,
+    ) {
+        let Some(kind) = kind_of(result.verdict) else {
+            return;
+        };
+        let what = || Observation::Verdict(result, [arrival.from, arrival.to], packet.copied());
+        self.record(kind, what);
+        if kind != EventKind::Opened
+            && self.admits(Topics::FRAMES_AT, self.observer.frames.is_full())
+        {
+            let bytes = arrival.frame.bytes();
+            let mut head = FrameHead {
+                wire_len: arrival.frame.wire_len(),
+                len: bytes.len().min(SNAP_LEN),
+                bytes: [0; SNAP_LEN],
+            };
+            head.bytes[..head.len].copy_from_slice(&bytes[..head.len]);
+            let event = self.event(what());
+            let _ = self.observer.frames.push((event, head));
+        }
+    }
+}
+
+// A method left to its default would never reach the inner sink.
+#[warn(clippy::missing_trait_methods)]
+impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
+    #[inline(always)]
+    fn emit(&mut self, arrival: Arrival<F>, result: FrameResult, packet: Option<&Packet>) {
+        if result.verdict != Verdict::Forward(ForwardReason::Tracked) && !self.wanted.is_empty() {
+            self.record_frame(&arrival, result, packet);
+        }
+        self.sink.emit(arrival, result, packet);
+    }
+
+    #[inline(always)]
+    fn forwarding_error(
+        &mut self,
+        arrival: &Arrival<F>,
+        verdict: Verdict,
+        packet: &Packet,
+    ) -> Option<DropReason> {
+        self.sink.forwarding_error(arrival, verdict, packet)
+    }
+
+    #[inline]
+    fn wake(&mut self, worker: usize) {
+        self.sink.wake(worker);
+    }
+
+    #[inline]
+    fn rule_hit(&mut self, rule: RuleId) {
+        self.active.hit(self.observer.worker, rule);
+    }
+
+    #[inline]
+    fn flow_closed(&mut self, flow: &Record, close_reason: CloseReason) {
+        if !self.wanted.is_empty() {
+            self.record(EventKind::Closed, || {
+                Observation::Closing(*flow, close_reason)
+            });
+        }
+    }
+}

@@ -1,0 +1,381 @@
+//! One worker's routing, in three steps around the engine.
+//!
+//! 1. [`Router::admit`] finds the route, since policy must know which side a packet is going to.
+//! 2. [`Router::check`] is called only for frames that policy allows. Every ICMP error starts here
+//!    or later, so a denied sender learns nothing about routes, neighbours, MTUs or the box itself.
+//! 3. [`Router::route`] rewrites the frame.
+//!
+//! Steps 2 and 3 may run on another worker and with newer routes. The frame carries a [`RouteTag`]
+//! from step 1, and never leaves by a side that it was not judged for.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::{ArcSwap, Cache};
+use picket_engine::{DropReason, ForwardReason, Packet, RateLimit, Time, Verdict};
+use picket_model::Protocol;
+use picket_policy::{Side, Snapshot};
+use picket_xdp::Frame;
+
+use super::datagram::{self, Datagram, ETHERNET};
+use super::icmp::{IcmpError, MAX_ICMP_ERROR};
+use super::neighbour_queue::{NeighbourQueue, QueuedFrame};
+use super::neighbours::{Mac, Neighbour, Neighbours};
+use super::state::Routing;
+use super::table::{Exit, NextHop, NextHopId, RouteTable};
+
+/// For each worker. "Too big" has a separate limit, since connections hang without it.
+const ICMP_ERRORS_PER_SECOND: u64 = 1000;
+
+#[derive(Clone, Copy)]
+struct RouteTag {
+    ingress_port: u8,
+    generation: u16,
+    next_hop: NextHopId,
+}
+
+impl RouteTag {
+    #[inline]
+    fn of(frame: &Frame<'_>) -> Self {
+        let bits = frame.note();
+        Self {
+            ingress_port: (bits >> 48) as u8,
+            generation: (bits >> 32) as u16,
+            next_hop: NextHopId(bits as u32),
+        }
+    }
+
+    #[inline]
+    fn store(self, frame: &mut Frame<'_>) {
+        frame.set_note(
+            u64::from(self.ingress_port) << 48
+                | u64::from(self.generation) << 32
+                | u64::from(self.next_hop.0),
+        );
+    }
+}
+
+/// Why an allowed frame cannot be routed, and the ICMP error for its sender.
+#[derive(Clone, Copy)]
+pub struct RouteError {
+    pub reason: DropReason,
+    icmp_error: Option<IcmpError>,
+}
+
+impl RouteError {
+    const NO_NEIGHBOUR: Self = Self::with_icmp(DropReason::NoNeighbour, IcmpError::NoNeighbour);
+
+    const fn with_icmp(reason: DropReason, icmp_error: IcmpError) -> Self {
+        Self {
+            reason,
+            icmp_error: Some(icmp_error),
+        }
+    }
+}
+
+impl From<DropReason> for RouteError {
+    fn from(reason: DropReason) -> Self {
+        Self {
+            reason,
+            icmp_error: None,
+        }
+    }
+}
+
+pub enum Routed<'u> {
+    Whole {
+        frame: Frame<'u>,
+        port: usize,
+    },
+    InFragments {
+        frame: Frame<'u>,
+        port: usize,
+        mtu: u32,
+    },
+    Failed {
+        frame: Frame<'u>,
+        error: RouteError,
+    },
+}
+
+/// The snapshot that a worker uses until its next round.
+struct Pinned<'a, T> {
+    latest: Cache<&'a ArcSwap<T>, Arc<T>>,
+    now: Arc<T>,
+}
+
+impl<'a, T> Pinned<'a, T> {
+    fn new(published: &'a ArcSwap<T>) -> Self {
+        Self {
+            latest: Cache::new(published),
+            now: published.load_full(),
+        }
+    }
+
+    /// True if there is a new snapshot.
+    #[inline]
+    fn refresh(&mut self) -> bool {
+        let latest = self.latest.load();
+        let has_changed = !Arc::ptr_eq(latest, &self.now);
+        if has_changed {
+            self.now = Arc::clone(latest);
+        }
+        has_changed
+    }
+}
+
+pub struct Router<'a, 'u> {
+    routing: &'a Routing,
+    table: Pinned<'a, RouteTable>,
+    neighbours: Pinned<'a, Neighbours>,
+    queue: NeighbourQueue<'u>,
+    epoch: Instant,
+    too_big: RateLimit,
+    other_errors: RateLimit,
+}
+
+impl<'a, 'u> Router<'a, 'u> {
+    /// The most frames that it keeps.
+    pub const CAPACITY: usize = NeighbourQueue::CAPACITY;
+
+    pub fn new(routing: &'a Routing) -> Self {
+        Self {
+            routing,
+            table: Pinned::new(&routing.table),
+            neighbours: Pinned::new(&routing.neighbours),
+            queue: NeighbourQueue::new(),
+            epoch: Instant::now(),
+            too_big: RateLimit::new(ICMP_ERRORS_PER_SECOND),
+            other_errors: RateLimit::new(ICMP_ERRORS_PER_SECOND),
+        }
+    }
+
+    /// Loads the latest snapshots. Then call [`Router::next_queued`] until it returns `None`.
+    #[inline]
+    pub fn refresh(&mut self) {
+        self.table.refresh();
+        self.queue.review(self.neighbours.refresh());
+    }
+
+    pub fn next_queued(&mut self) -> Option<Routed<'u>> {
+        let neighbours = &self.neighbours.now;
+        let QueuedFrame {
+            frame,
+            neighbour,
+            mtu,
+            ..
+        } = self.queue.next(|neighbour| neighbours.knows(neighbour))?;
+        Some(match neighbours.resolve(neighbour) {
+            Some(mac) => self.rewrite(frame, neighbour.port, mac, mtu),
+            None => Routed::Failed {
+                frame,
+                error: RouteError::NO_NEIGHBOUR,
+            },
+        })
+    }
+
+    #[inline]
+    pub fn side_of(&self, port: usize) -> Side {
+        self.routing.ports[port].side
+    }
+
+    /// The port that an admitted frame came in by.
+    pub fn ingress_port(frame: &Frame<'_>) -> usize {
+        RouteTag::of(frame).ingress_port.into()
+    }
+
+    /// The side that a frame from `port` is going to, or why it is dropped without asking policy.
+    #[inline]
+    pub fn admit(
+        &self,
+        frame: &mut Frame<'_>,
+        port: usize,
+        policy: &Snapshot,
+    ) -> Result<Side, DropReason> {
+        let datagram = Datagram::of(frame.bytes())?;
+        if frame.bytes()[..6] != self.neighbours.now.links[port].mac {
+            return Err(DropReason::OtherHost);
+        }
+        if ETHERNET + datagram.len as usize > frame.wire_len() {
+            return Err(DropReason::Malformed);
+        }
+        if let Some(reason) = datagram.unroutable() {
+            return Err(reason);
+        }
+        let table = &*self.table.now;
+        let next_hop = table.find(datagram.source, datagram.destination);
+        RouteTag {
+            ingress_port: port as u8,
+            generation: table.generation,
+            next_hop,
+        }
+        .store(frame);
+        match table.next_hop(next_hop) {
+            NextHop::Out(exit) => Ok(self.side_of(exit.port.into())),
+            NextHop::Unreachable | NextHop::Prohibited => {
+                Ok(self.policy_side_of(&datagram, port, policy))
+            }
+            NextHop::Blackhole => Err(DropReason::Blackhole),
+            NextHop::Foreign => Err(DropReason::ForeignRoute),
+        }
+    }
+
+    /// The side on which policy locates a destination that has no route. Policy then decides
+    /// whether the sender may get an ICMP error.
+    #[cold]
+    fn policy_side_of(&self, datagram: &Datagram, port: usize, policy: &Snapshot) -> Side {
+        let from = self.side_of(port);
+        let mut sides = self.routing.ports.iter().map(|port| port.side);
+        let fits = |side: &Side| {
+            *side != from && !policy.locate(datagram.destination, *side).is_elsewhere()
+        };
+        sides.find(fits).unwrap_or(from)
+    }
+
+    /// Why a frame that the engine would forward to `to` cannot be routed, if it cannot.
+    #[inline]
+    pub fn check(
+        &self,
+        frame: &Frame<'_>,
+        to: Side,
+        verdict: Verdict,
+        packet: &Packet,
+    ) -> Option<RouteError> {
+        // The engine lets neighbour discovery pass without policy, as a wire must.
+        if verdict == Verdict::Forward(ForwardReason::Control)
+            && !packet.is_tunnelled()
+            && packet
+                .port()
+                .is_some_and(|port| port.protocol == Protocol::ICMPV6)
+        {
+            return Some(DropReason::LinkOnly.into());
+        }
+        let (datagram, exit) = match self.exit(frame, to) {
+            Ok(found) => found,
+            Err(error) => return Some(error),
+        };
+        if datagram.hop_limit <= 1 {
+            return Some(RouteError::with_icmp(
+                DropReason::TtlExpired,
+                IcmpError::TimeExceeded,
+            ));
+        }
+        if datagram.len > exit.mtu {
+            if !datagram.may_be_fragmented() {
+                return Some(RouteError::with_icmp(
+                    DropReason::TooBig,
+                    IcmpError::TooBig { mtu: exit.mtu },
+                ));
+            } else if !datagram::can_fragment(frame.bytes()) {
+                return Some(DropReason::Malformed.into());
+            }
+        }
+        let neighbour = neighbour_of(&datagram, exit);
+        let can_go = self.queue.is_empty()
+            || self.neighbours.now.knows(neighbour)
+            || self.queue.has_room(neighbour);
+        (!can_go).then_some(DropReason::NeighbourQueue.into())
+    }
+
+    /// Rewrites a frame that passed [`Router::check`], or queues it until its neighbour is
+    /// resolved.
+    #[inline]
+    pub fn route(&mut self, frame: Frame<'u>, to: Side) -> Option<Routed<'u>> {
+        let (datagram, exit) = match self.exit(&frame, to) {
+            Ok(found) => found,
+            Err(error) => return Some(Routed::Failed { frame, error }),
+        };
+        let neighbour = neighbour_of(&datagram, exit);
+        match self.neighbours.now.resolve(neighbour) {
+            Some(mac) => Some(self.rewrite(frame, exit.port, mac, exit.mtu)),
+            None => {
+                self.wait(frame, neighbour, exit.mtu);
+                None
+            }
+        }
+    }
+
+    #[cold]
+    fn wait(&mut self, frame: Frame<'u>, neighbour: Neighbour, mtu: u32) {
+        if self.queue.add(frame, neighbour, mtu) && self.routing.unresolved.push(neighbour).is_ok()
+        {
+            self.routing.stop_neighbours.doorbell.ring();
+        }
+    }
+
+    /// The egress port and gateway, with the lower of the route's MTU and the port's.
+    #[inline(always)]
+    fn exit(&self, frame: &Frame<'_>, to: Side) -> Result<(Datagram, Exit), RouteError> {
+        let (datagram, tag, table) = (
+            Datagram::of(frame.bytes())?,
+            RouteTag::of(frame),
+            &*self.table.now,
+        );
+        let next_hop = match tag.generation == table.generation {
+            true => tag.next_hop,
+            false => table.find(datagram.source, datagram.destination),
+        };
+        match table.next_hop(next_hop) {
+            NextHop::Out(exit) if self.side_of(exit.port.into()) == to => {
+                let mtu = exit
+                    .mtu
+                    .min(self.neighbours.now.links[usize::from(exit.port)].mtu);
+                Ok((datagram, Exit { mtu, ..exit }))
+            }
+            NextHop::Out(_) => Err(DropReason::WrongSide.into()),
+            NextHop::Unreachable => Err(RouteError::with_icmp(
+                DropReason::NoRoute,
+                IcmpError::NoRoute,
+            )),
+            NextHop::Prohibited => Err(RouteError::with_icmp(
+                DropReason::NoRoute,
+                IcmpError::Prohibited,
+            )),
+            NextHop::Blackhole => Err(DropReason::Blackhole.into()),
+            NextHop::Foreign => Err(DropReason::ForeignRoute.into()),
+        }
+    }
+
+    #[inline(always)]
+    fn rewrite(&self, mut frame: Frame<'u>, port: u8, next: Mac, mtu: u32) -> Routed<'u> {
+        let port = usize::from(port);
+        datagram::rewrite(frame.bytes_mut(), self.neighbours.now.links[port].mac, next);
+        let is_too_long = |datagram: Datagram| datagram.len > mtu;
+        if frame.wire_len() > ETHERNET + mtu as usize
+            && Datagram::of(frame.bytes()).is_ok_and(is_too_long)
+        {
+            return Routed::InFragments { frame, port, mtu };
+        }
+        Routed::Whole { frame, port }
+    }
+
+    /// The ICMP error to send back by the port that `frame` came in by, if one is due and allowed.
+    pub fn icmp_error<'o>(
+        &mut self,
+        frame: &Frame<'_>,
+        error: RouteError,
+        out: &'o mut [u8; MAX_ICMP_ERROR],
+    ) -> Option<&'o [u8]> {
+        let icmp_error = error.icmp_error?;
+        let limit = match icmp_error {
+            IcmpError::TooBig { .. } => &mut self.too_big,
+            _ => &mut self.other_errors,
+        };
+        if !limit.take(Time::from(self.epoch.elapsed())) {
+            return None;
+        }
+        icmp_error.write(
+            frame.bytes(),
+            &self.neighbours.now.links[Self::ingress_port(frame)],
+            out,
+        )
+    }
+}
+
+#[inline(always)]
+fn neighbour_of(datagram: &Datagram, exit: Exit) -> Neighbour {
+    Neighbour {
+        port: exit.port,
+        address: exit.gateway.unwrap_or(datagram.destination),
+    }
+}

@@ -1,0 +1,161 @@
+//! The packet loop.
+//!
+//! Each round takes a bounded number of frames from each source, so none can starve another. It
+//! ends with one system call for each port that has frames to send. A worker sleeps only after a
+//! round with no work, since another round costs far less than a sleep that ends at once.
+
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use arc_swap::Cache;
+use picket_engine::{Arrival, DropReason, Record, Sink, Time, Worker, WorkerBuilder};
+use picket_policy::Snapshot;
+use picket_xdp::Sleeper;
+
+use super::io::{BUDGET, EngineFrame, WorkerIo};
+use super::mailbox::FlowMailbox;
+use super::observer::{Observed, Observer};
+use crate::clock::Clock;
+use crate::shared::{Pair, SharedPolicy};
+use crate::{Error, cores};
+
+/// The longest sleep, which is how often an idle worker expires flows and fragments.
+const TICK: Duration = Duration::from_millis(100);
+/// The sleep while waiting for ring space or free buffers, which no event signals.
+const PAUSE: Duration = Duration::from_micros(500);
+
+/// The arguments that are the same for every worker.
+#[derive(Clone, Copy)]
+pub struct WorkerContext<'a> {
+    pub policy: &'a SharedPolicy,
+    pub clock: Clock,
+    pub spin: bool,
+    pub pair: Option<&'a Pair>,
+}
+
+/// The arguments of one worker, besides its sockets.
+pub struct WorkerInit<'u> {
+    pub engine: WorkerBuilder<EngineFrame<'u>>,
+    /// The saved flows that this worker owns.
+    pub flows: Vec<Record>,
+    pub mailbox: FlowMailbox,
+    pub observer: Observer,
+}
+
+impl<'u> WorkerInit<'u> {
+    /// Builds one for each worker, from lists that are indexed by worker.
+    pub fn for_each_worker(
+        engines: Vec<WorkerBuilder<EngineFrame<'u>>>,
+        flows: Vec<Vec<Record>>,
+        mailboxes: Vec<FlowMailbox>,
+        observers: Vec<Observer>,
+    ) -> Vec<Self> {
+        let parts = engines.into_iter().zip(flows).zip(mailboxes).zip(observers);
+        let init = |(((engine, flows), mailbox), observer)| Self {
+            engine,
+            flows,
+            mailbox,
+            observer,
+        };
+        parts.map(init).collect()
+    }
+}
+
+impl WorkerContext<'_> {
+    /// Pins the calling thread and forwards frames until told to stop. It sends any start-up error
+    /// on `report`, and drops `report` once it is ready.
+    pub fn run<'u>(
+        self,
+        mut io: WorkerIo<'_, 'u>,
+        mut init: WorkerInit<'u>,
+        report: Sender<Error>,
+    ) {
+        let handle = io.handle();
+        if let Err(cause) = cores::pin(&[handle.core]) {
+            return drop(report.send(Error::system("pin a worker to its core")(cause)));
+        }
+        let mut engine = init.engine.build();
+        let mut arrivals = Vec::with_capacity(BUDGET as usize);
+        let mut sleeper = Sleeper::new(&handle.stop.doorbell, io.descriptors());
+        let mut policies = Cache::new(&self.policy.active);
+        let (active, now) = (policies.load(), Instant::now());
+        let sink = &mut init.observer.watch(&mut io, active, now);
+        restore(
+            &mut engine,
+            init.flows,
+            &active.snapshot,
+            self.clock.at(now),
+            sink,
+        );
+        drop(report);
+
+        while !handle.stop.is_set() {
+            let (active, now) = (policies.load(), Instant::now());
+            handle.status.note_round(now);
+            let (snapshot, time) = (&*active.snapshot, self.clock.at(now));
+            io.is_standby = self.pair.is_some_and(|pair| !pair.is_active_at(time));
+            engine.set_standby(io.is_standby);
+            let sink = &mut init.observer.watch(&mut io, active, now);
+            let was_busy = round(sink, &mut engine, &mut arrivals, snapshot, time)
+                | init.mailbox.poll(&mut engine, snapshot, time, sink);
+            let finished = io.finish_round();
+            if self.spin {
+                std::hint::spin_loop();
+            } else if !was_busy {
+                sleeper.sleep(if finished { TICK } else { PAUSE });
+            }
+        }
+        init.mailbox
+            .close(&mut engine, self.clock.at(Instant::now()));
+    }
+}
+
+fn restore<'u>(
+    engine: &mut Worker<EngineFrame<'u>>,
+    flows: Vec<Record>,
+    snapshot: &Snapshot,
+    now: Time,
+    sink: &mut impl Sink<EngineFrame<'u>>,
+) {
+    let refusals = flows
+        .iter()
+        .filter_map(|flow| engine.import(flow, snapshot, now, sink).err());
+    if let lost @ 1.. = refusals.filter(|why| *why != DropReason::NoFlow).count() {
+        log::warn!("{lost} saved flows found no room; raise `max` under [flows]");
+    }
+}
+
+/// Gives the engine up to a budget of frames from each source. True if there was any work.
+#[inline]
+fn round<'u>(
+    io: &mut Observed<'_, WorkerIo<'_, 'u>>,
+    engine: &mut Worker<EngineFrame<'u>>,
+    arrivals: &mut Vec<Arrival<EngineFrame<'u>>>,
+    snapshot: &Snapshot,
+    now: Time,
+) -> bool {
+    io.begin_round();
+    count_refused(io, engine, snapshot);
+    // Frames handed over by other workers go first, since they are older than those in the rings.
+    let mut was_busy = engine.poll(snapshot, now, io) > 0;
+    was_busy |= io.send_relayed(BUDGET) > 0;
+    for socket in 0..io.sockets().len() {
+        if io.receive(socket, snapshot, arrivals) {
+            engine.receive(snapshot, now, arrivals, io);
+            was_busy = true;
+        }
+        count_refused(io, engine, snapshot);
+    }
+    was_busy | engine.maintain(snapshot, now, io)
+}
+
+#[inline]
+fn count_refused<'u>(
+    io: &mut Observed<'_, WorkerIo<'_, 'u>>,
+    engine: &mut Worker<EngineFrame<'u>>,
+    snapshot: &Snapshot,
+) {
+    while let Some((arrival, reason)) = io.next_refused() {
+        engine.refuse(snapshot, arrival, reason, io);
+    }
+}

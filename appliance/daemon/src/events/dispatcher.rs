@@ -1,0 +1,166 @@
+//! Empties the workers' rings. It polls, so that no worker makes a system call for an event.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
+
+use picket_control::SideNames;
+use picket_control::reports::{Connection, Event, EventKind, Excerpt, Usage};
+use picket_engine::Verdict;
+use picket_policy::Citation;
+use picket_xdp::Sleeper;
+use rtrb::{Consumer, RingBuffer};
+
+use crate::dataplane::Observer;
+use crate::shared::{
+    EventBus, FrameHead, Losses, Observation, RawEvent, StopSignal, Topics, kind_of,
+};
+
+/// With the pause, these bound what a flood can cost a worker while someone listens.
+const EVENTS: usize = 4096;
+const FRAMES: usize = 1024;
+const PAUSE: Duration = Duration::from_millis(50);
+
+struct Rings {
+    events: Consumer<RawEvent>,
+    frames: Consumer<(RawEvent, FrameHead)>,
+    losses: Arc<Losses>,
+}
+
+pub struct EventDispatcher {
+    bus: Arc<EventBus>,
+    rings: Vec<Rings>,
+}
+
+impl EventDispatcher {
+    /// With an observer for each worker.
+    pub fn new(bus: &Arc<EventBus>, workers: usize) -> (Self, Vec<Observer>) {
+        let ends = |worker| {
+            let (events, frames) = (RingBuffer::new(EVENTS), RingBuffer::new(FRAMES));
+            let losses = Arc::<Losses>::default();
+            let observer = Observer {
+                worker,
+                bus: bus.clone(),
+                events: events.0,
+                frames: frames.0,
+                losses: losses.clone(),
+            };
+            let rings = Rings {
+                events: events.1,
+                frames: frames.1,
+                losses,
+            };
+            (rings, observer)
+        };
+        let ((rings, observers), bus) = ((0..workers).map(ends).unzip(), bus.clone());
+        (Self { bus, rings }, observers)
+    }
+
+    pub fn run(mut self, sides: &SideNames, stop: &StopSignal) {
+        let mut sleeper = Sleeper::new(&stop.doorbell, []);
+        while !stop.is_set() {
+            sleeper.sleep(PAUSE);
+            self.dispatch(sides);
+        }
+    }
+
+    fn dispatch(&mut self, sides: &SideNames) {
+        let (now, wall) = (Instant::now(), SystemTime::now());
+        let describe = |seen: &RawEvent| describe(seen, wall - (now - seen.at), sides);
+
+        let events = self.rings.iter_mut().map(|rings| &mut rings.events);
+        for raw in oldest_first(events, now, |raw| raw.at) {
+            let event = describe(&raw);
+            self.bus.publish(event.event as usize, event);
+        }
+        let frames = self.rings.iter_mut().map(|rings| &mut rings.frames);
+        for (raw, head) in oldest_first(frames, now, |(raw, _)| raw.at) {
+            let mut event = describe(&raw);
+            event.frame = Some(Excerpt {
+                length: head.wire_len as u32,
+                bytes: head.bytes[..head.len].into(),
+            });
+            self.bus.publish(Topics::FRAMES_AT, event);
+        }
+        for rings in &self.rings {
+            for (topic, count) in rings.losses.iter().enumerate() {
+                if count.load(Relaxed) > 0 {
+                    self.bus.lose(topic, count.swap(0, Relaxed));
+                }
+            }
+        }
+    }
+}
+
+/// Takes the events up to `until`. Later ones stay, since a ring that was read earlier may receive
+/// an older event meanwhile.
+fn oldest_first<'a, T: 'a>(
+    rings: impl Iterator<Item = &'a mut Consumer<T>>,
+    until: Instant,
+    at: impl Fn(&T) -> Instant,
+) -> Vec<T> {
+    let mut taken = Vec::new();
+    for ring in rings {
+        while ring.peek().is_ok_and(|item| at(item) <= until) {
+            taken.extend(ring.pop());
+        }
+    }
+    // Stable, because everything that a worker sees in one round has the same time.
+    taken.sort_by_key(at);
+    taken
+}
+
+fn describe(raw: &RawEvent, time: SystemTime, sides: &SideNames) -> Event {
+    let snapshot = &*raw.active.snapshot;
+    let mut event = Event::new(EventKind::Closed, time);
+    let (rule, from) = match &raw.what {
+        Observation::Verdict(result, ends, packet) => {
+            event.event = kind_of(result.verdict).unwrap_or(EventKind::Opened);
+            if let Verdict::Drop(reason) | Verdict::Audit(reason) = result.verdict {
+                event.reason = Some(reason.as_str().into());
+            }
+            event.connection = packet.map(|packet| Connection::of_packet(&packet, *ends, snapshot));
+            (result.rule, ends[0])
+        }
+        Observation::Closing(flow, close_reason) => {
+            let reason = flow
+                .ended()
+                .map_or(close_reason.as_str(), |why| why.as_str());
+            event.reason = Some(reason.into());
+            event.connection = Some(Connection::of_flow(flow, snapshot));
+            event.usage = Some(Usage::of(flow));
+            (flow.reevaluate(snapshot).rule, flow.sides()[0])
+        }
+    };
+    event.rule = rule.map(|id| Citation::of(snapshot, id));
+    event.side = sides.get(usize::from(from.0)).cloned().unwrap_or_default();
+    event
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rings_are_merged_by_time_and_later_events_wait() {
+        let start = Instant::now();
+        let second = |number| start + Duration::from_secs(number);
+        let mut rings = [
+            &[(1, 'a'), (3, 'd'), (3, 'c'), (6, 'g')][..],
+            &[(2, 'b'), (4, 'e'), (5, 'f')],
+        ]
+        .map(|events| {
+            let (mut producer, consumer) = RingBuffer::new(events.len());
+            for &(number, name) in events {
+                producer.push((second(number), name)).unwrap();
+            }
+            consumer
+        });
+        let mut names_until = |number| -> String {
+            let events = oldest_first(rings.iter_mut(), second(number), |event| event.0);
+            events.iter().map(|event| event.1).collect()
+        };
+        assert_eq!(names_until(4), "abdce");
+        assert_eq!(names_until(9), "fg");
+    }
+}

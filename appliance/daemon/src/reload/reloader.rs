@@ -1,0 +1,312 @@
+//! The loop that loads, compiles and publishes each revision.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
+
+use picket_model::Ruleset;
+use picket_policy::{Compiler, Snapshot};
+use picket_xdp::Sleeper;
+
+use super::archive::{Archive, Deposit};
+use super::source::{LoadedPolicy, Source};
+use crate::shared::{ActivePolicy, ReloadCommand, SharedPolicy, Summary};
+use crate::{Config, Error, Requests, notify};
+
+/// How often to check the policy when inotify reports nothing.
+const POLL: Duration = Duration::from_millis(400);
+/// How often to check while waiting for a writer to close the file or a worker to drop a snapshot.
+const FAST_POLL: Duration = Duration::from_millis(20);
+/// The pause after an inotify event, so that one check covers a whole burst.
+const DEBOUNCE: Duration = Duration::from_millis(3);
+/// How often to retry a refused policy that has not changed, since the cause may lie elsewhere.
+const RETRY: Duration = Duration::from_secs(5);
+
+pub struct Reloader {
+    source: Source,
+    compiler: Compiler,
+    published: Arc<SharedPolicy>,
+    archive: Arc<Archive>,
+    /// The last policy that was accepted, as it was read.
+    loaded: LoadedPolicy,
+    held: Option<Ruleset>,
+    in_force: Deposit,
+    last_refusal: Instant,
+    /// A load is due, and waits for a writer.
+    waiting: bool,
+}
+
+fn compile(
+    compiler: &mut Compiler,
+    loaded: &LoadedPolicy,
+    held: Option<&Ruleset>,
+) -> Result<Arc<Snapshot>, Error> {
+    Ok(match held {
+        Some(rules) => compiler.compile(&rules.over(&loaded.policy)?)?,
+        None => compiler.compile(&loaded.policy)?,
+    })
+}
+
+/// `None` if asked to stop while waiting for the policy's writer.
+fn read_first(source: &mut Source, requests: &Requests) -> Option<Result<LoadedPolicy, Error>> {
+    if source.watch.is_being_written() {
+        let path = source.path.display();
+        log::warn!("{path} is open for writing; waiting until it is closed");
+    }
+    while !requests.is_stopping() {
+        match source.read().transpose() {
+            Some(read) => return Some(read.map_err(Error::from)),
+            None => thread::sleep(FAST_POLL),
+        }
+    }
+    None
+}
+
+impl Reloader {
+    /// Loads the policy on disk, or failing that the last good one. `None` if asked to stop first.
+    pub fn start(
+        config: &Config,
+        workers: usize,
+        requests: &Requests,
+    ) -> Result<Option<Self>, Error> {
+        let (mut source, mut compiler) =
+            (Source::new(&config.policy), Compiler::new(config.sides()));
+        let archive = Archive::open(config.state_dir()).map_err(Error::system("start a thread"))?;
+        let (began, held) = (Instant::now(), archive.held_rules()?);
+        let Some(read) = read_first(&mut source, requests) else {
+            return Ok(None);
+        };
+        let mut load = |loaded: LoadedPolicy| -> Result<_, Error> {
+            Ok((compile(&mut compiler, &loaded, held.as_ref())?, loaded))
+        };
+        let ((snapshot, loaded), refusal) = match read.and_then(&mut load) {
+            Ok(loaded) => (loaded, None),
+            Err(error) => {
+                let kept = archive.last_good().map_err(Error::from);
+                let loaded = kept.and_then(|kept| kept.map(load).transpose());
+                let unusable = |why: &Error| log::warn!("the last good policy is unusable: {why}");
+                match loaded.inspect_err(unusable) {
+                    Ok(Some(loaded)) => (loaded, Some(error)),
+                    _ => return Err(error),
+                }
+            }
+        };
+        let summary = Summary::of(&snapshot, loaded.written, began, held.is_some());
+        log_loaded(&summary, &snapshot, None);
+        let in_force = Deposit {
+            policy: snapshot.policy().clone(),
+            rules: Ruleset::of(snapshot.policy()),
+            previous: None,
+        };
+        let published = SharedPolicy::new(ActivePolicy::first(snapshot, workers), summary);
+        let mut reloader = Self {
+            source,
+            compiler,
+            published: Arc::new(published),
+            archive: Arc::new(archive),
+            loaded,
+            held,
+            in_force,
+            last_refusal: began,
+            waiting: false,
+        };
+        match refusal {
+            Some(error) => reloader.refuse(&error, true, true),
+            None => reloader.notify_status(),
+        }
+        Ok(Some(reloader))
+    }
+
+    pub fn published(&self) -> Arc<SharedPolicy> {
+        Arc::clone(&self.published)
+    }
+
+    pub fn archive(&self) -> Arc<Archive> {
+        Arc::clone(&self.archive)
+    }
+
+    /// Queues the policy in force to be saved as the last good one.
+    pub fn keep(&self) {
+        self.archive.keep(self.in_force.clone());
+    }
+
+    /// Follows changes until `is_done`, which is asked whenever the requests' doorbell rings.
+    /// `on_swap` is called when a new snapshot has been published.
+    pub fn follow(&mut self, requests: &Requests, is_done: impl Fn() -> bool, on_swap: impl Fn()) {
+        let mut sleeper = Sleeper::new(&requests.doorbell, self.source.watch.source());
+        let mut last_check = Instant::now();
+        while !is_done() {
+            let (asked, has_events) = (requests.take_reload(), self.source.watch.take_events());
+            if asked {
+                notify::reloading();
+                self.source.watch.assume_closed();
+            }
+            if asked || has_events || self.waiting || last_check.elapsed() >= POLL {
+                thread::sleep(DEBOUNCE);
+                last_check = Instant::now();
+                self.check(asked, &on_swap);
+            }
+            if asked {
+                notify::ready();
+            }
+            for (command, reply) in self.published.take_commands() {
+                // The client may have disconnected.
+                let _ = reply.send(self.execute(command, &on_swap));
+            }
+            let busy = self.published.collect() || self.waiting;
+            sleeper.sleep(if busy {
+                FAST_POLL
+            } else {
+                POLL.saturating_sub(last_check.elapsed())
+            });
+        }
+    }
+
+    fn check(&mut self, asked: bool, on_swap: impl Fn()) {
+        self.source.watch.follow();
+        let has_changed = asked || self.waiting || self.source.has_changed();
+        let is_failing = self.published.refusal.load().is_some();
+        if !(has_changed || is_failing && self.last_refusal.elapsed() >= RETRY) {
+            return;
+        }
+        let began = Instant::now();
+        match self.source.read() {
+            Ok(None) => {
+                if !self.waiting {
+                    log::info!("the policy is open for writing; waiting until it is closed");
+                }
+                return self.waiting = true;
+            }
+            Ok(Some(loaded)) if loaded.policy.revision() == self.loaded.policy.revision() => {
+                if asked || is_failing {
+                    log::info!("the policy on disk is the one last accepted");
+                }
+                self.loaded = loaded;
+                self.summarise(began);
+                self.accept();
+            }
+            Ok(Some(loaded)) => match self.apply(loaded, self.held.clone(), began, on_swap) {
+                Ok(()) => {
+                    self.accept();
+                    self.published.applied.fetch_add(1, Relaxed);
+                }
+                Err(error) => self.refuse(&error, has_changed, asked),
+            },
+            Err(error) => self.refuse(&error.into(), has_changed, asked),
+        }
+        // The load consumed the inotify events of any change made during it.
+        self.waiting = self.source.has_changed();
+    }
+
+    /// Puts `loaded` in force, with the `held` rules if there are any. On an error nothing changes.
+    fn apply(
+        &mut self,
+        loaded: LoadedPolicy,
+        held: Option<Ruleset>,
+        began: Instant,
+        on_swap: impl Fn(),
+    ) -> Result<(), Error> {
+        let snapshot = compile(&mut self.compiler, &loaded, held.as_ref())?;
+        let earlier = self.published.snapshot();
+        self.published.swap(snapshot.clone());
+        on_swap();
+        (self.loaded, self.held) = (loaded, held);
+        self.summarise(began);
+        log_loaded(&self.published.summary.load(), &snapshot, Some(&earlier));
+
+        let in_force = &mut self.in_force;
+        in_force.policy = snapshot.policy().clone();
+        let replaced = mem::replace(&mut in_force.rules, Ruleset::of(&in_force.policy));
+        if !replaced.is_like(&in_force.rules) {
+            in_force.previous = Some(replaced);
+        }
+        self.keep();
+        Ok(())
+    }
+
+    fn execute(&mut self, command: ReloadCommand, on_swap: impl Fn()) -> Result<(), String> {
+        let archive = self.archive();
+        let held = match (command, &self.held, &self.in_force.previous) {
+            (ReloadCommand::Rollback, Some(_), _) | (ReloadCommand::Release, None, _) => {
+                return Ok(());
+            }
+            (ReloadCommand::Release, Some(_), _) => None,
+            (ReloadCommand::Rollback, None, Some(previous)) => Some(previous.clone()),
+            (ReloadCommand::Rollback, None, None) => {
+                let kept = archive
+                    .previous_rules()
+                    .map_err(|error| error.to_string())?;
+                Some(kept.ok_or("there are no previous rules: these are the first")?)
+            }
+        };
+        let applied = self.apply(self.loaded.clone(), held, Instant::now(), on_swap);
+        applied.map_err(|error| format!("nothing has changed: {error}"))?;
+        self.notify_status();
+        let stored = match &self.held {
+            Some(rules) => archive.hold(rules),
+            None => archive.release(),
+        };
+        (stored.and_then(|()| archive.flush()).map(drop))
+            .map_err(|error| format!("done, but a restart may undo it: {error}"))
+    }
+
+    fn summarise(&self, began: Instant) {
+        let (snapshot, is_held) = (self.published.snapshot(), self.held.is_some());
+        let summary = Summary::of(&snapshot, self.loaded.written, began, is_held);
+        self.published.summary.store(Arc::new(summary));
+    }
+
+    fn accept(&self) {
+        if self.published.refusal.swap(None).is_some() {
+            self.notify_status();
+        }
+    }
+
+    fn refuse(&mut self, error: &Error, has_changed: bool, asked: bool) {
+        let message = Arc::new(error.to_string());
+        let last = self.published.refusal.swap(Some(message.clone()));
+        if asked || last.as_ref() != Some(&message) {
+            log::error!("keeping the last good policy: {message}");
+            self.notify_status();
+        }
+        self.last_refusal = Instant::now();
+        self.published
+            .refused
+            .fetch_add(has_changed.into(), Relaxed);
+    }
+
+    fn notify_status(&self) {
+        notify::status(match (&*self.published.refusal.load(), &self.held) {
+            (Some(_), _) => "on the last good policy: the one on disk is refused",
+            (None, Some(_)) => "holding the previous rules after a rollback",
+            (None, None) => "following the policy on disk",
+        });
+    }
+}
+
+fn log_loaded(summary: &Summary, snapshot: &Snapshot, earlier: Option<&Snapshot>) {
+    let Summary {
+        revision,
+        rules,
+        endpoints,
+        load_time,
+        ..
+    } = summary;
+    let millis = load_time.as_millis();
+    let held = match summary.is_held {
+        true => " (held until `picket rollback --release`)",
+        false => "",
+    };
+    log::info!(
+        "policy {revision} loaded in {millis} ms; rules: {rules}{held}, endpoints: {endpoints}"
+    );
+    for cluster in snapshot.sideless_clusters() {
+        if earlier.is_none_or(|earlier| earlier.sideless_clusters().all(|known| known != cluster)) {
+            log::warn!(
+                "cluster {cluster} is behind no port, so frames from its addresses are dropped \
+                 as spoofed; add it to a port's `cluster` if it is"
+            );
+        }
+    }
+}

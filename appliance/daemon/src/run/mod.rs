@@ -1,0 +1,50 @@
+//! Starts the daemon's threads, connects them, and stops them.
+
+mod runtime_dir;
+mod session;
+mod watchdog;
+
+use std::sync::Arc;
+
+use self::session::Session;
+use crate::clock::Clock;
+use crate::events::FlowLog;
+use crate::links::Ending;
+use crate::reload::Reloader;
+use crate::{Config, Error, Requests, cores};
+
+/// Filters until asked to stop, and leaves the ports closed. The ports are those of the calling
+/// thread's network namespace, and that thread is moved off the workers' cores.
+///
+/// No port is touched until the cores, the policy, the interfaces, the privileges and the metrics
+/// address have all proved usable.
+pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
+    let cores = cores::for_workers(config.workers.cores.as_deref())?;
+    if let Some(core) = config.workers.repeated_core() {
+        log::warn!("core {core} is listed more than once, so workers will take turns on it");
+    }
+    let Some(mut reloader) = Reloader::start(config, cores.len(), requests)? else {
+        return Ok(());
+    };
+    cores::avoid(&cores);
+    let session = Session {
+        config,
+        cores: &cores,
+        requests,
+        clock: Clock::start(),
+        bus: Arc::default(),
+        flow_log: Arc::default(),
+    };
+    let start_log = |settings| {
+        // The log may be in one of these folders.
+        config.make_folders()?;
+        let (counts, hangups) = (session.flow_log.clone(), requests.hangups.clone());
+        FlowLog::start(settings, &session.bus, counts, hangups)
+    };
+    let _flow_log = config.flow_log.as_ref().map(start_log).transpose()?;
+    while session.run(&mut reloader)? == Ending::Rebind {}
+    log::info!(
+        "stopped; the ports stay closed until picket starts again or `picket detach` is run"
+    );
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! Executes commands.
+
+use std::time::Duration;
+
+use picket_control::reports::{Event, Filter, Flow};
+use picket_control::{Command, InForce, Stored};
+use picket_engine::DropReason;
+
+use super::context::CommandContext;
+use super::response::{CommandError, Response};
+use crate::shared::{EditResult, FlowEdit, Interest, ReloadCommand, Topics};
+
+/// How often an idle stream checks that its client is still connected.
+const HANGUP_CHECK: Duration = Duration::from_millis(50);
+
+pub fn execute(
+    context: &CommandContext<'_, '_>,
+    command: Command,
+    response: &mut Response,
+) -> Result<(), CommandError> {
+    match command {
+        Command::Status => response.item(&context.status()),
+        Command::Flows { filter } => context.each_match(&filter, |flow| {
+            response.item(&Flow::of(flow, &context.state.policy.snapshot()))
+        }),
+        Command::Kill { filter, all } => context.kill(&filter, all, response),
+        Command::Top {
+            filter,
+            seconds,
+            limit,
+        } => context.top(&filter, seconds, limit, response),
+        Command::Monitor { filter, events } => {
+            context.monitor(Topics::of(&events), filter, response)
+        }
+        Command::Capture { filter } => context.monitor(Topics::FRAMES, filter, response),
+        Command::Rollback => context.request(ReloadCommand::Rollback, response),
+        Command::Release => context.request(ReloadCommand::Release, response),
+        Command::Policy => response.item(&context.in_force()?),
+        Command::Records => (context.tables).scan(|flow| response.item(&Stored(Box::new(*flow)))),
+        Command::Pair => context.pair_status(response),
+        Command::Tell { heartbeat } => {
+            context.pair()?.apply_heartbeat(heartbeat);
+            context.pair_status(response)
+        }
+        Command::Switch { force } => {
+            context
+                .pair()?
+                .hand_over(force)
+                .map_err(CommandError::Refused)?;
+            context.pair_status(response)
+        }
+        Command::Outflow => context.send_flows(response),
+        Command::Inflow { sides, mirror } => context.receive_flows(&sides, mirror, response),
+    }
+}
+
+impl CommandContext<'_, '_> {
+    fn pair_status(&self, response: &mut Response) -> Result<(), CommandError> {
+        response.item(&self.state.pair_status(self.pair()?))
+    }
+
+    fn kill(
+        &self,
+        filter: &Filter,
+        all: bool,
+        response: &mut Response,
+    ) -> Result<(), CommandError> {
+        if filter.is_empty() {
+            return Err(CommandError::Refused("say which flow to end".into()));
+        }
+        let mut flows = Vec::new();
+        self.each_match(filter, |flow| {
+            let is_live = flow.ended().is_none() && !flow.phase().is_finished();
+            flows.extend(is_live.then_some(*flow));
+            Ok(())
+        })?;
+        match flows.len() {
+            0 => return Err(CommandError::Refused("no live flow matches".into())),
+            count @ 2.. if !all => {
+                return Err(CommandError::Refused(format!(
+                    "{count} flows match, so none was ended: name one by --from ADDRESS:PORT, \
+                     or add --all"
+                )));
+            }
+            _ => {}
+        }
+        let (mut count, kills) = (0, flows.iter().map(|flow| (FlowEdit::Kill, *flow)));
+        (self.tables).edit(kills, |_, _, result| {
+            count += usize::from(result == EditResult::Done)
+        })?;
+        log::info!("flows ended by an operator: {count}");
+        let snapshot = self.state.policy.snapshot();
+        flows.iter().try_for_each(|flow| {
+            let mut flow = Flow::of(flow, &snapshot);
+            flow.ended = Some(DropReason::Killed);
+            response.item(&flow)
+        })
+    }
+
+    fn monitor(
+        &self,
+        topics: Topics,
+        filter: Filter,
+        response: &mut Response,
+    ) -> Result<(), CommandError> {
+        self.check(&filter)?;
+        let subscription = self.bus.subscribe(Interest { topics, filter });
+        response.listening()?;
+        while let Some(events) = subscription.take(HANGUP_CHECK) {
+            events.iter().try_for_each(|event| response.item(event))?;
+            if let lost @ 1.. = subscription.take_losses() {
+                response.item(&Event::lost(lost))?;
+            }
+            response.pause(Duration::ZERO)?;
+        }
+        Ok(())
+    }
+
+    fn request(&self, command: ReloadCommand, response: &mut Response) -> Result<(), CommandError> {
+        let reply = self.state.policy.request(command);
+        self.requests.doorbell.ring();
+        loop {
+            match reply.try_recv() {
+                Ok(outcome) => break outcome.map_err(CommandError::Refused)?,
+                Err(_) => response.pause(Duration::from_millis(5))?,
+            }
+        }
+        response.item(&self.policy_status())
+    }
+
+    fn in_force(&self) -> Result<InForce, CommandError> {
+        let policy = self.state.policy;
+        let unkept =
+            |error| CommandError::Refused(format!("cannot write the policy in force: {error}"));
+        Ok(InForce {
+            folder: self.state.archive.flush().map_err(unkept)?,
+            sides: self.sides.clone(),
+            mode: self.state.mode,
+            held: policy.summary.load().is_held,
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! Builds the report that `picket status` prints.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use picket_control::reports::{PolicyStatus, PortState, Status};
+use picket_engine::{DropReason, ForwardReason, Verdict};
+use picket_policy::Side;
+
+use super::context::CommandContext;
+use crate::shared::PortStatus;
+
+impl CommandContext<'_, '_> {
+    pub(super) fn policy_status(&self) -> PolicyStatus {
+        let policy = self.state.policy;
+        let summary = policy.summary.load();
+        PolicyStatus {
+            revision: summary.revision.clone(),
+            rules: summary.rules,
+            endpoints: summary.endpoints,
+            age_seconds: summary.written.elapsed().unwrap_or_default().as_secs(),
+            held: summary.is_held,
+            refused: policy.refusal.load().as_deref().cloned(),
+        }
+    }
+
+    fn packets(&self, verdict: Verdict) -> u64 {
+        let of_side = |side| self.state.sum(|c| c.packets(Side(side as u8), verdict));
+        (0..self.sides.len()).map(of_side).sum()
+    }
+
+    pub(super) fn status(&self) -> Status {
+        let state = self.state;
+        let by_reason = |verdict: fn(DropReason) -> Verdict| {
+            let counts =
+                (DropReason::ALL.iter()).map(|&reason| (reason, self.packets(verdict(reason))));
+            counts.filter(|(_, count)| *count > 0).collect()
+        };
+        let port = |port: &PortStatus| PortState {
+            interface: port.name.clone(),
+            up: port.carrier.load(Relaxed),
+            xdp_mode: port.mode.to_string(),
+            socket_mode: port.socket_mode.into(),
+            queues: port.probes.len(),
+        };
+        let (readiness, unsaved) = (state.readiness(), state.saving_fails.load(Relaxed));
+        let unsaved = unsaved.then(|| "flows cannot be saved in runtime_dir: see the log".into());
+        let forwards = ForwardReason::ALL.iter().copied().map(Verdict::Forward);
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime_seconds: state.clock.uptime().as_secs(),
+            ready: readiness.is_ok(),
+            problems: readiness.err().into_iter().chain(unsaved).collect(),
+            mode: state.mode,
+            pair: state.pair.map(|pair| state.pair_status(pair)),
+            policy: self.policy_status(),
+            ports: state.ports.iter().map(port).collect(),
+            cores: state
+                .workers
+                .handles
+                .iter()
+                .map(|handle| handle.core)
+                .collect(),
+            flows: state.sum(|counters| counters.flows.get()),
+            flows_limit: state.sum(|counters| counters.flow_capacity.get()),
+            forwarded: forwards.map(|verdict| self.packets(verdict)).sum(),
+            dropped: by_reason(Verdict::Drop),
+            audited: by_reason(Verdict::Audit),
+        }
+    }
+}

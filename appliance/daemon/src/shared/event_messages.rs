@@ -1,0 +1,46 @@
+//! What a worker puts in its event rings. It has no names or text: the dispatcher adds those.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Instant;
+
+use picket_control::reports::EventKind;
+use picket_engine::{CloseReason, ForwardReason, FrameResult, Packet, Record, Verdict};
+use picket_policy::Side;
+
+use super::active_policy::ActivePolicy;
+use super::event_bus::Topics;
+
+/// The bytes that a capture keeps of a frame: enough for every header, inside tunnels too.
+pub const SNAP_LEN: usize = 512;
+
+/// An event as a worker records it.
+pub struct RawEvent {
+    pub at: Instant,
+    /// The policy that the rule id and the addresses must be looked up in.
+    pub active: Arc<ActivePolicy>,
+    pub what: Observation,
+}
+
+pub enum Observation {
+    Verdict(FrameResult, [Side; 2], Option<Packet>),
+    Closing(Record, CloseReason),
+}
+
+pub struct FrameHead {
+    pub wire_len: usize,
+    pub len: usize,
+    pub bytes: [u8; SNAP_LEN],
+}
+
+/// By topic, how many events one worker had no room for.
+pub type Losses = [AtomicU64; Topics::COUNT];
+
+pub fn kind_of(verdict: Verdict) -> Option<EventKind> {
+    match verdict {
+        Verdict::Forward(ForwardReason::New) => Some(EventKind::Opened),
+        Verdict::Forward(_) => None,
+        Verdict::Audit(_) => Some(EventKind::Audited),
+        Verdict::Drop(_) => Some(EventKind::Dropped),
+    }
+}

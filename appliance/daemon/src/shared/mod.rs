@@ -1,0 +1,24 @@
+//! The state that the daemon's threads share, and the messages that they send each other.
+//!
+//! Workers use only the atomics, the rings and [`SharedPolicy::active`]. The locks here are for the
+//! other threads.
+
+mod active_policy;
+mod event_bus;
+mod event_messages;
+mod flow_messages;
+mod pair;
+mod policy;
+mod status;
+mod stop;
+
+pub use self::active_policy::ActivePolicy;
+pub use self::event_bus::{EventBus, Interest, Subscription, Topics};
+pub use self::event_messages::{FrameHead, Losses, Observation, RawEvent, SNAP_LEN, kind_of};
+pub use self::flow_messages::{
+    CHANGES, EditResult, FlowChange, FlowEdit, FlowReply, FlowRequest, REPLIES, REQUESTS, Resync,
+};
+pub use self::pair::{Pair, Replica};
+pub use self::policy::{ReloadCommand, SharedPolicy, Summary};
+pub use self::status::{PortStatus, WorkerStatus};
+pub use self::stop::StopSignal;

@@ -1,0 +1,104 @@
+//! The policy in force, as the reload thread publishes it to the others.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use picket_policy::{Citation, Snapshot};
+
+use super::active_policy::{ActivePolicy, HitHistory};
+use crate::lock::lock;
+
+/// Facts about the policy in force, for logs, metrics and `status`.
+pub struct Summary {
+    pub revision: String,
+    pub rules: usize,
+    pub endpoints: usize,
+    pub written: SystemTime,
+    pub load_time: Duration,
+    /// A rollback has put the previous rules in force.
+    pub is_held: bool,
+}
+
+impl Summary {
+    pub fn of(snapshot: &Snapshot, written: SystemTime, began: Instant, is_held: bool) -> Self {
+        let documents = || snapshot.policy().parts().iter().map(|part| &part.document);
+        Self {
+            revision: snapshot.policy().revision().into(),
+            rules: documents().map(|document| document.rules.len()).sum(),
+            endpoints: documents().map(|document| document.endpoints.len()).sum(),
+            written,
+            load_time: began.elapsed(),
+            is_held,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum ReloadCommand {
+    Rollback,
+    Release,
+}
+
+/// A rollback or release request, with its reply channel.
+type PendingCommand = (ReloadCommand, Sender<Result<(), String>>);
+
+/// The policy in force, and the results of reloading it.
+pub struct SharedPolicy {
+    pub active: ArcSwap<ActivePolicy>,
+    pub summary: ArcSwap<Summary>,
+    pub applied: AtomicU64,
+    pub refused: AtomicU64,
+    /// Why the policy on disk was refused. It is cleared when one is accepted.
+    pub refusal: ArcSwapOption<String>,
+    history: Mutex<HitHistory>,
+    commands: Mutex<Vec<PendingCommand>>,
+}
+
+impl SharedPolicy {
+    pub fn new(active: ActivePolicy, summary: Summary) -> Self {
+        Self {
+            active: ArcSwap::from_pointee(active),
+            summary: ArcSwap::from_pointee(summary),
+            applied: AtomicU64::new(0),
+            refused: AtomicU64::new(0),
+            refusal: ArcSwapOption::empty(),
+            history: Mutex::default(),
+            commands: Mutex::default(),
+        }
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.active.load().snapshot.clone()
+    }
+
+    /// The hit count since the daemon started, for each rule in force that has any.
+    pub fn hits(&self) -> BTreeMap<Citation, u64> {
+        lock(&self.history).hits(&self.active.load())
+    }
+
+    /// Queues a command for the reload thread, which the caller must wake.
+    pub fn request(&self, command: ReloadCommand) -> Receiver<Result<(), String>> {
+        let (answer, answered) = mpsc::channel();
+        lock(&self.commands).push((command, answer));
+        answered
+    }
+
+    pub fn take_commands(&self) -> Vec<PendingCommand> {
+        std::mem::take(&mut lock(&self.commands))
+    }
+
+    pub fn swap(&self, snapshot: Arc<Snapshot>) {
+        let next = Arc::new(self.active.load().next(snapshot));
+        let mut history = lock(&self.history);
+        history.retire(self.active.swap(next));
+    }
+
+    /// Frees the replaced snapshots that no worker uses any more. True if some are still in use.
+    pub fn collect(&self) -> bool {
+        lock(&self.history).collect(&self.active.load())
+    }
+}

@@ -1,0 +1,74 @@
+//! A read-only view of the running daemon, for the metrics and the control socket.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use picket_control::reports::PairStatus;
+use picket_engine::Counters;
+use picket_engine::settings::Mode;
+use picket_xdp::Umem;
+
+use crate::clock::Clock;
+use crate::dataplane::Workers;
+use crate::events::LogCounts;
+use crate::flows::ChangeTap;
+use crate::reload::Archive;
+use crate::shared::{Pair, PortStatus, SharedPolicy};
+
+pub struct DaemonState<'a, 'u> {
+    pub ports: &'a [PortStatus],
+    pub workers: &'a Workers<'u>,
+    /// By worker.
+    pub engines: Vec<Arc<Counters>>,
+    pub umem: &'u Umem,
+    pub policy: &'a SharedPolicy,
+    pub archive: &'a Archive,
+    pub mode: Mode,
+    pub clock: Clock,
+    pub flow_log: &'a LogCounts,
+    pub pair: Option<&'a Pair>,
+    pub tap: &'a ChangeTap,
+    pub saving_fails: AtomicBool,
+    /// Every worker has its saved flows, and every queue is being served.
+    pub delivering: AtomicBool,
+}
+
+impl DaemonState<'_, '_> {
+    pub fn sum(&self, of: impl Fn(&Counters) -> u64) -> u64 {
+        self.engines.iter().map(|counters| of(counters)).sum()
+    }
+
+    pub fn health(&self) -> Result<(), String> {
+        let stalled = self
+            .workers
+            .handles
+            .iter()
+            .find(|handle| handle.status.is_stalled());
+        match stalled.filter(|_| self.delivering.load(Relaxed)) {
+            Some(handle) => Err(format!("the worker on core {} has stalled", handle.core)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn readiness(&self) -> Result<(), String> {
+        self.can_forward()?;
+        self.pair.map_or(Ok(()), Pair::readiness)
+    }
+
+    pub fn pair_status(&self, pair: &Pair) -> PairStatus {
+        let has_link =
+            |port: &PortStatus| port.carrier.load(Relaxed) && !port.held_down.load(Relaxed);
+        pair.status(self.can_forward(), self.ports.iter().all(has_link))
+    }
+
+    /// Why this box cannot forward, if it cannot.
+    fn can_forward(&self) -> Result<(), String> {
+        if !self.delivering.load(Relaxed) {
+            return Err("starting".into());
+        }
+        match self.ports.iter().find(|port| !port.attached.load(Relaxed)) {
+            Some(port) => Err(format!("picket's XDP program is not on {}", port.name)),
+            None => self.health(),
+        }
+    }
+}
