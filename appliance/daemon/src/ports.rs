@@ -38,7 +38,7 @@ pub fn buffers(config: &Config, workers: usize, interfaces: &[Interface]) -> usi
         .map(|port| port.queues.receive as usize)
         .sum();
     let waiting = if config.mode == Mode::Routed {
-        Router::CAPACITY
+        Router::capacity(config.first_ports().count())
     } else {
         0
     };

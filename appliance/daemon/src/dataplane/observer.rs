@@ -11,18 +11,18 @@ use picket_engine::{
     Arrival, CloseReason, DropReason, ForwardReason, Frame, FrameResult, Packet, Record, Sink,
     Verdict,
 };
-use picket_policy::RuleId;
-use rtrb::Producer;
+use picket_policy::{RuleId, Side};
 
 use crate::shared::{
-    ActivePolicy, EventBus, FrameHead, Losses, Observation, RawEvent, SNAP_LEN, Topics, kind_of,
+    ActivePolicy, EventBus, EventProducer, FrameHead, Losses, Observation, RawEvent, Topics,
+    kind_of,
 };
 
 pub struct Observer {
     pub worker: usize,
     pub bus: Arc<EventBus>,
-    pub events: Producer<RawEvent>,
-    pub frames: Producer<(RawEvent, FrameHead)>,
+    pub events: EventProducer<RawEvent>,
+    pub frames: EventProducer<(RawEvent, FrameHead)>,
     pub losses: Arc<Losses>,
 }
 
@@ -71,28 +71,11 @@ impl<S> DerefMut for Observed<'_, S> {
 }
 
 impl<S> Observed<'_, S> {
-    fn event(&self, what: Observation) -> RawEvent {
-        RawEvent {
-            at: self.now,
-            active: self.active.clone(),
-            what,
-        }
-    }
-
-    /// Whether to record an event on `topic`. If it is wanted but the ring is full, it counts as
-    /// lost.
-    fn admits(&self, topic: usize, is_full: bool) -> bool {
-        if self.wanted.has(topic) && is_full {
-            self.observer.losses[topic].fetch_add(1, Relaxed);
-        }
-        self.wanted.has(topic) && !is_full
-    }
-
     #[inline(never)]
-    fn record(&mut self, kind: EventKind, what: impl FnOnce() -> Observation) {
-        if self.admits(kind as usize, self.observer.events.is_full()) {
-            let event = self.event(what());
-            let _ = self.observer.events.push(event);
+    fn record(&mut self, kind: EventKind, side: Side, what: impl FnOnce() -> Observation) {
+        let event = || RawEvent::new(self.now, self.active, what());
+        if self.wanted.has(kind as usize) && !self.observer.events.push(side, event) {
+            self.observer.losses[kind as usize].fetch_add(1, Relaxed);
         }
     }
 
@@ -107,19 +90,16 @@ impl<S> Observed<'_, S> {
             return;
         };
         let what = || Observation::Verdict(result, [arrival.from, arrival.to], packet.copied());
-        self.record(kind, what);
+        self.record(kind, arrival.from, what);
+        let event = || {
+            let event = RawEvent::new(self.now, self.active, what());
+            (event, FrameHead::of(&arrival.frame))
+        };
         if kind != EventKind::Opened
-            && self.admits(Topics::FRAMES_AT, self.observer.frames.is_full())
+            && self.wanted.has(Topics::FRAMES_AT)
+            && !self.observer.frames.push(arrival.from, event)
         {
-            let bytes = arrival.frame.bytes();
-            let mut head = FrameHead {
-                wire_len: arrival.frame.wire_len(),
-                len: bytes.len().min(SNAP_LEN),
-                bytes: [0; SNAP_LEN],
-            };
-            head.bytes[..head.len].copy_from_slice(&bytes[..head.len]);
-            let event = self.event(what());
-            let _ = self.observer.frames.push((event, head));
+            self.observer.losses[Topics::FRAMES_AT].fetch_add(1, Relaxed);
         }
     }
 }
@@ -158,7 +138,7 @@ impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
     #[inline]
     fn flow_closed(&mut self, flow: &Record, close_reason: CloseReason) {
         if !self.wanted.is_empty() {
-            self.record(EventKind::Closed, || {
+            self.record(EventKind::Closed, flow.sides()[0], || {
                 Observation::Closing(*flow, close_reason)
             });
         }

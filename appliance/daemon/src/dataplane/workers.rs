@@ -14,9 +14,8 @@ pub struct WorkerHandle<'u> {
     pub core: usize,
     pub stop: StopSignal,
     pub status: CachePadded<WorkerStatus>,
-    /// Frames that this worker sends for others, each with its port. `None` if no worker relays
-    /// here.
-    pub relay: Option<ArrayQueue<(Frame<'u>, usize)>>,
+    /// By port, the frames that this worker sends for other workers. `None` if it sends none there.
+    pub relays: Box<[Option<ArrayQueue<Frame<'u>>>]>,
 }
 
 pub struct Workers<'u> {
@@ -37,17 +36,18 @@ impl Workers<'_> {
     ) -> io::Result<Self> {
         let ports = queues.len();
         let layout = QueueLayout::new(cores.len(), queues.iter().copied());
-        let tx_paths: Vec<_> = (0..cores.len())
-            .flat_map(|worker| (0..ports).map(move |port| (worker, port)))
-            .map(|(worker, port)| layout.tx_path(worker, port))
-            .collect();
         let handle = |(worker, &core)| {
-            let is_relay = tx_paths.contains(&TxPath::Relay(worker));
+            // One queue for each port, so that a flood in one direction loses no frame in another.
+            let relay = |port| {
+                let mut paths = (0..cores.len()).map(|other| layout.tx_path(other, port));
+                let is_used = paths.any(|path| path == TxPath::Relay(worker));
+                is_used.then(|| ArrayQueue::new(ring_size as usize))
+            };
             Ok(WorkerHandle {
                 core,
                 stop: StopSignal::new()?,
                 status: CachePadded::new(WorkerStatus::new(ports)),
-                relay: is_relay.then(|| ArrayQueue::new(ring_size as usize)),
+                relays: (0..ports).map(relay).collect(),
             })
         };
         let handles = cores

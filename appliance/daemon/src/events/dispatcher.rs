@@ -7,13 +7,13 @@ use std::time::{Duration, Instant, SystemTime};
 use picket_control::SideNames;
 use picket_control::reports::{Connection, Event, EventKind, Excerpt, Usage};
 use picket_engine::Verdict;
-use picket_policy::Citation;
+use picket_policy::{Citation, Side};
 use picket_xdp::Sleeper;
-use rtrb::{Consumer, RingBuffer};
 
 use crate::dataplane::Observer;
 use crate::shared::{
-    EventBus, FrameHead, Losses, Observation, RawEvent, StopSignal, Topics, kind_of,
+    EventBus, EventConsumer, FrameHead, Losses, Observation, RawEvent, StopSignal, Topics,
+    event_ring, kind_of,
 };
 
 /// With the pause, these bound what a flood can cost a worker while someone listens.
@@ -22,8 +22,8 @@ const FRAMES: usize = 1024;
 const PAUSE: Duration = Duration::from_millis(50);
 
 struct Rings {
-    events: Consumer<RawEvent>,
-    frames: Consumer<(RawEvent, FrameHead)>,
+    events: EventConsumer<RawEvent>,
+    frames: EventConsumer<(RawEvent, FrameHead)>,
     losses: Arc<Losses>,
 }
 
@@ -36,7 +36,10 @@ impl EventDispatcher {
     /// With an observer for each worker.
     pub fn new(bus: &Arc<EventBus>, workers: usize) -> (Self, Vec<Observer>) {
         let ends = |worker| {
-            let (events, frames) = (RingBuffer::new(EVENTS), RingBuffer::new(FRAMES));
+            let (events, frames) = (
+                event_ring(EVENTS, bus.sides()),
+                event_ring(FRAMES, bus.sides()),
+            );
             let losses = Arc::<Losses>::default();
             let observer = Observer {
                 worker,
@@ -69,18 +72,18 @@ impl EventDispatcher {
         let describe = |seen: &RawEvent| describe(seen, wall - (now - seen.at), sides);
 
         let events = self.rings.iter_mut().map(|rings| &mut rings.events);
-        for raw in oldest_first(events, now, |raw| raw.at) {
+        for (side, raw) in oldest_first(events, now, |raw| raw.at) {
             let event = describe(&raw);
-            self.bus.publish(event.event as usize, event);
+            self.bus.publish(event.event as usize, side, event);
         }
         let frames = self.rings.iter_mut().map(|rings| &mut rings.frames);
-        for (raw, head) in oldest_first(frames, now, |(raw, _)| raw.at) {
+        for (side, (raw, head)) in oldest_first(frames, now, |(raw, _)| raw.at) {
             let mut event = describe(&raw);
             event.frame = Some(Excerpt {
                 length: head.wire_len as u32,
                 bytes: head.bytes[..head.len].into(),
             });
-            self.bus.publish(Topics::FRAMES_AT, event);
+            self.bus.publish(Topics::FRAMES_AT, side, event);
         }
         for rings in &self.rings {
             for (topic, count) in rings.losses.iter().enumerate() {
@@ -95,18 +98,16 @@ impl EventDispatcher {
 /// Takes the events up to `until`. Later ones stay, since a ring that was read earlier may receive
 /// an older event meanwhile.
 fn oldest_first<'a, T: 'a>(
-    rings: impl Iterator<Item = &'a mut Consumer<T>>,
+    rings: impl Iterator<Item = &'a mut EventConsumer<T>>,
     until: Instant,
     at: impl Fn(&T) -> Instant,
-) -> Vec<T> {
+) -> Vec<(Side, T)> {
     let mut taken = Vec::new();
     for ring in rings {
-        while ring.peek().is_ok_and(|item| at(item) <= until) {
-            taken.extend(ring.pop());
-        }
+        taken.extend(std::iter::from_fn(|| ring.pop_if(|item| at(item) <= until)));
     }
     // Stable, because everything that a worker sees in one round has the same time.
-    taken.sort_by_key(at);
+    taken.sort_by_key(|(_, item)| at(item));
     taken
 }
 
@@ -150,15 +151,15 @@ mod tests {
             &[(2, 'b'), (4, 'e'), (5, 'f')],
         ]
         .map(|events| {
-            let (mut producer, consumer) = RingBuffer::new(events.len());
+            let (mut producer, consumer) = event_ring(events.len(), 1);
             for &(number, name) in events {
-                producer.push((second(number), name)).unwrap();
+                assert!(producer.push(Side(0), || (second(number), name)));
             }
             consumer
         });
         let mut names_until = |number| -> String {
             let events = oldest_first(rings.iter_mut(), second(number), |event| event.0);
-            events.iter().map(|event| event.1).collect()
+            events.iter().map(|(_, event)| event.1).collect()
         };
         assert_eq!(names_until(4), "abdce");
         assert_eq!(names_until(9), "fg");

@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use picket_control::reports::{Event, EventKind, Filter};
+use picket_policy::Side;
 
 use crate::Error;
 use crate::config::FlowLogSettings;
-use crate::shared::{EventBus, Interest, Subscription, Topics};
+use crate::shared::{EventBus, Interest, Shares, Subscription, Topics};
 
 /// How long a stop waits for the last lines.
 const LAST_LINES: Duration = Duration::from_secs(2);
@@ -56,9 +57,8 @@ impl FlowLog {
         let writer = LogWriter {
             path,
             file,
-            rate: settings.lines_per_second.0,
             second: Instant::now(),
-            used: [0; _],
+            lines: std::array::from_fn(|_| Shares::new(settings.lines_per_second.0, bus.sides())),
             unreported: 0,
             is_failing: false,
             counts,
@@ -93,10 +93,10 @@ fn open(path: &Path) -> io::Result<File> {
 struct LogWriter {
     path: PathBuf,
     file: File,
-    rate: usize,
-    /// When the present second began, and the lines of each kind in it.
+    /// When the current second began.
     second: Instant,
-    used: [usize; EventKind::ALL.len()],
+    /// The lines of each kind that each side has used in that second.
+    lines: [Shares; EventKind::ALL.len()],
     /// Losses that no `lost` line has reported yet.
     unreported: u64,
     is_failing: bool,
@@ -115,7 +115,8 @@ impl LogWriter {
             self.counts.overflowed.fetch_add(overflowed, Relaxed);
             self.unreported += overflowed;
             if self.second.elapsed() >= SECOND {
-                (self.second, self.used) = (Instant::now(), [0; _]);
+                self.second = Instant::now();
+                self.lines.iter().for_each(Shares::release_all);
                 self.report_losses();
             }
             self.record(&events);
@@ -133,12 +134,12 @@ impl LogWriter {
         }
     }
 
-    fn record(&mut self, events: &[Arc<Event>]) {
+    fn record(&mut self, events: &[(Side, Arc<Event>)]) {
         let mut admitted = Vec::new();
-        for event in events {
-            let used = &mut self.used[event.event as usize];
-            *used += 1;
-            admitted.extend((*used <= self.rate).then_some(&**event));
+        for (side, event) in events {
+            if self.lines[event.event as usize].take(side.0.into()) {
+                admitted.push(&**event);
+            }
         }
         let (count, over_rate) = (
             admitted.len() as u64,

@@ -11,6 +11,7 @@ use crate::clock::Clock;
 use crate::events::FlowLog;
 use crate::links::Ending;
 use crate::reload::Reloader;
+use crate::shared::EventBus;
 use crate::{Config, Error, Requests, cores};
 
 /// Filters until asked to stop, and leaves the ports closed. The ports are those of the calling
@@ -32,7 +33,7 @@ pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
         cores: &cores,
         requests,
         clock: Clock::start(),
-        bus: Arc::default(),
+        bus: Arc::new(EventBus::new(config.first_ports().count())),
         flow_log: Arc::default(),
     };
     let start_log = |settings| {

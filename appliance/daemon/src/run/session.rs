@@ -125,7 +125,7 @@ impl Session<'_> {
         reloader: &mut Reloader,
     ) -> Result<Ending, Error> {
         let queues: Vec<_> = ports.iter().map(|port| port.interface().queues).collect();
-        let routing = Routing::of(self.config, ports)?;
+        let routing = Routing::of(self.config, ports, self.cores.len())?;
         let workers = Workers::new(self.cores, &queues, self.config.xdp.ring_size.0, routing);
         let workers = workers.map_err(Error::system("make the workers' doorbells"))?;
         let ios = WorkerIo::partition(&workers, umem, bound.sockets);

@@ -107,7 +107,9 @@ impl CommandContext<'_, '_> {
         let subscription = self.bus.subscribe(Interest { topics, filter });
         response.listening()?;
         while let Some(events) = subscription.take(HANGUP_CHECK) {
-            events.iter().try_for_each(|event| response.item(event))?;
+            events
+                .iter()
+                .try_for_each(|(_, event)| response.item(event))?;
             if let lost @ 1.. = subscription.take_losses() {
                 response.item(&Event::lost(lost))?;
             }

@@ -6,10 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use picket_control::reports::{Event, EventKind, Filter};
+use picket_policy::Side;
 
+use super::shares::Shares;
 use crate::lock::lock;
 
-/// The length of each subscriber's queue.
+/// The length of each subscriber's queue, in which each side has a share.
 const QUEUE: usize = 8192;
 
 /// A set of event kinds. One more bit asks for the frames that were dropped or audited.
@@ -56,18 +58,31 @@ impl Interest {
 
 struct Subscriber {
     interest: Interest,
-    queue: SyncSender<Arc<Event>>,
+    queue: SyncSender<(Side, Arc<Event>)>,
+    shares: Arc<Shares>,
     lost: Arc<AtomicU64>,
 }
 
-#[derive(Default)]
 pub struct EventBus {
+    sides: usize,
     /// The union of the subscribers' topics. Workers read nothing else here.
     wanted: AtomicU8,
     subscribers: Mutex<Vec<Subscriber>>,
 }
 
 impl EventBus {
+    pub fn new(sides: usize) -> Self {
+        Self {
+            sides,
+            wanted: AtomicU8::new(0),
+            subscribers: Mutex::default(),
+        }
+    }
+
+    pub fn sides(&self) -> usize {
+        self.sides
+    }
+
     #[inline]
     pub fn wanted(&self) -> Topics {
         Topics(self.wanted.load(Relaxed))
@@ -75,16 +90,19 @@ impl EventBus {
 
     pub fn subscribe(self: &Arc<Self>, interest: Interest) -> Subscription {
         let ((queue, events), lost) = (mpsc::sync_channel(QUEUE), Arc::<AtomicU64>::default());
+        let shares = Arc::new(Shares::new(QUEUE, self.sides));
         self.edit(|subscribers| {
             subscribers.push(Subscriber {
                 interest,
                 queue,
+                shares: shares.clone(),
                 lost: lost.clone(),
             });
         });
         Subscription {
             bus: self.clone(),
             events,
+            shares,
             lost,
         }
     }
@@ -103,11 +121,13 @@ impl EventBus {
         self.wanted.store(topics.fold(0, |a, b| a | b), Relaxed);
     }
 
-    pub fn publish(&self, topic: usize, event: Event) {
+    /// `side` is where the frame, or the first frame of the flow, came in.
+    pub fn publish(&self, topic: usize, side: Side, event: Event) {
         let event = Arc::new(event);
         for subscriber in &*lock(&self.subscribers) {
             if subscriber.interest.matches(topic, &event)
-                && subscriber.queue.try_send(event.clone()).is_err()
+                && !(subscriber.shares.take(side.0.into())
+                    && subscriber.queue.try_send((side, event.clone())).is_ok())
             {
                 subscriber.lost.fetch_add(1, Relaxed);
             }
@@ -126,18 +146,21 @@ impl EventBus {
 
 pub struct Subscription {
     bus: Arc<EventBus>,
-    events: Receiver<Arc<Event>>,
+    events: Receiver<(Side, Arc<Event>)>,
+    shares: Arc<Shares>,
     lost: Arc<AtomicU64>,
 }
 
 impl Subscription {
     /// Takes the queued events, waiting up to `limit` for the first. `None` once the bus is closed.
-    pub fn take(&self, limit: Duration) -> Option<Vec<Arc<Event>>> {
+    pub fn take(&self, limit: Duration) -> Option<Vec<(Side, Arc<Event>)>> {
         let first = match self.events.recv_timeout(limit) {
             Err(RecvTimeoutError::Disconnected) => return None,
             first => first.into_iter(),
         };
-        Some(first.chain(self.events.try_iter().take(QUEUE)).collect())
+        let events = first.chain(self.events.try_iter().take(QUEUE));
+        let release = |(side, _): &(Side, _)| self.shares.release(side.0.into());
+        Some(events.inspect(release).collect())
     }
 
     /// How many were lost since the last call.
@@ -150,5 +173,33 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         let is_other = |subscriber: &Subscriber| !Arc::ptr_eq(&subscriber.lost, &self.lost);
         self.bus.edit(|subscribers| subscribers.retain(is_other));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn a_slow_subscriber_gets_the_quiet_sides_events_despite_a_flood() {
+        let bus = Arc::new(EventBus::new(2));
+        let subscription = bus.subscribe(Interest {
+            topics: Topics::of(&[]),
+            filter: Filter::default(),
+        });
+        let publish = |side| {
+            let event = Event::new(EventKind::Dropped, SystemTime::UNIX_EPOCH);
+            bus.publish(EventKind::Dropped as usize, Side(side), event);
+        };
+        for _ in 0..2 {
+            (0..QUEUE).for_each(|_| publish(1));
+            (0..10).for_each(|_| publish(0));
+            let events = subscription.take(Duration::ZERO).unwrap();
+            let quiet = events.iter().filter(|(side, _)| *side == Side(0));
+            assert_eq!(quiet.count(), 10);
+            assert_eq!(subscription.take_losses(), QUEUE as u64 / 4);
+        }
     }
 }

@@ -5,14 +5,14 @@ use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use picket_control::reports::EventKind;
-use picket_engine::{CloseReason, ForwardReason, FrameResult, Packet, Record, Verdict};
+use picket_engine::{CloseReason, ForwardReason, Frame, FrameResult, Packet, Record, Verdict};
 use picket_policy::Side;
 
 use super::active_policy::ActivePolicy;
 use super::event_bus::Topics;
 
 /// The bytes that a capture keeps of a frame: enough for every header, inside tunnels too.
-pub const SNAP_LEN: usize = 512;
+const SNAP_LEN: usize = 512;
 
 /// An event as a worker records it.
 pub struct RawEvent {
@@ -20,6 +20,13 @@ pub struct RawEvent {
     /// The policy that the rule id and the addresses must be looked up in.
     pub active: Arc<ActivePolicy>,
     pub what: Observation,
+}
+
+impl RawEvent {
+    pub fn new(at: Instant, active: &Arc<ActivePolicy>, what: Observation) -> Self {
+        let active = active.clone();
+        Self { at, active, what }
+    }
 }
 
 pub enum Observation {
@@ -31,6 +38,18 @@ pub struct FrameHead {
     pub wire_len: usize,
     pub len: usize,
     pub bytes: [u8; SNAP_LEN],
+}
+
+impl FrameHead {
+    pub fn of(frame: &impl Frame) -> Self {
+        let (mut bytes, len) = ([0; SNAP_LEN], frame.bytes().len().min(SNAP_LEN));
+        bytes[..len].copy_from_slice(&frame.bytes()[..len]);
+        Self {
+            wire_len: frame.wire_len(),
+            len,
+            bytes,
+        }
+    }
 }
 
 /// By topic, how many events one worker had no room for.

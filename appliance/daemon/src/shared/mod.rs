@@ -6,19 +6,23 @@
 mod active_policy;
 mod event_bus;
 mod event_messages;
+mod event_ring;
 mod flow_messages;
 mod pair;
 mod policy;
+mod shares;
 mod status;
 mod stop;
 
 pub use self::active_policy::ActivePolicy;
 pub use self::event_bus::{EventBus, Interest, Subscription, Topics};
-pub use self::event_messages::{FrameHead, Losses, Observation, RawEvent, SNAP_LEN, kind_of};
+pub use self::event_messages::{FrameHead, Losses, Observation, RawEvent, kind_of};
+pub use self::event_ring::{EventConsumer, EventProducer, event_ring};
 pub use self::flow_messages::{
     CHANGES, EditResult, FlowChange, FlowEdit, FlowReply, FlowRequest, REPLIES, REQUESTS, Resync,
 };
 pub use self::pair::{Pair, Replica};
 pub use self::policy::{ReloadCommand, SharedPolicy, Summary};
+pub use self::shares::Shares;
 pub use self::status::{PortStatus, WorkerStatus};
 pub use self::stop::StopSignal;

@@ -109,7 +109,7 @@ impl<'u> WorkerIo<'_, 'u> {
             Routed::Failed { frame, error } => {
                 self.send_icmp_error(&frame, error);
                 if let Some(router) = &mut self.router {
-                    let side = router.side_of(Router::ingress_port(&frame));
+                    let side = router.ingress_side(&frame);
                     self.refused.add(frame, side, error.reason);
                 }
             }

@@ -88,7 +88,13 @@ impl<'a, 'u> WorkerIo<'a, 'u> {
             pool,
             to_wake: 0,
             router: workers.routing.as_ref().map(Router::new).map(Box::new),
-            refused: Refused::with_capacity(BUDGET as usize + Router::CAPACITY),
+            refused: Refused::with_capacity(
+                BUDGET as usize
+                    + workers
+                        .routing
+                        .as_ref()
+                        .map_or(0, |routing| Router::capacity(routing.sides)),
+            ),
             is_standby: false,
         };
         io.finish_round();
@@ -144,9 +150,9 @@ impl<'a, 'u> WorkerIo<'a, 'u> {
     }
 
     fn relay(&mut self, frame: Frame<'u>, port: usize, worker: usize) {
-        let queue = self.workers.handles[worker].relay.as_ref();
+        let queue = self.workers.handles[worker].relays[port].as_ref();
         let queue = queue.expect("a worker that a transmit path names has a relay queue");
-        if let Err((frame, _)) = queue.push((frame, port)) {
+        if let Err(frame) = queue.push(frame) {
             self.handle.status.overflows[port]
                 .relay
                 .fetch_add(1, Relaxed);
@@ -166,18 +172,16 @@ impl<'a, 'u> WorkerIo<'a, 'u> {
         self.to_wake |= 1 << worker;
     }
 
-    /// Queues up to `limit` frames that other workers have relayed here, and returns how many.
+    /// Queues up to `limit` relayed frames for each port, and returns how many there were in all.
     #[inline]
     pub fn send_relayed(&mut self, limit: u32) -> u32 {
-        let Some(queue) = &self.handle.relay else {
-            return 0;
-        };
         let mut count = 0;
-        while count < limit
-            && let Some((frame, port)) = queue.pop()
-        {
-            self.send(frame, port);
-            count += 1;
+        for (port, queue) in self.handle.relays.iter().enumerate() {
+            let Some(queue) = queue else { continue };
+            for frame in (0..limit).map_while(|_| queue.pop()) {
+                self.send(frame, port);
+                count += 1;
+            }
         }
         count
     }

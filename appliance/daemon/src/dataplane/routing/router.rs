@@ -19,12 +19,12 @@ use picket_xdp::Frame;
 
 use super::datagram::{self, Datagram, ETHERNET};
 use super::icmp::{IcmpError, MAX_ICMP_ERROR};
-use super::neighbour_queue::{NeighbourQueue, QueuedFrame};
+use super::neighbour_queue::{self, NeighbourQueue, QueuedFrame};
 use super::neighbours::{Mac, Neighbour, Neighbours};
 use super::state::Routing;
 use super::table::{Exit, NextHop, NextHopId, RouteTable};
 
-/// For each worker. "Too big" has a separate limit, since connections hang without it.
+/// For each worker and side. "Too big" has a separate limit, since connections hang without it.
 const ICMP_ERRORS_PER_SECOND: u64 = 1000;
 
 #[derive(Clone, Copy)]
@@ -128,25 +128,28 @@ pub struct Router<'a, 'u> {
     routing: &'a Routing,
     table: Pinned<'a, RouteTable>,
     neighbours: Pinned<'a, Neighbours>,
-    queue: NeighbourQueue<'u>,
+    queue: NeighbourQueue<Frame<'u>>,
     epoch: Instant,
-    too_big: RateLimit,
-    other_errors: RateLimit,
+    /// By ingress side: the limit on "too big", and the limit on other errors.
+    icmp_limits: Box<[[RateLimit; 2]]>,
 }
 
 impl<'a, 'u> Router<'a, 'u> {
-    /// The most frames that it keeps.
-    pub const CAPACITY: usize = NeighbourQueue::CAPACITY;
+    /// The most frames that one router holds.
+    pub fn capacity(sides: usize) -> usize {
+        neighbour_queue::capacity(sides)
+    }
 
     pub fn new(routing: &'a Routing) -> Self {
         Self {
             routing,
             table: Pinned::new(&routing.table),
             neighbours: Pinned::new(&routing.neighbours),
-            queue: NeighbourQueue::new(),
+            queue: NeighbourQueue::new(routing.sides),
             epoch: Instant::now(),
-            too_big: RateLimit::new(ICMP_ERRORS_PER_SECOND),
-            other_errors: RateLimit::new(ICMP_ERRORS_PER_SECOND),
+            icmp_limits: (0..routing.sides)
+                .map(|_| [ICMP_ERRORS_PER_SECOND; 2].map(RateLimit::new))
+                .collect(),
         }
     }
 
@@ -154,7 +157,7 @@ impl<'a, 'u> Router<'a, 'u> {
     #[inline]
     pub fn refresh(&mut self) {
         self.table.refresh();
-        self.queue.review(self.neighbours.refresh());
+        self.queue.begin_pass(self.neighbours.refresh());
     }
 
     pub fn next_queued(&mut self) -> Option<Routed<'u>> {
@@ -182,6 +185,10 @@ impl<'a, 'u> Router<'a, 'u> {
     /// The port that an admitted frame came in by.
     pub fn ingress_port(frame: &Frame<'_>) -> usize {
         RouteTag::of(frame).ingress_port.into()
+    }
+
+    pub fn ingress_side(&self, frame: &Frame<'_>) -> Side {
+        self.side_of(Self::ingress_port(frame))
     }
 
     /// The side that a frame from `port` is going to, or why it is dropped without asking policy.
@@ -273,7 +280,9 @@ impl<'a, 'u> Router<'a, 'u> {
         let neighbour = neighbour_of(&datagram, exit);
         let can_go = self.queue.is_empty()
             || self.neighbours.now.knows(neighbour)
-            || self.queue.has_room(neighbour);
+            || self
+                .queue
+                .has_room(neighbour, [self.ingress_side(frame), to]);
         (!can_go).then_some(DropReason::NeighbourQueue.into())
     }
 
@@ -288,18 +297,30 @@ impl<'a, 'u> Router<'a, 'u> {
         let neighbour = neighbour_of(&datagram, exit);
         match self.neighbours.now.resolve(neighbour) {
             Some(mac) => Some(self.rewrite(frame, exit.port, mac, exit.mtu)),
-            None => {
-                self.wait(frame, neighbour, exit.mtu);
-                None
-            }
+            None => self.enqueue(frame, neighbour, to, exit.mtu),
         }
     }
 
     #[cold]
-    fn wait(&mut self, frame: Frame<'u>, neighbour: Neighbour, mtu: u32) {
-        if self.queue.add(frame, neighbour, mtu) && self.routing.unresolved.push(neighbour).is_ok()
-        {
-            self.routing.stop_neighbours.doorbell.ring();
+    fn enqueue(
+        &mut self,
+        frame: Frame<'u>,
+        neighbour: Neighbour,
+        to: Side,
+        mtu: u32,
+    ) -> Option<Routed<'u>> {
+        let sides = [self.ingress_side(&frame), to];
+        match self.queue.add(frame, neighbour, sides, mtu) {
+            Ok(must_resolve) => {
+                if must_resolve && self.routing.unresolved.push(neighbour).is_ok() {
+                    self.routing.stop_neighbours.doorbell.ring();
+                }
+                None
+            }
+            Err(frame) => Some(Routed::Failed {
+                frame,
+                error: DropReason::NeighbourQueue.into(),
+            }),
         }
     }
 
@@ -357,9 +378,9 @@ impl<'a, 'u> Router<'a, 'u> {
         out: &'o mut [u8; MAX_ICMP_ERROR],
     ) -> Option<&'o [u8]> {
         let icmp_error = error.icmp_error?;
-        let limit = match icmp_error {
-            IcmpError::TooBig { .. } => &mut self.too_big,
-            _ => &mut self.other_errors,
+        let side = usize::from(self.ingress_side(frame).0);
+        let limit = match (icmp_error, &mut self.icmp_limits[side]) {
+            (IcmpError::TooBig { .. }, [limit, _]) | (_, [_, limit]) => limit,
         };
         if !limit.take(Time::from(self.epoch.elapsed())) {
             return None;

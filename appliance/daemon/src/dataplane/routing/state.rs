@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 use crossbeam::queue::ArrayQueue;
 use picket_xdp::{Netlink, Port};
 
+use super::neighbour_queue;
 use super::neighbours::{Neighbour, Neighbours};
 use super::port::RoutedPort;
 use super::table::RouteTable;
@@ -14,16 +15,15 @@ use crate::config::Mode;
 use crate::shared::StopSignal;
 use crate::{Config, Error};
 
-/// The most neighbours that may be queued for resolution.
-const MAX_UNRESOLVED: usize = 1024;
-
 /// What the workers' routers share with the threads that follow the kernel.
 pub struct Routing {
+    pub sides: usize,
     /// By port.
     pub(super) ports: Vec<RoutedPort>,
     pub(super) table: ArcSwap<RouteTable>,
     pub(super) neighbours: ArcSwap<Neighbours>,
-    /// Neighbours that a worker needs resolved.
+    /// Neighbours that a worker needs resolved. It has a place for every frame that the workers can
+    /// queue, so the shares of their queues apply here too.
     pub(super) unresolved: ArrayQueue<Neighbour>,
     pub(super) stop_routes: StopSignal,
     pub(super) stop_neighbours: StopSignal,
@@ -31,7 +31,7 @@ pub struct Routing {
 
 impl Routing {
     /// Reads the kernel's tables, and gives the host's addresses to the ports. `None` in wire mode.
-    pub fn of(config: &Config, ports: &[Port]) -> Result<Option<Self>, Error> {
+    pub fn of(config: &Config, ports: &[Port], workers: usize) -> Result<Option<Self>, Error> {
         if config.mode == Mode::Wire {
             return Ok(None);
         }
@@ -43,20 +43,25 @@ impl Routing {
                     .expect("the port was claimed for routed mode"),
             ),
         };
-        let routing = Self::new(ports.iter().enumerate().map(port).collect());
+        let routing = Self::new(
+            ports.iter().enumerate().map(port).collect(),
+            config.first_ports().count(),
+            workers,
+        );
         routing
             .map(Some)
             .map_err(Error::system("read the kernel's routes and neighbours"))
     }
 
-    fn new(ports: Vec<RoutedPort>) -> io::Result<Self> {
+    fn new(ports: Vec<RoutedPort>, sides: usize, workers: usize) -> io::Result<Self> {
         let mut netlink = Netlink::open()?;
         let neighbours = Neighbours::read(&mut netlink, &ports, &Neighbours::default())?;
         Ok(Self {
             table: ArcSwap::from_pointee(RouteTable::read(&mut netlink, &ports, 0)?),
             neighbours: ArcSwap::from_pointee(neighbours),
+            sides,
             ports,
-            unresolved: ArrayQueue::new(MAX_UNRESOLVED),
+            unresolved: ArrayQueue::new(workers * neighbour_queue::capacity(sides)),
             stop_routes: StopSignal::new()?,
             stop_neighbours: StopSignal::new()?,
         })
