@@ -15,7 +15,7 @@ use crate::reports::{EventKind, Filter};
 
 pub const VERSION: u32 = 1;
 
-pub const MAX_REQUEST_BYTES: u64 = 16 << 10;
+pub const MAX_REQUEST_BYTES: usize = 16 << 10;
 
 /// The names of the clusters behind each side.
 pub type SideNames = Vec<Vec<Name>>;

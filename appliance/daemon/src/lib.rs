@@ -31,6 +31,7 @@ mod reload;
 
 // What operators see.
 pub mod doctor;
+mod listener;
 mod metrics;
 mod server;
 mod state;

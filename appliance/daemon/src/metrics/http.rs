@@ -1,28 +1,23 @@
-//! Just enough HTTP for scrapers and probes: one request to a connection.
-//!
-//! Each connection has a thread, so a slow one delays no other. Connections are limited in number
-//! and in age, and at the limit the oldest makes way: stuck clients cannot keep a new one out.
+//! Just enough HTTP for scrapers and probes: one request for each connection.
 
-use std::collections::VecDeque;
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use picket_xdp::Sleeper;
+use nix::sys::socket::{self, Backlog};
 
 use crate::Error;
-use crate::shared::StopSignal;
+use crate::listener::{ClientId, Server};
 
-const MAX_CONNECTIONS: usize = 64;
-const MAX_CONNECTION_AGE: Duration = Duration::from_secs(30);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 100;
+/// How long a client may go without reading its response.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// How long a daemon that was just killed may keep its address.
-const BIND_PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait for a daemon that was just killed to release the address.
+const BIND_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Response {
     pub status: &'static str,
@@ -41,7 +36,7 @@ impl Response {
 }
 
 pub fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
-    let deadline = Instant::now() + BIND_PATIENCE;
+    let deadline = Instant::now() + BIND_WAIT;
     let listener = loop {
         match TcpListener::bind(address) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
@@ -51,55 +46,61 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
         }
     };
     listener
-        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
+        .and_then(|listener| {
+            // With a short backlog, a burst of connections would delay the next client by a second.
+            socket::listen(&listener, Backlog::MAXCONN)?;
+            listener.set_nonblocking(true).map(|()| listener)
+        })
         .map_err(|cause| Error::Listen { address, cause })
 }
 
-/// Answers each request with `route` of its path, until the shift ends.
-pub fn serve(listener: &TcpListener, stop: &StopSignal, route: impl Fn(&str) -> Response + Sync) {
-    let mut sleeper = Sleeper::new(&stop.doorbell, [listener.as_fd()]);
-    let mut open = VecDeque::<(Instant, Weak<TcpStream>)>::new();
-    thread::scope(|scope| {
-        while !stop.is_set() {
-            open.retain(|(_, stream)| stream.strong_count() > 0);
-            while let Some((since, oldest)) = open.front()
-                && (open.len() > MAX_CONNECTIONS || since.elapsed() > MAX_CONNECTION_AGE)
-            {
-                hang_up(oldest);
-                open.pop_front();
-            }
-            match listener.accept() {
-                Ok((stream, _)) => {
-                    let (stream, route) = (Arc::new(stream), &route);
-                    open.push_back((Instant::now(), Arc::downgrade(&stream)));
-                    // A failure of either closes the connection, which is all that its client can be told.
-                    let _ =
-                        thread::Builder::new().spawn_scoped(scope, move || answer(&stream, route));
-                }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    sleeper.sleep(Duration::from_secs(1));
-                }
-                // Out of descriptors, most likely. The listener stays readable, so do not spin on it.
-                Err(_) => thread::sleep(Duration::from_millis(20)),
-            }
-        }
-        open.iter().for_each(|(_, stream)| hang_up(stream));
-    });
+/// Answers each request with `route` of its path.
+pub struct HttpServer<'a, F> {
+    pub listener: &'a TcpListener,
+    pub route: F,
 }
 
-fn hang_up(stream: &Weak<TcpStream>) {
-    if let Some(stream) = stream.upgrade() {
-        let _ = stream.shutdown(Shutdown::Both);
+impl<F: Fn(&str) -> Response + Sync> Server for HttpServer<'_, F> {
+    type Stream = TcpStream;
+
+    const MAX_REQUEST_BYTES: usize = MAX_REQUEST_BYTES;
+    const MAX_RESPONSES: usize = 64;
+
+    fn listener(&self) -> impl AsFd {
+        self.listener
+    }
+
+    fn accept(&self) -> io::Result<(TcpStream, ClientId)> {
+        let (stream, peer) = self.listener.accept()?;
+        let client = match peer.ip().to_canonical() {
+            IpAddr::V4(v4) => v4.to_bits().into(),
+            // One host may use every address of a /64.
+            IpAddr::V6(v6) => v6.to_bits() | u128::from(u64::MAX),
+        };
+        Ok((stream, client))
+    }
+
+    fn is_complete(request: &[u8]) -> bool {
+        !matches!(parse(request), Ok(None))
+    }
+
+    fn respond(&self, stream: &TcpStream, request: &[u8]) -> io::Result<()> {
+        stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
+        respond(stream, request, &self.route)
     }
 }
 
-fn answer(mut stream: &TcpStream, route: impl Fn(&str) -> Response) -> io::Result<()> {
-    let (method, target) = read_request(stream)?.unwrap_or_default();
+fn respond(
+    mut stream: &TcpStream,
+    request: &[u8],
+    route: impl Fn(&str) -> Response,
+) -> io::Result<()> {
+    let (method, target) = parse(request).ok().flatten().unwrap_or_default();
     let Response {
         status,
         content_type,
         body,
-    } = match method.as_str() {
+    } = match method {
         "GET" | "HEAD" => route(target.split('?').next().unwrap_or_default()),
         "" => Response::text("400 Bad Request", "not an HTTP/1 request of at most 16 KiB"),
         _ => Response::text("405 Method Not Allowed", "use GET"),
@@ -115,48 +116,52 @@ fn answer(mut stream: &TcpStream, route: impl Fn(&str) -> Response) -> io::Resul
     stream.write_all(reply.as_bytes())
 }
 
-/// The method and target, or `None` for what is not a request.
-fn read_request(mut stream: &TcpStream) -> io::Result<Option<(String, String)>> {
-    let mut bytes = [0; MAX_REQUEST_BYTES];
-    let mut len = 0;
-    loop {
-        let read = stream.read(&mut bytes[len..])?;
-        len += read;
-        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&bytes[..len]) {
-            Ok(httparse::Status::Complete(_)) => {
-                let line = request.method.zip(request.path);
-                return Ok(line.map(|(method, target)| (method.into(), target.into())));
-            }
-            Ok(httparse::Status::Partial) if read > 0 && len < bytes.len() => {}
-            _ => return Ok(None),
-        }
-    }
+/// The method and the target. `None` if the request is incomplete.
+fn parse(bytes: &[u8]) -> Result<Option<(&str, &str)>, httparse::Error> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    let is_complete = request.parse(bytes)?.is_complete();
+    Ok(request.method.zip(request.path).filter(|_| is_complete))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::io::Read;
+    use std::os::fd::AsRawFd;
 
-    /// Runs `client` against a server that answers with the path it was asked for.
+    use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn};
+
+    use super::*;
+    use crate::listener::{self, MAX_WAITING};
+    use crate::shared::StopSignal;
+
+    /// More than the kernel buffers for a client that does not read.
+    const LONG: usize = 32 << 20;
+
+    /// Runs `client` against a server that answers with the path, or with `LONG` bytes for `/long`.
     fn with_server(client: impl FnOnce(SocketAddr)) {
-        let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener = &listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let route = |path: &str| match path {
+            "/long" => Response::text("200 OK", &"a".repeat(LONG)),
+            _ => Response::text("200 OK", path),
+        };
         let stop = StopSignal::new().unwrap();
         thread::scope(|scope| {
-            let _end = stop.set_on_drop();
-            scope.spawn(|| serve(&listener, &stop, |path| Response::text("200 OK", path)));
+            let _guard = stop.set_on_drop();
+            scope.spawn(|| listener::serve(&HttpServer { listener, route }, &stop).unwrap());
             client(listener.local_addr().unwrap());
         });
     }
 
-    fn ask(server: SocketAddr, request: &str) -> String {
+    fn send(server: SocketAddr, request: &str) -> TcpStream {
         let mut stream = TcpStream::connect(server).unwrap();
-        stream
-            .set_read_timeout(Some(MAX_CONNECTION_AGE / 2))
-            .unwrap();
+        stream.set_read_timeout(Some(WRITE_TIMEOUT)).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
-        io::read_to_string(stream).unwrap()
+        stream
+    }
+
+    fn ask(server: SocketAddr, request: &str) -> String {
+        io::read_to_string(send(server, request)).unwrap()
     }
 
     #[test]
@@ -174,23 +179,33 @@ mod tests {
     }
 
     #[test]
-    fn stuck_clients_past_the_limit_keep_nobody_out() {
-        let mut stuck = Vec::new();
+    fn silent_connections_displace_only_each_other() {
         with_server(|server| {
-            for _ in 0..MAX_CONNECTIONS + 20 {
-                let mut stream = TcpStream::connect(server).unwrap();
-                stream.write_all(b"GET /met").unwrap();
-                stuck.push(stream);
-            }
+            let mut slow_reader = send(server, "GET /long HTTP/1.1\r\n\r\n");
+            slow_reader.read_exact(&mut [0]).unwrap();
+
+            let (family, flags) = (AddressFamily::Inet, SockFlag::SOCK_CLOEXEC);
+            let other = socket::socket(family, SockType::Stream, flags, None).unwrap();
+            socket::bind(other.as_raw_fd(), &SockaddrIn::new(127, 0, 0, 2, 0)).unwrap();
+            let address = SockaddrIn::new(127, 0, 0, 1, server.port());
+            socket::connect(other.as_raw_fd(), &address).unwrap();
+            let mut slow_writer = TcpStream::from(other);
+
+            let start = |number| send(server, ["", "GET /met"][number % 2]);
+            let mut silent: Vec<_> = (0..4 * MAX_WAITING + 8).map(start).collect();
             assert!(ask(server, "GET / HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 200"));
-            stuck[0]
-                .set_read_timeout(Some(MAX_CONNECTION_AGE / 2))
+            silent[0].set_nonblocking(true).unwrap();
+            assert_eq!(silent[0].read(&mut [0]).unwrap(), 0);
+
+            slow_writer
+                .write_all(b"GET /late HTTP/1.1\r\n\r\n")
                 .unwrap();
-            let oldest = stuck[0].read(&mut [0]).map_err(|error| error.kind());
             assert!(
-                matches!(oldest, Ok(0) | Err(io::ErrorKind::ConnectionReset)),
-                "{oldest:?}"
+                io::read_to_string(slow_writer)
+                    .unwrap()
+                    .ends_with("/late\n")
             );
+            assert!(io::read_to_string(slow_reader).unwrap().len() > LONG);
         });
     }
 }

@@ -3,6 +3,7 @@
 //! A scrape only reads atomics and asks the kernel for its counters, so no worker ever waits for one.
 
 mod http;
+mod listed_rules;
 mod operation;
 mod page;
 mod policy;
@@ -10,10 +11,11 @@ mod traffic;
 
 use std::net::TcpListener;
 
-use self::http::Response;
 pub use self::http::listen;
+use self::http::{HttpServer, Response};
+use self::listed_rules::ListedRules;
 use self::page::Page;
-use self::policy::ListedRules;
+use crate::listener;
 use crate::shared::StopSignal;
 use crate::state::DaemonState;
 
@@ -32,7 +34,7 @@ pub fn serve(
         Ok(()) => Response::text("200 OK", "ok"),
         Err(why) => Response::text("503 Service Unavailable", &why),
     };
-    http::serve(listener, stop, |path| match path {
+    let route = |path: &str| match path {
         "/metrics" => match gather(state, &listed_rules).encode() {
             Ok(body) => Response {
                 status: "200 OK",
@@ -44,7 +46,10 @@ pub fn serve(
         "/healthz" => probe(state.health()),
         "/readyz" => probe(state.readiness()),
         _ => Response::text("404 Not Found", "try /metrics, /healthz or /readyz"),
-    });
+    };
+    if let Err(error) = listener::serve(&HttpServer { listener, route }, stop) {
+        log::error!("cannot serve metrics: {error}");
+    }
 }
 
 fn gather(state: &DaemonState<'_, '_>, listed_rules: &ListedRules) -> Page {

@@ -1,5 +1,6 @@
 //! The samples of one scrape, in Prometheus's text format.
 
+use picket_model::text::Plain;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
@@ -33,11 +34,12 @@ impl Page {
 }
 
 impl Family<'_> {
+    /// Control characters in label values are escaped, since the text format passes most through.
     pub fn add(&mut self, labels: &[(&str, &str)], value: impl Sample) -> &mut Self {
         let pair = |&(name, value): &(&str, &str)| {
             let mut pair = LabelPair::default();
             pair.set_name(name.into());
-            pair.set_value(value.into());
+            pair.set_value(Plain(value).to_string());
             pair
         };
         let mut metric = Metric::from_label(labels.iter().map(pair).collect());
@@ -81,5 +83,25 @@ impl Sample for usize {
 impl Sample for bool {
     fn into_f64(self) -> f64 {
         self.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_control_character_in_a_label_reaches_the_page() {
+        let controls: String = ('\0'..='\u{9f}').filter(|c| c.is_control()).collect();
+        let mut page = Page::default();
+        page.gauge("example", "An example.")
+            .add(&[("name", &controls)], true)
+            .add(&[("name", "é\x1b[2J\"")], true);
+        let text = page.encode().unwrap();
+        assert_eq!(
+            text.matches(char::is_control).collect::<String>(),
+            "\n".repeat(4)
+        );
+        assert!(text.contains(r#"{name="é\\u{1b}[2J\""} 1"#), "{text}");
     }
 }

@@ -1,47 +1,21 @@
 //! Metrics of the policy in force and of its rules.
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
-use std::sync::Mutex;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use picket_policy::Citation;
+use picket_model::text::Plain;
 
+use super::listed_rules::ListedRules;
 use super::page::Page;
-use crate::lock::lock;
 use crate::state::DaemonState;
-
-/// The rules that have a series. A rule keeps its series while it is in the policy, so that series
-/// do not come and go with the traffic.
-pub struct ListedRules {
-    limit: usize,
-    rules: Mutex<HashSet<Citation>>,
-}
-
-impl ListedRules {
-    pub fn new(limit: usize) -> Self {
-        Self {
-            limit,
-            rules: Mutex::default(),
-        }
-    }
-}
 
 impl DaemonState<'_, '_> {
     pub(super) fn rules(&self, page: &mut Page, listed_rules: &ListedRules) {
-        let mut listed = lock(&listed_rules.rules);
         let hits = self.policy.hits();
-        listed.retain(|rule| hits.contains_key(rule));
-        let mut others: Vec<_> = hits.iter().filter(|(r, _)| !listed.contains(r)).collect();
-        others.sort_by_key(|(_, hits)| Reverse(**hits));
-        let room = listed_rules.limit - listed.len();
-        listed.extend(others.iter().take(room).map(|(rule, _)| (*rule).clone()));
-
-        let mut family = page.counter(
-            "rule_hits_total",
-            "New connections that each rule has decided.",
-        );
-        for (rule, hits) in hits.iter().filter(|(rule, _)| listed.contains(rule)) {
+        let listed = listed_rules.update(&hits);
+        // Two names may be the same once escaped, and a page must not have one series twice.
+        let mut series = BTreeMap::<_, u64>::new();
+        for rule in &listed {
             let labels = [
                 ("action", rule.action.as_str()),
                 ("kind", rule.kind.as_str()),
@@ -50,7 +24,18 @@ impl DaemonState<'_, '_> {
                 ("stage", &rule.stage),
                 ("tier", rule.tier.as_deref().unwrap_or_default()),
             ];
-            family.add(&labels, *hits);
+            let escaped = labels.map(|(name, value)| (name, Plain(value).to_string()));
+            *series.entry(escaped).or_default() += hits[rule];
+        }
+        let mut family = page.counter(
+            "rule_hits_total",
+            "New connections that each rule has decided.",
+        );
+        for (labels, hits) in &series {
+            family.add(
+                &labels.each_ref().map(|(name, value)| (*name, &**value)),
+                *hits,
+            );
         }
         page.gauge(
             "rules_unlisted",
