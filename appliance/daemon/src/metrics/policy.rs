@@ -77,5 +77,10 @@ impl DaemonState<'_, '_> {
             "Whether the policy on disk is the one in force.",
         )
         .add(&[], policy.refusal.load().is_none());
+        page.gauge(
+            "policy_saved",
+            "Whether the last write of the policy to state_dir succeeded.",
+        )
+        .add(&[], self.archive.failure().is_none());
     }
 }

@@ -1,132 +1,133 @@
-//! What is kept of the policy in `state_dir`, each as an export in a folder of its own.
+//! Saves the policy in force to `state_dir`, for a restart at which the one on disk is broken.
 //!
-//! A thread writes the policy in force, so that a slow disk delays no reload. It skips to the
-//! latest, and writes only the files that are new.
+//! A thread does the writing, so that a slow disk delays no reload. It skips to the latest policy,
+//! and retries a failed write until it succeeds.
+//!
+//! An outdated copy may allow what has since been denied, so it must never be enforced. From just
+//! before a change until the copy has caught up, a marker in `runtime_dir` says so. If the write
+//! fails, the copy is also removed, since a reboot clears `runtime_dir`.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use picket_model::store::{INDEX, Mirror};
-use picket_model::{Error, Policy, Ruleset};
+use arc_swap::ArcSwapOption;
+use picket_model::{Error, Ruleset};
 
 use super::source::LoadedPolicy;
+use super::state_dir::{self, HELD_RULES, InForce, LAST_GOOD, PREVIOUS_RULES, RULES, StateWriter};
 use crate::lock::lock;
 
-const LAST_GOOD: &str = "last-good";
-/// The rules of the last good policy, which are quicker to read than all of it.
-const RULES: &str = "last-good-rules";
-const PREVIOUS_RULES: &str = "previous-rules";
-/// There only between a rollback and its release.
-const HELD_RULES: &str = "held-rules";
+/// The marker's name in `runtime_dir`.
+const OUTDATED: &str = "last-good-outdated";
 
 /// The least time between two writes, however fast pods come and go.
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// The policy in force, its rules, and the rules before them if this process has seen those.
-#[derive(Clone)]
-pub struct Deposit {
-    pub policy: Policy,
-    pub rules: Ruleset,
-    pub previous: Option<Ruleset>,
-}
-
-struct Shelves {
-    last_good: Mirror,
-    rules: Mirror,
-    previous_rules: Mirror,
-    is_first: bool,
-    is_failing: bool,
+#[derive(Default)]
+struct Queue {
+    /// What is to be written, with the value of `changes` that it reflects.
+    next: Option<(InForce, u64)>,
+    /// How many times the policy in force has changed, and how many of those are saved.
+    changes: u64,
+    saved: u64,
 }
 
 struct Shared {
     folder: PathBuf,
-    pending: Mutex<Option<Deposit>>,
-    shelves: Mutex<Shelves>,
+    marker: PathBuf,
+    queue: Mutex<Queue>,
+    writer: Mutex<StateWriter>,
+    failure: ArcSwapOption<String>,
 }
 
 pub struct Archive {
     shared: Arc<Shared>,
-    nudge: SyncSender<()>,
+    wake: SyncSender<()>,
 }
 
 impl Archive {
-    /// Writes nothing until it is given something to keep.
-    pub fn open(folder: &Path) -> io::Result<Self> {
+    /// Writes nothing until [`Archive::save`] is called.
+    pub fn open(state_dir: &Path, runtime_dir: &Path) -> io::Result<Self> {
         let shared = Arc::new(Shared {
-            folder: folder.into(),
-            pending: Mutex::default(),
-            shelves: Mutex::new(Shelves {
-                last_good: Mirror::new(folder.join(LAST_GOOD)),
-                rules: Mirror::new(folder.join(RULES)),
-                previous_rules: Mirror::new(folder.join(PREVIOUS_RULES)),
-                is_first: true,
-                is_failing: false,
-            }),
+            folder: state_dir.into(),
+            marker: runtime_dir.join(OUTDATED),
+            queue: Mutex::default(),
+            writer: Mutex::new(StateWriter::new(state_dir)),
+            failure: ArcSwapOption::empty(),
         });
-        let ((nudge, nudges), writer) = (mpsc::sync_channel(1), shared.clone());
-        thread::Builder::new()
-            .name("archive".into())
-            .spawn(move || {
-                for () in nudges {
-                    // It has logged any failure, and the next deposit tries again.
-                    let _ = writer.flush();
-                    thread::sleep(PAUSE);
+        let ((wake, wakeups), weak) = (mpsc::sync_channel(1), Arc::downgrade(&shared));
+        let has_failed = move || weak.upgrade().is_some_and(|shared| shared.flush().is_err());
+        let run = move || {
+            for () in wakeups {
+                loop {
+                    let (began, must_retry) = (Instant::now(), has_failed());
+                    if !must_retry {
+                        break thread::sleep(PAUSE);
+                    }
+                    // Retrying a large policy must not keep a core busy.
+                    thread::sleep(PAUSE.max(began.elapsed() * 4));
                 }
-            })?;
-        Ok(Self { shared, nudge })
+            }
+        };
+        thread::Builder::new().name("archive".into()).spawn(run)?;
+        Ok(Self { shared, wake })
     }
 
-    pub fn keep(&self, deposit: Deposit) {
-        *lock(&self.shared.pending) = Some(deposit);
-        // If the channel is full, the thread is coming anyway.
-        let _ = self.nudge.try_send(());
+    /// Call this before another policy is put in force, and [`Archive::save`] after.
+    pub fn mark_outdated(&self) {
+        let mut queue = lock(&self.shared.queue);
+        queue.changes += 1;
+        if File::create(&self.shared.marker).is_err() {
+            self.shared.remove_last_good();
+        }
     }
 
-    /// Waits until the last deposit is on disk, and returns the folder of its policy.
+    pub fn save(&self, in_force: InForce) {
+        let mut queue = lock(&self.shared.queue);
+        queue.next = Some((in_force, queue.changes));
+        // If the channel is full, the thread will wake anyway.
+        let _ = self.wake.try_send(());
+    }
+
+    /// Waits until the policy in force is on disk, and returns its folder.
     pub fn flush(&self) -> Result<PathBuf, Error> {
         self.shared.flush()?;
         Ok(self.shared.folder.join(LAST_GOOD))
     }
 
+    /// Why the last write failed, until one succeeds.
+    pub fn failure(&self) -> Option<Arc<String>> {
+        self.shared.failure.load_full()
+    }
+
     pub fn last_good(&self) -> Result<Option<LoadedPolicy>, Error> {
-        let loaded = |policy| LoadedPolicy::new(policy, &self.shared.folder.join(LAST_GOOD));
-        Ok(self.shared.read(LAST_GOOD)?.map(loaded))
+        let folder = self.shared.folder.join(LAST_GOOD);
+        if self.shared.marker.exists() {
+            let message = "a later policy was in force and was not saved, so picket does not \
+                           enforce an earlier one: repair the policy on disk";
+            return Err(Error::invalid(&folder, message));
+        }
+        Ok(state_dir::read(&folder)?.map(|policy| LoadedPolicy::new(policy, &folder)))
     }
 
     pub fn previous_rules(&self) -> Result<Option<Ruleset>, Error> {
         self.shared.flush()?;
-        self.shared.read_rules(PREVIOUS_RULES)
+        state_dir::read_rules(&self.shared.folder.join(PREVIOUS_RULES))
     }
 
     pub fn held_rules(&self) -> Result<Option<Ruleset>, Error> {
-        self.shared.read_rules(HELD_RULES).or_else(|error| {
+        let read = |name| state_dir::read_rules(&self.shared.folder.join(name));
+        read(HELD_RULES).or_else(|error| {
             // They were in force, so there is a second copy.
             log::warn!(
                 "holding the rules last in force, since the held rules are damaged: {error}"
             );
-            self.shared.read_rules(RULES)?.map(Some).ok_or(error)
+            read(RULES)?.map(Some).ok_or(error)
         })
-    }
-
-    pub fn hold(&self, rules: &Ruleset) -> Result<(), Error> {
-        Mirror::new(self.shared.folder.join(HELD_RULES)).copy(rules.as_policy())
-    }
-
-    pub fn release(&self) -> Result<(), Error> {
-        let folder = self.shared.folder.join(HELD_RULES);
-        let remove = || {
-            fs::remove_file(folder.join(INDEX))?;
-            File::open(&folder)?.sync_all()?;
-            fs::remove_dir_all(&folder)
-        };
-        match remove() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            other => other.map_err(Error::io(&folder)),
-        }
     }
 }
 
@@ -138,43 +139,94 @@ impl Drop for Archive {
 }
 
 impl Shared {
-    fn read(&self, name: &str) -> Result<Option<Policy>, Error> {
-        let folder = self.folder.join(name);
-        let is_there = folder.join(INDEX).exists();
-        is_there.then(|| Policy::load(&folder)).transpose()
-    }
-
-    fn read_rules(&self, name: &str) -> Result<Option<Ruleset>, Error> {
-        Ok(self.read(name)?.as_ref().map(Ruleset::of))
-    }
-
     fn flush(&self) -> Result<(), Error> {
-        let mut shelves = lock(&self.shelves);
-        let Some(deposit) = lock(&self.pending).take() else {
+        let mut writer = lock(&self.writer);
+        let Some((in_force, changes)) = lock(&self.queue).next.take() else {
             return Ok(());
         };
-        let written = self.write(&mut shelves, &deposit);
-        if let Err(error) = &written {
-            lock(&self.pending).get_or_insert(deposit);
-            if !shelves.is_failing {
-                log::error!("cannot keep the last good policy; check `state_dir`: {error}");
-            }
+        let written = writer.write_policy(&in_force);
+        self.note_write(changes, written.is_ok());
+        let written = written.and_then(|()| writer.write_rules(&in_force));
+
+        let failure = written
+            .as_ref()
+            .err()
+            .map(|error| Arc::new(error.to_string()));
+        match (self.failure.swap(failure), &written) {
+            (None, Err(error)) => log::error!("cannot save the policy in `state_dir`: {error}"),
+            (Some(_), Ok(())) => log::info!("the policy is saved in `state_dir` again"),
+            _ => {}
         }
-        shelves.is_failing = written.is_err();
+        if written.is_err() {
+            lock(&self.queue).next.get_or_insert((in_force, changes));
+        }
         written
     }
 
-    fn write(&self, shelves: &mut Shelves, deposit: &Deposit) -> Result<(), Error> {
-        // The rules may have changed while no daemon ran. Damaged ones are nothing to return to.
-        let before_start = || {
-            let kept = shelves.is_first.then(|| self.read_rules(RULES));
-            kept?.ok()?.filter(|kept| !kept.is_like(&deposit.rules))
-        };
-        if let Some(previous) = deposit.previous.clone().or_else(before_start) {
-            shelves.previous_rules.copy(previous.as_policy())?;
+    /// Removes the marker if the copy is now current, or the copy if it could not be updated.
+    fn note_write(&self, changes: u64, has_succeeded: bool) {
+        let mut queue = lock(&self.queue);
+        if has_succeeded {
+            queue.saved = changes;
         }
-        shelves.is_first = false;
-        shelves.last_good.copy(&deposit.policy)?;
-        shelves.rules.copy(deposit.rules.as_policy())
+        if queue.saved == queue.changes {
+            // There may be none.
+            let _ = fs::remove_file(&self.marker);
+        } else if !has_succeeded {
+            drop(queue);
+            self.remove_last_good();
+        }
+    }
+
+    fn remove_last_good(&self) {
+        if let Err(error) = state_dir::remove(&self.folder.join(LAST_GOOD))
+            && self.failure.load().is_none()
+        {
+            log::error!("cannot remove the outdated last good policy: {error}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use picket_model::Policy;
+
+    use super::*;
+
+    fn in_force(cluster: &str) -> InForce {
+        let text = format!("version = 1\n[[cluster]]\nname = '{cluster}'\n");
+        let policy = Policy::parse("policy".as_ref(), &text).unwrap();
+        InForce {
+            rules: Ruleset::of(&policy),
+            policy,
+            previous: None,
+            is_held: false,
+        }
+    }
+
+    #[test]
+    fn a_crash_between_a_change_and_its_write_leaves_no_usable_copy() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Archive::open(&folder.path().join("state"), folder.path()).unwrap();
+        let after_a_crash = || {
+            let loaded = open().last_good().ok().flatten();
+            loaded.map(|loaded| loaded.policy.clusters()[0].name.to_string())
+        };
+        let archive = open();
+        archive.mark_outdated();
+        archive.save(in_force("first"));
+        archive.flush().unwrap();
+        assert_eq!(after_a_crash().as_deref(), Some("first"));
+
+        // The write of the second must not vouch for the third.
+        archive.mark_outdated();
+        archive.save(in_force("second"));
+        archive.mark_outdated();
+        archive.flush().unwrap();
+        assert_eq!(after_a_crash(), None);
+
+        archive.save(in_force("third"));
+        archive.flush().unwrap();
+        assert_eq!(after_a_crash().as_deref(), Some("third"));
     }
 }

@@ -9,6 +9,7 @@ mod archive;
 mod open_writers;
 mod reloader;
 mod source;
+mod state_dir;
 mod watch;
 
 pub use self::archive::Archive;

@@ -9,8 +9,9 @@ use picket_model::Ruleset;
 use picket_policy::{Compiler, Snapshot};
 use picket_xdp::Sleeper;
 
-use super::archive::{Archive, Deposit};
+use super::archive::Archive;
 use super::source::{LoadedPolicy, Source};
+use super::state_dir::InForce;
 use crate::shared::{ActivePolicy, ReloadCommand, SharedPolicy, Summary};
 use crate::{Config, Error, Requests, notify};
 
@@ -31,7 +32,7 @@ pub struct Reloader {
     /// The last policy that was accepted, as it was read.
     loaded: LoadedPolicy,
     held: Option<Ruleset>,
-    in_force: Deposit,
+    in_force: InForce,
     last_refusal: Instant,
     /// A load is due, and waits for a writer.
     waiting: bool,
@@ -72,7 +73,8 @@ impl Reloader {
     ) -> Result<Option<Self>, Error> {
         let (mut source, mut compiler) =
             (Source::new(&config.policy), Compiler::new(config.sides()));
-        let archive = Archive::open(config.state_dir()).map_err(Error::system("start a thread"))?;
+        let archive = Archive::open(config.state_dir(), &config.runtime_dir)
+            .map_err(Error::system("start a thread"))?;
         let (began, held) = (Instant::now(), archive.held_rules()?);
         let Some(read) = read_first(&mut source, requests) else {
             return Ok(None);
@@ -94,10 +96,11 @@ impl Reloader {
         };
         let summary = Summary::of(&snapshot, loaded.written, began, held.is_some());
         log_loaded(&summary, &snapshot, None);
-        let in_force = Deposit {
+        let in_force = InForce {
             policy: snapshot.policy().clone(),
             rules: Ruleset::of(snapshot.policy()),
             previous: None,
+            is_held: held.is_some(),
         };
         let published = SharedPolicy::new(ActivePolicy::first(snapshot, workers), summary);
         let mut reloader = Self {
@@ -126,9 +129,13 @@ impl Reloader {
         Arc::clone(&self.archive)
     }
 
-    /// Queues the policy in force to be saved as the last good one.
-    pub fn keep(&self) {
-        self.archive.keep(self.in_force.clone());
+    /// Starts to save the policy in force. Call it once `runtime_dir` is locked.
+    pub fn start_saving(&self) {
+        // After a refusal, the policy in force is the saved one, or is already queued.
+        if self.published.refusal.load().is_none() {
+            self.archive.mark_outdated();
+        }
+        self.archive.save(self.in_force.clone());
     }
 
     /// Follows changes until `is_done`, which is asked whenever the requests' doorbell rings.
@@ -209,6 +216,7 @@ impl Reloader {
     ) -> Result<(), Error> {
         let snapshot = compile(&mut self.compiler, &loaded, held.as_ref())?;
         let earlier = self.published.snapshot();
+        self.archive.mark_outdated();
         self.published.swap(snapshot.clone());
         on_swap();
         (self.loaded, self.held) = (loaded, held);
@@ -221,7 +229,8 @@ impl Reloader {
         if !replaced.is_like(&in_force.rules) {
             in_force.previous = Some(replaced);
         }
-        self.keep();
+        in_force.is_held = self.held.is_some();
+        self.archive.save(in_force.clone());
         Ok(())
     }
 
@@ -243,12 +252,8 @@ impl Reloader {
         let applied = self.apply(self.loaded.clone(), held, Instant::now(), on_swap);
         applied.map_err(|error| format!("nothing has changed: {error}"))?;
         self.notify_status();
-        let stored = match &self.held {
-            Some(rules) => archive.hold(rules),
-            None => archive.release(),
-        };
-        (stored.and_then(|()| archive.flush()).map(drop))
-            .map_err(|error| format!("done, but a restart may undo it: {error}"))
+        let unsaved = |error| format!("done, but a restart may undo it until it is saved: {error}");
+        archive.flush().map(drop).map_err(unsaved)
     }
 
     fn summarise(&self, began: Instant) {

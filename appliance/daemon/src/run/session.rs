@@ -60,7 +60,7 @@ impl Session<'_> {
             metrics: listener,
             control: Socket::listen(&self.config.runtime_dir)?,
         };
-        reloader.keep();
+        reloader.start_saving();
 
         let modes = ports::close(&mut ports)?;
         let options = BindOptions {

@@ -23,6 +23,20 @@ impl CommandContext<'_, '_> {
         }
     }
 
+    /// What needs an operator, but leaves the box ready.
+    fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        if self.state.saving_fails.load(Relaxed) {
+            problems.push("flows cannot be saved in runtime_dir: see the log".into());
+        }
+        if let Some(error) = self.state.archive.failure() {
+            problems.push(format!(
+                "the policy in force cannot be saved in state_dir, and picket keeps trying: {error}"
+            ));
+        }
+        problems
+    }
+
     fn packets(&self, verdict: Verdict) -> u64 {
         let of_side = |side| self.state.sum(|c| c.packets(Side(side as u8), verdict));
         (0..self.sides.len()).map(of_side).sum()
@@ -42,14 +56,13 @@ impl CommandContext<'_, '_> {
             socket_mode: port.socket_mode.into(),
             queues: port.probes.len(),
         };
-        let (readiness, unsaved) = (state.readiness(), state.saving_fails.load(Relaxed));
-        let unsaved = unsaved.then(|| "flows cannot be saved in runtime_dir: see the log".into());
+        let readiness = state.readiness();
         let forwards = ForwardReason::ALL.iter().copied().map(Verdict::Forward);
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: state.clock.uptime().as_secs(),
             ready: readiness.is_ok(),
-            problems: readiness.err().into_iter().chain(unsaved).collect(),
+            problems: readiness.err().into_iter().chain(self.problems()).collect(),
             mode: state.mode,
             pair: state.pair.map(|pair| state.pair_status(pair)),
             policy: self.policy_status(),
