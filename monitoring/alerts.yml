@@ -8,7 +8,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: picket does not answer. If it has stopped, its ports are closed.
+          summary: picket does not answer scrapes. If it has stopped, its ports are closed.
       - alert: PicketNotReady
         expr: picket_ready == 0
         for: 1m
@@ -26,7 +26,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Allowed connections are refused for want of room in the flow table.
+          summary: Allowed connections are refused because the flow table, or their share of it, is full.
       - alert: PicketFlowTableFilling
         expr: picket_flow_table_use_ratio > 0.7
         for: 10m
@@ -47,12 +47,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The policy on disk is refused, so new pods are unknown. `picket status` says why.
+      - alert: PicketPolicyNotSaved
+        expr: picket_policy_saved == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy cannot be saved in state_dir. picket could not restart if the policy on disk broke.
       - alert: PicketUnknownPods
         expr: sum without (port) (rate(picket_drops_total{reason="unknown_pod"}[5m])) > 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Traffic keeps coming from or for pods that the policy does not know.
+          summary: Traffic keeps arriving from or for pods that are not in the policy.
       - alert: PicketRollbackHeld
         expr: picket_policy_held == 1
         for: 4h

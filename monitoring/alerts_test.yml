@@ -14,7 +14,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: critical, job: picket}
             exp_annotations:
-              summary: picket does not answer. If it has stopped, its ports are closed.
+              summary: picket does not answer scrapes. If it has stopped, its ports are closed.
   - interval: 1m
     input_series:
       - {series: 'picket_ready{instance="a"}', values: 0x30}
@@ -54,7 +54,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: critical, reason: quota}
             exp_annotations:
-              summary: Allowed connections are refused for want of room in the flow table.
+              summary: Allowed connections are refused because the flow table, or their share of it, is full.
   - interval: 1m
     input_series:
       - {series: 'picket_flow_table_use_ratio{instance="a"}', values: 0.75x30}
@@ -104,7 +104,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning, reason: unknown_pod}
             exp_annotations:
-              summary: Traffic keeps coming from or for pods that the policy does not know.
+              summary: Traffic keeps arriving from or for pods that are not in the policy.
   - interval: 1m
     input_series:
       - {series: 'picket_policy_held{instance="a"}', values: 1x300}
@@ -252,3 +252,15 @@ tests:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
               summary: A revision in NATS was refused. `picket fleet` says why.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_policy_saved{instance="a"}', values: 0x30}
+      - {series: 'picket_policy_saved{instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketPolicyNotSaved, eval_time: 4m}
+      - alertname: PicketPolicyNotSaved
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The policy cannot be saved in state_dir. picket could not restart if the policy on disk broke.

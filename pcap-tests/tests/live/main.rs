@@ -17,4 +17,6 @@ mod overload;
 mod reload;
 mod restart;
 mod routed;
+mod shares;
 mod startup;
+mod state_dir;
