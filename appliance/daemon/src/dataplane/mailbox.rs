@@ -2,21 +2,16 @@
 //! or allocates.
 
 use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
 
 use picket_engine::{DropReason, Frame, Record, Sink, Time, Worker};
 use picket_policy::Snapshot;
 use picket_xdp::Doorbell;
 use rtrb::{Consumer, Producer};
 
-use crate::shared::{CHANGES, EditResult, FlowChange, FlowEdit, FlowReply, FlowRequest, Resync};
+use super::changes::ChangeReporter;
+use crate::shared::{EditResult, FlowEdit, FlowReply, FlowRequest};
 
 const REQUESTS_PER_ROUND: usize = 32;
-
-/// The pause between passes over the changed slots. A flow that changes several times in it, as a
-/// short connection does, is reported once.
-const PAUSE_MS: u64 = 100;
 
 pub struct FlowMailbox {
     requests: Consumer<FlowRequest>,
@@ -53,7 +48,7 @@ impl FlowMailbox {
         if has_requests {
             self.handle_requests(engine, snapshot, now, sink);
         }
-        has_requests | (now >= self.reporter.due && self.reporter.step(engine, now))
+        has_requests | self.reporter.poll(engine, now)
     }
 
     #[cold]
@@ -85,16 +80,7 @@ impl FlowMailbox {
 
     /// Reports the final state of every flow. Forwarding has stopped, so this may wait.
     pub fn close<F: Frame>(self, engine: &mut Worker<F>, now: Time) {
-        let mut reporter = self.reporter;
-        engine.mark_all_changed();
-        (reporter.next, reporter.due) = (None, now);
-        while reporter.due == now && !reporter.changes.is_abandoned() {
-            if !reporter.step(engine, now) && reporter.due == now {
-                thread::sleep(Duration::from_micros(200));
-            }
-        }
-        drop(reporter.changes);
-        reporter.saver.ring();
+        self.reporter.close(engine, now);
     }
 }
 
@@ -126,69 +112,5 @@ impl FlowEdit {
                 Err(_) => EditResult::NoRoom,
             },
         }
-    }
-}
-
-pub struct ChangeReporter {
-    changes: Producer<FlowChange>,
-    saver: Arc<Doorbell>,
-    resync: Arc<Resync>,
-    /// The resync that this pass serves, and the last one completed.
-    serving: u64,
-    served: u64,
-    /// The slot to continue from, during a pass.
-    next: Option<u32>,
-    due: Time,
-}
-
-impl ChangeReporter {
-    pub fn new(changes: Producer<FlowChange>, saver: Arc<Doorbell>, resync: Arc<Resync>) -> Self {
-        Self {
-            changes,
-            saver,
-            resync,
-            serving: 0,
-            served: 0,
-            next: None,
-            due: Time::default(),
-        }
-    }
-
-    /// True if the pass can continue at once. While the ring is full, changed slots stay marked.
-    #[inline(never)]
-    fn step<F: Frame>(&mut self, engine: &mut Worker<F>, now: Time) -> bool {
-        // One slot is reserved for `ResyncDone`.
-        let mut room = self.changes.slots().saturating_sub(1);
-        if room == 0 {
-            return false;
-        }
-        let from = self.next.unwrap_or_else(|| {
-            self.serving = self.resync.latest();
-            if self.serving != self.served {
-                engine.mark_all_changed();
-            }
-            0
-        });
-        self.next = engine.changes(from, now, |slot, flow| {
-            let has_room = room > 0;
-            room -= usize::from(has_room);
-            has_room
-                && (self
-                    .changes
-                    .push(FlowChange::Slot(slot, flow.map(Record::encode))))
-                .is_ok()
-        });
-        if self.next.is_none() {
-            self.due = Time(now.0 + PAUSE_MS);
-            if self.served != self.serving {
-                self.served = self.serving;
-                let _ = self.changes.push(FlowChange::ResyncDone(self.served));
-            }
-        }
-        let waiting = CHANGES - self.changes.slots();
-        if waiting >= CHANGES / 2 || waiting > 0 && self.next.is_none() {
-            self.saver.ring();
-        }
-        self.next.is_some()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Once it has reported ready, a worker takes no lock, allocates nothing and formats no text.
 
+mod changes;
 mod io;
 mod layout;
 mod mailbox;
@@ -10,8 +11,9 @@ mod routing;
 mod worker;
 mod workers;
 
+pub use self::changes::ChangeReporter;
 pub use self::io::WorkerIo;
-pub use self::mailbox::{ChangeReporter, FlowMailbox};
+pub use self::mailbox::FlowMailbox;
 pub use self::observer::Observer;
 pub use self::routing::{Router, Routing};
 pub use self::worker::{WorkerContext, WorkerInit};

@@ -30,13 +30,14 @@ pub struct FlowChannels<'a> {
 }
 
 impl<'a> FlowChannels<'a> {
-    pub fn new(workers: &[&'a Doorbell], steering: Steering) -> io::Result<Self> {
+    pub fn new(workers: &[&'a Doorbell], steering: Steering, sides: usize) -> io::Result<Self> {
         let (resync, saver_bell) = (Arc::<Resync>::default(), Arc::new(Doorbell::new()?));
         let (mut mailboxes, mut channels, mut streams) = (Vec::new(), Vec::new(), Vec::new());
         for &worker in workers {
             let (requests, replies) = (RingBuffer::new(REQUESTS), RingBuffer::new(REPLIES));
             let (changes, caller) = (change_ring(), Arc::new(Doorbell::new()?));
-            let reporter = ChangeReporter::new(changes.0, saver_bell.clone(), resync.clone());
+            let reporter =
+                ChangeReporter::new(changes.0, saver_bell.clone(), resync.clone(), sides);
             mailboxes.push(FlowMailbox::new(
                 requests.1,
                 replies.0,

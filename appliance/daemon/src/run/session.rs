@@ -135,7 +135,11 @@ impl Session<'_> {
         }
         let setup = self.setup(&workers, ports[0].interface())?;
         let doorbells = Vec::from_iter(workers.handles.iter().map(|handle| &handle.stop.doorbell));
-        let channels = FlowChannels::new(&doorbells, setup.steering.clone());
+        let channels = FlowChannels::new(
+            &doorbells,
+            setup.steering.clone(),
+            self.config.first_ports().count(),
+        );
         let channels = channels.map_err(Error::system("make a doorbell"))?;
         let (dispatcher, observers) = EventDispatcher::new(&self.bus, self.cores.len());
         let (policy, sides) = (reloader.published(), self.config.side_clusters());

@@ -1,7 +1,7 @@
 //! Listing, importing and removing a worker's flows. Each call takes a few microseconds, so the
 //! daemon can make it between batches.
 
-use picket_policy::Snapshot;
+use picket_policy::{Side, Snapshot};
 
 use super::api::Worker;
 use crate::{DropReason, Frame, Record, Sink, Time};
@@ -17,19 +17,25 @@ impl<F: Frame> Worker<F> {
     /// a flow was opened, changed phase, was cut or was removed. Busy flows are also reported twice
     /// a minute. A reader that keeps the last record of each slot has a copy of the table. One that
     /// falls behind skips only intermediate states.
+    ///
+    /// Each call covers the flows that `side` opened, so the caller can serve the sides in turn.
     pub fn changes(
         &mut self,
+        side: Side,
         from: u32,
         now: Time,
         take: impl FnMut(u32, Option<&Record>) -> bool,
     ) -> Option<u32> {
-        self.dispatcher.tracker.changes(from, now.seconds(), take)
+        self.dispatcher
+            .tracker
+            .changes(side.0.into(), from, now.seconds(), take)
     }
 
-    /// Makes [`Worker::changes`] report every slot again.
+    /// Makes [`Worker::changes`] report every slot again, in the next pass over side 0.
     pub fn mark_all_changed(&mut self) {
         let table = &mut self.dispatcher.tracker.table;
-        table.changed.insert_below(table.high_water());
+        let end = table.high_water();
+        table.changed[0].insert_below(end);
     }
 
     /// Adds or replaces a flow that [`Steering::owner_of`](crate::Steering::owner_of) assigns to

@@ -95,7 +95,7 @@ impl<F: Frame> WorkerBuilder<F> {
         let capacity = settings.flows.max.0.div_ceil(setup.workers);
         let quota = (capacity * settings.flows.cluster_percent.0).div_ceil(100);
         counters.flow_capacity.set(capacity as u64);
-        let table = Table::new(capacity, quota, hasher.clone());
+        let table = Table::new(capacity, quota, setup.sides, hasher.clone());
         let held = Setup::held_buffers(&settings, setup.workers) / setup.workers;
         Worker {
             staged: Box::new([Staged::default(); STAGED]),

@@ -38,8 +38,8 @@ pub struct Table {
     flows: Box<[Flow]>,
     lists: Lists,
     /// Slots whose flow was opened, changed phase, was cut or was removed since it was last
-    /// reported.
-    pub changed: SlotSet,
+    /// reported. There is a set for each opening side, so that one's churn does not delay another's.
+    pub changed: Box<[SlotSet]>,
     usage: [Usage; Account::COUNT],
     /// One more than the highest account ever charged.
     accounts: usize,
@@ -49,14 +49,14 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(capacity: usize, quota: usize, hasher: Hasher) -> Self {
+    pub fn new(capacity: usize, quota: usize, sides: usize, hasher: Hasher) -> Self {
         let vacant = Flow::vacant();
         Self {
             hasher,
             flow_index: FlowIndex::new(capacity),
             flows: memory::table(capacity, |_| vacant),
             lists: Lists::new(capacity, FREED_HIGH + 1),
-            changed: SlotSet::new(capacity),
+            changed: (0..sides).map(|_| SlotSet::new(capacity)).collect(),
             usage: [Usage::default(); Account::COUNT],
             accounts: 0,
             quota: quota as u32,
@@ -150,6 +150,7 @@ impl Table {
     }
 
     pub fn remove(&mut self, slot: Slot) {
+        self.mark_changed(slot);
         self.refund(slot);
         self.flow_index
             .remove(self.hasher.hash(&self[slot].key), slot);
@@ -157,7 +158,13 @@ impl Table {
         let is_low = self.flow_index.is_low(slot);
         self.lists
             .append(if is_low { FREED_LOW } else { FREED_HIGH }, slot);
-        self.changed.insert(slot);
+    }
+
+    #[inline]
+    pub fn mark_changed(&mut self, slot: Slot) {
+        let side = self[slot].key.side(self[slot].opener);
+        let last = self.changed.len() - 1;
+        self.changed[usize::from(side.0).min(last)].insert(slot);
     }
 
     /// Changes a flow's account or phase. Writing them any other way would corrupt the accounting.
@@ -177,7 +184,7 @@ impl Table {
     fn charge(&mut self, slot: Slot) {
         let account = self[slot].account.index();
         self.accounts = self.accounts.max(account + 1);
-        self.changed.insert(slot);
+        self.mark_changed(slot);
         self.usage[account].flows += 1;
         if self[slot].phase.is_evictable() {
             self.usage[account].evictable += 1;

@@ -33,6 +33,7 @@ impl Tracker {
 
     pub fn changes(
         &mut self,
+        side: usize,
         mut from: Slot,
         now: u32,
         mut take: impl FnMut(Slot, Option<&Record>) -> bool,
@@ -40,13 +41,13 @@ impl Tracker {
         let high_water = self.table.high_water();
         let end = high_water.min(from.saturating_add(CHANGE_SPAN));
         for _ in 0..STEP {
-            let Some(slot) = self.table.changed.first(from, end) else {
+            let Some(slot) = self.table.changed[side].first(from, end) else {
                 return (end < high_water).then_some(end);
             };
             if !take(slot, self.record(slot, now).as_ref()) {
                 return Some(slot);
             }
-            self.table.changed.remove(slot);
+            self.table.changed[side].remove(slot);
             from = slot + 1;
         }
         Some(from)

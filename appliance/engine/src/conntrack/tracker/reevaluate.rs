@@ -87,7 +87,7 @@ impl Tracker {
         let cut_reason = admission.cut_reason(flow.tokens);
         if cut_reason.is_none() && flow.tokens != admission.tokens {
             flow.tokens = admission.tokens;
-            self.table.changed.insert(slot);
+            self.table.mark_changed(slot);
         }
         if self.table[slot].account != admission.account {
             self.table

@@ -86,7 +86,7 @@ impl Tracker {
         let flow = &mut self.table[slot];
         (flow.ended, flow.generation, flow.last_seen) = (Some(reason), 0, now);
         sink.flow_closed(&Record::of(flow, now), CloseReason::Cut);
-        self.table.changed.insert(slot);
+        self.table.mark_changed(slot);
         self.counters.flows_revoked.add(1);
     }
 

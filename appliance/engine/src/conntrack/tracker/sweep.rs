@@ -65,7 +65,7 @@ impl Tracker {
             .wrapping_add(self.sweep.passes)
             .is_multiple_of(REFRESH_PASSES);
         if is_turn && cx.seconds.saturating_sub(self.table[slot].last_seen) <= REFRESH_SECONDS {
-            self.table.changed.insert(slot);
+            self.table.mark_changed(slot);
         }
         if !self.is_stale(slot, cx) {
             return 1;

@@ -1,0 +1,190 @@
+//! Reports a worker's changed flows to the saver, which also passes them to the standby.
+//!
+//! Each side has its own pass over the table, and the passes take turns in steps of equal size. So
+//! when the reader is the bottleneck, one side's churn does not delay another side's changes.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use picket_engine::{Frame, Record, Time, Worker};
+use picket_policy::Side;
+use picket_xdp::Doorbell;
+use rtrb::Producer;
+
+use crate::shared::{CHANGES, FlowChange, Resync};
+
+/// The pause between two passes of one side. A flow that changes several times in it, as a short
+/// connection does, is reported once.
+const PAUSE_MS: u64 = 100;
+
+#[derive(Clone, Copy, Default)]
+struct Pass {
+    /// The slot to continue from. `None` between passes.
+    next: Option<u32>,
+    due: Time,
+}
+
+pub struct ChangeReporter {
+    changes: Producer<FlowChange>,
+    saver: Arc<Doorbell>,
+    resync: Arc<Resync>,
+    /// The resync that side 0's pass serves, and the last one completed.
+    serving: u64,
+    served: u64,
+    /// By side.
+    passes: Box<[Pass]>,
+    /// The side that took the last step.
+    side: usize,
+    /// The earliest of the passes' times.
+    due: Time,
+}
+
+impl ChangeReporter {
+    pub fn new(
+        changes: Producer<FlowChange>,
+        saver: Arc<Doorbell>,
+        resync: Arc<Resync>,
+        sides: usize,
+    ) -> Self {
+        Self {
+            changes,
+            saver,
+            resync,
+            serving: 0,
+            served: 0,
+            passes: vec![Pass::default(); sides].into(),
+            side: 0,
+            due: Time::default(),
+        }
+    }
+
+    /// Takes a step, if one is due. True if the next can follow at once.
+    #[inline]
+    pub fn poll<F: Frame>(&mut self, engine: &mut Worker<F>, now: Time) -> bool {
+        now >= self.due && self.step(engine, now)
+    }
+
+    /// Reports every slot, waiting for room if it must.
+    pub fn close<F: Frame>(mut self, engine: &mut Worker<F>, now: Time) {
+        engine.mark_all_changed();
+        self.passes.fill(Pass::default());
+        self.due = now;
+        while self.due <= now && !self.changes.is_abandoned() {
+            if !self.step(engine, now) && self.due <= now {
+                thread::sleep(Duration::from_micros(200));
+            }
+        }
+        drop(self.changes);
+        self.saver.ring();
+    }
+
+    /// While the ring is full, changed slots stay marked in the table.
+    #[inline(never)]
+    fn step<F: Frame>(&mut self, engine: &mut Worker<F>, now: Time) -> bool {
+        // One place is reserved for `ResyncDone`.
+        let mut room = self.changes.slots().saturating_sub(1);
+        let sides = self.passes.len();
+        let mut turns = (1..=sides).map(|offset| (self.side + offset) % sides);
+        let Some(side) = turns.find(|&side| room > 0 && now >= self.passes[side].due) else {
+            return false;
+        };
+        if side == 0 && self.passes[0].next.is_none() {
+            self.serving = self.resync.latest();
+            if self.serving != self.served {
+                engine.mark_all_changed();
+            }
+        }
+        let from = self.passes[side].next.unwrap_or(0);
+        let next = engine.changes(Side(side as u8), from, now, |slot, flow| {
+            let has_room = room > 0;
+            room -= usize::from(has_room);
+            let change = FlowChange::Slot(slot, flow.map(Record::encode));
+            has_room && self.changes.push(change).is_ok()
+        });
+        let due = Time(now.0 + if next.is_some() { 0 } else { PAUSE_MS });
+        (self.side, self.passes[side]) = (side, Pass { next, due });
+        self.due = self
+            .passes
+            .iter()
+            .fold(due, |first, pass| first.min(pass.due));
+        if side == 0 && next.is_none() && self.served != self.serving {
+            self.served = self.serving;
+            let _ = self.changes.push(FlowChange::ResyncDone(self.served));
+        }
+        let queued = CHANGES - self.changes.slots();
+        if queued >= CHANGES / 2 || queued > 0 && next.is_none() {
+            self.saver.ring();
+        }
+        now >= self.due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use picket_engine::{Arrival, FrameResult, Packet, Settings, Setup, Sink};
+    use picket_model::Policy;
+    use picket_policy::{Compiler, Sides};
+    use rtrb::RingBuffer;
+
+    use super::*;
+
+    struct NoFrames;
+
+    impl Frame for NoFrames {
+        fn bytes(&self) -> &[u8] {
+            &[]
+        }
+
+        fn wire_len(&self) -> usize {
+            0
+        }
+    }
+
+    impl Sink<Self> for NoFrames {
+        fn emit(&mut self, _: Arrival<Self>, _: FrameResult, _: Option<&Packet>) {}
+
+        fn wake(&mut self, _: usize) {}
+    }
+
+    /// An answered UDP flow that `side` opened, from an address of its own.
+    fn flow(side: u8, number: u16) -> Record {
+        let (mut bytes, [high, low]) = ([0; Record::LEN], number.to_be_bytes());
+        bytes[..5].copy_from_slice(&[4, 17, side, 1 - side, 7]);
+        bytes[8..12].copy_from_slice(&[10, side, high, low]);
+        bytes[24..28].copy_from_slice(&[10, 9, 0, 1]);
+        Record::decode(&bytes).unwrap()
+    }
+
+    #[test]
+    fn a_quiet_sides_change_does_not_wait_for_a_busy_sides_backlog() {
+        const BUSY: u16 = 20_000;
+        let text = "version = 1\n[[cluster]]\nname = 'east'\n[[rule]]\naction = 'allow'\n";
+        let policy = Policy::parse("policy".as_ref(), text).unwrap();
+        let snapshot = Compiler::new(Sides::single()).compile(&policy).unwrap();
+        let now = Time(1_000_000_000_000);
+        for (busy, quiet) in [(0, 1), (1, 0)] {
+            let mut settings = Settings::default();
+            settings.flows.max.0 = 100_000;
+            let mut engine = Setup::seeded(settings, 1, 2, 0).build().remove(0);
+            for flow in (0..BUSY)
+                .map(|number| flow(busy, number))
+                .chain([flow(quiet, 0)])
+            {
+                engine.import(&flow, &snapshot, now, &mut NoFrames).unwrap();
+            }
+            let (producer, mut consumer) = RingBuffer::new(CHANGES);
+            let saver = Arc::new(Doorbell::new().unwrap());
+            let mut reporter = ChangeReporter::new(producer, saver, Arc::default(), 2);
+            let mut openers = Vec::new();
+            while reporter.due <= now {
+                while reporter.poll(&mut engine, now) {}
+                while let Ok(FlowChange::Slot(_, Some(flow))) = consumer.pop() {
+                    openers.push(Record::decode(&flow).unwrap().sides()[0]);
+                }
+            }
+            assert_eq!(openers.len(), usize::from(BUSY) + 1);
+            assert!(openers[..CHANGES / 2].contains(&Side(quiet)));
+        }
+    }
+}
