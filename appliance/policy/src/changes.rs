@@ -1,8 +1,10 @@
-//! When each address last changed its meaning, so that a flow is judged again only if it may matter.
+//! Records when each address last changed, so that a reload re-evaluates only the flows that it may
+//! affect.
 
 use std::net::IpAddr;
 
-/// Addresses share slots. A collision costs a needless judgement, never a missed one.
+/// Addresses are hashed into slots. A collision causes an unneeded re-evaluation, never a missed
+/// one.
 const SLOT_BITS: u32 = 14;
 
 #[derive(Clone)]

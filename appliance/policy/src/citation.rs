@@ -30,7 +30,7 @@ picket_model::keywords! {
 }
 
 impl Citation {
-    /// Cites an id that `snapshot` gave out.
+    /// Cites an id that `snapshot` returned.
     pub fn of(snapshot: &Snapshot, id: RuleId) -> Self {
         let decider = snapshot.decider(id);
         decider.expect("a snapshot knows its own ids").into()

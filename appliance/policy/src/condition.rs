@@ -1,18 +1,18 @@
-//! The half of a selector that speaks of who has an address, not of the address itself.
+//! Evaluates a selector's condition: all of its fields except the address ranges.
 
 use picket_model::{Endpoint, Identity, Labels, Name, Selector};
 
 use crate::namespaces::Namespaces;
 
-/// Whoever is at an address.
+/// The endpoint and cluster at an address, against which conditions are evaluated.
 #[derive(Clone, Copy)]
-pub(crate) struct Occupant<'a> {
+pub(crate) struct Candidate<'a> {
     pub endpoint: Option<&'a Endpoint>,
     pub location: Option<&'a Name>,
     pub namespaces: &'a Namespaces,
 }
 
-impl Occupant<'_> {
+impl Candidate<'_> {
     /// Whether everything in `selector` but its ranges holds.
     pub fn meets(&self, selector: &Selector) -> bool {
         let owner = self.endpoint.map(Endpoint::owner).or(self.location);

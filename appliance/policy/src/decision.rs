@@ -1,15 +1,15 @@
-//! What policy says of a connection, and why.
+//! The decision on a connection, and its cause.
 
 use picket_model::{Action, AllowOrDeny, Isolation, Rule, Stage};
 
-/// Names a rule, an isolation or a stage's default.
+/// Identifies a rule, an isolation or a stage's default.
 ///
-/// An entry keeps its id while its file and the declared stages stay the same. The id of a removed
-/// entry may come back as another's, so ask the snapshot that gave it out.
+/// An entry keeps its id while its file and the declared stages are unchanged. The id of a removed
+/// entry may be reused, so resolve an id with the snapshot that returned it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RuleId(pub u32);
 
-/// What a [`RuleId`] stands for.
+/// The policy entry that a [`RuleId`] identifies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decider<'a> {
     Rule(&'a Rule),
@@ -21,12 +21,12 @@ pub enum Decider<'a> {
 pub enum FinalAction {
     Allow,
     Deny,
-    /// Deny, and tell the sender.
+    /// Deny, and send a TCP reset or an ICMP error.
     Reject,
 }
 
 impl FinalAction {
-    /// The ruling of an action that decides its stage.
+    /// Converts an action that decides its stage. `pass` does not.
     pub(crate) fn of(action: Action) -> Option<Self> {
         match action {
             Action::Allow => Some(Self::Allow),
@@ -48,8 +48,8 @@ impl From<AllowOrDeny> for FinalAction {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
-    /// What decided the first stage that denies. If all allow, the last rule that did, or without
-    /// one the last stage's default.
+    /// The entry that decided the first denying stage. If every stage allows, the last rule that
+    /// allowed, or the last stage's default if no rule did.
     Rule(RuleId),
     UnknownPod,
     Ambiguous,
@@ -59,13 +59,13 @@ pub enum Cause {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Decision {
-    pub ruling: FinalAction,
+    pub action: FinalAction,
     pub cause: Cause,
 }
 
 impl Decision {
     pub fn is_allowed(self) -> bool {
-        self.ruling == FinalAction::Allow
+        self.action == FinalAction::Allow
     }
 
     pub fn rule(self) -> Option<RuleId> {
@@ -75,13 +75,13 @@ impl Decision {
         }
     }
 
-    pub(crate) fn by(rule: RuleId, ruling: FinalAction) -> Self {
+    pub(crate) fn by(rule: RuleId, action: FinalAction) -> Self {
         let cause = Cause::Rule(rule);
-        Self { ruling, cause }
+        Self { action, cause }
     }
 
     pub(crate) fn denied(cause: Cause) -> Self {
-        let ruling = FinalAction::Deny;
-        Self { ruling, cause }
+        let action = FinalAction::Deny;
+        Self { action, cause }
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the interval that holds an address, in a time that depends little on how many there are.
+//! Finds the interval that contains an address, in nearly constant time.
 
 use crate::key::Key;
 
@@ -13,10 +13,10 @@ pub(crate) struct Intervals<K> {
     shift: u32,
 }
 
-/// One of the equal parts of the key space. The first and the last take in all beyond them.
+/// One of the equal parts of the key space. The first and last extend to its ends.
 #[derive(Clone)]
 struct Slice<K> {
-    /// How many cuts lie before it, and in it.
+    /// The number of cuts before this slice, and inside it.
     before: u32,
     inside: u32,
     /// The last key below its first cut.
@@ -59,7 +59,8 @@ impl<K: Key> Intervals<K> {
     #[inline(always)]
     pub fn find(&self, key: K) -> usize {
         let slice = &self.slices[key.offset(self.base, self.shift).min(self.slices.len() - 1)];
-        // Whether a slice has a cut is unpredictable, and one beyond it is above the key anyway.
+        // Treat zero and one cut alike, to avoid an unpredictable branch. With none, `edge` comes
+        // from a later slice and is never below the key.
         let inside = match slice.inside {
             0 | 1 => usize::from(key > slice.edge),
             _ => self.search(slice, key),

@@ -1,43 +1,15 @@
-//! Judging connections, one or many at a time. Nothing that a packet can ask allocates.
+//! Judges connections, singly or in batches. Nothing on the packet path allocates.
 
-use picket_model::{Port, Protocol};
+use picket_model::Port;
 
 use crate::tables::Batch;
-use crate::{AddressKind, Cause, Decision, Location, RuleId, Snapshot, reference};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Connection {
-    pub source: Location,
-    pub destination: Location,
-    pub port: Port,
-}
-
-impl Default for Connection {
-    /// One that is denied.
-    fn default() -> Self {
-        Self {
-            source: Location::default(),
-            destination: Location::default(),
-            port: Port::new(Protocol(0), 0),
-        }
-    }
-}
-
-impl Connection {
-    /// Whether one walk through the tables decides it.
-    #[inline]
-    pub(crate) fn is_plain(&self) -> bool {
-        self.source.fault().or(self.destination.fault()).is_none()
-            && self.source.is_v6 == self.destination.is_v6
-            && self.destination.standing != AddressKind::Service
-    }
-}
+use crate::{AddressKind, Cause, Connection, Decision, Location, RuleId, Snapshot, reference};
 
 impl Snapshot {
-    /// Judges the opening of a connection. Whether an end is elsewhere plays no part.
+    /// Judges a new connection. The caller must check for a spoofed source.
     ///
-    /// `on_rule` hears what decided each stage, up to the first that denies. For a service it
-    /// hears of one backend: the first that is denied, or else the first.
+    /// `on_rule` is called with the deciding entry of each stage, up to the first stage that
+    /// denies. For a Service it reports one backend: the first that is denied, or else the first.
     #[inline]
     pub fn judge(
         &self,
@@ -46,16 +18,16 @@ impl Snapshot {
         port: Port,
         mut on_rule: impl FnMut(RuleId),
     ) -> Decision {
-        if let Some(cause) = source.fault().or(destination.fault()) {
+        if let Some(cause) = source.denial_cause().or(destination.denial_cause()) {
             return Decision::denied(cause);
         }
         if source.is_v6 != destination.is_v6 {
             return self.judge_across_families(source, destination, port, &mut on_rule);
         }
-        if destination.standing == AddressKind::Service {
+        if destination.kind == AddressKind::Service {
             return self.judge_service(source, destination, port, &mut on_rule);
         }
-        (self.tables).judge(&self.locator.atlas, [source, destination], port, on_rule)
+        (self.tables).judge(&self.locator.ranges, [source, destination], port, on_rule)
     }
 
     /// Judges each of `connections` as [`Self::judge`] would, and in order, but overlaps their
@@ -70,7 +42,7 @@ impl Snapshot {
         let mut at = 0;
         for chunk in connections.chunks(Batch::CONNECTIONS) {
             let mut batch = Batch::new(&self.tables);
-            batch.search(&self.locator.atlas, chunk);
+            batch.search(&self.locator.ranges, chunk);
             for (
                 position,
                 Connection {
@@ -80,12 +52,13 @@ impl Snapshot {
                 },
             ) in chunk.iter().enumerate()
             {
-                // Two calls, since a decision that met the other in memory would stall on being read.
+                // Call `on_decision` in each arm. Merging the two results in memory first would
+                // stall the read that follows.
                 match batch.decide(position, |id| on_rule(at, id)) {
                     Some(decision) => on_decision(at, decision),
                     None => {
                         let on_rule = &mut |id| on_rule(at, id);
-                        on_decision(at, self.judge_alone(source, destination, *port, on_rule));
+                        on_decision(at, self.judge_singly(source, destination, *port, on_rule));
                     }
                 }
                 at += 1;
@@ -94,7 +67,7 @@ impl Snapshot {
     }
 
     #[inline(never)]
-    fn judge_alone(
+    fn judge_singly(
         &self,
         source: &Location,
         destination: &Location,
@@ -112,10 +85,15 @@ impl Snapshot {
         on_rule: &mut dyn FnMut(RuleId),
     ) -> Decision {
         let judge = |(backend, port): &(Location, Port), on_rule: &mut dyn FnMut(RuleId)| {
-            let is_nested = backend.standing == AddressKind::Service;
-            match backend.fault().or(is_nested.then_some(Cause::NoBackends)) {
+            let is_nested = backend.kind == AddressKind::Service;
+            match backend
+                .denial_cause()
+                .or(is_nested.then_some(Cause::NoBackends))
+            {
                 Some(cause) => Decision::denied(cause),
-                None => (self.tables).judge(&self.locator.atlas, [source, backend], *port, on_rule),
+                None => {
+                    (self.tables).judge(&self.locator.ranges, [source, backend], *port, on_rule)
+                }
             }
         };
         let mut backends = self.backends(service, port).peekable();
@@ -126,7 +104,7 @@ impl Snapshot {
         judge(&denied.unwrap_or(first), on_rule)
     }
 
-    /// A person can ask this, but no packet can, so the tables leave it out.
+    /// Judges an IPv4 end against an IPv6 end. Only `explain` can ask this, so the tables omit it.
     #[cold]
     fn judge_across_families(
         &self,

@@ -1,4 +1,4 @@
-//! Addresses of one family as numbers, so that one table serves both families.
+//! Represents addresses as integers, so that the same table code serves IPv4 and IPv6.
 
 use std::net::IpAddr;
 use std::ops::{Add, BitOr, Shl, Shr, Sub};
@@ -9,7 +9,7 @@ use wide::u32x4;
 /// How many boxes [`Key::inside`] tries at once.
 pub(crate) const LANES: usize = 4;
 
-/// A key for each axis of each of those boxes.
+/// One key for each of three axes and each of [`LANES`] boxes.
 type Lanes<K> = [[K; LANES]; 3];
 
 /// The first and the last key of a range.
@@ -43,7 +43,8 @@ pub(crate) trait Key:
     fn trailing_zeros(self) -> u32;
     /// `(self - base) >> shift`, saturating at both ends.
     fn offset(self, base: Self, shift: u32) -> usize;
-    /// A bit for each box that holds `point`. A box is `width` more keys from `first` on each axis.
+    /// Returns one bit for each box that contains `point`. On each axis a box spans `first..=first
+    /// + width`.
     fn inside(point: &[Self; 3], first: &Lanes<Self>, width: &Lanes<Self>) -> u32;
 
     /// The addresses of `cidr`, if it is of this family.

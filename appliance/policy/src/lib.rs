@@ -1,14 +1,18 @@
-//! Judges connections. `docs/policy-format.md` defines the verdicts and `docs/lookup.md` the tables.
+//! Decides whether policy allows a connection. `docs/policy-format.md` defines the decisions, and
+//! `docs/lookup.md` describes the tables.
 //!
 //! A [`Compiler`] turns each revision of a policy into an immutable [`Snapshot`]. A snapshot
 //! [locates](Snapshot::locate) both ends of a connection and [judges](Snapshot::judge) it, without
-//! allocating. The [`reference`] evaluator reaches the same decision slowly, and shows its steps.
+//! allocating. The [`reference`] evaluator reaches the same decision slowly, and records its steps.
 
 mod changes;
 mod citation;
+mod class;
 mod compile;
 mod condition;
+mod connection;
 mod decision;
+mod error;
 mod intervals;
 mod judge;
 mod key;
@@ -23,9 +27,10 @@ mod tables;
 pub mod testing;
 
 pub use citation::{Citation, CitationKind};
-pub use compile::{Compiler, Error};
+pub use compile::Compiler;
+pub use connection::Connection;
 pub use decision::{Cause, Decider, Decision, FinalAction, RuleId};
-pub use judge::Connection;
+pub use error::Error;
 pub use locate::{AddressKind, Location};
-pub use sides::{ClusterId, Side, Sides};
+pub use sides::{ClusterId, ClusterSet, Side, Sides};
 pub use snapshot::Snapshot;

@@ -1,4 +1,4 @@
-//! Numbers the entries of a policy's files, so that a file keeps its numbers while others change.
+//! Numbers the entries of a policy's files. A file keeps its numbers while other files change.
 
 use std::sync::Arc;
 
@@ -27,21 +27,22 @@ pub(crate) struct Numbering {
     order: Vec<usize>,
 }
 
-/// How a numbering differs from the one before.
-pub(crate) struct Turnover {
+/// The files that a numbering added and removed, compared with the previous one.
+pub(crate) struct BlockChanges {
     pub removed: Vec<Block>,
     pub added: Vec<Block>,
 }
 
 impl Numbering {
-    /// Numbers the `count` entries of each file of `policy`, from `lowest` up. A new file takes no
-    /// number that is in use here, so no number has two meanings in successive revisions.
+    /// Numbers the `count` entries of each file of `policy`, starting at `lowest`. A new file takes
+    /// no number that `self` uses, so a number never has different meanings in two successive
+    /// revisions.
     pub fn next(
         &self,
         policy: &Policy,
         lowest: u32,
         count: impl Fn(&Document) -> usize,
-    ) -> (Self, Turnover) {
+    ) -> (Self, BlockChanges) {
         let known: hashbrown::HashMap<_, _> =
             (self.blocks.iter().map(|b| (Arc::as_ptr(&b.part), b))).collect();
         let mut gaps = self.gaps(lowest);
@@ -68,7 +69,7 @@ impl Numbering {
         blocks.sort_unstable_by_key(|block| block.first);
         let position = |block: &Block| blocks.partition_point(|b| b.first < block.first);
         let order = ordered.iter().map(position).collect();
-        (Self { blocks, order }, Turnover { removed, added })
+        (Self { blocks, order }, BlockChanges { removed, added })
     }
 
     fn gaps(&self, lowest: u32) -> Vec<std::ops::Range<u32>> {

@@ -1,9 +1,9 @@
-//! The slow, obvious evaluator. It reads the policy as written, tries every rule in turn and keeps
-//! each step. Explanations are made from it, and the compiled tables are tested against it.
+//! The reference evaluator. It tries every rule in turn, straight from the policy, and records each
+//! step. `picket explain` prints those steps, and tests compare the compiled tables with it.
 
 use picket_model::{End, Name, NamedPorts, Port, Rule, Selector, Stage};
 
-use crate::condition::Occupant;
+use crate::condition::Candidate;
 use crate::{AddressKind, Cause, Decider, Decision, FinalAction, Location, RuleId, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,22 +15,22 @@ pub struct Trace<'a> {
 }
 
 impl<'a> Trace<'a> {
-    /// The path whose decision is the whole trace's: the first that is denied, or else the first.
+    /// The path that determines the decision: the first denied one, or else the first.
     pub fn deciding_path(&self) -> Option<&Path<'a>> {
         let denied = self.paths.iter().find(|path| !path.decision.is_allowed());
         denied.or(self.paths.first())
     }
 
-    /// What decided each stage of the deciding path, up to the first that denies.
+    /// The deciding entry of each stage of the deciding path, up to the first stage that denies.
     pub fn deciders(&self) -> impl Iterator<Item = RuleId> {
         let stages = self.deciding_path().map_or(&[][..], |path| &path.stages);
-        let denial = stages.iter().position(|s| s.ruling != FinalAction::Allow);
-        let heard = denial.map_or(stages.len(), |at| at + 1);
-        stages[..heard].iter().map(|stage| stage.decider)
+        let denial = stages.iter().position(|s| s.action != FinalAction::Allow);
+        let reported = denial.map_or(stages.len(), |at| at + 1);
+        stages[..reported].iter().map(|stage| stage.decider)
     }
 }
 
-/// A connection to its final destination.
+/// The evaluation of a connection to one final destination.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Path<'a> {
     pub destination: Location,
@@ -45,7 +45,7 @@ pub struct StageTrace<'a> {
     pub stage: &'a Stage,
     /// The tiers that were tried. If none of them decided, the default did.
     pub tiers: Vec<TierTrace<'a>>,
-    pub ruling: FinalAction,
+    pub action: FinalAction,
     pub decider: RuleId,
 }
 
@@ -58,7 +58,7 @@ pub struct TierTrace<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// No rule matched and no isolation selects the subject.
-    Nothing,
+    NoMatch,
     Passed(RuleId),
     Decided(RuleId, FinalAction),
     /// No rule matched, and this is the first isolation that selects the subject.
@@ -75,11 +75,11 @@ pub fn trace<'a>(
         decision: Decision::denied(Cause::NoBackends),
         paths: Vec::new(),
     };
-    if let Some(cause) = source.fault().or(destination.fault()) {
+    if let Some(cause) = source.denial_cause().or(destination.denial_cause()) {
         trace.decision = Decision::denied(cause);
         return trace;
     }
-    let targets = match destination.standing() {
+    let targets = match destination.kind() {
         AddressKind::Service => snapshot.backends(destination, port).collect(),
         _ => vec![(*destination, port)],
     };
@@ -110,20 +110,23 @@ impl<'a> Walk<'a> {
         let mut path = Path {
             destination: self.destination,
             port: self.port,
-            decision: Decision::denied(self.destination.fault().unwrap_or(Cause::NoBackends)),
+            decision: Decision::denied(
+                self.destination.denial_cause().unwrap_or(Cause::NoBackends),
+            ),
             stages: Vec::new(),
         };
-        if self.destination.fault().is_some() || self.destination.standing() == AddressKind::Service
+        if self.destination.denial_cause().is_some()
+            || self.destination.kind() == AddressKind::Service
         {
             return path;
         }
         let stages = (0..).map(RuleId).zip(self.snapshot.policy().stages());
         path.stages = stages.map(|(id, stage)| self.stage(stage, id)).collect();
         let is_rule = |id| matches!(self.snapshot.decider(id), Some(Decider::Rule(_)));
-        let denial = path.stages.iter().find(|s| s.ruling != FinalAction::Allow);
+        let denial = path.stages.iter().find(|s| s.action != FinalAction::Allow);
         let grant = path.stages.iter().rfind(|s| is_rule(s.decider));
         if let Some(stage) = denial.or(grant).or(path.stages.last()) {
-            path.decision = Decision::by(stage.decider, stage.ruling);
+            path.decision = Decision::by(stage.decider, stage.action);
         }
         path
     }
@@ -132,15 +135,15 @@ impl<'a> Walk<'a> {
         let mut trace = StageTrace {
             stage,
             tiers: Vec::new(),
-            ruling: stage.default.into(),
+            action: stage.default.into(),
             decider: default,
         };
         for tier in &stage.tiers {
             let step = self.tier(stage, tier);
             trace.tiers.push(TierTrace { tier, step });
-            (trace.decider, trace.ruling) = match step {
-                Step::Nothing | Step::Passed(_) => continue,
-                Step::Decided(id, ruling) => (id, ruling),
+            (trace.decider, trace.action) = match step {
+                Step::NoMatch | Step::Passed(_) => continue,
+                Step::Decided(id, action) => (id, action),
                 Step::Isolated(id) => (id, FinalAction::Deny),
             };
             break;
@@ -151,8 +154,8 @@ impl<'a> Walk<'a> {
     fn tier(&self, stage: &Stage, tier: &Name) -> Step {
         for (id, rule) in self.snapshot.rules() {
             if rule.stage == stage.name && rule.tier == *tier && self.matches(stage, rule) {
-                let ruling = FinalAction::of(rule.action);
-                return ruling.map_or(Step::Passed(id), |ruling| Step::Decided(id, ruling));
+                let action = FinalAction::of(rule.action);
+                return action.map_or(Step::Passed(id), |action| Step::Decided(id, action));
             }
         }
         let subject = match stage.subject {
@@ -167,7 +170,7 @@ impl<'a> Walk<'a> {
                 return Step::Isolated(id);
             }
         }
-        Step::Nothing
+        Step::NoMatch
     }
 
     fn matches(&self, stage: &Stage, rule: &Rule) -> bool {
@@ -179,24 +182,31 @@ impl<'a> Walk<'a> {
             && self.any_selects(stage, &rule.to, &self.destination)
     }
 
-    fn any_selects(&self, stage: &Stage, selectors: &[Selector], place: &Location) -> bool {
-        (selectors.iter()).any(|selector| selects(self.snapshot, stage, selector, place))
+    fn any_selects(&self, stage: &Stage, selectors: &[Selector], location: &Location) -> bool {
+        (selectors.iter()).any(|selector| selects(self.snapshot, stage, selector, location))
     }
 }
 
-/// Whether `selector`, written in `stage`, matches `place`.
-pub fn selects(snapshot: &Snapshot, stage: &Stage, selector: &Selector, place: &Location) -> bool {
+/// Whether `selector`, written in `stage`, matches `location`.
+pub fn selects(
+    snapshot: &Snapshot,
+    stage: &Stage,
+    selector: &Selector,
+    location: &Location,
+) -> bool {
     let is_in_range = || {
         let viewer = stage.view.as_ref().and_then(|v| snapshot.cluster_id(v));
-        let address = viewer.map_or(place.address(), |viewer| snapshot.seen_by(viewer, place));
+        let address = viewer.map_or(location.address(), |viewer| {
+            snapshot.seen_by(viewer, location)
+        });
         let mut holes = selector.except.iter().filter_map(Selector::as_cidr);
         selector.cidr.is_none_or(|cidr| cidr.contains(address))
             && !holes.any(|hole| hole.contains(address))
     };
-    let occupant = || Occupant {
-        endpoint: snapshot.endpoint(place),
-        location: place.cluster().map(|id| snapshot.cluster_name(id)),
+    let candidate = || Candidate {
+        endpoint: snapshot.endpoint(location),
+        location: location.cluster().map(|id| snapshot.cluster_name(id)),
         namespaces: &snapshot.namespaces,
     };
-    is_in_range() && occupant().meets(selector)
+    is_in_range() && candidate().meets(selector)
 }

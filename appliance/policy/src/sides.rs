@@ -1,4 +1,4 @@
-//! Which clusters lie behind which port.
+//! Maps sides to clusters. A side is one port of the box, with the clusters behind it.
 
 use picket_model::{MAX_CLUSTERS, Name, Policy};
 
@@ -18,13 +18,13 @@ impl ClusterId {
         Some(Self(at as u8))
     }
 
-    /// The cluster that an entry of `policy` names.
+    /// The id of a cluster that an entry of `policy` refers to, and that is therefore declared.
     pub(crate) fn declared(policy: &Policy, name: &str) -> Self {
         Self::named(policy, name).expect("a valid policy names only clusters that it declares")
     }
 }
 
-/// An index into [`Sides`]. One beyond them has no cluster behind it.
+/// An index into [`Sides`]. An index past the end means a side with no cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Side(pub u8);
 
@@ -39,7 +39,7 @@ impl Sides {
         Self(Some(names.collect()))
     }
 
-    /// One side that holds every cluster, and on which every remap counts.
+    /// A single side that holds every cluster, and on which every remap applies.
     pub fn single() -> Self {
         Self(None)
     }
@@ -65,14 +65,16 @@ impl Sides {
     }
 }
 
+/// A set of clusters, as a bit mask.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct ClusterSet(u128);
+pub struct ClusterSet(u128);
 
 const _: () = assert!(MAX_CLUSTERS <= u128::BITS as usize);
 
 impl ClusterSet {
     const ALL: Self = Self(u128::MAX);
 
+    #[inline]
     pub fn contains(self, cluster: ClusterId) -> bool {
         self.0 >> cluster.0 & 1 == 1
     }
@@ -84,7 +86,7 @@ impl FromIterator<ClusterId> for ClusterSet {
     }
 }
 
-/// [`Sides`] in terms of one policy's clusters.
+/// [`Sides`] with the names resolved to one policy's cluster ids.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     pub sides: Vec<ClusterSet>,
@@ -97,7 +99,8 @@ impl Layout {
         clusters.copied().unwrap_or_default()
     }
 
-    /// Whether traffic between these clusters passes the box, and with it their remapped addresses.
+    /// Whether traffic between these clusters crosses the box. Only then does the box see their
+    /// remapped addresses.
     pub fn separates(&self, one: ClusterId, other: ClusterId) -> bool {
         let holds_both = |side: &ClusterSet| side.contains(one) && side.contains(other);
         self.is_single || !self.sides.iter().any(holds_both)

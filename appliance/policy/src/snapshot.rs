@@ -1,4 +1,4 @@
-//! One revision of a policy, ready to be asked. It never changes, so workers share it freely.
+//! A compiled revision of a policy. It is immutable, so workers share it without locks.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -18,7 +18,7 @@ pub struct Snapshot {
     pub(crate) generation: u32,
     pub(crate) locator: Locator,
     pub(crate) namespaces: Arc<Namespaces>,
-    /// Rules and isolations. The ids below them are the stages' defaults.
+    /// The ids of rules and isolations. Lower ids belong to the stages' defaults.
     pub(crate) rule_ids: Numbering,
     pub(crate) tables: Tables,
     pub(crate) changes: Changes,
@@ -26,27 +26,27 @@ pub struct Snapshot {
 
 /// The packet path. Nothing here allocates.
 impl Snapshot {
-    /// What `address` is, on a packet that comes from or goes to `side`.
+    /// Locates `address` for a packet that comes from or goes to `side`.
     #[inline(always)]
     pub fn locate(&self, address: IpAddr, side: Side) -> Location {
-        let mut place = Location::default();
-        self.locate_into(address, side, &mut place);
-        place
+        let mut location = Location::default();
+        self.locate_into(address, side, &mut location);
+        location
     }
 
-    /// The same, and faster for a place that is to be stored.
+    /// Like [`Self::locate`], but writes in place, which is faster when the result is stored.
     #[inline(always)]
-    pub fn locate_into(&self, address: IpAddr, side: Side, place: &mut Location) {
-        self.locator.on_side(address, side, place);
+    pub fn locate_into(&self, address: IpAddr, side: Side, location: &mut Location) {
+        self.locator.on_side(address, side, location);
     }
 
-    /// The memory that [`Self::locate`] is likeliest to wait for, for the caller to prefetch.
+    /// The memory that [`Self::locate`] reads first for `address`. The caller may prefetch it.
     #[inline(always)]
-    pub fn locating_reads(&self, address: IpAddr) -> *const u8 {
-        std::ptr::from_ref(self.locator.residents.places.start(address)).cast()
+    pub fn prefetch_hint(&self, address: IpAddr) -> *const u8 {
+        std::ptr::from_ref(self.locator.endpoints.table.start(address)).cast()
     }
 
-    /// Counts this compiler's snapshots, from 1.
+    /// The sequence number of this snapshot. A compiler starts at 1.
     #[inline]
     pub fn generation(&self) -> u32 {
         self.generation
@@ -77,48 +77,56 @@ impl Snapshot {
 
     /// The first side that has `cluster` behind it.
     pub fn side_of(&self, cluster: ClusterId) -> Option<Side> {
-        let sides = &self.locator.atlas.layout.sides;
+        let sides = &self.locator.ranges.layout.sides;
         let at = sides.iter().position(|side| side.contains(cluster))?;
         u8::try_from(at).ok().map(Side)
     }
 
-    /// The clusters behind no side. Their addresses are elsewhere for every side.
-    pub fn sideless_clusters(&self) -> impl Iterator<Item = &Name> {
+    /// The clusters that are behind no side. Their addresses count as spoofed on every side.
+    pub fn clusters_without_side(&self) -> impl Iterator<Item = &Name> {
         let clusters = self.policy.clusters().iter().zip((0..).map(ClusterId));
         (clusters.filter(|(_, id)| self.side_of(*id).is_none())).map(|(cluster, _)| &cluster.name)
     }
 
-    /// What the real address `address` is in `cluster`, whoever else uses it.
+    /// Locates the real address `address` within `cluster`, ignoring other clusters that use it.
     pub fn locate_in(&self, cluster: ClusterId, address: IpAddr) -> Location {
         self.locator.in_cluster(cluster, address)
     }
 
-    /// What `address` means to the pods of `viewer`.
+    /// Locates `address` as the pods of `viewer` see it.
     pub fn locate_seen_by(&self, viewer: ClusterId, address: IpAddr) -> Location {
         self.locator.seen_by(viewer, address)
     }
 
-    /// The address by which `viewer` knows `place`.
-    pub fn seen_by(&self, viewer: ClusterId, place: &Location) -> IpAddr {
-        let seen = |cluster| self.locator.atlas.seen_by(viewer, cluster, place.address());
-        place.cluster().map_or(place.address(), seen)
+    /// The address at which `viewer` reaches `location`.
+    pub fn seen_by(&self, viewer: ClusterId, location: &Location) -> IpAddr {
+        let seen = |cluster| {
+            self.locator
+                .ranges
+                .seen_by(viewer, cluster, location.address())
+        };
+        location.cluster().map_or(location.address(), seen)
     }
 
-    pub fn endpoint(&self, place: &Location) -> Option<&Endpoint> {
-        match self.locator.residents.entry(place)? {
+    pub fn endpoint(&self, location: &Location) -> Option<&Endpoint> {
+        match self.locator.endpoints.entry(location)? {
             Entry::Endpoint(endpoint) => Some(endpoint),
             Entry::Service(_) => None,
         }
     }
 
-    /// The service at `place`; the first by name, if several share the address.
-    pub fn service(&self, place: &Location) -> Option<&Service> {
-        self.locator.services(place).next()
+    /// The service at `location`; the first by name, if several share the address.
+    pub fn service(&self, location: &Location) -> Option<&Service> {
+        self.locator.services(location).next()
     }
 
-    /// Where a connection to `port` of the service at `place` may end up.
-    pub fn backends(&self, place: &Location, port: Port) -> impl Iterator<Item = (Location, Port)> {
-        self.locator.backends(place, port)
+    /// Where a connection to `port` of the service at `location` may end up.
+    pub fn backends(
+        &self,
+        location: &Location,
+        port: Port,
+    ) -> impl Iterator<Item = (Location, Port)> {
+        self.locator.backends(location, port)
     }
 
     /// The labels of a namespace, if it is declared.
@@ -141,7 +149,7 @@ impl Snapshot {
         })
     }
 
-    /// More than any id in this snapshot.
+    /// An upper bound, exclusive, on the ids in this snapshot.
     pub fn rule_id_bound(&self) -> u32 {
         self.rule_ids.bound().max(self.policy.stages().len() as u32)
     }

@@ -1,4 +1,5 @@
-//! Seeded random policies that use every feature, in a world small enough for rules to collide.
+//! Generates seeded random policies that use every feature. Names and addresses come from small
+//! sets, so that rules often overlap.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -199,7 +200,7 @@ impl Generator {
         });
     }
 
-    /// A cluster, and one host's addresses in its `subnet`.
+    /// Picks a cluster, and the addresses of one host in its `subnet`.
     fn home(&mut self, document: &Document, subnet: u8) -> (Name, Vec<IpAddr>) {
         let cluster = &document.clusters[self.rng.usize(..CLUSTERS.len())];
         let is_home = |net: &u8| cluster.pod_cidrs[0].contains(address(false, [*net, 0, 0]));
@@ -214,7 +215,7 @@ impl Generator {
 
     fn add_rule(&mut self, document: &mut Document) {
         let (stage, tier) = self.tier(document);
-        // Long lists are compiled another way.
+        // Sometimes use long lists, which the compiler handles differently.
         let most = if self.one_in(12) { 40 } else { 3 };
         let rule = Rule {
             origin: self.unique("rule"),

@@ -114,7 +114,7 @@ struct Answer(u32);
 impl Answer {
     #[inline(always)]
     fn of(decision: Decision) -> Self {
-        Self(decision.rule().map_or(u32::MAX, |id| id.0) << 2 | decision.ruling as u32)
+        Self(decision.rule().map_or(u32::MAX, |id| id.0) << 2 | decision.action as u32)
     }
 
     fn rule(self) -> RuleId {

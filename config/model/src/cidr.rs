@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-/// A prefix with no host bits. It holds addresses of its own family only.
+/// An IP prefix with no host bits set. It contains only addresses of its own family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cidr(IpNet);
 
@@ -61,7 +61,8 @@ impl From<IpAddr> for Cidr {
     }
 }
 
-/// Reads a prefix or a single address. Host bits are refused: they could mean either.
+/// Reads a prefix or a single address. A prefix with host bits set is refused, because it could
+/// mean the range or the host.
 impl FromStr for Cidr {
     type Err = String;
 

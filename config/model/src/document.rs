@@ -3,48 +3,20 @@
 use std::collections::HashMap;
 use std::fmt::{self, Write};
 use std::path::Path;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::text::{self, Lines};
-use crate::{Cluster, Endpoint, Error, Isolation, Name, Namespace, Remap, Rule, Service, Stage};
+use crate::{
+    Cluster, Endpoint, Error, Isolation, Name, Namespace, Remap, Rule, Service, Stage, Version,
+};
 
-/// The format version. Reading it refuses any other.
-#[derive(Clone, Copy, Debug)]
-pub struct Version;
-
-impl Version {
-    pub const CURRENT: u32 = 1;
-}
-
-impl FromStr for Version {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let current = Self::CURRENT;
-        match text.parse() {
-            Ok(Self::CURRENT) => Ok(Self),
-            Ok(later) if later > current => Err(format!(
-                "this picket reads format version {current}: upgrade it to read this file"
-            )),
-            _ => Err(format!("write `version = {current}`")),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Version {
-    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        crate::lenient::parsed(from)
-    }
-}
-
-/// Something the exporter wants known about an object, such as a condition it cannot enforce.
+/// The exporter's remark about an object, such as a condition that picket cannot enforce.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Notice {
-    /// A stable word for programs, such as `priority-tie`.
+    /// A stable identifier for programs, such as `priority-tie`.
     pub kind: Name,
     pub origin: Name,
     pub message: String,
@@ -62,7 +34,7 @@ pub(crate) type EntryLines = HashMap<&'static str, Vec<usize>>;
 pub(crate) struct Parsed {
     pub document: Document,
     pub lines: EntryLines,
-    /// Whether the file says that it is one of an export's several files.
+    /// Whether the file has a `part` key, which marks one file of an export.
     pub is_part: bool,
 }
 
@@ -97,7 +69,8 @@ macro_rules! tables {
         }
 
         impl Document {
-            /// Takes away the later half of each table. There is none if no table has two entries.
+            /// Removes and returns the second half of each table. Returns `None` if no table has
+            /// two entries.
             pub(crate) fn split_off_half(&mut self) -> Option<Self> {
                 let half = Self {
                     $($field: self.$field.split_off(self.$field.len().div_ceil(2)),)+
@@ -136,7 +109,7 @@ impl Document {
         }
         let file: File = text::parse_toml(path, text)?;
         if file.version.is_none() {
-            let message = format!("start the file with `version = {}`", Version::CURRENT);
+            let message = "start the file with `version = 1`";
             return Err(Error::invalid(path, message));
         }
         let is_part = file.part.is_some();
@@ -148,9 +121,17 @@ impl Document {
         })
     }
 
-    /// The document as one file that a person could have written.
+    /// The lowest format version that can express this document.
+    ///
+    /// Every key that version 1 lacks must be tested here, so that an older picket refuses the
+    /// file with advice to upgrade, and still reads the files that use no such key.
+    pub fn version(&self) -> Version {
+        Version::V1
+    }
+
+    /// The document as a single policy file.
     pub fn to_toml(&self) -> String {
-        let mut out = format!("version = {}\n", Version::CURRENT);
+        let mut out = format!("version = {}\n", self.version());
         self.write_tables(&mut out);
         out
     }

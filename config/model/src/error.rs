@@ -1,9 +1,9 @@
-//! What can be wrong with a stored policy or a configuration file.
+//! Errors in reading or writing a policy or a configuration file.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::text::Plain;
+use crate::plain::Plain;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

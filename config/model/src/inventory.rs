@@ -1,4 +1,4 @@
-//! What is where: clusters, their addresses, and who has them.
+//! The inventory: clusters, their address ranges, and the pods, nodes and Services in them.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -12,7 +12,8 @@ use crate::{Cidr, Labels, Name, NamedPorts, Port};
 #[serde(deny_unknown_fields)]
 pub struct Cluster {
     pub name: Name,
-    /// An address here that no endpoint has is denied: its policies cannot be known yet.
+    /// The pod ranges. An address in them that no endpoint has is denied, because it may belong to
+    /// a new pod whose policies are not known yet.
     #[serde(
         default,
         skip_serializing_if = "is_default",
@@ -28,7 +29,8 @@ pub struct Cluster {
     pub networks: Vec<Cidr>,
 }
 
-/// `seen_by` knows the addresses `real` of `cluster` as `seen`, with the same host bits.
+/// A one-to-one NAT: the cluster `seen_by` reaches the range `real` of `cluster` at `seen`. Host
+/// bits are kept.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Remap {
@@ -54,8 +56,8 @@ crate::keywords! {
         #[default]
         Pod = "pod",
         Node = "node",
-        /// A pod on its node's network. It only gives the address a name to ask about: it does
-        /// not own the address, and no selector matches it.
+        /// A `hostNetwork` pod. It exists so that users can ask about it by name. The address
+        /// belongs to the node, and no selector matches the pod.
         HostPod = "host-pod",
     }
 }
@@ -66,20 +68,21 @@ crate::keywords! {
 pub struct Endpoint {
     #[serde(default, skip_serializing_if = "is_default")]
     pub kind: Kind,
-    /// Where it runs.
+    /// The cluster that it runs in.
     pub cluster: Name,
     #[serde(default, skip_serializing_if = "is_default")]
     pub namespace: Name,
     pub name: Name,
-    /// Whose it is, if not `cluster`'s.
+    /// The cluster that owns it, if that is not `cluster`, as for a pod offloaded by Liqo.
     pub owner: Option<Name>,
-    /// Tells a pod from an earlier one of the same name.
+    /// Distinguishes a pod from an earlier one with the same name.
     pub uid: Option<Name>,
-    /// What runs it, such as `Deployment/web`. For reports only.
+    /// Its controller, such as `Deployment/web`. Used only in reports.
     pub workload: Option<Name>,
     /// The node that runs it, which can always reach it. That traffic never crosses a border.
     pub node: Option<Name>,
-    /// Made up from a workload's template: fit for questions, not for traffic.
+    /// The exporter invented this pod from a workload's template. Offline commands accept it;
+    /// `picket run` does not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stand_in: bool,
     /// Its real addresses, before any remapping.
@@ -87,8 +90,8 @@ pub struct Endpoint {
     pub addresses: Vec<IpAddr>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Labels,
-    /// Facts that the exporter worked out, such as a service account. Unlike labels, a pod's
-    /// author cannot set them.
+    /// Facts that the exporter derived, such as a service account. Unlike labels, a pod's author
+    /// cannot set them.
     #[serde(
         default,
         skip_serializing_if = "is_default",
@@ -105,7 +108,8 @@ pub struct Endpoint {
     pub aliases: Vec<Alias>,
 }
 
-/// How another cluster lists the same pod, as a consumer does the pods it has offloaded.
+/// The same pod as another cluster's API server lists it. A Liqo consumer lists the pods that it
+/// has offloaded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Alias {
@@ -122,7 +126,7 @@ pub struct Alias {
     pub tags: Vec<Name>,
 }
 
-/// An endpoint as one cluster lists it.
+/// An endpoint's name, labels and tags in one cluster's API server.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity<'a> {
     pub listed_in: &'a str,
@@ -137,7 +141,7 @@ impl Endpoint {
         self.owner.as_ref().unwrap_or(&self.cluster)
     }
 
-    /// Its identity where it runs, then its aliases.
+    /// Its identity in the cluster that runs it, then its aliases.
     pub fn identities(&self) -> impl Iterator<Item = Identity<'_>> {
         let aliases = self.aliases.iter().map(|alias| Identity {
             listed_in: &alias.listed_in,
@@ -149,7 +153,7 @@ impl Endpoint {
         std::iter::once(self.identity()).chain(aliases)
     }
 
-    /// Its identity where it runs.
+    /// Its identity in the cluster that runs it.
     pub fn identity(&self) -> Identity<'_> {
         Identity {
             listed_in: &self.cluster,
@@ -171,7 +175,7 @@ impl fmt::Display for Identity<'_> {
     }
 }
 
-/// Addresses that stand for a set of backends.
+/// Virtual addresses that forward to a set of backends.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Service {

@@ -14,14 +14,14 @@ use crate::Name;
 /// A string, whole number or boolean, as text. A float is refused: `1.10` would read as `1.1`.
 pub struct Scalar(pub Name);
 
-/// A scalar, a list of `L`, or a table `T`: for values that have a short and a long form.
+/// A scalar, a list of `L` or a table `T`. Used for values that have both a short and a long form.
 pub(crate) enum Form<L, T> {
     Scalar(Name),
     List(Vec<L>),
     Table(T),
 }
 
-/// Implements the scalar half of a visitor, given what to do with the text.
+/// Implements a visitor's scalar methods, all of which convert the value to text.
 macro_rules! visit_scalars {
     (|$text:ident| $body:expr) => {
         fn visit_str<E: de::Error>(self, $text: &str) -> Result<Self::Value, E> {
@@ -104,7 +104,7 @@ pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> R
     Parsed::deserialize(from).map(|Parsed(value)| value)
 }
 
-/// For `deserialize_with`: a list, or its only item.
+/// For `deserialize_with`: a list, or a single item in place of a list of one.
 pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     match Form::<T, T>::deserialize(from)? {
         Form::Scalar(text) => Ok(vec![T::deserialize(text.as_str().into_deserializer())?]),

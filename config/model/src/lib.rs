@@ -4,12 +4,16 @@
 //! a list of documents that passed validation together, and later code trusts it.
 
 mod cidr;
+mod digest;
 mod document;
 mod error;
 mod inventory;
 pub mod lenient;
 mod map;
+mod name;
 mod nats;
+mod part;
+mod plain;
 mod policy;
 mod port;
 mod rule;
@@ -18,21 +22,22 @@ mod selector;
 pub mod store;
 pub mod text;
 mod validate;
+mod version;
 
 pub use cidr::Cidr;
-pub use document::{Document, Notice, Version};
+pub use document::{Document, Notice};
 pub use error::Error;
 pub use inventory::{
     Alias, Cluster, Endpoint, Identity, Kind, Namespace, Remap, Service, ServicePort,
 };
 pub use map::{Labels, Map};
+pub use name::Name;
 pub use nats::Nats;
-pub use policy::{Part, Policy};
+pub use part::Part;
+pub use policy::Policy;
 pub use port::{NamedPorts, Port, Ports, Protocol};
 pub use rule::{Action, AllowOrDeny, End, Isolation, Rule, Stage};
 pub use ruleset::Ruleset;
 pub use selector::{Constraint, LabelSelector, Selector};
 pub use validate::MAX_CLUSTERS;
-
-/// A name or label. Most are short enough to need no allocation.
-pub type Name = compact_str::CompactString;
+pub use version::Version;

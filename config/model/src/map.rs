@@ -1,4 +1,5 @@
-//! A small sorted map. There are several for each pod, so it is one exact allocation.
+//! A small sorted map. Every pod has several, so each is a single allocation with no spare
+//! capacity.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! How `clusters.toml` and `fleet.toml` name a NATS server. Nothing here opens a connection.
+//! The NATS connection settings that `clusters.toml` and `fleet.toml` share.
 
 use std::path::PathBuf;
 

@@ -1,65 +1,18 @@
 //! A whole policy that has passed validation.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use compact_str::format_compact;
-
-use crate::document::{EntryLines, Parsed};
+use crate::digest::digest;
+use crate::document::EntryLines;
 use crate::validate::{self, Scope};
 use crate::{
-    Cluster, Document, Endpoint, Error, Isolation, Name, Namespace, Notice, Remap, Rule, Service,
-    Stage, store,
+    Cluster, Document, Endpoint, Error, Isolation, Name, Namespace, Notice, Part, Remap, Rule,
+    Service, Stage,
 };
 
-/// One file of a policy. A file that did not change between two loads is the same `Arc` in both,
-/// which is what lets a reload skip it.
-#[derive(Debug)]
-pub struct Part {
-    pub path: PathBuf,
-    pub document: Document,
-    pub(crate) lines: EntryLines,
-}
-
-impl Part {
-    pub(crate) fn new(path: &Path, parsed: Parsed) -> Self {
-        Self {
-            path: path.into(),
-            document: parsed.document,
-            lines: parsed.lines,
-        }
-    }
-
-    /// Fills in what a person may leave out: the stage and tier where there is only one, and
-    /// the origin, which becomes the file and line.
-    fn complete(&mut self) {
-        let document = &mut self.document;
-        if document.stages.is_empty() {
-            document.stages.push(Stage::default());
-        }
-        let file = self.path.file_name().unwrap_or_default().display();
-        let rules = document.rules.iter_mut().enumerate();
-        let rules = rules.map(|(at, r)| ("rule", at, [&mut r.origin, &mut r.stage, &mut r.tier]));
-        let isolations = document.isolations.iter_mut().enumerate();
-        let isolations =
-            isolations.map(|(at, i)| ("isolation", at, [&mut i.origin, &mut i.stage, &mut i.tier]));
-        for (table, at, [origin, stage, tier]) in rules.chain(isolations) {
-            if let ("", Some(lines)) = (origin.as_str(), self.lines.get(table)) {
-                *origin = format_compact!("{file}:{}", lines[at]);
-            }
-            if let ("", [only]) = (stage.as_str(), document.stages.as_slice()) {
-                stage.clone_from(&only.name);
-            }
-            let declared = document.stages.iter().find(|s| s.name == *stage);
-            if let ("", Some([only])) = (tier.as_str(), declared.map(|s| s.tiers.as_slice())) {
-                tier.clone_from(only);
-            }
-        }
-    }
-}
-
-/// Every cluster, stage and tier that an entry names is declared, in the first part. Entries are
-/// ordered by part, then as written.
+/// A validated policy. The first part declares every cluster, stage and tier that an entry names.
+/// Entries are ordered by part, then by position in the part.
 #[derive(Clone, Debug)]
 pub struct Policy {
     parts: Vec<Arc<Part>>,
@@ -67,12 +20,6 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Reads an exported folder or a file written by hand. To follow changes, keep a
-    /// [`store::Reader`] instead.
-    pub fn load(path: &Path) -> Result<Self, Error> {
-        store::Reader::default().read(path)
-    }
-
     /// Parses a file written by hand. `path` names it in messages and origins.
     pub fn parse(path: &Path, text: &str) -> Result<Self, Error> {
         let parsed = Document::parse(path, text)?;
@@ -81,13 +28,13 @@ impl Policy {
             return Err(Error::invalid(path, message));
         }
         let part = Part::new(path, parsed);
-        validate::no_empty_lists(&part)?;
-        Self::single(part, store::digest(text))
+        validate::check_no_empty_lists(&part)?;
+        Self::single(part, digest(text))
     }
 
     /// Validates a document that was built in memory.
     pub fn from_document(document: Document) -> Result<Self, Error> {
-        let revision = store::digest(&document.to_toml());
+        let revision = digest(&document.to_toml());
         let part = Part {
             path: "policy".into(),
             document,
@@ -97,12 +44,12 @@ impl Policy {
     }
 
     fn single(mut part: Part, revision: Name) -> Result<Self, Error> {
-        part.complete();
+        part.fill_defaults();
         Self::assemble(vec![Arc::new(part)], revision, |_| false)
     }
 
-    /// Validates `parts`, of which there is at least one. `was_checked` picks those that have
-    /// passed before under the same first part.
+    /// Validates `parts`, which must not be empty. Parts for which `was_checked` is true have
+    /// already passed with the same declarations, and are skipped.
     pub(crate) fn assemble(
         parts: Vec<Arc<Part>>,
         revision: Name,
@@ -111,7 +58,7 @@ impl Policy {
         let scope = Scope::of(&parts[0])?;
         for (at, part) in parts.iter().enumerate() {
             if at > 0 {
-                validate::no_declarations(part)?;
+                validate::check_no_declarations(part)?;
             }
             if !was_checked(part) {
                 scope.check(part)?;

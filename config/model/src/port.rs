@@ -84,7 +84,7 @@ impl fmt::Display for Protocol {
 
 crate::serde_as_text!(Protocol);
 
-/// What a connection asks for: `tcp/443`.
+/// The protocol and destination port of a connection, such as `tcp/443`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Port {
     pub protocol: Protocol,
@@ -98,7 +98,7 @@ impl Port {
     }
 }
 
-/// A bare `icmp` or `icmpv6` is a ping.
+/// `icmp` or `icmpv6` without a type means an echo request.
 impl FromStr for Port {
     type Err = String;
 
@@ -136,7 +136,7 @@ fn split(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-/// An endpoint's port names. One name may stand for several ports.
+/// An endpoint's named ports. One name may map to several ports.
 pub type NamedPorts = Map<Vec<Port>>;
 
 impl<'de> Deserialize<'de> for NamedPorts {
@@ -159,7 +159,7 @@ pub enum Ports {
         first: u16,
         last: u16,
     },
-    /// Whatever the destination calls `name`, in this protocol or, given none, in any.
+    /// The destination's port named `name`. Without a protocol, the name matches in every protocol.
     Named {
         protocol: Option<Protocol>,
         name: Name,
@@ -176,7 +176,7 @@ impl Ports {
         }
     }
 
-    /// Whether this holds `port` of a destination that has the port names `names`.
+    /// Whether this entry matches `port` on a destination whose named ports are `names`.
     pub fn contains(&self, port: Port, names: &NamedPorts) -> bool {
         match self {
             Self::Any => true,

@@ -9,7 +9,7 @@ crate::keywords! {
     pub enum Action {
         Allow = "allow",
         Deny = "deny",
-        /// Deny, and tell the sender.
+        /// Deny, and send a TCP reset or an ICMP error.
         Reject = "reject",
         /// Skip the rest of this tier, its isolation included.
         Pass = "pass",
@@ -43,12 +43,13 @@ pub struct Stage {
     /// The end that this stage protects, and that its isolation selects.
     #[serde(default)]
     pub subject: End,
-    /// The cluster whose view of remapped addresses its ranges are written in.
+    /// Ranges in this stage are addresses as this cluster sees them, after remapping. Without it,
+    /// they are real addresses.
     pub view: Option<Name>,
     /// Tried in this order. Within a tier, rules are tried as written, then isolation.
     #[serde(default = "Stage::single_tier", deserialize_with = "lenient::list")]
     pub tiers: Vec<Name>,
-    /// The verdict when no tier decides.
+    /// The action when no tier decides.
     #[serde(default)]
     pub default: AllowOrDeny,
 }
@@ -77,7 +78,8 @@ impl Default for Stage {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
-    /// The object it came from, such as `NetworkPolicy east/shop/web`, or else its file and line.
+    /// The object that it came from, such as `NetworkPolicy east/shop/web`. In a hand-written file
+    /// it defaults to the file name and line.
     #[serde(default)]
     pub origin: Name,
     /// Which of the origin's rules it is.
@@ -113,7 +115,7 @@ impl Rule {
     }
 }
 
-/// Denies the selected subjects whatever no rule of the tier matched.
+/// Isolates the selected subjects: their traffic is denied unless a rule of the tier matches it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Isolation {

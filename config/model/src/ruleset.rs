@@ -1,11 +1,13 @@
-//! A policy's rules without its inventory, so that they can be put over another's pods.
+//! A policy's rules without its inventory. A rollback combines old rules with current pods.
 
 use std::sync::Arc;
 
+use crate::digest::digest;
 use crate::document::EntryLines;
-use crate::{Document, Error, Isolation, Part, Policy, Rule, store};
+use crate::{Document, Error, Isolation, Part, Policy, Rule};
 
-/// The stages, rules and isolations of a policy. It shares an export's parts, and so is cheap.
+/// The stages, rules and isolations of a policy. It shares the parts of an export instead of
+/// copying them.
 #[derive(Clone, Debug)]
 pub struct Ruleset(Policy);
 
@@ -31,9 +33,9 @@ impl Ruleset {
         &self.0
     }
 
-    /// These rules over the clusters, pods and services of `inventory`. It fails if they name a
-    /// cluster that is gone.
-    pub fn over(&self, inventory: &Policy) -> Result<Policy, Error> {
+    /// Combines these rules with the clusters, pods and Services of `inventory`. Fails if a rule
+    /// names a cluster that `inventory` lacks.
+    pub fn with_inventory(&self, inventory: &Policy) -> Result<Policy, Error> {
         let keep = |document: &Document| Document {
             remaps: document.remaps.clone(),
             namespaces: document.namespaces.clone(),
@@ -50,11 +52,11 @@ impl Ruleset {
         }
         parts.extend_from_slice(&self.0.parts()[1..]);
         let revisions = format!("{}\n{}", self.0.revision(), inventory.revision());
-        Policy::assemble(parts, store::digest(&revisions), |part| !has_rules(part))
+        Policy::assemble(parts, digest(&revisions), |part| !has_rules(part))
     }
 
-    /// Whether both decide alike. Where a rule is written plays no part.
-    pub fn is_like(&self, other: &Self) -> bool {
+    /// Whether both have the same rules in the same order, ignoring names and origins.
+    pub fn is_equivalent(&self, other: &Self) -> bool {
         fn rule(r: &Rule) -> impl PartialEq + '_ {
             (&r.stage, &r.tier, r.action, &r.from, &r.to, &r.ports)
         }

@@ -1,4 +1,4 @@
-//! Which ends of a connection a rule speaks of.
+//! Selectors: the sources and destinations that a rule matches.
 
 use std::net::IpAddr;
 
@@ -19,15 +19,16 @@ pub struct Selector {
     /// The cluster that owns the endpoint. Any other address is owned by its location.
     pub owner: Option<Name>,
 
-    // Any of the rest asks for a known endpoint, and one of its identities must meet them all.
-    /// A pod, unless this says otherwise.
+    // Each field from here to `tags` requires a known endpoint, and a single identity of that
+    // endpoint must satisfy all of them.
+    /// Defaults to a pod.
     pub kind: Option<Kind>,
     /// The cluster whose API server lists this identity.
     pub listed_in: Option<Name>,
     pub namespace: Option<Name>,
     pub name: Option<Name>,
-    /// Stands the identity's namespace in for the equally named one of this cluster, which must
-    /// exist and whose labels `namespace_labels` then reads.
+    /// Requires this cluster to have a namespace with the same name as the identity's.
+    /// `namespace_labels` then reads the labels of that namespace.
     pub namespaces_from: Option<Name>,
     #[serde(skip_serializing_if = "is_default")]
     pub namespace_labels: LabelSelector,
@@ -36,8 +37,8 @@ pub struct Selector {
     #[serde(skip_serializing_if = "is_default", deserialize_with = "lenient::list")]
     pub tags: Vec<Name>,
 
-    /// What to leave out. Each entry is a bare range, or has no range anywhere in it, so that a
-    /// selector is always a set of addresses intersected with a condition on the endpoint.
+    /// Exceptions. Each is either only a range or contains no range, so that a selector is always a
+    /// set of addresses intersected with a condition on the endpoint.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "lenient::list")]
     pub except: Vec<Selector>,
 }
@@ -52,7 +53,7 @@ impl Selector {
         self.cidr.filter(|cidr| *self == Self::from(*cidr))
     }
 
-    /// The kind of endpoint that this asks for, or `None` if a bare address will do.
+    /// The kind of endpoint that this selector requires, or `None` if it can match any address.
     pub fn required_kind(&self) -> Option<Kind> {
         let identity = self.listed_in.is_some()
             || self.namespace.is_some()
@@ -123,7 +124,7 @@ impl<'de> Deserialize<'de> for LabelSelector {
     }
 }
 
-/// What one label may be. Each `require_*` narrows it.
+/// A constraint on one label. Each `require_*` method narrows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(remote = "Self", default, deny_unknown_fields)]
 pub struct Constraint {

@@ -1,6 +1,5 @@
-//! Reading users' text files, and showing users' text.
+//! Reads users' text and TOML files.
 
-use std::fmt::{self, Write};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -8,13 +7,19 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 
 use crate::Error;
+pub use crate::plain::Plain;
 
-/// The largest TOML file. Exports are split far below it.
+/// The size limit of a TOML file. An export is split into much smaller files.
 pub const MAX_TOML_BYTES: u64 = 64 << 20;
 
 /// Reads a text file of at most `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> Result<String, Error> {
-    let too_large = || Error::invalid(path, format!("larger than {} MiB, the limit", limit >> 20));
+    let too_large = || {
+        Error::invalid(
+            path,
+            format!("the file is larger than {} MiB, the limit", limit >> 20),
+        )
+    };
     let file = File::open(path).map_err(Error::io(path))?;
     if file.metadata().map_err(Error::io(path))?.len() > limit {
         return Err(too_large());
@@ -41,12 +46,12 @@ pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Err
     toml::from_str(text).map_err(|error: toml::de::Error| Error::Invalid {
         path: path.into(),
         line: error.span().map(|span| Lines::of(text).at(span.start)),
-        message: with_remedy(error.message()),
+        message: explain_unknown_key(error.message()),
     })
 }
 
 /// Turns serde's "unknown field `a`, expected one of `b`, `c`" into advice.
-fn with_remedy(message: &str) -> String {
+fn explain_unknown_key(message: &str) -> String {
     let Some(rest) = message.strip_prefix("unknown field ") else {
         return message.to_owned();
     };
@@ -65,10 +70,10 @@ fn with_remedy(message: &str) -> String {
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
-    let likeness = |candidate: &str| strsim::jaro(&word, &candidate.to_lowercase());
+    let similarity = |candidate: &str| strsim::jaro(&word, &candidate.to_lowercase());
     candidates
         .into_iter()
-        .map(|candidate| (likeness(candidate), candidate))
+        .map(|candidate| (similarity(candidate), candidate))
         .filter(|(score, _)| *score > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| candidate)
@@ -84,23 +89,5 @@ impl Lines {
 
     pub fn at(&self, offset: usize) -> usize {
         self.0.partition_point(|&newline| newline < offset) + 1
-    }
-}
-
-/// Shows text from a cluster or a file so that it cannot steer a terminal or forge a log line.
-pub struct Plain<T>(pub T);
-
-impl<T: fmt::Display> fmt::Display for Plain<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut shown = String::new();
-        for c in self.0.to_string().chars() {
-            let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if c.is_control() || reorders {
-                write!(shown, "{}", c.escape_default())?;
-            } else {
-                shown.push(c);
-            }
-        }
-        f.pad(&shown)
     }
 }

@@ -1,4 +1,4 @@
-//! The checks that turn documents into a policy that later code can trust.
+//! Validates documents, so that code which takes a policy needs no checks of its own.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ const MAX_TIERS: usize = 64;
 
 type Check = Result<(), String>;
 
-/// Runs `check` on the entries of one table, and says where the first fault is.
+/// Runs `check` on each entry of one table, and reports the first error with its file and line.
 fn each<'a, T>(
     part: &Part,
     table: &str,
@@ -28,7 +28,7 @@ fn each<'a, T>(
 }
 
 impl Cluster {
-    /// A cluster's name is safe in a file name and in a metric's label.
+    /// Checks that a cluster name is safe to use in a file name and in a metric label.
     pub fn check_name(name: &str) -> Result<(), String> {
         let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
         ensure(
@@ -42,7 +42,7 @@ fn ensure(holds: bool, message: impl FnOnce() -> String) -> Check {
     if holds { Ok(()) } else { Err(message()) }
 }
 
-/// The fault in naming a `what` that is not among the `declared`.
+/// The error message for a reference to a `what` that is not among the `declared`.
 fn undeclared<'a>(what: &str, name: &str, declared: impl Iterator<Item = &'a Name>) -> String {
     let mut declared: Vec<&str> = declared.map(Name::as_str).collect();
     declared.sort_unstable();
@@ -56,7 +56,7 @@ fn undeclared<'a>(what: &str, name: &str, declared: impl Iterator<Item = &'a Nam
     }
 }
 
-/// What the first part declares.
+/// The clusters and stages that the first part declares, and that other entries may refer to.
 pub(crate) struct Scope<'a> {
     clusters: HashSet<&'a Name>,
     stages: HashMap<&'a Name, &'a Stage>,
@@ -172,8 +172,8 @@ impl<'a> Scope<'a> {
     fn endpoint(&self, endpoint: &Endpoint) -> Check {
         self.cluster(endpoint.owner())?;
         self.cluster(&endpoint.cluster)?;
-        let mut listers = endpoint.aliases.iter().map(|alias| &alias.listed_in);
-        listers.try_for_each(|cluster| self.cluster(cluster))?;
+        let mut clusters = endpoint.aliases.iter().map(|alias| &alias.listed_in);
+        clusters.try_for_each(|cluster| self.cluster(cluster))?;
         ensure(!endpoint.addresses.is_empty(), || {
             format!("`{}` needs an address", endpoint.name)
         })
@@ -187,7 +187,8 @@ impl<'a> Scope<'a> {
                 .flatten()
                 .try_for_each(|name| self.cluster(name))?;
             ensure(s.kind != Some(Kind::HostPod), || {
-                "a host pod has its node's address: select `kind = \"node\"`".into()
+                "a host-network pod uses its node's address: select `kind = \"node\"` instead"
+                    .into()
             })?;
             s.except
                 .iter()
@@ -204,7 +205,7 @@ fn exception(from: &Selector, except: &Selector) -> Check {
         }),
         (None, Some(_)) => Ok(()),
         (_, None) => ensure(!mentions_range(except), || {
-            "an `except` entry is either a range or a selector without one: split it".into()
+            "an `except` entry must be only a range, or contain no range: split it".into()
         }),
     }
 }
@@ -232,18 +233,19 @@ fn claim_addresses<'a>(
 }
 
 /// Clusters and stages belong in the first part.
-pub(crate) fn no_declarations(part: &Part) -> Result<(), Error> {
+pub(crate) fn check_no_declarations(part: &Part) -> Result<(), Error> {
     if part.document.clusters.is_empty() && part.document.stages.is_empty() {
         return Ok(());
     }
     Err(Error::invalid(
         &part.path,
-        "only an export's first file declares clusters and stages",
+        "only the first file of an export may declare clusters and stages",
     ))
 }
 
-/// To Kubernetes an empty list means everything, and to most other tools nothing.
-pub(crate) fn no_empty_lists(part: &Part) -> Result<(), Error> {
+/// Refuses empty lists in a hand-written file: they mean everything in Kubernetes, and nothing in
+/// most other tools.
+pub(crate) fn check_no_empty_lists(part: &Part) -> Result<(), Error> {
     let filled = |key: &str, length: usize| {
         ensure(length > 0, || {
             format!("`{key} = []` is ambiguous: write \"any\" for everything, or remove the entry")

@@ -136,7 +136,7 @@ impl Party {
             Some(crate::path_name(&parts))
         };
         Self {
-            kind: match place.standing() {
+            kind: match place.kind() {
                 AddressKind::Pod => PartyKind::Pod,
                 AddressKind::Node => PartyKind::Node,
                 AddressKind::Service => PartyKind::Service,

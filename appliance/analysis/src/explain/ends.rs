@@ -117,14 +117,14 @@ impl<'a> Resolver<'a> {
     fn settle(&self, end: &mut End, other: &End, notes: &mut Vec<String>) {
         let Some(address) = end.bare else { return };
         let found = end.places[0];
-        let is_ambiguous = found.standing() == AddressKind::Ambiguous;
+        let is_ambiguous = found.kind() == AddressKind::Ambiguous;
         let viewer = match self.remapper(other) {
             Some(viewer) => Some(viewer),
             None => other.places[0].cluster().filter(|_| is_ambiguous),
         };
         let Some(viewer) = viewer else { return };
         let seen = self.snapshot.locate_seen_by(viewer, address);
-        let is_better = match seen.standing() {
+        let is_better = match seen.kind() {
             AddressKind::Ambiguous | AddressKind::Outside => false,
             AddressKind::Network => is_ambiguous,
             _ => is_ambiguous || seen.cluster() == Some(viewer) && found.cluster() != Some(viewer),

@@ -135,7 +135,7 @@ impl<'a> Explainer<'a> {
         let [source, destination] = pair;
         let (verdict, reason) = if family(&source) != family(&destination) {
             (AllowOrDeny::Deny, Reason::NoCommonFamily)
-        } else if source == destination && source.standing() == AddressKind::Pod {
+        } else if source == destination && source.kind() == AddressKind::Pod {
             (AllowOrDeny::Allow, Reason::SamePod)
         } else if self.is_own_node(pair) {
             (AllowOrDeny::Allow, Reason::OwnNode)
@@ -191,7 +191,7 @@ impl<'a> Explainer<'a> {
             let walk = |stage| self.walk_stage(stage, [source, path.destination]);
             answer.stages = path.stages.iter().map(walk).collect();
         }
-        if destination.standing() == AddressKind::Service {
+        if destination.kind() == AddressKind::Service {
             let backends = trace.paths.iter().map(|path| Backend {
                 destination: Party::at(self.snapshot, &path.destination),
                 port: path.port,
@@ -205,14 +205,14 @@ impl<'a> Explainer<'a> {
         let tiers = trace.tiers.iter().map(|tried| TierAnswer {
             tier: tried.tier.clone(),
             rule: match tried.step {
-                Step::Nothing => None,
+                Step::NoMatch => None,
                 Step::Passed(id) | Step::Decided(id, _) | Step::Isolated(id) => {
                     Some(Citation::of(self.snapshot, id))
                 }
             },
         });
         let is_silent = trace.stage.default == AllowOrDeny::Allow
-            && trace.tiers.iter().all(|tried| tried.step == Step::Nothing);
+            && trace.tiers.iter().all(|tried| tried.step == Step::NoMatch);
         StageAnswer {
             tiers: tiers.collect(),
             unreached: trace.stage.tiers[trace.tiers.len()..].to_vec(),

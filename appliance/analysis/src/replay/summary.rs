@@ -30,7 +30,7 @@ impl TrafficClass {
             return Self::Other;
         };
         let ends = [packet.source(), packet.destination()];
-        let ends = [0, 1].map(|at| snapshot.locate(ends[at].ip(), result.sides[at]).standing());
+        let ends = [0, 1].map(|at| snapshot.locate(ends[at].ip(), result.sides[at]).kind());
         match () {
             () if packet.is_opaque() => Self::Opaque,
             () if ends.contains(&AddressKind::Node) => Self::Nodes,

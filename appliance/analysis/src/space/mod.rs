@@ -93,7 +93,7 @@ impl<'a> Space<'a> {
         let shared = self.sites.places.iter().map(|place| Class {
             family: Family::of(place.address()),
             location: place.cluster(),
-            is_vacant: place.standing() == AddressKind::UnknownPod,
+            is_vacant: place.kind() == AddressKind::UnknownPod,
             port_names: port_names.insert_full(self.sites.port_names(place)).0,
         });
         let shared: Vec<Class> = shared.collect();
@@ -214,7 +214,7 @@ pub(crate) fn bare_places(snapshot: &Snapshot, span: Span) -> impl Iterator<Item
 /// The addresses of `service` that are not an endpoint's.
 pub(crate) fn fronts(snapshot: &Snapshot, service: &Service) -> impl Iterator<Item = Location> {
     let places = places(snapshot, &service.cluster, &service.addresses);
-    places.filter(|place| place.standing() == AddressKind::Service)
+    places.filter(|place| place.kind() == AddressKind::Service)
 }
 
 fn endpoints(snapshot: &Snapshot) -> impl Iterator<Item = &Endpoint> {

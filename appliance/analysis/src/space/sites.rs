@@ -99,10 +99,7 @@ impl<'a> Sites<'a> {
 
     /// Rules never meet a service or an ambiguous address, so those have no site.
     pub fn add(&mut self, place: Location) {
-        if matches!(
-            place.standing(),
-            AddressKind::Service | AddressKind::Ambiguous
-        ) {
+        if matches!(place.kind(), AddressKind::Service | AddressKind::Ambiguous) {
             return;
         }
         self.by_look.entry(self.look(&place)).or_insert_with(|| {
@@ -126,7 +123,7 @@ impl<'a> Sites<'a> {
         let endpoint = self.snapshot.endpoint(place);
         Look {
             span: self.spans.index_of(place.address()),
-            standing: place.standing(),
+            standing: place.kind(),
             cluster: place.cluster(),
             owner: endpoint.map(Endpoint::owner),
             listings: endpoint.map_or_else(Vec::new, |e| self.vocabulary.listings(e)),

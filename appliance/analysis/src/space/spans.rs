@@ -148,7 +148,7 @@ impl Bare {
             let seen = via.and_then(|remap| remap.seen.with_host_bits(real));
             let place = snapshot.locate(seen.unwrap_or(real), Side(cluster.0));
             if let AddressKind::Network | AddressKind::Outside | AddressKind::UnknownPod =
-                place.standing()
+                place.kind()
             {
                 let is_it = !place.is_elsewhere() && place.address() == real;
                 return if is_it { Self::At(place) } else { Self::Absent };

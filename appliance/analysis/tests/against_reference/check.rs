@@ -21,7 +21,7 @@ fn acting(snapshot: &Snapshot, [source, destination]: [Location; 2], port: Port)
     let tiers = trace.paths[0].stages.iter().flat_map(|stage| &stage.tiers);
     let acting = tiers.filter_map(|tier| match tier.step {
         Step::Passed(id) | Step::Decided(id, _) => Some(id),
-        Step::Nothing | Step::Isolated(_) => None,
+        Step::NoMatch | Step::Isolated(_) => None,
     });
     acting.collect()
 }

@@ -33,7 +33,7 @@ impl Who {
         let cluster = place.cluster().map(|id| snapshot.cluster_name(id).clone());
         Some(
             match (
-                place.standing(),
+                place.kind(),
                 snapshot.endpoint(place),
                 snapshot.service(place),
             ) {
@@ -93,7 +93,7 @@ fn a_path_is_listed_just_if_its_verdict_changes() {
             let Some(((source, from), (destination, to))) = ends else {
                 continue;
             };
-            if from[0].standing() == AddressKind::Service {
+            if from[0].kind() == AddressKind::Service {
                 continue;
             }
             let listed = changes.iter().filter(|change| {

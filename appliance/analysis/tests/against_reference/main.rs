@@ -52,7 +52,7 @@ fn probes() -> Vec<Port> {
 fn appearing(snapshot: &Snapshot, address: IpAddr, turn: usize) -> Option<Location> {
     let place = snapshot.locate(address, Side((turn % CLUSTERS.len()) as u8));
     let is_denied = matches!(
-        place.standing(),
+        place.kind(),
         AddressKind::UnknownPod | AddressKind::Ambiguous
     );
     (!place.is_elsewhere() && !is_denied).then_some(place)
@@ -94,7 +94,7 @@ fn random_connections(
             appearing(snapshot, destination, turn / 3)?,
         ];
         ends.iter()
-            .all(|end| end.standing() != AddressKind::Service)
+            .all(|end| end.kind() != AddressKind::Service)
             .then_some((ends, port))
     });
     connections.collect()

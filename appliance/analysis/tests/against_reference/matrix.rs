@@ -23,7 +23,7 @@ fn by_namespace(snapshot: &Snapshot, with_rules: bool) -> Matrix {
 fn group(snapshot: &Snapshot, matrix: &Matrix, place: &Location) -> usize {
     let name = match (
         place.cluster().map(|id| snapshot.cluster_name(id)),
-        place.standing(),
+        place.kind(),
     ) {
         (None, _) => "outside".into(),
         (Some(cluster), AddressKind::Node) => format!("{cluster} (nodes)"),

@@ -44,7 +44,7 @@ fn compile(
     held: Option<&Ruleset>,
 ) -> Result<Arc<Snapshot>, Error> {
     Ok(match held {
-        Some(rules) => compiler.compile(&rules.over(&loaded.policy)?)?,
+        Some(rules) => compiler.compile(&rules.with_inventory(&loaded.policy)?)?,
         None => compiler.compile(&loaded.policy)?,
     })
 }
@@ -226,7 +226,7 @@ impl Reloader {
         let in_force = &mut self.in_force;
         in_force.policy = snapshot.policy().clone();
         let replaced = mem::replace(&mut in_force.rules, Ruleset::of(&in_force.policy));
-        if !replaced.is_like(&in_force.rules) {
+        if !replaced.is_equivalent(&in_force.rules) {
             in_force.previous = Some(replaced);
         }
         in_force.is_held = self.held.is_some();
@@ -306,8 +306,12 @@ fn log_loaded(summary: &Summary, snapshot: &Snapshot, earlier: Option<&Snapshot>
     log::info!(
         "policy {revision} loaded in {millis} ms; rules: {rules}{held}, endpoints: {endpoints}"
     );
-    for cluster in snapshot.sideless_clusters() {
-        if earlier.is_none_or(|earlier| earlier.sideless_clusters().all(|known| known != cluster)) {
+    for cluster in snapshot.clusters_without_side() {
+        if earlier.is_none_or(|earlier| {
+            earlier
+                .clusters_without_side()
+                .all(|known| known != cluster)
+        }) {
             log::warn!(
                 "cluster {cluster} is behind no port, so frames from its addresses are dropped \
                  as spoofed; add it to a port's `cluster` if it is"

@@ -83,7 +83,9 @@ impl StateWriter {
         // The rules may have changed while no daemon ran. Damaged ones are ignored.
         let before_start = || {
             let saved = self.is_first.then(|| read_rules(&self.folder.join(RULES)));
-            saved?.ok()?.filter(|saved| !saved.is_like(&in_force.rules))
+            saved?
+                .ok()?
+                .filter(|saved| !saved.is_equivalent(&in_force.rules))
         };
         if let Some(previous) = in_force.previous.clone().or_else(before_start) {
             self.previous_rules.copy(previous.as_policy())?;

@@ -56,7 +56,7 @@ impl Admission {
             result.reject = matches!(
                 result.verdict,
                 Verdict::Drop(DropReason::Policy | DropReason::NoBackends)
-            ) && (decision.ruling == FinalAction::Reject
+            ) && (decision.action == FinalAction::Reject
                 || settings.enforcement.deny == DenyAction::Reject);
             result
         });

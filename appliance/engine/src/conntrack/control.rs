@@ -98,13 +98,13 @@ pub fn quotes_untracked_traffic(
     let Port { protocol, number } = key.port(quoted_sender);
     let ends = locate_ends(error, snapshot);
     let is_tunnel = Overlay::of(&settings.tunnels, protocol, number).is_some()
-        && ends.iter().all(|end| end.standing() == AddressKind::Node);
+        && ends.iter().all(|end| end.kind() == AddressKind::Node);
     let is_bgp = protocol == Protocol::TCP
         && key.ports.contains(&BGP_PORT)
         && ends
             .iter()
             .all(|end| is_router(end.address(), &settings.control) && !leads_to_pod(end));
-    (is_tunnel || is_bgp) && reporter.standing() != AddressKind::Pod
+    (is_tunnel || is_bgp) && reporter.kind() != AddressKind::Pod
 }
 
 /// Locates the sender's end of the key, then the receiver's.
@@ -119,7 +119,7 @@ fn is_router(address: IpAddr, settings: &Control) -> bool {
 
 fn leads_to_pod(location: &Location) -> bool {
     !matches!(
-        location.standing(),
+        location.kind(),
         AddressKind::Node | AddressKind::Network | AddressKind::Outside
     )
 }

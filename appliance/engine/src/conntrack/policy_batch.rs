@@ -29,7 +29,7 @@ impl PolicyBatch {
     pub fn prefetch(key: &Key, snapshot: &Snapshot) {
         for end in [End(false), End(true)] {
             // The lookup often probes the next slot or two.
-            let start = key.with_address(end, |it| snapshot.locating_reads(it));
+            let start = key.with_address(end, |it| snapshot.prefetch_hint(it));
             memory::prefetch(start);
             memory::prefetch(start.wrapping_add(64));
         }

@@ -64,7 +64,7 @@ fn look_up(
     side: Side,
 ) {
     let location = snapshot.locate(ip_address(address.to_ne_bytes(), is_v6), side);
-    let node = (location.standing() == AddressKind::Node).then(|| Node {
+    let node = (location.kind() == AddressKind::Node).then(|| Node {
         cluster: location.cluster(),
         is_elsewhere: location.is_elsewhere(),
     });

@@ -7,13 +7,15 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use picket_model::{End, Endpoint, Port};
 
-use super::index::Index;
+use super::revision::Revision;
 use super::rules::{Built, Rules};
-use super::{Error, MAX_MEMBERSHIPS, Revision};
-use crate::condition::Occupant;
-use crate::locate::Residents;
+use super::selector_index::SelectorIndex;
+use crate::class::ClassId;
+use crate::condition::Candidate;
+use crate::error::{Error, MAX_MEMBERSHIPS};
+use crate::locate::EndpointIndex;
 use crate::numbering::Block;
-use crate::tables::{Class, ClassId, ConditionId, Group, TierId, ports};
+use crate::tables::{Class, ConditionId, Group, TierId, ports};
 
 /// A subject with more groups than this in one tier has them merged.
 const MAX_GROUPS: usize = 8;
@@ -28,7 +30,7 @@ const SPARE_CLASSES: usize = 4096;
 type Names = Vec<(Port, u32)>;
 
 pub(super) struct Classes {
-    index: Index,
+    index: SelectorIndex,
     table: Vec<Class>,
     known: HashMap<(Arc<[ConditionId]>, Names), ClassId>,
     /// By the subject conditions that went into them.
@@ -42,7 +44,7 @@ pub(super) struct Classes {
 impl Classes {
     pub fn new(rules: &Rules, revision: Revision) -> Result<Self, Error> {
         let mut classes = Self {
-            index: Index::new(&rules.words.conditions),
+            index: SelectorIndex::new(&rules.symbols.conditions),
             table: Vec::new(),
             known: HashMap::new(),
             merged: HashMap::new(),
@@ -52,19 +54,19 @@ impl Classes {
         };
         let clusters = revision.policy.clusters().iter();
         for location in std::iter::once(None).chain(clusters.map(|cluster| Some(&cluster.name))) {
-            let occupant = Occupant {
+            let candidate = Candidate {
                 endpoint: None,
                 location,
                 namespaces: revision.namespaces,
             };
-            let met = classes.index.met_by(occupant, &rules.words.conditions);
+            let met = classes.index.met_by(candidate, &rules.symbols.conditions);
             classes.add(rules, met.into(), &[])?;
         }
         Ok(classes)
     }
 
     /// Whether so many classes were added that most may belong to pods long gone.
-    pub fn is_cluttered(&self) -> bool {
+    pub fn has_too_many_unused(&self) -> bool {
         (self.first_count).is_some_and(|first| self.table.len() > 2 * first + SPARE_CLASSES)
     }
 
@@ -77,17 +79,17 @@ impl Classes {
         &mut self,
         rules: &Rules,
         revision: Revision,
-        residents: &mut Residents,
+        endpoints: &mut EndpointIndex,
         blocks: &[Block],
     ) -> Result<(), Error> {
         let mut seen = HashMap::new();
         let mut look = (Vec::new(), Names::new());
-        residents.classify(blocks, |endpoint| {
+        endpoints.classify(blocks, |endpoint| {
             look.0.clear();
             self.index.describe(endpoint, &mut look.0);
             look.1.clear();
             for (name, named) in endpoint.ports.iter() {
-                if let Some(name) = rules.words.port_names.number(name) {
+                if let Some(name) = rules.symbols.port_names.number(name) {
                     let keyed = |&port: &Port| (port, ports::named(name, port.protocol));
                     look.1.extend(named.iter().map(keyed));
                 }
@@ -110,13 +112,15 @@ impl Classes {
         endpoint: &Endpoint,
         names: Names,
     ) -> Result<ClassId, Error> {
-        let occupant = Occupant {
+        let candidate = Candidate {
             endpoint: Some(endpoint),
             location: Some(&endpoint.cluster),
             namespaces: revision.namespaces,
         };
         let key = (
-            self.index.met_by(occupant, &rules.words.conditions).into(),
+            self.index
+                .met_by(candidate, &rules.symbols.conditions)
+                .into(),
             names,
         );
         if let Some(&class) = self.known.get(&key) {

@@ -1,7 +1,8 @@
-//! Breaks the rules of one file into links, each between one subject condition and one peer's.
+//! Lowers the rules of one file into links. A link pairs one subject condition with one peer
+//! condition.
 //!
-//! A selector is a condition on the endpoint and a set of addresses. The selectors of one end that
-//! have the same condition become one term, whose addresses are their union.
+//! A selector is a condition on the endpoint plus a set of addresses. The selectors at one end of a
+//! rule that share a condition become one term, with the union of their addresses.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -11,8 +12,9 @@ use hashbrown::HashMap;
 use picket_model::{Action, End, Name, Policy, Ports, Selector};
 
 use super::interner::Interner;
-use super::{Error, MAX_LINKS, spans};
+use super::spans;
 use crate::RuleId;
+use crate::error::{Error, MAX_LINKS};
 use crate::key::{Key, Span};
 use crate::numbering::Block;
 use crate::tables::{ConditionId, GridBuilder, Hit, Sets, TierId};
@@ -20,9 +22,10 @@ use crate::tables::{ConditionId, GridBuilder, Hit, Sets, TierId};
 /// How far the product of a rule's lists may exceed their sum before its conditions are joined.
 const SPREAD: usize = 16;
 
-/// What rules are made of, numbered. A condition holds if any of its selectors does.
+/// The numbered conditions and port names of all rules. A condition holds if any of its selectors
+/// does.
 #[derive(Default)]
-pub(super) struct Vocabulary {
+pub(super) struct Symbols {
     pub conditions: Interner<[Selector]>,
     pub port_names: Interner<str>,
 }
@@ -30,7 +33,7 @@ pub(super) struct Vocabulary {
 #[derive(Clone)]
 pub(super) struct Term {
     pub condition: ConditionId,
-    /// Its selectors in [`Lowered::picks`]. Without any, it admits every address.
+    /// Its selectors, as a range of [`Lowered::picks`]. An empty range means every address.
     picks: Range<u32>,
 }
 
@@ -108,7 +111,7 @@ pub(super) fn tiers(policy: &Policy) -> Tiers<'_> {
     tiers
 }
 
-/// Turns a source and a destination into a subject and a peer, or back.
+/// Reorders `[source, destination]` into `[subject, peer]`, or back.
 fn orient<T>(subject: End, [one, other]: [T; 2]) -> [T; 2] {
     match subject {
         End::Source => [one, other],
@@ -121,7 +124,7 @@ impl Lowered {
     pub fn new(
         block: &Block,
         tiers: &Tiers,
-        words: &mut Vocabulary,
+        symbols: &mut Symbols,
         spent: usize,
     ) -> Result<Self, Error> {
         let mut lowered = Self {
@@ -141,7 +144,7 @@ impl Lowered {
             } else {
                 &anyone
             };
-            let [subjects, peers] = lowered.ends([subjects, peers], rule.ports.len(), words);
+            let [subjects, peers] = lowered.ends([subjects, peers], rule.ports.len(), symbols);
             if spent + lowered.links.len() + subjects.len() * peers.len() > MAX_LINKS {
                 let origin = rule.origin.clone();
                 return Err(Error::TooManyPairs { origin });
@@ -157,7 +160,7 @@ impl Lowered {
             }
             for entry in rule.ports {
                 if let Ports::Named { name, .. } = entry {
-                    lowered.port_names.push(words.port_names.intern(name));
+                    lowered.port_names.push(symbols.port_names.intern(name));
                 }
             }
         }
@@ -166,15 +169,15 @@ impl Lowered {
         Ok(lowered)
     }
 
-    /// The terms of both ends. Rules share a plain condition but seldom a joined one, so an end is
-    /// joined only if the rule would otherwise be repeated for too many pairs.
+    /// The terms of both ends. Rules often share a single condition but rarely a joined one, so the
+    /// conditions of an end are joined only if the rule would otherwise produce too many links.
     fn ends(
         &mut self,
         ends: [&[Selector]; 2],
         ports: usize,
-        words: &mut Vocabulary,
+        symbols: &mut Symbols,
     ) -> [Vec<Term>; 2] {
-        let mut terms = ends.map(|selectors| self.terms(selectors, false, words));
+        let mut terms = ends.map(|selectors| self.terms(selectors, false, symbols));
         let written = ends[0].len() + ends[1].len() + ports;
         for (end, selectors) in ends.into_iter().enumerate() {
             let [subjects, peers] = &terms;
@@ -183,16 +186,16 @@ impl Lowered {
                 .saturating_mul(ports)
                 .saturating_add(ranges(subjects) * peers.len() + ranges(peers) * subjects.len());
             if copied > SPREAD * written && terms[end].len() > 1 {
-                terms[end] = self.terms(selectors, true, words);
+                terms[end] = self.terms(selectors, true, symbols);
             }
         }
         terms
     }
 
-    fn terms(&mut self, selectors: &[Selector], join: bool, words: &mut Vocabulary) -> Vec<Term> {
+    fn terms(&mut self, selectors: &[Selector], join: bool, symbols: &mut Symbols) -> Vec<Term> {
         let mut intern = |alternatives: &[Selector]| match alternatives {
             [only] if only.is_any() => ConditionId::NONE,
-            _ => ConditionId(words.conditions.intern(alternatives)),
+            _ => ConditionId(symbols.conditions.intern(alternatives)),
         };
         let (mut joined, mut members) = (Vec::new(), Vec::new());
         for (selector, at) in selectors.iter().zip(0..) {
@@ -208,7 +211,7 @@ impl Lowered {
         members.sort_unstable();
         let term = |alike: &[(ConditionId, Option<u32>)]| {
             let start = self.picks.len() as u32;
-            // A selector with no range sorts first, and admits what the others do.
+            // A selector without a range sorts first, and covers the ranges of the others.
             self.picks.extend(alike.iter().map_while(|(_, at)| *at));
             Term {
                 condition: alike[0].0,
@@ -219,9 +222,15 @@ impl Lowered {
     }
 
     /// Adds the addresses and ports of `link`, one of this file's, to `grid`.
-    pub fn place(&self, link: &Link, subject: End, words: &Vocabulary, grid: &mut GridBuilder) {
+    pub fn add_to_grid(
+        &self,
+        link: &Link,
+        subject: End,
+        symbols: &Symbols,
+        grid: &mut GridBuilder,
+    ) {
         let rule = Written::at(&self.block, (link.hit.id().0 - self.block.first) as usize);
-        let ports = spans::ports(rule.ports, &words.port_names);
+        let ports = spans::ports(rule.ports, &symbols.port_names);
         let terms = orient(subject, [&link.subject, &link.peer]);
         if terms.iter().all(|term| term.picks.is_empty()) {
             return grid.add_unranged(&ports, link.hit);
@@ -248,7 +257,7 @@ impl Lowered {
     }
 }
 
-/// `selector` without its ranges; borrowed exactly if it has none.
+/// `selector` without its ranges. It is borrowed exactly when it has none.
 fn condition(selector: &Selector) -> Cow<'_, Selector> {
     let is_range = |selector: &Selector| selector.cidr.is_some();
     if !is_range(selector) && !selector.except.iter().any(is_range) {

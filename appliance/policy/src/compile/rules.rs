@@ -1,16 +1,16 @@
-//! Sorts links into groups and builds their tables, keeping those whose links did not change.
+//! Sorts links into groups and builds their tables. A group whose links are unchanged is reused.
 
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::lower::{self, Link, Lowered, Vocabulary};
-use super::{Error, Revision};
-use crate::ClusterId;
+use super::lower::{self, Link, Lowered, Symbols};
+use super::revision::Revision;
 use crate::tables::{ConditionId, GridBuilder, Group, Stage, TierId};
+use crate::{ClusterId, Error};
 
-/// A link: the first rule id of its file, which the next revision gives to no other file, and its
-/// position there.
+/// Identifies a link by the first rule id of its file and its position there. The next revision
+/// gives that id to no other file.
 type LinkId = (u32, u32);
 
 /// The links of one tier that have one subject condition.
@@ -24,7 +24,7 @@ pub(super) struct Built {
 
 #[derive(Default)]
 pub(super) struct Rules {
-    pub words: Vocabulary,
+    pub symbols: Symbols,
     stages: Arc<[Stage]>,
     ranks: Arc<[u32]>,
     files: HashMap<u32, Lowered>,
@@ -32,7 +32,7 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    /// Catches up with a revision that declares the same stages as the last.
+    /// Updates to a revision that declares the same stages as the previous one.
     pub fn update(&mut self, revision: Revision) -> Result<(), Error> {
         let policy = revision.policy;
         let stages = policy.stages().iter().map(|stage| Stage {
@@ -55,7 +55,7 @@ impl Rules {
         let mut spent = self.files.values().map(|file| file.links.len()).sum();
         for block in blocks() {
             if !self.files.contains_key(&block.first) {
-                let file = Lowered::new(block, &tiers, &mut self.words, spent)?;
+                let file = Lowered::new(block, &tiers, &mut self.symbols, spent)?;
                 spent += file.links.len();
                 self.files.insert(block.first, file);
             }
@@ -63,9 +63,9 @@ impl Rules {
         let links = self.files.values().flat_map(|file| &file.links);
         let conditions = links.flat_map(|link| [link.subject.condition, link.peer.condition]);
         let conditions = conditions.filter(|&id| id != ConditionId::NONE);
-        self.words.conditions.keep_only(conditions.map(|id| id.0));
+        self.symbols.conditions.keep_only(conditions.map(|id| id.0));
         let names = self.files.values().flat_map(|file| &file.port_names);
-        self.words.port_names.keep_only(names.copied());
+        self.symbols.port_names.keep_only(names.copied());
         Ok(())
     }
 
@@ -113,7 +113,7 @@ impl Rules {
             let mut grid = GridBuilder::default();
             for (file, link) in links {
                 let subject = self.stages[usize::from(link.tier.stage)].subject;
-                file.place(link, subject, &self.words, &mut grid);
+                file.add_to_grid(link, subject, &self.symbols, &mut grid);
             }
             (links[0].1.peer.condition, grid.finish())
         });

@@ -6,7 +6,7 @@ use super::interner::Interner;
 use crate::key::{Key, Span};
 use crate::tables::ports::{ANY_PORT, named, numbered};
 
-/// The addresses that any of `selectors` admits, whatever else they ask for.
+/// The addresses in the ranges of any of `selectors`, ignoring their conditions.
 pub(super) fn addresses<'a, K: Key>(selectors: impl Iterator<Item = &'a Selector>) -> Vec<Span<K>> {
     let mut spans = Vec::new();
     for selector in selectors {
@@ -27,7 +27,7 @@ pub(super) fn addresses<'a, K: Key>(selectors: impl Iterator<Item = &'a Selector
     union(spans)
 }
 
-/// The keys on the port axis that `entries` match. `names` has every name among them.
+/// The keys on the port axis that `entries` match. `names` must contain every port name in them.
 pub(super) fn ports(entries: &[Ports], names: &Interner<str>) -> Vec<Span<u32>> {
     let span = |entry: &Ports| match *entry {
         Ports::Any => Some(ANY_PORT),

@@ -1,29 +1,31 @@
-//! Looks many connections up together. Large tables do not fit in cache, and one lookup is a chain
-//! of dependent misses; taking a batch one step at a time lets them overlap.
+//! Looks up many connections together.
+//!
+//! Large tables do not fit in cache, and a single lookup is a chain of dependent cache misses.
+//! Advancing a whole batch one step at a time lets those misses overlap.
 
 use std::slice;
 
 use arrayvec::ArrayVec;
 use prefetch_index::prefetch_index;
 
-use super::tally::Tally;
+use super::decide::DecisionBuilder;
 use super::tree::{Point, Probes, Tree};
-use super::walk::Visitor;
+use super::visitor::Visitor;
 use super::{Hit, Tables, TierId};
-use crate::locate::Atlas;
+use crate::locate::RangeIndex;
 use crate::{Connection, Decision, RuleId};
 
-/// Candidates in a batch. Connections that find no room are judged alone.
+/// The most candidate rules in a batch. Connections whose candidates do not fit are judged singly.
 const CANDIDATES: usize = 512;
 
-/// Up to this many classes stay in cache by themselves.
+/// With this many classes or fewer, the tables stay in cache without prefetching.
 const FEW_CLASSES: usize = 256;
 
 pub(crate) struct Batch<'a> {
     tables: &'a Tables,
     /// Where each connection's candidates start, and then where the last one's end.
     starts: [u16; Batch::CONNECTIONS + 1],
-    /// A bit for each connection that has not got all its candidates.
+    /// One bit for each connection that must be judged singly.
     unfinished: u64,
     candidates: ArrayVec<(TierId, Hit), CANDIDATES>,
     tier: TierId,
@@ -50,16 +52,16 @@ impl<'a> Batch<'a> {
     }
 
     /// Finds the candidates for at most [`Self::CONNECTIONS`].
-    pub fn search(&mut self, atlas: &Atlas, connections: &[Connection]) {
+    pub fn search(&mut self, ranges: &RangeIndex, connections: &[Connection]) {
         let tables = self.tables;
         if tables.classes.len() > FEW_CLASSES {
             prefetch_groups(tables, connections);
         }
         for (at, connection) in (0..Self::CONNECTIONS).zip(connections) {
-            let is_walked = connection.is_plain() && !self.is_full;
+            let is_walked = connection.is_direct() && !self.is_full;
             if is_walked {
                 let ends = [&connection.source, &connection.destination];
-                tables.walk(atlas, ends, connection.port, self);
+                tables.walk(ranges, ends, connection.port, self);
             }
             if !is_walked || self.is_full {
                 self.unfinished |= 1 << at;
@@ -75,13 +77,13 @@ impl<'a> Batch<'a> {
     pub fn decide(&self, position: usize, on_rule: impl FnMut(RuleId)) -> Option<Decision> {
         (self.unfinished >> position & 1 == 0).then_some(())?;
         let (start, end) = (self.starts[position], self.starts[position + 1]);
-        let mut tally = Tally::new(self.tables, on_rule);
+        let mut builder = DecisionBuilder::new(self.tables, on_rule);
         for &(tier, hit) in &self.candidates[start.into()..end.into()] {
-            if tally.enter(tier) {
-                tally.hit(hit);
+            if builder.enter(tier) {
+                builder.hit(hit);
             }
         }
-        Some(tally.finish())
+        Some(builder.finish())
     }
 
     /// Adds a candidate, and returns its position.
@@ -129,18 +131,18 @@ impl<'a> Visitor<'a> for Batch<'a> {
     }
 }
 
-/// Fetches what the walks will read, a level of pointers at a time.
+/// Prefetches what the walks will read, one level of pointers at a time.
 fn prefetch_groups(tables: &Tables, connections: &[Connection]) {
     let ends = || {
         connections
             .iter()
             .flat_map(|c| [(0, &c.source), (1, &c.destination)])
     };
-    let groups = || ends().flat_map(|(end, place)| &*tables.class(place).groups[end]);
-    ends().for_each(|(_, place)| prefetch_index(&tables.classes, place.class.0 as usize));
-    for (end, place) in ends() {
-        prefetch_index(&tables.class(place).conditions, 0);
-        prefetch_index(&tables.class(place).groups[end], 0);
+    let groups = || ends().flat_map(|(end, location)| &*tables.class(location).groups[end]);
+    ends().for_each(|(_, location)| prefetch_index(&tables.classes, location.class.0 as usize));
+    for (end, location) in ends() {
+        prefetch_index(&tables.class(location).conditions, 0);
+        prefetch_index(&tables.class(location).groups[end], 0);
     }
     groups().for_each(|(_, group)| prefetch_index(slice::from_ref(&**group), 0));
     groups().for_each(|(_, group)| group.prefetch());

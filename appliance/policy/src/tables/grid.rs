@@ -1,12 +1,13 @@
-//! The rules that share a subject condition and a peer condition, by address and port.
+//! A grid: the rules that share a subject condition and a peer condition, indexed by address and
+//! port.
 
 use super::Hit;
 use super::ports::PortMap;
 use super::tree::{Point, Row, Tree};
-use super::walk::{Query, Visitor};
+use super::visitor::{Query, Visitor};
 use crate::key::{Key, Span};
 
-/// A rule may take this many boxes for each range that it lists.
+/// A rule may expand into this many boxes for each range that it lists.
 const BOXES_PER_RANGE: usize = 8;
 
 /// The sources, destinations and ports of a rule, each sorted and disjoint.
@@ -31,13 +32,13 @@ impl Grid {
         let [from, to] = query.addresses();
         if query.is_v6() {
             let point = [from, to, query.port.into()];
-            v6.search_rough(&point, visitor);
+            v6.search_inexact(&point, visitor);
             if let Some(tree) = &v6.exact {
                 visitor.tree_v6(tree, point);
             }
         } else {
             let point = [from as u32, to as u32, query.port];
-            v4.search_rough(&point, visitor);
+            v4.search_inexact(&point, visitor);
             if let Some(tree) = &v4.exact {
                 visitor.tree_v4(tree, point);
             }
@@ -47,22 +48,22 @@ impl Grid {
 
 struct Ranged<K> {
     exact: Option<Tree<K>>,
-    /// Rules whose lists multiply into too many boxes. A box here spans the whole of the shorter
-    /// lists, so a match is confirmed in `sets`.
-    rough: Option<Tree<K>>,
+    /// Rules whose lists would expand into too many boxes. A box here spans the whole extent of the
+    /// shorter lists, so a match must be confirmed in `sets`.
+    inexact: Option<Tree<K>>,
     sets: Box<[Sets<K>]>,
 }
 
 impl<K: Key> Ranged<K> {
     #[inline(always)]
-    fn search_rough<'a>(&self, point: &Point<K>, visitor: &mut impl Visitor<'a>) {
-        if let Some(tree) = &self.rough {
-            visitor.hit(self.find_rough(tree, point));
+    fn search_inexact<'a>(&self, point: &Point<K>, visitor: &mut impl Visitor<'a>) {
+        if let Some(tree) = &self.inexact {
+            visitor.hit(self.find_inexact(tree, point));
         }
     }
 
     #[inline(never)]
-    fn find_rough(&self, tree: &Tree<K>, point: &Point<K>) -> Hit {
+    fn find_inexact(&self, tree: &Tree<K>, point: &Point<K>) -> Hit {
         let holds = |(spans, key): (&Vec<Span<K>>, &K)| {
             let at = spans.partition_point(|(_, last)| last < key);
             spans.get(at).is_some_and(|(first, _)| first <= key)
@@ -96,7 +97,7 @@ impl GridBuilder {
 #[derive(Default)]
 pub(crate) struct RangedBuilder<K> {
     exact: Vec<Row<K>>,
-    rough: Vec<Row<K>>,
+    inexact: Vec<Row<K>>,
     sets: Vec<Sets<K>>,
 }
 
@@ -117,18 +118,18 @@ impl<K: Key> RangedBuilder<K> {
                 lists[axis] = &hulls[axis];
             }
         }
-        multiply(lists, self.sets.len(), hit, &mut self.rough);
+        multiply(lists, self.sets.len(), hit, &mut self.inexact);
         self.sets.push(sets);
     }
 
     fn is_empty(&self) -> bool {
-        self.exact.is_empty() && self.rough.is_empty()
+        self.exact.is_empty() && self.inexact.is_empty()
     }
 
     fn finish(self) -> Ranged<K> {
         Ranged {
             exact: Tree::new(&self.exact, true),
-            rough: Tree::new(&self.rough, false),
+            inexact: Tree::new(&self.inexact, false),
             sets: self.sets.into(),
         }
     }

@@ -1,24 +1,17 @@
-//! The rules of one tier that share a subject condition, by their peer's condition.
+//! A group: the rules of one tier that share a subject condition, indexed by peer condition.
+
+use std::sync::Arc;
 
 use prefetch_index::prefetch_index;
 
-use super::Class;
+use super::ConditionId;
 use super::grid::Grid;
-use super::walk::{Query, Visitor};
-
-/// Names a distinct condition: a selector without its ranges.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct ConditionId(pub u32);
-
-impl ConditionId {
-    /// Everyone meets it, so no class lists it.
-    pub const NONE: Self = Self(u32::MAX);
-}
+use super::visitor::{Query, Visitor};
 
 #[derive(Default)]
 pub(crate) struct Group {
     any_peer: Grid,
-    /// Sorted, with the grid of each beside it.
+    /// The peer conditions, sorted. `grids` is parallel to it.
     peers: Box<[ConditionId]>,
     grids: Box<[Grid]>,
 }
@@ -38,21 +31,21 @@ impl Group {
     #[inline(always)]
     pub(super) fn search<'a>(
         &'a self,
-        peer: &Class,
+        peer: &Arc<[ConditionId]>,
         query: &Query,
         visitor: &mut impl Visitor<'a>,
     ) {
         self.any_peer.search(query, visitor);
         if !self.peers.is_empty() {
-            // A copy, so that the query is put in memory only on this path.
-            self.search_by_peer(&peer.conditions, &{ *query }, visitor);
+            // Pass a copy, so that the query is spilled to memory only on this path.
+            self.search_by_peer(peer, &{ *query }, visitor);
         }
     }
 
     #[inline(never)]
     pub(super) fn search_again<'a>(
         &'a self,
-        peer: &Class,
+        peer: &Arc<[ConditionId]>,
         query: &Query,
         visitor: &mut impl Visitor<'a>,
     ) {

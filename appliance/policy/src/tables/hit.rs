@@ -1,4 +1,4 @@
-//! A matching rule, and which of two comes first.
+//! A matching rule, packed with its action.
 
 use picket_model::Action;
 
@@ -20,16 +20,16 @@ impl Hit {
         RuleId(self.0 >> 2)
     }
 
-    /// Compares numbers: a match on the action would be a jump that cannot be predicted. With no
-    /// rule, as with one that passes, the next tier is tried.
+    /// Tests the action without a `match`, which would be an unpredictable jump. [`Self::NONE`]
+    /// counts as `pass`, since both lead to the next tier.
     #[inline(always)]
     pub fn is(self, action: Action) -> bool {
         const { assert!(Action::ALL.len() == 4 && Action::Pass as u32 == Self::NONE.0 & 3) };
         self.0 & 3 == action as u32
     }
 
-    /// The one that is written first. `ranks` is indexed by rule id, and is kept apart from the
-    /// tables so that inserting a rule leaves the other tables valid.
+    /// The hit with higher precedence. `ranks` is indexed by rule id. It is stored apart from the
+    /// tables, so that inserting a rule leaves the other tables valid.
     #[inline]
     pub fn earlier(self, other: Self, ranks: &[u32]) -> Self {
         if self == Self::NONE {

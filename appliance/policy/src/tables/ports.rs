@@ -1,12 +1,12 @@
-//! Protocols, port numbers and port names on one axis, and the table of rules that need no other.
+//! Maps protocols, port numbers and port names onto one axis, and finds rules by port alone.
 
 use picket_model::{Port, Protocol};
 
 use super::Hit;
-use super::open::OpenCells;
+use super::open_cells::OpenCells;
 use crate::key::{Key, Span};
 
-/// Numbered ports lie below this, and named ones from here up.
+/// Keys below this are numbered ports. Keys from here up are named ports.
 const NAMED: u32 = 1 << 24;
 
 pub(crate) const ANY_PORT: Span<u32> = (0, NAMED - 1);
@@ -25,9 +25,9 @@ pub(crate) fn named(name: u32, protocol: Protocol) -> u32 {
 pub(super) enum PortMap {
     #[default]
     Empty,
-    /// The usual case, kept in place to save a memory access.
+    /// The usual case, stored inline to save a memory access.
     One(Span<u32>, Hit),
-    /// Each stretch of the axis, under the key at which it starts.
+    /// The first key of each interval, with its rule.
     Steps(Box<[(u32, Hit)]>),
 }
 

@@ -1,61 +1,74 @@
-//! Visits every grid that may hold a rule for a connection, in the order of their tiers.
+//! The compiled tables, and the walk from the classes of a connection's ends to their rules.
 
-use picket_model::Port;
+use std::sync::Arc;
 
-use super::tree::{Point, Tree};
-use super::{Hit, Tables, TierId, ports};
-use crate::key::bits;
-use crate::locate::Atlas;
-use crate::{ClusterId, Location};
+use picket_model::{End, Port};
 
-/// What a group is asked.
+use super::group::Group;
+use super::ids::{ConditionId, TierId};
+use super::ports;
+use super::visitor::{Query, Visitor};
+use crate::locate::RangeIndex;
+use crate::{ClusterId, FinalAction, Location};
+
+/// Endpoints that match the same label selectors and named ports.
+#[derive(Clone)]
+pub(crate) struct Class {
+    /// The conditions that they meet, sorted.
+    pub conditions: Arc<[ConditionId]>,
+    /// Their named ports that some rule uses: the port, and the key of its name on the port axis.
+    pub names: Arc<[(Port, u32)]>,
+    /// The groups whose subject they are, in tier order: first as a source, then as a destination.
+    pub groups: [Arc<[TierGroup]>; 2],
+}
+
+pub(crate) type TierGroup = (TierId, Arc<Group>);
+
 #[derive(Clone, Copy)]
-pub(super) struct Query<'q> {
-    ends: [&'q Location; 2],
-    /// A key on the port axis.
-    pub port: u32,
-    /// Who is looking, if that may change an address.
-    view: Option<(&'q Atlas, ClusterId)>,
+pub(crate) struct Stage {
+    pub subject: End,
+    pub view: Option<ClusterId>,
+    pub default: FinalAction,
 }
 
-impl Query<'_> {
-    #[inline(always)]
-    pub fn is_v6(&self) -> bool {
-        self.ends[0].is_v6
-    }
-
-    /// The source and the destination, as the stage sees them. Most groups never ask.
-    #[inline(always)]
-    pub fn addresses(&self) -> [u128; 2] {
-        let [from, to] = self.ends;
-        match self.view {
-            None => [from.bits, to.bits],
-            Some((atlas, viewer)) => [seen(atlas, viewer, from), seen(atlas, viewer, to)],
-        }
-    }
-}
-
-#[inline(never)]
-fn seen(atlas: &Atlas, viewer: ClusterId, place: &Location) -> u128 {
-    let seen = |cluster| bits(atlas.seen_by(viewer, cluster, place.address()));
-    place.cluster().map_or(place.bits, seen)
-}
-
-/// Takes the candidates for each tier. A tree is handed over unsearched, so that a batch can
-/// search many at once.
-pub(super) trait Visitor<'a> {
-    /// Says that the next candidates are of `tier`. False if they cannot matter.
-    fn enter(&mut self, tier: TierId) -> bool;
-    fn hit(&mut self, hit: Hit);
-    fn tree_v4(&mut self, tree: &'a Tree<u32>, point: Point<u32>);
-    fn tree_v6(&mut self, tree: &'a Tree<u128>, point: Point<u128>);
+pub(crate) struct Tables {
+    pub(super) stages: Arc<[Stage]>,
+    /// For each stage and one past the last: the first stage from there on whose default denies, or
+    /// `u32::MAX`.
+    pub(super) next_denial: Box<[u32]>,
+    pub(super) ranks: Arc<[u32]>,
+    pub(super) classes: Box<[Class]>,
 }
 
 impl Tables {
+    pub fn new(stages: Arc<[Stage]>, ranks: Arc<[u32]>, classes: Box<[Class]>) -> Self {
+        let mut next_denial = vec![u32::MAX; stages.len() + 1];
+        for (at, stage) in stages.iter().enumerate().rev() {
+            let denies = stage.default != FinalAction::Allow;
+            next_denial[at] = if denies {
+                at as u32
+            } else {
+                next_denial[at + 1]
+            };
+        }
+        Self {
+            stages,
+            next_denial: next_denial.into(),
+            ranks,
+            classes,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn class(&self, location: &Location) -> &Class {
+        &self.classes[location.class.0 as usize]
+    }
+
+    /// Visits every grid that may hold a rule for the connection, in tier order.
     #[inline(always)]
     pub(super) fn walk<'a>(
         &'a self,
-        atlas: &Atlas,
+        ranges: &RangeIndex,
         ends: [&Location; 2],
         port: Port,
         visitor: &mut impl Visitor<'a>,
@@ -81,12 +94,13 @@ impl Tables {
             let query = |port| Query {
                 ends,
                 port,
-                view: (atlas.has_remaps.then(stage)).and_then(|stage| Some((atlas, stage.view?))),
+                view: (ranges.has_remaps.then(stage)).and_then(|stage| Some((ranges, stage.view?))),
             };
-            // Once by number, and once for each name that the destination has for the port.
-            group.search(peer, &query(ports::numbered(port)), visitor);
+            // Search once by port number, and once for each name that the destination gives the
+            // port.
+            group.search(&peer.conditions, &query(ports::numbered(port)), visitor);
             for &(_, name) in destination.names.iter().filter(|(named, _)| *named == port) {
-                group.search_again(peer, &query(name), visitor);
+                group.search_again(&peer.conditions, &query(name), visitor);
             }
         }
     }

@@ -37,15 +37,15 @@ fn compile(sides: Sides) -> Arc<Snapshot> {
 }
 
 fn describe(snapshot: &Snapshot, address: &str, side: u8) -> String {
-    let place = snapshot.locate(address.parse().unwrap(), Side(side));
-    let mut words = vec![format!("{:?}", place.standing())];
+    let location = snapshot.locate(address.parse().unwrap(), Side(side));
+    let mut words = vec![format!("{:?}", location.kind())];
     words.extend(
-        place
+        location
             .cluster()
             .map(|id| snapshot.cluster_name(id).to_string()),
     );
-    words.extend(snapshot.endpoint(&place).map(|e| e.name.to_string()));
-    words.extend(place.is_elsewhere().then(|| "elsewhere".into()));
+    words.extend(snapshot.endpoint(&location).map(|e| e.name.to_string()));
+    words.extend(location.is_elsewhere().then(|| "elsewhere".into()));
     words.join(" ")
 }
 
@@ -85,8 +85,8 @@ fn on_a_single_side_an_overlap_is_ambiguous_and_every_remap_counts() {
     );
     assert_eq!(describe(&snapshot, "10.72.0.1", 0), "Pod west w1");
     let west = snapshot.cluster_id("west").unwrap();
-    let place = snapshot.locate_in(west, "10.0.0.1".parse().unwrap());
-    assert_eq!(snapshot.endpoint(&place).unwrap().name, "w1");
+    let location = snapshot.locate_in(west, "10.0.0.1".parse().unwrap());
+    assert_eq!(snapshot.endpoint(&location).unwrap().name, "w1");
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn ranges_and_backends_are_read_in_their_clusters_view() {
 #[test]
 fn a_cluster_on_no_side_is_elsewhere() {
     let snapshot = compile(Sides::new([["east"], ["west"]]));
-    assert!(snapshot.sideless_clusters().eq(["north"].iter()));
+    assert!(snapshot.clusters_without_side().eq(["north"].iter()));
     assert_eq!(describe(&snapshot, "10.3.0.1", 1), "Pod north n1 elsewhere");
 }
 

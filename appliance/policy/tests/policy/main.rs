@@ -1,8 +1,9 @@
 //! What policies mean, and that the compiled lookup agrees with the reference evaluator.
 
+mod against_reference;
 mod location;
-mod meaning;
+mod released;
 mod revisions;
+mod semantics;
 mod shapes;
 mod support;
-mod twin;

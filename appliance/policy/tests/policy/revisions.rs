@@ -54,21 +54,21 @@ fn ip(text: &str) -> IpAddr {
 }
 
 #[test]
-fn a_pods_change_touches_only_the_addresses_that_lead_to_it() {
+fn changing_a_pod_affects_only_its_addresses_and_services() {
     let mut rig = Rig::new();
     let first = rig.after(|_| ()).unwrap();
     let second = rig
         .after(|d| d.endpoints[0].uid = Some("2".into()))
         .unwrap();
 
-    let is_spared = |since, address| second.unchanged_since(since, ip("10.1.0.1"), ip(address));
+    let is_unchanged = |since, address| second.unchanged_since(since, ip("10.1.0.1"), ip(address));
     let addresses = ["10.2.0.2", "10.2.0.1", "10.72.0.1", "172.20.0.1"];
     assert_eq!(
-        addresses.map(|a| is_spared(1, a)),
+        addresses.map(|a| is_unchanged(1, a)),
         [true, false, false, false]
     );
     assert_eq!(
-        [0, 2, 3].map(|since| is_spared(since, "10.2.0.2")),
+        [0, 2, 3].map(|since| is_unchanged(since, "10.2.0.2")),
         [false, true, false]
     );
     assert!(first.rules().eq(second.rules()));
@@ -77,7 +77,7 @@ fn a_pods_change_touches_only_the_addresses_that_lead_to_it() {
 }
 
 #[test]
-fn a_rules_change_touches_every_flow_and_keeps_other_files_ids() {
+fn changing_a_rule_affects_every_flow_and_keeps_the_ids_of_other_files() {
     let mut rig = Rig::new();
     let first = rig.after(|_| ()).unwrap();
     let second = rig.after(|d| d.rules[1].action = Action::Deny).unwrap();

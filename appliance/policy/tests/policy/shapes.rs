@@ -10,7 +10,7 @@ use picket_model::{
 };
 use picket_policy::{Compiler, Side, Sides};
 
-use crate::support::{Question, agreed, assert_batch_agrees};
+use crate::support::{Question, assert_batch_agrees, judge_both_ways};
 
 /// Addresses are numbered, and each of the first `PODS` is a pod labelled with its number.
 const HOSTS: u32 = 1 << 16;
@@ -105,7 +105,8 @@ fn check(rules: Vec<Rule>, v6: bool, reach: u32) {
     };
     let questions: Vec<_> = (0..300).map(question).collect();
     assert_batch_agrees(&snapshot, &questions, Side(0));
-    let is_allowed = |question: &&Question| agreed(&snapshot, **question, Side(0), 1).is_allowed();
+    let is_allowed =
+        |question: &&Question| judge_both_ways(&snapshot, **question, Side(0), 1).is_allowed();
     let allowed = questions.iter().filter(is_allowed).count();
     assert!(allowed >= 15, "only {allowed} questions met a rule");
 }

@@ -1,4 +1,4 @@
-//! Asks questions of both evaluators at once.
+//! Helpers that judge a connection with both evaluators and compare the results.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -19,7 +19,7 @@ pub fn compile(text: &str) -> Arc<Snapshot> {
         .unwrap()
 }
 
-/// Answers `SOURCE DESTINATION PORT` with the ruling and its cause, such as `Allow: NAME`.
+/// Answers `SOURCE DESTINATION PORT` with the action and its cause, such as `Allow: NAME`.
 pub fn ask(snapshot: &Snapshot, question: &str) -> String {
     let words: Vec<_> = question.split(' ').collect();
     let question = (
@@ -27,7 +27,7 @@ pub fn ask(snapshot: &Snapshot, question: &str) -> String {
         words[1].parse().unwrap(),
         words[2].parse().unwrap(),
     );
-    let decision = agreed(snapshot, question, Side(0), 0);
+    let decision = judge_both_ways(snapshot, question, Side(0), 0);
     let cause = match decision.cause {
         Cause::Rule(id) => match snapshot.decider(id).unwrap() {
             Decider::Rule(rule) => rule.name.to_string(),
@@ -36,7 +36,7 @@ pub fn ask(snapshot: &Snapshot, question: &str) -> String {
         },
         other => format!("{other:?}"),
     };
-    format!("{:?}: {cause}", decision.ruling)
+    format!("{:?}: {cause}", decision.action)
 }
 
 pub fn locate(snapshot: &Snapshot, (source, destination, port): Question, to: Side) -> Connection {
@@ -49,33 +49,35 @@ pub fn locate(snapshot: &Snapshot, (source, destination, port): Question, to: Si
 
 pub type Question = (IpAddr, IpAddr, Port);
 
-/// Asks both evaluators, from side 0 to side `to`.
-pub fn agreed(snapshot: &Snapshot, question: Question, to: Side, seed: u64) -> Decision {
+/// Judges a connection from side 0 to side `to`, and asserts that both evaluators agree.
+pub fn judge_both_ways(snapshot: &Snapshot, question: Question, to: Side, seed: u64) -> Decision {
     let Connection {
         source,
         destination,
         port,
     } = locate(snapshot, question, to);
-    let mut heard = Vec::new();
-    let decision = snapshot.judge(&source, &destination, port, |id| heard.push(id));
+    let mut reported = Vec::new();
+    let decision = snapshot.judge(&source, &destination, port, |id| reported.push(id));
     let trace = reference::trace(snapshot, &source, &destination, port);
     let expected = (trace.decision, trace.deciders().collect());
-    assert_eq!((decision, heard), expected, "seed {seed}: {question:?}");
+    assert_eq!((decision, reported), expected, "seed {seed}: {question:?}");
     decision
 }
 
-/// Judging many connections at once must change nothing.
+/// Asserts that judging in a batch gives the same results as judging singly.
 pub fn assert_batch_agrees(snapshot: &Snapshot, questions: &[Question], to: Side) {
     let connections: Vec<_> = questions.iter().map(|q| locate(snapshot, *q, to)).collect();
-    let (mut heard, mut decisions) = (Vec::new(), Vec::new());
+    let (mut reported, mut decisions) = (Vec::new(), Vec::new());
     let singly = connections.iter().enumerate().map(|(at, c)| {
         (
             at,
-            snapshot.judge(&c.source, &c.destination, c.port, |id| heard.push((at, id))),
+            snapshot.judge(&c.source, &c.destination, c.port, |id| {
+                reported.push((at, id))
+            }),
         )
     });
     let singly: Vec<_> = singly.collect();
-    let mut expected = heard.into_iter();
+    let mut expected = reported.into_iter();
     snapshot.judge_all(
         &connections,
         |at, id| assert_eq!(Some((at, id)), expected.next()),

@@ -1,15 +1,16 @@
-//! Keeps a copy of a policy that is in memory, as an export.
+//! Saves a loaded policy as an export in another folder.
 //!
-//! It is written from memory, since the files that were read may be gone or changed by now. Only
-//! the parts that are new to the folder are written.
+//! The copy is written from memory, because the original files may have changed since they were
+//! read. Only parts that the folder lacks are written.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::layout::digest_in;
 use super::write::{commit, render};
-use super::{digest, digest_in};
+use crate::digest::digest;
 use crate::{Error, Name, Part, Policy};
 
 pub struct Mirror {
@@ -26,7 +27,7 @@ impl Mirror {
         }
     }
 
-    /// Replaces the folder's policy in one step, or leaves it as it was.
+    /// Replaces the folder's policy atomically. On error the old policy stays.
     pub fn copy(&mut self, policy: &Policy) -> Result<(), Error> {
         let copied = self.copied.iter();
         let known: HashMap<_, _> = copied.map(|(p, name)| (Arc::as_ptr(p), name)).collect();
@@ -42,7 +43,7 @@ impl Mirror {
         Ok(())
     }
 
-    /// The name of the file for `part`, and its text unless an earlier process left it here.
+    /// The file name for `part`, and its text unless the folder already has that file.
     fn plan(&self, part: &Part) -> (Name, Option<String>) {
         let name = part.path.file_name().unwrap_or_default().to_string_lossy();
         let exported = digest_in(&name);

@@ -7,30 +7,30 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{INDEX, Index, MAX_FILES, TRAILER, digest_in, is_intact, revision_of};
+use super::layout::{INDEX, Index, MAX_FILES, TRAILER, digest_in, is_intact, revision_of};
 use crate::text::{self, MAX_TOML_BYTES};
 use crate::{Document, Error, Name, Part, Policy};
 
-/// How often to start over when a writer replaces the revision being read. Each attempt keeps
-/// what it has parsed, so the reader gains on the writer.
+/// How many times to restart when a writer replaces the revision being read. Each attempt keeps the
+/// files that it parsed, so the reader catches up with the writer.
 const ATTEMPTS: usize = 50;
 
-/// Reads a policy again and again, parsing only the files that are new to it.
+/// Reads successive revisions of a policy, and parses only the files that changed.
 #[derive(Default)]
 pub struct Reader {
-    parts: HashMap<Name, (Stamp, Arc<Part>)>,
+    parts: HashMap<Name, (FileStamp, Arc<Part>)>,
     last: Option<Policy>,
 }
 
-/// Changes whenever a file does, so that damage to a file already parsed is noticed too.
+/// File metadata that changes with every write. It reveals damage to a file that is already parsed.
 #[derive(Clone, Copy, PartialEq)]
-struct Stamp {
+struct FileStamp {
     inode: u64,
     length: u64,
     changed: (i64, i64),
 }
 
-impl Stamp {
+impl FileStamp {
     fn of(path: &Path) -> Result<Self, Error> {
         let metadata = fs::metadata(path).map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => Error::invalid(
@@ -76,7 +76,7 @@ impl Reader {
     fn read_revision(&mut self, folder: &Path, index: &Index) -> Result<Policy, Error> {
         let listed: HashSet<&Name> = index.files.iter().collect();
         self.parts.retain(|name, _| listed.contains(name));
-        // Every file is tried before any failure counts, for the next attempt's sake.
+        // Parse every file before reporting an error, so that the next attempt has less to do.
         let parts: Vec<_> = index
             .files
             .iter()
@@ -98,12 +98,12 @@ impl Reader {
 
     fn read_part(&mut self, folder: &Path, name: &Name) -> Result<Arc<Part>, Error> {
         let path = folder.join(name);
-        let stamp = Stamp::of(&path)?;
+        let stamp = FileStamp::of(&path)?;
         let known = self.parts.get(name);
         if let Some((_, part)) = known.filter(|(known, _)| *known == stamp) {
             return Ok(part.clone());
         }
-        let text = read_whole(&path)?;
+        let text = read_complete(&path)?;
         let intact = is_intact(name, &text);
         let part = match known {
             Some((_, part)) if intact => part.clone(),
@@ -119,12 +119,20 @@ impl Reader {
     }
 }
 
-/// Reads an exported file, which must reach its last line.
-pub(super) fn read_whole(path: &Path) -> Result<String, Error> {
+impl Policy {
+    /// Reads an exported folder or a file written by hand. To follow changes, keep a
+    /// [`Reader`] instead.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        Reader::default().read(path)
+    }
+}
+
+/// Reads an exported file, and refuses it if the trailer is missing.
+pub(super) fn read_complete(path: &Path) -> Result<String, Error> {
     let text = text::read(path, MAX_TOML_BYTES)?;
     if !text.replace('\r', "").contains(&format!("\n{TRAILER}")) {
         let message = format!(
-            "cut short (its last line should be `{}`): export again",
+            "the file was cut short (its last line should be `{}`): export again",
             TRAILER.trim()
         );
         return Err(Error::invalid(path, message));
@@ -140,10 +148,10 @@ pub(super) fn read_index(folder: &Path) -> Result<Index, Error> {
         return Err(Error::invalid(folder, message));
     }
     exported_files(folder)?;
-    let index: Index = text::parse_toml(&path, &read_whole(&path)?)?;
-    let plausible = (1..=MAX_FILES).contains(&index.files.len())
+    let index: Index = text::parse_toml(&path, &read_complete(&path)?)?;
+    let is_well_formed = (1..=MAX_FILES).contains(&index.files.len())
         && index.files.iter().all(|name| digest_in(name).is_some());
-    if !plausible || index.revision != revision_of(&index.files) {
+    if !is_well_formed || index.revision != revision_of(&index.files) {
         return Err(Error::invalid(
             &path,
             "changed since it was exported: export again",
@@ -152,8 +160,8 @@ pub(super) fn read_index(folder: &Path) -> Result<Index, Error> {
     Ok(index)
 }
 
-/// The names of the folder's TOML files. One that no export wrote is an error: whoever put it
-/// there expects its rules to count.
+/// The names of the folder's TOML files. A file that no export wrote is an error, because whoever
+/// put it there expects its rules to be enforced.
 pub(super) fn exported_files(folder: &Path) -> Result<Vec<Name>, Error> {
     let mut names = Vec::new();
     for entry in fs::read_dir(folder).map_err(Error::io(folder))? {

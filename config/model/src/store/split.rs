@@ -1,7 +1,8 @@
-//! Splits a document into files so that a small change rewrites a small file.
+//! Splits a document into files, so that a small change rewrites only a small file.
 //!
-//! Cuts follow from the entries' names, not their positions, so an insertion moves no other cut.
-//! Order is kept within each stage, which is all that precedence depends on.
+//! File boundaries depend on a hash of the entries' names, not on their positions, so inserting an
+//! entry moves no other boundary. Precedence depends only on the order within a stage, which is
+//! kept.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +10,10 @@ use compact_str::format_compact;
 
 use crate::{Document, Name, Stage};
 
-/// One name in this many starts a new file.
+/// On average, one name in this many starts a new file.
 const SPACING: u16 = 256;
 const MIN_ENTRIES: usize = 192;
-/// Parsing this many takes about 20 ms, which bounds the reload after a change to one.
+/// Parsing this many entries takes about 20 ms, which bounds the reload after one of them changes.
 const MAX_ENTRIES: usize = 1024;
 
 /// The files of `document` with their titles. The first holds the declarations.
@@ -27,7 +28,8 @@ pub fn split(mut document: Document) -> Vec<(Name, Document)> {
     };
     let mut files = vec![("clusters".into(), declarations)];
 
-    /// Files the entries of one table: grouped by `$group`, and cut by `$name`.
+    /// Adds the files of one table. Entries are grouped by `$group`, and `$name` decides the
+    /// boundaries within a group.
     macro_rules! table {
         ($table:ident, |$entry:ident| $group:expr, $name:expr) => {
             let mut groups = BTreeMap::<Name, Vec<_>>::new();
@@ -56,7 +58,7 @@ pub fn split(mut document: Document) -> Vec<(Name, Document)> {
     files
 }
 
-/// A file name's first part, safe whatever the group is called and never a hidden file's.
+/// The start of a file name. It is safe for any group name, and never starts with a dot.
 fn title(group: &str, table: &str) -> Name {
     let safe = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
     let group: Name = group.chars().map(safe).take(100).collect();

@@ -9,12 +9,14 @@ use std::sync::Arc;
 
 use compact_str::format_compact;
 
+use super::layout::{INDEX, MAX_FILES, TRAILER, digest_in, revision_of};
+use super::read;
 use super::split::split;
-use super::{INDEX, MAX_FILES, TRAILER, digest, digest_in, read, revision_of};
+use crate::digest::digest;
 use crate::text::MAX_TOML_BYTES;
 use crate::{Document, Error, Name, Part, Policy, Version};
 
-/// Several times what a file of ordinary entries takes.
+/// A longer file is split in two. Files of ordinary entries are several times smaller.
 const LONG_FILE_BYTES: usize = 4 << 20;
 
 /// Writes revisions into one folder. It remembers the last one, so that the next renders and
@@ -33,7 +35,7 @@ impl Writer {
         }
     }
 
-    /// Replaces the folder's policy in one step, or leaves it as it was.
+    /// Replaces the folder's policy atomically. On error the old policy stays.
     pub fn write(&mut self, document: Document) -> Result<Policy, Error> {
         let mut files = Vec::new();
         for (title, document) in split(document) {
@@ -62,14 +64,14 @@ impl Writer {
         &self,
         title: &Name,
         mut document: Document,
-        files: &mut Vec<(Name, Planned)>,
+        files: &mut Vec<(Name, PlannedFile)>,
     ) -> Result<(), Error> {
         if let Some(file) = self.reuse(title, &document) {
             files.push((title.clone(), file));
             return Ok(());
         }
         let (name, text) = render(title, &document);
-        // The declarations come first, and stay together.
+        // The first file holds the declarations, and is never split.
         if text.len() > LONG_FILE_BYTES
             && !files.is_empty()
             && let Some(half) = document.split_off_half()
@@ -88,14 +90,14 @@ impl Writer {
             lines: HashMap::new(),
         });
         let text = Some(text);
-        files.push((title.clone(), Planned { name, part, text }));
+        files.push((title.clone(), PlannedFile { name, part, text }));
         Ok(())
     }
 
-    fn reuse(&self, title: &Name, document: &Document) -> Option<Planned> {
+    fn reuse(&self, title: &Name, document: &Document) -> Option<PlannedFile> {
         let mut earlier = self.written.get(title)?.iter();
         let (name, part) = earlier.find(|(_, part)| part.document == *document)?;
-        part.path.exists().then(|| Planned {
+        part.path.exists().then(|| PlannedFile {
             name: name.clone(),
             part: part.clone(),
             text: None,
@@ -105,7 +107,7 @@ impl Writer {
 
 /// The name and text of the file that holds `document`.
 pub(super) fn render(title: &str, document: &Document) -> (Name, String) {
-    let mut text = header();
+    let mut text = header(document.version());
     text += &format!("part = \"{title}\"\n");
     document.write_tables(&mut text);
     text += "\n";
@@ -113,7 +115,8 @@ pub(super) fn render(title: &str, document: &Document) -> (Name, String) {
     (format_compact!("{title}.{}.toml", digest(&text)), text)
 }
 
-/// Makes `names` the folder's revision. `texts` has those of its files that may not be there yet.
+/// Makes `names` the folder's current revision. `texts` has the contents of the files that may be
+/// missing from the folder.
 pub(super) fn commit<'a>(
     folder: &Path,
     texts: impl Iterator<Item = (&'a Name, &'a String)>,
@@ -143,15 +146,15 @@ pub(super) fn commit<'a>(
     Ok(())
 }
 
-/// A file of the revision being written. It has no text if the last revision had it too.
-struct Planned {
+/// A file of the revision being written. `text` is `None` if the previous revision has the same
+/// file.
+struct PlannedFile {
     name: Name,
     part: Arc<Part>,
     text: Option<String>,
 }
 
-fn header() -> String {
-    let version = Version::CURRENT;
+fn header(version: Version) -> String {
     format!(
         "# Written by `picket export`. Change the manifests, not this file.\nversion = {version}\n"
     )
@@ -162,7 +165,7 @@ fn index(names: &[Name]) -> String {
         .iter()
         .map(|name| format!("    \"{name}\",\n"))
         .collect();
-    let (header, revision) = (header(), revision_of(names));
+    let (header, revision) = (header(Version::V1), revision_of(names));
     format!("{header}revision = \"{revision}\"\nfiles = [\n{files}]\n\n{TRAILER}")
 }
 
@@ -173,7 +176,7 @@ fn write_if_different(path: &Path, text: &str) -> Result<(), Error> {
     replace_file(path, text.as_bytes(), 0o644).map_err(Error::io(path))
 }
 
-/// Gives `path` these contents and permissions in one step.
+/// Replaces the file at `path` atomically.
 pub fn replace_file(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let permissions = Permissions::from_mode(mode);

@@ -1,34 +1,36 @@
 //! Builds a tree within a memory budget.
 //!
-//! A row that crosses a cut is copied into each cell. Where that would outrun the budget, or gain
-//! little, the rows that are long on one axis get a tree of their own, and a lookup searches both.
+//! A row that crosses a cut is copied into each cell. If that would exceed the budget or gain
+//! little, the rows that are long on one axis go into a second tree, and a lookup searches both.
 
-use super::cut::{Crowd, Trial, covers};
+use super::cut::{RowSet, TrialCut, covers};
 use super::leaf::Packer;
-use super::{AXES, Link, Node, Row, Tree};
+use super::row::{AXES, Row};
+use super::search::{Link, Node, Tree};
 use crate::key::{Key, LANES};
 
-/// The copies of a row that a tree aims to stay within, and that one cut may make.
+/// The target number of copies of a row in a whole tree, and the most that one cut may make.
 const COPIES: usize = 24;
 const COPIES_PER_CUT: usize = 4;
 
 /// A row is short on an axis if it spans no more than the region shifted right by this.
 const SHORT: u32 = 4;
 
-/// Bounds the stack, both here and in a lookup.
+/// Bounds recursion, both here and in a lookup.
 const MAX_DEPTH: usize = 40;
 
 impl<K: Key> Tree<K> {
-    /// `rows` are in order of precedence. They are exact if lookups confirm every one.
+    /// `rows` are in order of precedence. `is_exact` means that a row matches everywhere in its
+    /// box.
     pub fn new(rows: &[Row<K>], is_exact: bool) -> Option<Self> {
         rows.first()?;
         let mut builder = Builder::default();
-        let crowd = Crowd {
+        let set = RowSet {
             rows,
             region: [K::ALL; AXES],
             is_exact,
         };
-        let root = builder.subtree(crowd, COPIES * rows.len(), 0);
+        let root = builder.subtree(set, COPIES * rows.len(), 0);
         Some(Self {
             root,
             nodes: builder.nodes.into(),
@@ -46,46 +48,46 @@ struct Builder<K> {
 }
 
 impl<K: Key> Builder<K> {
-    fn subtree(&mut self, mut crowd: Crowd<K>, budget: usize, depth: usize) -> Link {
-        let fills = |row: &Row<K>| (0..AXES).all(|axis| covers(row.span(axis), crowd.region[axis]));
-        if let Some(last) = crowd.rows.iter().position(fills).filter(|_| crowd.is_exact) {
-            crowd.rows = &crowd.rows[..=last];
+    fn subtree(&mut self, mut set: RowSet<K>, budget: usize, depth: usize) -> Link {
+        let fills = |row: &Row<K>| (0..AXES).all(|axis| covers(row.span(axis), set.region[axis]));
+        if let Some(last) = set.rows.iter().position(fills).filter(|_| set.is_exact) {
+            set.rows = &set.rows[..=last];
         }
-        let count = crowd.rows.len();
+        let count = set.rows.len();
         if count <= LANES || depth == MAX_DEPTH {
-            return self.leaf(crowd.rows);
+            return self.leaf(set.rows);
         }
         let limit = budget.clamp(count + count / 4, COPIES_PER_CUT * count);
-        let best = best_cut(&crowd, limit);
-        let is_good = |trial: &Trial<K>| {
+        let best = best_cut(&set, limit);
+        let is_good = |trial: &TrialCut<K>| {
             trial.crowding() <= LANES.max(count / 2) || trial.total <= count + count / 8
         };
         if !best.as_ref().is_some_and(is_good)
             && count > 2 * LANES
-            && let Some(halves) = short_and_long(&crowd)
+            && let Some(halves) = short_and_long(&set)
         {
             let links = halves.map(|rows| {
-                let crowd = crowd.with(&rows);
-                self.subtree(crowd, budget * rows.len() / count, depth + 1)
+                let set = set.with(&rows);
+                self.subtree(set, budget * rows.len() / count, depth + 1)
             });
             let children = self.children.len() as u32;
             self.children.extend(links);
             return self.node(Node::Both { children });
         }
         match best.filter(|trial| is_good(trial) || trial.total <= budget) {
-            Some(trial) => self.cut(crowd, &trial, budget, depth),
-            None => self.leaf(crowd.rows),
+            Some(trial) => self.cut(set, &trial, budget, depth),
+            None => self.leaf(set.rows),
         }
     }
 
-    fn cut(&mut self, crowd: Crowd<K>, trial: &Trial<K>, budget: usize, depth: usize) -> Link {
+    fn cut(&mut self, set: RowSet<K>, trial: &TrialCut<K>, budget: usize, depth: usize) -> Link {
         let cut = trial.cut;
         let starts = trial.loads.iter().scan(0, |end, load| {
             Some(std::mem::replace(end, *end + *load as usize))
         });
         let mut ends: Vec<usize> = starts.collect();
         let mut members = vec![0; trial.total];
-        crowd.distribute(&cut, |cell, row| {
+        set.distribute(&cut, |cell, row| {
             members[ends[cell]] = row as u32;
             ends[cell] += 1;
             true
@@ -104,9 +106,9 @@ impl<K: Key> Builder<K> {
                 continue;
             }
             rows.clear();
-            rows.extend(members.iter().map(|&row| crowd.rows[row as usize]));
-            let mut inner = crowd.with(&rows);
-            inner.region[cut.axis()] = cut.span(cell, crowd.region[cut.axis()]);
+            rows.extend(members.iter().map(|&row| set.rows[row as usize]));
+            let mut inner = set.with(&rows);
+            inner.region[cut.axis()] = cut.span(cell, set.region[cut.axis()]);
             let link = if rows.len() <= LANES {
                 last_leaf = (members, self.leaf(&rows));
                 last_leaf.1
@@ -133,34 +135,35 @@ impl<K: Key> Builder<K> {
     }
 }
 
-/// The cut that leaves rows least crowded, of those that leave no cell with all of them.
-fn best_cut<K: Key>(crowd: &Crowd<K>, limit: usize) -> Option<Trial<K>> {
-    let mut best: Option<(usize, Trial<K>)> = None;
-    for trial in (0..AXES).filter_map(|axis| crowd.try_cut(axis, limit)) {
+/// The cut with the least crowded cells, among those that leave no cell with every row.
+fn best_cut<K: Key>(set: &RowSet<K>, limit: usize) -> Option<TrialCut<K>> {
+    let mut best: Option<(usize, TrialCut<K>)> = None;
+    for trial in (0..AXES).filter_map(|axis| set.try_cut(axis, limit)) {
         let (heaviest, crowding) = (trial.heaviest(), trial.crowding());
         if heaviest <= LANES {
             return Some(trial);
         }
-        if heaviest < crowd.rows.len() && best.as_ref().is_none_or(|(least, _)| crowding < *least) {
+        if heaviest < set.rows.len() && best.as_ref().is_none_or(|(least, _)| crowding < *least) {
             best = Some((crowding, trial));
         }
     }
     best.map(|(_, trial)| trial)
 }
 
-/// Parts the rows by their length on the axis where most, but not all, are short.
-fn short_and_long<K: Key>(crowd: &Crowd<K>) -> Option<[Vec<Row<K>>; 2]> {
+/// Splits the rows into short and long, on the axis that has the most short rows but also some long
+/// ones.
+fn short_and_long<K: Key>(set: &RowSet<K>) -> Option<[Vec<Row<K>>; 2]> {
     let tests = (0..AXES).filter_map(|axis| {
-        let (lowest, highest, _) = crowd.edges(axis)?;
-        let (start, end) = crowd.region[axis];
+        let (lowest, highest, _) = set.edges(axis)?;
+        let (start, end) = set.region[axis];
         let is_short = move |row: &&Row<K>| {
             let (first, last) = row.span(axis);
             last.min(end) - first.max(start) <= (highest - lowest) >> SHORT
         };
-        Some((crowd.rows.iter().filter(is_short).count(), is_short))
+        Some((set.rows.iter().filter(is_short).count(), is_short))
     });
-    let tests = tests.filter(|(short, _)| (1..crowd.rows.len()).contains(short));
+    let tests = tests.filter(|(short, _)| (1..set.rows.len()).contains(short));
     let (_, is_short) = tests.max_by_key(|(short, _)| *short)?;
-    let (short, long) = crowd.rows.iter().partition(is_short);
+    let (short, long) = set.rows.iter().partition(is_short);
     Some([short, long])
 }

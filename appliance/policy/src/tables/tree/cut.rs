@@ -1,22 +1,22 @@
 //! Cuts a region of the tree into equal cells along one axis.
 
-use super::{AXES, Row, least};
+use super::row::{AXES, Row, least};
 use crate::key::{Key, Span};
-use crate::tables::open::OpenCells;
+use crate::tables::open_cells::OpenCells;
 
 pub(super) type Region<K> = [Span<K>; AXES];
 
-/// The rows that reach into a region, in order of precedence.
+/// The rows that overlap a region, in order of precedence.
 #[derive(Clone, Copy)]
-pub(super) struct Crowd<'a, K> {
+pub(super) struct RowSet<'a, K> {
     pub rows: &'a [Row<K>],
     pub region: Region<K>,
-    /// Whether a row hides those after it wherever it reaches.
+    /// Whether a row matches everywhere in its box, and so hides the later rows there.
     pub is_exact: bool,
 }
 
-/// Cells of `1 << shift` keys, aligned as prefixes are. The first and the last also take in
-/// everything beyond them.
+/// Cells of `1 << shift` keys, aligned like prefixes. The first and last extend to the ends of the
+/// axis.
 #[derive(Clone, Copy)]
 pub(super) struct Cut<K> {
     origin: K,
@@ -60,14 +60,14 @@ impl<K: Key> Cut<K> {
 }
 
 /// A cut, and how many rows it leaves in each cell.
-pub(super) struct Trial<K> {
+pub(super) struct TrialCut<K> {
     pub cut: Cut<K>,
     pub loads: Vec<u32>,
     pub total: usize,
 }
 
-impl<K> Trial<K> {
-    /// How many rows share the cell of a typical row.
+impl<K> TrialCut<K> {
+    /// The average number of rows in a row's cell.
     pub fn crowding(&self) -> usize {
         let squares = self.loads.iter().map(|&load| (load as usize).pow(2));
         squares.sum::<usize>() / self.total
@@ -82,18 +82,18 @@ pub(super) fn covers<K: Key>(outer: Span<K>, inner: Span<K>) -> bool {
     outer.0 <= inner.0 && inner.1 <= outer.1
 }
 
-impl<K: Key> Crowd<'_, K> {
+impl<K: Key> RowSet<'_, K> {
     /// Other rows in the same region.
-    pub fn with<'a>(&self, rows: &'a [Row<K>]) -> Crowd<'a, K> {
-        Crowd {
+    pub fn with<'a>(&self, rows: &'a [Row<K>]) -> RowSet<'a, K> {
+        RowSet {
             rows,
             region: self.region,
             is_exact: self.is_exact,
         }
     }
 
-    /// A fine cut of `axis` that leaves at most `limit` rows in all its cells together.
-    pub fn try_cut(&self, axis: usize, limit: usize) -> Option<Trial<K>> {
+    /// The finest cut of `axis` found whose cells hold at most `limit` rows in total.
+    pub fn try_cut(&self, axis: usize, limit: usize) -> Option<TrialCut<K>> {
         let (lowest, highest, mut shift) = self.edges(axis)?;
         loop {
             let origin = (lowest - K::ONE) >> shift << shift;
@@ -115,7 +115,7 @@ impl<K: Key> Crowd<'_, K> {
                     total <= limit
                 });
                 if total <= limit {
-                    return Some(Trial { cut, loads, total });
+                    return Some(TrialCut { cut, loads, total });
                 }
                 coarser = (self.rows.len() / (reached + 1))
                     .min(last / 4)
@@ -129,8 +129,8 @@ impl<K: Key> Crowd<'_, K> {
         }
     }
 
-    /// The lowest and highest key inside the region before which a row starts or ends, and the
-    /// number of low bits that are zero in all such keys.
+    /// The lowest and highest row boundary inside the region, and the number of low bits that are
+    /// zero in every boundary.
     pub fn edges(&self, axis: usize) -> Option<(K, K, u32)> {
         let (start, end) = self.region[axis];
         let (mut lowest, mut highest, mut bits) = (end, start, K::default());
@@ -148,9 +148,9 @@ impl<K: Key> Crowd<'_, K> {
         (bits != K::default()).then(|| (lowest, highest, bits.trailing_zeros()))
     }
 
-    /// Calls `place` with each cell and each row that can be the first to match in it, for as
-    /// long as it returns true.
-    pub fn distribute(&self, cut: &Cut<K>, mut place: impl FnMut(usize, usize) -> bool) {
+    /// Calls `put` with each cell and each row that can be the first match in it, until `put`
+    /// returns false.
+    pub fn distribute(&self, cut: &Cut<K>, mut put: impl FnMut(usize, usize) -> bool) {
         let axis = cut.axis();
         let mut open = OpenCells::new(cut.cells());
         for (at, row) in self.rows.iter().enumerate() {
@@ -159,7 +159,7 @@ impl<K: Key> Crowd<'_, K> {
             let span = row.span(axis);
             let (mut cell, last) = (open.first_from(cut.cell(span.0)), cut.cell(span.1));
             while cell <= last {
-                if !place(cell, at) {
+                if !put(cell, at) {
                     return;
                 }
                 if hides && covers(span, cut.span(cell, self.region[axis])) {

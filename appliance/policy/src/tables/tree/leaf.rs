@@ -1,15 +1,15 @@
-//! Four rows, laid out so that one comparison tries them all.
+//! A leaf of the tree: four rows, laid out so that one vector comparison tests them all.
 
 use std::hint::select_unpredictable;
 
 use arrayvec::ArrayVec;
 use prefetch_index::prefetch_index;
 
-use super::{AXES, Found, Point, Row};
+use super::row::{AXES, Found, Point, Row};
 use crate::key::{Key, LANES};
 
-/// Its rows are in order of precedence. Each is a whole box of a real rule, so a lookup may read
-/// more of them than it needs, and small leaves share a block.
+/// Rows in order of precedence. Each is a complete box of a real rule, so testing extra rows is
+/// harmless, and small leaves can share a block.
 #[repr(C, align(128))]
 pub(super) struct Block<K> {
     first: [[K; LANES]; AXES],
@@ -26,7 +26,7 @@ impl<K: Key> Block<K> {
         }
     }
 
-    /// The first row around `point` whose order `confirm` accepts.
+    /// The first row that contains `point`, and whose position `confirm` accepts.
     #[inline(always)]
     pub fn find(&self, point: &Point<K>, confirm: impl Fn(usize) -> bool) -> Found {
         let mut lanes = K::inside(point, &self.first, &self.width);
@@ -43,7 +43,7 @@ impl<K: Key> Block<K> {
 #[derive(Default)]
 pub(super) struct Packer<K> {
     blocks: Vec<ArrayVec<Row<K>, LANES>>,
-    /// The blocks that may be shared, by how many more rows they have room for.
+    /// The blocks that may be shared, indexed by their free room.
     open: [Vec<u32>; LANES],
 }
 

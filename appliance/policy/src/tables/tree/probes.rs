@@ -1,18 +1,19 @@
-//! Descends many trees in step. Each step asks for the memory of the next, and uses it only after
-//! every other descent has had its turn.
+//! Searches many trees in lockstep. Each step prefetches the memory of the next step, and reads it
+//! only after every other search has advanced.
 
 use std::hint::select_unpredictable;
 
 use arrayvec::ArrayVec;
 use prefetch_index::prefetch_index;
 
-use super::{Found, Link, Node, Point, Tree, least};
+use super::row::{Found, Point, least};
+use super::search::{Link, Node, Tree};
 use crate::key::Key;
 use crate::tables::Hit;
 
 const PROBES: usize = 64;
 
-/// Branches in flight. A descent that would fork beyond them finishes by itself.
+/// The most branches in progress. A search that would exceed this is completed on its own.
 const BRANCHES: usize = 256;
 
 struct Probe<'a, K> {
@@ -24,7 +25,7 @@ struct Probe<'a, K> {
 
 pub(in crate::tables) struct Probes<'a, K>(ArrayVec<Probe<'a, K>, PROBES>);
 
-/// Probes, each with a link or the position of one.
+/// A queue of probes, each with a link or the index of a link.
 struct Queue {
     probes: [u8; BRANCHES],
     links: [u32; BRANCHES],
@@ -38,7 +39,7 @@ impl Queue {
         length: 0,
     };
 
-    /// Writes either way, since whether a link is a leaf cannot be predicted.
+    /// Always writes, to avoid an unpredictable branch on whether the link is a leaf.
     #[inline(always)]
     fn push_if(&mut self, wanted: bool, probe: usize, link: u32) {
         let at = self.length % BRANCHES;
@@ -117,7 +118,7 @@ fn descend<K: Key>(probes: &mut [Probe<K>]) {
 }
 
 impl<K: Key> Probe<'_, K> {
-    /// Queues the cells that `node` leads to. `spare` is how many more branches there may be.
+    /// Queues the cells that `node` leads to. `spare` is the number of branches still available.
     #[inline(always)]
     fn enter(&mut self, at: usize, node: u32, cells: &mut Queue, spare: &mut usize) {
         let tree = self.tree;

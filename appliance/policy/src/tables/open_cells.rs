@@ -1,7 +1,7 @@
-//! Skips the cells that an earlier rule has taken, so that overlapping rules cost no more to place
-//! than disjoint ones.
+//! Tracks the cells that no earlier rule has filled, so that placing overlapping rules costs no
+//! more than placing disjoint ones.
 
-/// For each cell, itself while it is open, or else a later cell.
+/// A union-find array: an open cell points to itself, and a closed cell to a later one.
 pub(super) struct OpenCells(Vec<u32>);
 
 impl OpenCells {

@@ -10,7 +10,7 @@ use hashbrown::{DefaultHashBuilder, HashMap, HashSet};
 use picket_model::{Endpoint, Identity, LabelSelector, Labels, Name, Selector};
 
 use super::interner::Interner;
-use crate::condition::Occupant;
+use crate::condition::Candidate;
 use crate::tables::ConditionId;
 
 /// A selector that would be filed under more pairs of facts is filed under single ones.
@@ -38,7 +38,7 @@ impl Fact {
 type Demands = Vec<Vec<Fact>>;
 
 #[derive(Default)]
-pub(super) struct Index {
+pub(super) struct SelectorIndex {
     hasher: DefaultHashBuilder,
     /// How many selectors demand each fact.
     demand: HashMap<Fact, u32>,
@@ -47,10 +47,10 @@ pub(super) struct Index {
     label_keys: HashSet<Name>,
     names: HashSet<Name>,
     /// The clusters that some `namespaces_from` names.
-    lenders: HashSet<Name>,
+    namespace_sources: HashSet<Name>,
 }
 
-impl Index {
+impl SelectorIndex {
     pub fn new(conditions: &Interner<[Selector]>) -> Self {
         let mut index = Self::default();
         let mut selectors = Vec::new();
@@ -85,7 +85,8 @@ impl Index {
     fn note_words(&mut self, selector: &Selector) {
         (self.label_keys).extend(selector.labels.iter().map(|(key, _)| key.clone()));
         self.names.extend(selector.name.clone());
-        self.lenders.extend(selector.namespaces_from.clone());
+        self.namespace_sources
+            .extend(selector.namespaces_from.clone());
         selector.except.iter().for_each(|e| self.note_words(e));
     }
 
@@ -129,7 +130,7 @@ impl Index {
     }
 
     /// The demanded facts that hold of the namespace, and of the endpoint.
-    fn facts<'a>(&'a self, identity: Identity<'a>, occupant: Occupant<'a>) -> [Vec<Fact>; 2] {
+    fn facts<'a>(&'a self, identity: Identity<'a>, candidate: Candidate<'a>) -> [Vec<Fact>; 2] {
         let labels = |labels: &'a Labels| {
             let both = |(key, value): (&'a Name, &'a Name)| {
                 [(key.as_str(), Some(value.as_str())), (key.as_str(), None)]
@@ -137,12 +138,12 @@ impl Index {
             labels.iter().flat_map(both)
         };
         let clusters = self
-            .lenders
+            .namespace_sources
             .iter()
             .map(Name::as_str)
             .chain([identity.listed_in]);
         let outer = clusters
-            .filter_map(|cluster| occupant.namespaces.labels(cluster, identity.namespace))
+            .filter_map(|cluster| candidate.namespaces.labels(cluster, identity.namespace))
             .flat_map(labels)
             .map(|(key, value)| Statement::NamespaceLabel(key, value))
             .chain([Statement::Namespace(identity.namespace)]);
@@ -161,15 +162,19 @@ impl Index {
         .collect()
     }
 
-    /// The conditions that `occupant` meets, sorted.
+    /// The conditions that `candidate` meets, sorted.
     pub fn met_by(
         &self,
-        occupant: Occupant,
+        candidate: Candidate,
         conditions: &Interner<[Selector]>,
     ) -> Vec<ConditionId> {
         let mut pairs = HashSet::<_>::from([(Fact::NONE, Fact::NONE)]);
-        for identity in occupant.endpoint.into_iter().flat_map(Endpoint::identities) {
-            let [outer, inner] = self.facts(identity, occupant);
+        for identity in candidate
+            .endpoint
+            .into_iter()
+            .flat_map(Endpoint::identities)
+        {
+            let [outer, inner] = self.facts(identity, candidate);
             pairs.extend(
                 outer
                     .iter()
@@ -181,7 +186,8 @@ impl Index {
             .filter_map(|pair| self.filed.get(pair))
             .flatten();
         let holds = |(id, at): &&(ConditionId, u32)| {
-            (conditions.get(id.0)).is_some_and(|selectors| occupant.meets(&selectors[*at as usize]))
+            (conditions.get(id.0))
+                .is_some_and(|selectors| candidate.meets(&selectors[*at as usize]))
         };
         let mut met: Vec<_> = candidates.filter(holds).map(|(id, _)| *id).collect();
         met.sort_unstable();
@@ -190,19 +196,19 @@ impl Index {
     }
 
     /// Writes out all that a condition can see of `endpoint`. Replicas mostly come out alike.
-    pub fn describe<'a>(&self, endpoint: &'a Endpoint, words: &mut Vec<Option<&'a str>>) {
-        words.extend([endpoint.kind.as_str(), endpoint.owner()].map(Some));
+    pub fn describe<'a>(&self, endpoint: &'a Endpoint, symbols: &mut Vec<Option<&'a str>>) {
+        symbols.extend([endpoint.kind.as_str(), endpoint.owner()].map(Some));
         for identity in endpoint.identities() {
             let name = self.names.contains(identity.name).then_some(identity.name);
-            words.extend([Some(identity.listed_in), Some(identity.namespace), name]);
+            symbols.extend([Some(identity.listed_in), Some(identity.namespace), name]);
             for (key, value) in identity.labels.iter() {
                 if self.label_keys.contains(key) {
-                    words.extend([Some(key.as_str()), Some(value.as_str())]);
+                    symbols.extend([Some(key.as_str()), Some(value.as_str())]);
                 }
             }
-            words.push(None);
-            words.extend(identity.tags.iter().map(|tag| Some(tag.as_str())));
-            words.push(None);
+            symbols.push(None);
+            symbols.extend(identity.tags.iter().map(|tag| Some(tag.as_str())));
+            symbols.push(None);
         }
     }
 }

@@ -1,8 +1,8 @@
-//! Places by address, in one array with linear probing.
+//! A hash table of locations by address, in one array with linear probing.
 //!
-//! A general hash table keeps its tags apart from its entries and hides both. Here a lookup is one
-//! cache miss, at a position that the caller can prefetch; that was the larger part of the cost of a
-//! new flow. The hash is randomly keyed, since peers choose addresses.
+//! A general-purpose hash table stores tags apart from entries, and exposes the address of neither.
+//! Here a lookup costs one cache miss, which the caller can prefetch; that miss would otherwise be
+//! most of the cost of a new flow. The hash is randomly keyed, because peers choose the addresses.
 
 use std::hash::BuildHasher;
 use std::hint::select_unpredictable;
@@ -12,19 +12,19 @@ use hashbrown::DefaultHashBuilder;
 
 use crate::Location;
 
-/// Slots for each place: the table grows below the first, and to the second.
+/// Slots per location. When there are fewer than the first, the table grows to the second.
 const MIN_SPREAD: usize = 2;
 const GROWN_SPREAD: usize = 4;
 
-/// An address has one place for each entry that claims it. There is always a free slot.
+/// An address has one location for each entry that claims it. At least one slot is always free.
 #[derive(Clone)]
-pub struct Places {
+pub struct AddressTable {
     slots: Vec<Option<Location>>,
     len: usize,
     hasher: DefaultHashBuilder,
 }
 
-impl Default for Places {
+impl Default for AddressTable {
     fn default() -> Self {
         Self {
             slots: vec![None],
@@ -34,7 +34,7 @@ impl Default for Places {
     }
 }
 
-impl Places {
+impl AddressTable {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
@@ -66,7 +66,7 @@ impl Places {
         }
     }
 
-    /// The places from the home of `real` to the next free slot, with their positions.
+    /// The locations from the home slot of `real` to the next free slot, with their positions.
     #[inline]
     fn run(&self, real: IpAddr) -> impl Iterator<Item = (usize, &Location)> {
         let positions = std::iter::successors(Some(self.home(real)), |at| Some(self.after(*at)));
@@ -76,17 +76,17 @@ impl Places {
     #[inline]
     pub fn at(&self, real: IpAddr) -> impl Iterator<Item = &Location> {
         self.run(real)
-            .map(|(_, place)| place)
-            .filter(move |place| place.is_at(real))
+            .map(|(_, location)| location)
+            .filter(move |location| location.is_at(real))
     }
 
-    /// The place at `real`, if there is exactly one.
+    /// The location at `real`, if there is exactly one.
     #[inline(always)]
     pub fn only(&self, real: IpAddr) -> Option<&Location> {
         let (mut at, mut found, mut count) = (self.home(real), None, 0);
-        while let Some(place) = &self.slots[at] {
-            let is_it = place.is_at(real);
-            found = select_unpredictable(is_it, Some(place), found);
+        while let Some(location) = &self.slots[at] {
+            let is_it = location.is_at(real);
+            found = select_unpredictable(is_it, Some(location), found);
             (at, count) = (self.after(at), count + usize::from(is_it));
         }
         found.filter(|_| count == 1)
@@ -95,36 +95,38 @@ impl Places {
     fn position(&self, real: IpAddr, entry: u32) -> Option<usize> {
         let found = self
             .run(real)
-            .find(|(_, place)| place.entry == entry && place.is_at(real));
+            .find(|(_, location)| location.entry == entry && location.is_at(real));
         found.map(|(at, _)| at)
     }
 
-    /// The place that `entry` has at `real`. Its address must not be changed.
+    /// The location that `entry` has at `real`. Its address must not be changed.
     pub fn get_mut(&mut self, real: IpAddr, entry: u32) -> Option<&mut Location> {
         let at = self.position(real, entry)?;
         self.slots[at].as_mut()
     }
 
-    /// Adds a place, unless its entry has one at that address.
-    pub fn insert(&mut self, place: Location) {
-        if self.position(place.address(), place.entry).is_some() {
+    /// Adds a location, unless its entry has one at that address.
+    pub fn insert(&mut self, location: Location) {
+        if self.position(location.address(), location.entry).is_some() {
             return;
         }
         self.len += 1;
         if self.len * MIN_SPREAD > self.slots.len() {
             let old = std::mem::replace(&mut self.slots, vec![None; self.len * GROWN_SPREAD]);
-            old.into_iter().flatten().for_each(|place| self.put(place));
+            old.into_iter()
+                .flatten()
+                .for_each(|location| self.put(location));
         }
-        self.put(place);
+        self.put(location);
     }
 
-    fn put(&mut self, place: Location) {
-        let real = place.address();
+    fn put(&mut self, location: Location) {
+        let real = location.address();
         let free = self
             .run(real)
             .last()
             .map_or(self.home(real), |(at, _)| self.after(at));
-        self.slots[free] = Some(place);
+        self.slots[free] = Some(location);
     }
 
     pub fn remove(&mut self, real: IpAddr, entry: u32) {
@@ -133,11 +135,12 @@ impl Places {
         };
         self.len -= 1;
         self.slots[gap] = None;
-        // A later place of the run moves up if the gap would cut it off from its home.
+        // Move a later location of the run into the gap if the gap would separate it from its home
+        // slot.
         let mut at = self.after(gap);
-        while let Some(place) = self.slots[at] {
+        while let Some(location) = self.slots[at] {
             let distance = |from: usize| (at + self.slots.len() - from) % self.slots.len();
-            if distance(self.home(place.address())) >= distance(gap) {
+            if distance(self.home(location.address())) >= distance(gap) {
                 self.slots.swap(gap, at);
                 gap = at;
             }
@@ -156,24 +159,27 @@ mod tests {
     #[test]
     fn agrees_with_a_set_under_churn() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut places, mut model) = (Places::default(), BTreeSet::new());
+        let (mut table, mut model) = (AddressTable::default(), BTreeSet::new());
         for _ in 0..20_000 {
             let (real, entry) = (IpAddr::from([10, 0, 0, random.u8(..24)]), random.u32(..3));
             if random.bool() {
-                places.insert(Location {
+                table.insert(Location {
                     entry,
                     ..Location::bare(real, AddressKind::Pod, None)
                 });
                 model.insert((real, entry));
             } else {
-                places.remove(real, entry);
+                table.remove(real, entry);
                 model.remove(&(real, entry));
             }
             let asked = IpAddr::from([10, 0, 0, random.u8(..24)]);
-            let mut found: Vec<_> = places.at(asked).map(|place| (asked, place.entry)).collect();
+            let mut found: Vec<_> = table
+                .at(asked)
+                .map(|location| (asked, location.entry))
+                .collect();
             found.sort();
             assert!(found.iter().eq(model.range((asked, 0)..(asked, 3))));
-            assert_eq!(places.len, model.len());
+            assert_eq!(table.len, model.len());
         }
     }
 }

@@ -1,13 +1,14 @@
-//! The endpoints and services, by real address. A revision touches only those of changed files.
+//! Indexes endpoints and Services by real address. A new revision updates only the entries of
+//! changed files.
 
 use std::net::IpAddr;
 
 use hashbrown::HashMap;
 use picket_model::{Endpoint, Kind, Policy, Service};
 
-use super::table::Places;
+use super::address_table::AddressTable;
+use crate::class::ClassId;
 use crate::numbering::{Block, Numbering};
-use crate::tables::ClassId;
 use crate::{AddressKind, ClusterId, Location};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,36 +41,36 @@ fn entries(block: &Block) -> impl Iterator<Item = (u32, Entry<'_>)> {
 }
 
 pub(crate) struct Update {
-    pub arrived: Vec<Block>,
+    pub added: Vec<Block>,
     /// The real addresses whose entries differ.
     pub changed: Vec<IpAddr>,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Residents {
-    pub places: Places,
+pub(crate) struct EndpointIndex {
+    pub table: AddressTable,
     numbering: Numbering,
 }
 
-impl Residents {
+impl EndpointIndex {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
+        self.table.is_empty()
     }
 
     #[inline]
     pub fn at(&self, real: IpAddr) -> impl Iterator<Item = &Location> {
-        self.places.at(real)
+        self.table.at(real)
     }
 
-    pub fn entry(&self, place: &Location) -> Option<Entry<'_>> {
+    pub fn entry(&self, location: &Location) -> Option<Entry<'_>> {
         if !matches!(
-            place.standing,
+            location.kind,
             AddressKind::Pod | AddressKind::Node | AddressKind::Service
         ) {
             return None;
         }
-        let (document, at) = self.numbering.find(place.entry)?;
+        let (document, at) = self.numbering.find(location.entry)?;
         match at.checked_sub(document.endpoints.len()) {
             None => Some(Entry::Endpoint(&document.endpoints[at])),
             Some(at) => document.services.get(at).map(Entry::Service),
@@ -80,7 +81,7 @@ impl Residents {
         self.numbering.in_order().cloned().collect()
     }
 
-    /// Gives each endpoint of `blocks` the class that `class_of` names.
+    /// Sets the class of each endpoint in `blocks` to the result of `class_of`.
     pub fn classify<'a, E>(
         &mut self,
         blocks: &'a [Block],
@@ -92,32 +93,32 @@ impl Residents {
             };
             let class = class_of(endpoint)?;
             for &real in entry.addresses() {
-                if let Some(place) = self.places.get_mut(real, number) {
-                    place.class = class;
+                if let Some(location) = self.table.get_mut(real, number) {
+                    location.class = class;
                 }
             }
         }
         Ok(())
     }
 
-    /// Catches up with `policy`. The endpoints that arrive have yet to be classified.
+    /// Updates the index to `policy`. The caller must then classify the added endpoints.
     pub fn update(&mut self, policy: &Policy) -> Update {
         let count = |d: &picket_model::Document| d.endpoints.len() + d.services.len();
-        let (numbering, turnover) = self.numbering.next(policy, 0, count);
+        let (numbering, changes) = self.numbering.next(policy, 0, count);
         self.numbering = numbering;
 
-        let mut departed = HashMap::<IpAddr, Vec<Entry>>::new();
-        for (number, entry) in turnover.removed.iter().flat_map(entries) {
+        let mut removed = HashMap::<IpAddr, Vec<Entry>>::new();
+        for (number, entry) in changes.removed.iter().flat_map(entries) {
             for &real in entry.addresses() {
-                self.places.remove(real, number);
-                departed.entry(real).or_default().push(entry);
+                self.table.remove(real, number);
+                removed.entry(real).or_default().push(entry);
             }
         }
         let mut changed = Vec::new();
-        for (number, entry) in turnover.added.iter().flat_map(entries) {
+        for (number, entry) in changes.added.iter().flat_map(entries) {
             self.insert(number, entry, ClusterId::declared(policy, entry.cluster()));
             for real in entry.addresses() {
-                let returned = departed.get_mut(real).and_then(|earlier| {
+                let returned = removed.get_mut(real).and_then(|earlier| {
                     let at = earlier.iter().position(|earlier| *earlier == entry)?;
                     Some(earlier.swap_remove(at))
                 });
@@ -126,32 +127,32 @@ impl Residents {
                 }
             }
         }
-        departed.retain(|_, entries| !entries.is_empty());
-        changed.extend(departed.into_keys());
+        removed.retain(|_, entries| !entries.is_empty());
+        changed.extend(removed.into_keys());
         Update {
-            arrived: turnover.added,
+            added: changes.added,
             changed,
         }
     }
 
     fn insert(&mut self, number: u32, entry: Entry, cluster: ClusterId) {
-        let (standing, token) = match entry {
+        let (kind, token) = match entry {
             Entry::Endpoint(node) if node.kind == Kind::Node => (AddressKind::Node, token(node)),
             Entry::Endpoint(pod) => (AddressKind::Pod, token(pod)),
             Entry::Service(_) => (AddressKind::Service, 0),
         };
         for &real in entry.addresses() {
-            let place = Location {
+            let location = Location {
                 entry: number,
                 token,
-                ..Location::bare(real, standing, Some(cluster))
+                ..Location::bare(real, kind, Some(cluster))
             };
-            self.places.insert(place);
+            self.table.insert(location);
         }
     }
 }
 
-/// Saved flows hold this, so it must not change between releases.
+/// Saved flows store this value, so it must not change between releases.
 fn token(endpoint: &Endpoint) -> u32 {
     let uid = endpoint.uid.as_deref().unwrap_or_default();
     let mut hasher = blake3::Hasher::new();

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::read::{read_index, read_whole};
+use super::layout::{MAX_FILES, digest_in, is_intact};
+use super::read::{read_complete, read_index};
 use super::write::commit;
-use super::{MAX_FILES, digest_in, is_intact};
 use crate::{Error, Name};
 
-/// The revision in a folder.
+/// The revision and file names of an exported folder.
 pub struct Listing {
     pub revision: Name,
     pub files: Vec<Name>,
@@ -25,10 +25,10 @@ impl Listing {
         })
     }
 
-    /// The text of one of its files. It fails if a later revision has removed that.
+    /// Reads one of the files. Fails if a later revision has removed it.
     pub fn text(&self, name: &str) -> Result<String, Error> {
         let path = self.folder.join(name);
-        let text = read_whole(&path)?;
+        let text = read_complete(&path)?;
         check(&path, name, &text)?;
         Ok(text)
     }
@@ -37,15 +37,22 @@ impl Listing {
 fn check(path: &Path, name: &str, text: &str) -> Result<(), Error> {
     match is_intact(name, text) {
         true => Ok(()),
-        false => Err(Error::invalid(path, "changed since it was exported")),
+        false => Err(Error::invalid(
+            path,
+            "the file changed after it was exported",
+        )),
     }
 }
 
-/// Makes `files` the folder's revision in one step. `texts` has those that are not there yet.
+/// Atomically makes `files` the folder's current revision. `texts` has the contents of the files
+/// that the folder lacks.
 pub fn install(folder: &Path, files: &[Name], texts: &HashMap<Name, String>) -> Result<(), Error> {
     let is_plain = |name: &Name| !name.contains(['"', '\\']) && digest_in(name).is_some();
     if !(1..=MAX_FILES).contains(&files.len()) || !files.iter().all(is_plain) {
-        return Err(Error::invalid(folder, "given files that are no export's"));
+        return Err(Error::invalid(
+            folder,
+            "the list of files is not that of an export",
+        ));
     }
     (texts.iter()).try_for_each(|(name, text)| check(&folder.join(name), name, text))?;
     commit(folder, texts.iter(), files)

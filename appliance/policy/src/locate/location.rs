@@ -1,9 +1,9 @@
-//! What an address turned out to be.
+//! The result of locating an address.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use crate::class::ClassId;
 use crate::key::bits;
-use crate::tables::ClassId;
 use crate::{Cause, ClusterId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,7 +11,7 @@ pub enum AddressKind {
     Pod,
     Node,
     Service,
-    /// A bare address of a cluster.
+    /// In a range of a cluster, but not a pod, node or Service.
     Network,
     /// In no cluster.
     Outside,
@@ -23,14 +23,15 @@ pub enum AddressKind {
 
 const NO_CLUSTER: u8 = u8::MAX;
 
-/// A located address. It means something only to the snapshot that located it.
+/// A located address. It is valid only with the snapshot that located it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
     /// The real address. An `IpAddr` here would be unaligned, and slow to copy.
     pub(crate) bits: u128,
     pub(crate) is_v6: bool,
-    pub(crate) standing: AddressKind,
-    /// A cluster id or [`NO_CLUSTER`], which keeps a place to half a cache line.
+    pub(crate) kind: AddressKind,
+    /// A cluster id or [`NO_CLUSTER`]. An `Option` would make a location larger than half a cache
+    /// line.
     pub(super) cluster: u8,
     pub(crate) is_elsewhere: bool,
     /// The number of its endpoint or service, if it has one.
@@ -40,7 +41,7 @@ pub struct Location {
 }
 
 impl Default for Location {
-    /// One that no connection may have.
+    /// An ambiguous address, which is always denied.
     fn default() -> Self {
         Self::bare(Ipv4Addr::UNSPECIFIED.into(), AddressKind::Ambiguous, None)
     }
@@ -48,11 +49,11 @@ impl Default for Location {
 
 impl Location {
     #[inline]
-    pub(crate) fn bare(real: IpAddr, standing: AddressKind, cluster: Option<ClusterId>) -> Self {
+    pub(crate) fn bare(real: IpAddr, kind: AddressKind, cluster: Option<ClusterId>) -> Self {
         Self {
             bits: bits(real),
             is_v6: real.is_ipv6(),
-            standing,
+            kind,
             cluster: cluster.map_or(NO_CLUSTER, |id| id.0),
             is_elsewhere: false,
             entry: 0,
@@ -81,33 +82,34 @@ impl Location {
     }
 
     #[inline]
-    pub fn standing(&self) -> AddressKind {
-        self.standing
+    pub fn kind(&self) -> AddressKind {
+        self.kind
     }
 
-    /// Where it is. An outside or ambiguous address has no cluster.
+    /// The cluster that it is in. An outside or ambiguous address has none.
     #[inline]
     pub fn cluster(&self) -> Option<ClusterId> {
         (self.cluster != NO_CLUSTER).then_some(ClusterId(self.cluster))
     }
 
-    /// Whether it lies behind another side than the one asked about. Such a source is spoofed.
+    /// Whether it is behind a different side than the one given to the lookup. Such a source is
+    /// spoofed.
     #[inline]
     pub fn is_elsewhere(&self) -> bool {
         self.is_elsewhere
     }
 
-    /// Tells one pod or node from the next to have its address, and is the same in every process.
-    /// It is zero for anything else, and only then.
+    /// Identifies the pod or node, so that a flow ends when another one takes over the address. It
+    /// is the same in every process, and is zero exactly when this is not a pod or node.
     #[inline]
     pub fn token(&self) -> u32 {
         self.token
     }
 
-    /// Why no connection may have this at either end.
+    /// Why every connection with this location at either end is denied, if it is.
     #[inline]
-    pub(crate) fn fault(&self) -> Option<Cause> {
-        match self.standing {
+    pub(crate) fn denial_cause(&self) -> Option<Cause> {
+        match self.kind {
             AddressKind::UnknownPod => Some(Cause::UnknownPod),
             AddressKind::Ambiguous => Some(Cause::Ambiguous),
             _ => None,

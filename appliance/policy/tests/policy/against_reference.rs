@@ -6,7 +6,7 @@ use picket_model::store::Writer;
 use picket_policy::testing::Generator;
 use picket_policy::{Cause, Compiler, Decider, Decision, Side, Sides, Snapshot};
 
-use crate::support::{agreed, assert_batch_agrees, locate};
+use crate::support::{assert_batch_agrees, judge_both_ways, locate};
 
 fn sides(seed: u64) -> (Sides, Side) {
     match seed % 3 {
@@ -25,7 +25,7 @@ fn outcome(snapshot: &Snapshot, decision: Decision) -> String {
         },
         other => format!("{other:?}"),
     };
-    format!("{:?} by {cause}", decision.ruling)
+    format!("{:?} by {cause}", decision.action)
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn generated_policies() {
         let questions: Vec<_> = (0..300).map(|_| generator.question(&policy)).collect();
         assert_batch_agrees(&snapshot, &questions, to);
         for question in questions {
-            let decision = agreed(&snapshot, question, to, seed);
+            let decision = judge_both_ways(&snapshot, question, to, seed);
             outcomes.insert(outcome(&snapshot, decision));
         }
     }
@@ -51,10 +51,10 @@ fn generated_policies() {
     );
 }
 
-/// Each revision must answer as if compiled afresh, and be honest about what it left unchanged.
+/// Each incremental compile must match a fresh one, and `unchanged_since` must never be wrong.
 #[test]
 fn sequences_of_changes() {
-    let (mut spared, mut altered) = (0, 0);
+    let (mut unchanged, mut altered) = (0, 0);
     for seed in 0..9 {
         let mut generator = Generator::new(seed);
         let mut document = generator.document();
@@ -83,12 +83,12 @@ fn sequences_of_changes() {
                         snapshot.locate(source, Side(0)),
                         snapshot.locate(destination, to),
                     ];
-                    let ends = ends.map(|end| (end.standing(), end.is_elsewhere(), end.token()));
-                    (ends, agreed(snapshot, question, to, seed))
+                    let ends = ends.map(|end| (end.kind(), end.is_elsewhere(), end.token()));
+                    (ends, judge_both_ways(snapshot, question, to, seed))
                 });
                 assert_eq!(
-                    (now.0, now.1.ruling),
-                    (afresh.0, afresh.1.ruling),
+                    (now.0, now.1.action),
+                    (afresh.0, afresh.1.action),
                     "seed {seed}"
                 );
                 assert_eq!(
@@ -97,7 +97,7 @@ fn sequences_of_changes() {
                 );
                 if snapshot.unchanged_since(earlier.generation(), source, destination) {
                     assert_eq!(now, before, "seed {seed}: {question:?}");
-                    spared += 1;
+                    unchanged += 1;
                 }
                 altered += usize::from(now.0 != before.0);
             }
@@ -105,8 +105,8 @@ fn sequences_of_changes() {
         }
     }
     assert!(
-        spared > 8_000 && altered > 50,
-        "{spared} spared, {altered} altered"
+        unchanged > 8_000 && altered > 50,
+        "{unchanged} unchanged, {altered} altered"
     );
 }
 

@@ -1,28 +1,47 @@
-//! Turns the matching rules of each tier into a decision. Which way one goes cannot be predicted,
-//! so only the reports to `on_rule` branch on it.
+//! Combines the matching rules of each tier into a decision.
+//!
+//! Whether a connection is allowed is unpredictable, so the code avoids branching on it, except to
+//! call `on_rule`.
 
 use std::hint::select_unpredictable;
 
-use picket_model::Action;
+use picket_model::{Action, Port};
 
 use super::tree::{Point, Tree};
-use super::walk::Visitor;
+use super::visitor::Visitor;
 use super::{Hit, Tables, TierId};
-use crate::{Decision, FinalAction, RuleId};
+use crate::locate::RangeIndex;
+use crate::{Decision, FinalAction, Location, RuleId};
 
-pub(super) struct Tally<'a, F> {
-    tables: &'a Tables,
-    on_rule: F,
-    /// The tier in hand, and its first match so far.
-    tier: TierId,
-    hit: Hit,
-    /// The stages before this one are decided. After a denial that is all of them.
-    stage: u32,
-    rule: RuleId,
-    ruling: FinalAction,
+impl Tables {
+    /// Judges a connection between a source and a destination of one family.
+    #[inline]
+    pub fn judge(
+        &self,
+        ranges: &RangeIndex,
+        ends: [&Location; 2],
+        port: Port,
+        on_rule: impl FnMut(RuleId),
+    ) -> Decision {
+        let mut builder = DecisionBuilder::new(self, on_rule);
+        self.walk(ranges, ends, port, &mut builder);
+        builder.finish()
+    }
 }
 
-impl<'a, F: FnMut(RuleId)> Tally<'a, F> {
+pub(super) struct DecisionBuilder<'a, F> {
+    tables: &'a Tables,
+    on_rule: F,
+    /// The current tier, and its first match so far.
+    tier: TierId,
+    hit: Hit,
+    /// The first undecided stage. A denial decides all stages.
+    stage: u32,
+    rule: RuleId,
+    action: FinalAction,
+}
+
+impl<'a, F: FnMut(RuleId)> DecisionBuilder<'a, F> {
     #[inline(always)]
     pub fn new(tables: &'a Tables, on_rule: F) -> Self {
         Self {
@@ -32,7 +51,7 @@ impl<'a, F: FnMut(RuleId)> Tally<'a, F> {
             hit: Hit::NONE,
             stage: 0,
             rule: RuleId(tables.stages.len() as u32 - 1),
-            ruling: FinalAction::Allow,
+            action: FinalAction::Allow,
         }
     }
 
@@ -40,7 +59,7 @@ impl<'a, F: FnMut(RuleId)> Tally<'a, F> {
     pub fn finish(mut self) -> Decision {
         self.close_tier();
         self.default_until(self.end());
-        Decision::by(self.rule, self.ruling)
+        Decision::by(self.rule, self.action)
     }
 
     #[inline(always)]
@@ -57,7 +76,7 @@ impl<'a, F: FnMut(RuleId)> Tally<'a, F> {
             FinalAction::Deny,
         );
         self.rule = select_unpredictable(decides, hit.id(), self.rule);
-        self.ruling = select_unpredictable(denies, denial, self.ruling);
+        self.action = select_unpredictable(denies, denial, self.action);
         self.stage = select_unpredictable(denies, self.end(), self.stage + u32::from(decides));
     }
 
@@ -66,19 +85,19 @@ impl<'a, F: FnMut(RuleId)> Tally<'a, F> {
         self.tables.stages.len() as u32
     }
 
-    /// Lets the undecided stages before `end` take their defaults.
+    /// Applies the defaults of the undecided stages before `end`.
     #[inline(always)]
     fn default_until(&mut self, end: u32) {
         let denial = self.tables.next_denial[self.stage as usize];
         (self.stage..end.min(denial.saturating_add(1))).for_each(|at| (self.on_rule)(RuleId(at)));
         let denies = denial < end;
         self.rule = select_unpredictable(denies, RuleId(denial), self.rule);
-        self.ruling = select_unpredictable(denies, FinalAction::Deny, self.ruling);
+        self.action = select_unpredictable(denies, FinalAction::Deny, self.action);
         self.stage = select_unpredictable(denies, self.end(), self.stage.max(end));
     }
 }
 
-impl<F: FnMut(RuleId)> Visitor<'_> for Tally<'_, F> {
+impl<F: FnMut(RuleId)> Visitor<'_> for DecisionBuilder<'_, F> {
     #[inline(always)]
     fn enter(&mut self, tier: TierId) -> bool {
         if tier != self.tier {

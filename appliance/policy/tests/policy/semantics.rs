@@ -7,7 +7,7 @@ use picket_policy::{Compiler, Sides, Snapshot};
 
 use crate::support::{ask, compile};
 
-const WORLD: &str = r#"
+const INVENTORY: &str = r#"
 cluster = [
   { name = "east", pod_cidrs = "10.1.0.0/16", networks = ["192.168.1.0/24", "fd01::/64"] },
   { name = "west", pod_cidrs = "10.2.0.0/16" },
@@ -33,7 +33,10 @@ service = [
 fn with_rules(rules: &[&str]) -> std::sync::Arc<Snapshot> {
     let rules = rules.iter().enumerate();
     let rules = rules.map(|(at, rule)| format!("{{ name = '{at}', action = 'allow', {rule} }},"));
-    compile(&format!("{WORLD}rule = [{}]", rules.collect::<String>()))
+    compile(&format!(
+        "{INVENTORY}rule = [{}]",
+        rules.collect::<String>()
+    ))
 }
 
 #[track_caller]

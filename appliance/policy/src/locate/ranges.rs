@@ -1,4 +1,6 @@
-//! The clusters' address ranges, real and remapped, cut into regions that are alike throughout.
+//! Indexes the clusters' address ranges, real and remapped.
+//!
+//! The address space is cut into regions. Every address in a region is covered by the same ranges.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -27,13 +29,13 @@ impl Remap {
         self.seen.with_host_bits(real).unwrap_or(real)
     }
 
-    /// How the part of `range` that this remaps is seen.
+    /// The remapped form of the part of `range` that this remap covers.
     fn seen_range(self, range: Cidr) -> Option<Cidr> {
         if range.covers(self.real) {
             return Some(self.seen);
         }
-        let moved = ipnet::IpNet::new(self.to_seen(range.first()), range.prefix_len());
-        moved
+        let changed = ipnet::IpNet::new(self.to_seen(range.first()), range.prefix_len());
+        changed
             .ok()
             .filter(|_| self.real.covers(range))
             .map(Cidr::from)
@@ -49,16 +51,17 @@ pub(super) struct Claim {
     pub via: Option<Remap>,
 }
 
-/// What an address is if no endpoint or service has it.
+/// The location of an address that no endpoint or Service has.
 #[derive(Clone, Copy)]
-pub(super) struct Ground {
-    /// All but the address.
-    place: Location,
+pub(super) struct Fallback {
+    /// The location, without its address.
+    location: Location,
     via: Option<Remap>,
 }
 
-impl Ground {
-    /// Pod ranges come first, those here before those elsewhere; then the longest prefix.
+impl Fallback {
+    /// Picks the claim that applies. Pod ranges win over other ranges, then the longest prefix,
+    /// then a cluster in `here`.
     pub fn of<'a>(claims: impl Iterator<Item = &'a Claim>, here: ClusterSet) -> Self {
         let best = claims.min_by_key(|claim| {
             let is_elsewhere = !here.contains(claim.cluster);
@@ -70,59 +73,59 @@ impl Ground {
             let tie = (claim.cluster, claim.via.is_some());
             (!claim.is_pods, std::cmp::Reverse(length), is_elsewhere, tie)
         });
-        let standing = match best {
+        let kind = match best {
             Some(claim) if claim.is_pods => AddressKind::UnknownPod,
             Some(_) => AddressKind::Network,
             None => AddressKind::Outside,
         };
         let cluster = best.map(|claim| claim.cluster);
         Self {
-            place: Location {
+            location: Location {
                 is_elsewhere: cluster.is_some_and(|cluster| !here.contains(cluster)),
-                ..Location::bare(Ipv4Addr::UNSPECIFIED.into(), standing, cluster)
+                ..Location::bare(Ipv4Addr::UNSPECIFIED.into(), kind, cluster)
             },
             via: best.and_then(|claim| claim.via),
         }
     }
 
-    pub fn place(&self, address: IpAddr) -> Location {
-        let mut place = self.place;
-        place.set_address(self.via.map_or(address, |remap| remap.to_real(address)));
-        place
+    pub fn location(&self, address: IpAddr) -> Location {
+        let mut location = self.location;
+        location.set_address(self.via.map_or(address, |remap| remap.to_real(address)));
+        location
     }
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Region {
     pub claims: Vec<Claim>,
-    /// The remaps that lead here and whose traffic passes the box.
+    /// The remaps whose `seen` range covers this region, and whose traffic crosses the box.
     pub remaps: Vec<Remap>,
     /// One for each side, and a last one for a side with no cluster.
-    grounds: Vec<Ground>,
+    fallbacks: Vec<Fallback>,
 }
 
 impl Region {
     #[inline]
-    pub fn ground(&self, side: Side) -> &Ground {
-        &self.grounds[usize::from(side.0).min(self.grounds.len() - 1)]
+    pub fn fallback(&self, side: Side) -> &Fallback {
+        &self.fallbacks[usize::from(side.0).min(self.fallbacks.len() - 1)]
     }
 
-    fn settle(&mut self, layout: &Layout) {
+    fn resolve(&mut self, layout: &Layout) {
         let counts = |remap: Remap| layout.separates(remap.cluster, remap.seen_by);
         let claims = || self.claims.iter().filter(|c| c.via.is_none_or(counts));
         self.remaps = claims().filter_map(|claim| claim.via).collect();
         self.remaps.dedup();
         let sides = layout.sides.iter().copied().chain([ClusterSet::default()]);
-        self.grounds = sides.map(|here| Ground::of(claims(), here)).collect();
+        self.fallbacks = sides.map(|here| Fallback::of(claims(), here)).collect();
     }
 }
 
 struct Regions<K> {
     intervals: Intervals<K>,
     regions: Vec<Region>,
-    /// Each region's grounds again, in one array, unless they are remapped.
+    /// A flat copy of every region's fallbacks, for the fast path. A remapped one is `None`.
     unmapped: Vec<Option<Location>>,
-    /// How many grounds a region has.
+    /// The number of fallbacks in each region.
     width: usize,
 }
 
@@ -136,10 +139,10 @@ impl<K: Key> Regions<K> {
                 region.claims.push(*claim);
             }
         }
-        regions.iter_mut().for_each(|region| region.settle(layout));
-        let grounds = regions.iter().flat_map(|region| &region.grounds);
+        regions.iter_mut().for_each(|region| region.resolve(layout));
+        let fallbacks = regions.iter().flat_map(|region| &region.fallbacks);
         Self {
-            unmapped: (grounds.map(|it| it.via.is_none().then_some(it.place))).collect(),
+            unmapped: (fallbacks.map(|it| it.via.is_none().then_some(it.location))).collect(),
             width: layout.sides.len() + 1,
             intervals,
             regions,
@@ -158,7 +161,7 @@ impl<K: Key> Regions<K> {
     }
 }
 
-pub(crate) struct Atlas {
+pub(crate) struct RangeIndex {
     pub layout: Layout,
     /// By cluster, the longest prefix first.
     remaps: Vec<Vec<Remap>>,
@@ -167,7 +170,7 @@ pub(crate) struct Atlas {
     v6: Regions<u128>,
 }
 
-impl Atlas {
+impl RangeIndex {
     pub fn new(policy: &Policy, layout: Layout) -> Self {
         let mut remaps = vec![Vec::new(); policy.clusters().len()];
         for remap in policy.remaps() {
@@ -219,7 +222,7 @@ impl Atlas {
         }
     }
 
-    /// What `address` is if no endpoint has it, but for the address itself. Nothing, if it is remapped.
+    /// The fallback location for `address`, with the address left unset. `None` if it is remapped.
     #[inline(always)]
     pub(super) fn unmapped(&self, address: IpAddr, side: Side) -> Option<&Location> {
         match address {
@@ -228,15 +231,15 @@ impl Atlas {
         }
     }
 
-    /// How `viewer` knows the address `real` of `cluster`.
+    /// The address at which `viewer` reaches the address `real` of `cluster`.
     pub fn seen_by(&self, viewer: ClusterId, cluster: ClusterId, real: IpAddr) -> IpAddr {
         let mut remaps = self.remaps[cluster.index()].iter();
         let remap = remaps.find(|remap| remap.seen_by == viewer && remap.real.contains(real));
         remap.map_or(real, |remap| remap.to_seen(real))
     }
 
-    /// Every address that may stand for `real`, itself included.
-    pub fn names_of(&self, real: IpAddr) -> impl Iterator<Item = IpAddr> {
+    /// Every address that may appear on the wire for `real`, including `real`.
+    pub fn wire_addresses(&self, real: IpAddr) -> impl Iterator<Item = IpAddr> {
         let remaps = self.remaps.iter().flatten();
         let remaps = remaps.filter(move |remap| remap.real.contains(real));
         remaps.map(move |remap| remap.to_seen(real)).chain([real])
