@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::explain::{self, Answer, Depth, Explainer, Question, Reason};
 
-/// Room for about a million expectations.
+/// Enough for about a million expectations.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Default, Serialize)]
@@ -28,8 +28,8 @@ pub struct Failure {
 }
 
 impl Report {
-    /// Checks every line of a file. A file that expects nothing is an error, and so is a line
-    /// that cannot be answered: a mistyped name must not pass for a denial.
+    /// Checks every line of a file. A file without expectations is an error. So is a line that
+    /// cannot be answered, because a mistyped name must not count as a denial.
     pub fn add_file(&mut self, explainer: &Explainer, path: &Path) -> Result<(), Error> {
         let text = text::read(path, MAX_FILE_BYTES)?;
         let earlier = self.total();
@@ -56,7 +56,7 @@ impl Report {
             });
         }
         if self.total() == earlier {
-            let message = format!("nothing is expected: {SHAPE}");
+            let message = format!("the file has no expected verdicts: {LINE_FORMAT}");
             return Err(Error::invalid(path, message));
         }
         Ok(())
@@ -67,12 +67,12 @@ impl Report {
     }
 }
 
-const SHAPE: &str = "write lines such as `east/shop/web west/bank/ledger tcp/443 allow`";
+const LINE_FORMAT: &str = "write lines such as `east/shop/web west/bank/ledger tcp/443 allow`";
 
 fn ask(explainer: &Explainer, words: &[&str]) -> Result<(AllowOrDeny, Answer), String> {
     let &[source, destination, port, verdict] = words else {
         return Err(format!(
-            "not a source, destination, port and verdict: {SHAPE}"
+            "not a source, destination, port and verdict: {LINE_FORMAT}"
         ));
     };
     let expected = verdict.parse().map_err(|e| format!("`{verdict}`: {e}"))?;

@@ -1,4 +1,4 @@
-//! IP versions. Both ends of a connection are of one.
+//! Address families. Both ends of a connection have the same family.
 
 use std::net::IpAddr;
 
@@ -21,7 +21,7 @@ impl Family {
         }
     }
 
-    /// The spelling for sentences.
+    /// The name as written in a sentence.
     pub(crate) fn title(self) -> &'static str {
         match self {
             Self::V4 => "IPv4",

@@ -1,9 +1,11 @@
 //! Answers questions about a policy without traffic. `docs/questions.md` describes the answers.
 //!
-//! Every report serializes to its JSON form and displays as its terminal form, in which names
-//! from clusters stay text.
+//! Each report implements `Serialize` for its JSON form and `Display` for its terminal form.
+//! `Display` escapes control characters in names that come from a cluster.
 
+mod border;
 pub mod check;
+mod classes;
 pub mod diff;
 pub mod expectations;
 pub mod explain;
@@ -14,33 +16,12 @@ mod names;
 mod paths;
 mod ports;
 pub mod replay;
-mod space;
-mod steps;
-mod walk;
+mod stage;
+mod stand_ins;
+mod step_function;
 
-use std::sync::Arc;
-
-use picket_model::Policy;
-use picket_policy::{Compiler, Sides, Snapshot};
-
+pub use classes::Span;
 pub use family::Family;
 pub use limit::TooLarge;
-use names::{list, path_name, workload_name};
 pub use ports::PortSet;
-pub use space::Span;
-
-/// Whether some pods of `policy` were made up from their workloads' templates.
-pub fn has_stand_ins(policy: &Policy) -> bool {
-    policy.endpoints().any(|endpoint| endpoint.stand_in)
-}
-
-fn compile(policy: &Policy, sides: Sides) -> Arc<Snapshot> {
-    let compiled = Compiler::new(sides).compile(policy);
-    compiled.expect("the sides name no cluster but the policy's own")
-}
-
-/// Whether traffic between these locations may meet the border. An outside address, which has no
-/// location, may appear on any side.
-fn crosses_border<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
-    one.is_none() || one != other
-}
+pub use stand_ins::has_stand_ins;

@@ -1,6 +1,6 @@
 //! Bounds the time and memory of an exact analysis.
 
-/// The policy is too varied for an exact answer.
+/// An exact answer for this policy would take too much time or memory.
 #[derive(Debug, thiserror::Error)]
 pub enum TooLarge {
     #[error("there are {count} {what}, and the limit is {limit}")]
@@ -20,12 +20,12 @@ pub(crate) fn at_most(limit: u64, count: u64, what: &'static str) -> Result<(), 
     Ok(())
 }
 
-/// Work whose size cannot be told in advance. It is counted in steps of a few nanoseconds, not
-/// timed, so that a policy gets the same answer on every machine.
+/// Limits work whose size is not known in advance. It counts steps of a few nanoseconds each
+/// instead of measuring time, so that a policy gets the same answer on every machine.
 pub(crate) struct Budget(u64);
 
 impl Budget {
-    /// The cost of keeping a byte, which holds what is kept to about 500 MB.
+    /// The steps charged for each stored byte. This limits memory to about 500 MB.
     pub const BYTE: u64 = 4;
 
     pub fn new() -> Self {

@@ -1,4 +1,4 @@
-//! How reports spell names and lists.
+//! Formats names and lists for reports.
 
 use std::fmt::Display;
 
@@ -10,7 +10,8 @@ pub(crate) fn path_name(parts: &[&str]) -> String {
     parts.join("/")
 }
 
-/// The name that outlives an endpoint: its workload's, or that of all its cluster's nodes.
+/// A name that stays the same when an endpoint is replaced: the workload's name for a pod, and
+/// `CLUSTER (nodes)` for a node.
 pub(crate) fn workload_name(endpoint: &Endpoint) -> String {
     if endpoint.kind == Kind::Node {
         return format!("{} (nodes)", endpoint.cluster);

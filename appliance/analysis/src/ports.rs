@@ -1,7 +1,7 @@
 //! Exact sets of protocols and ports.
 //!
-//! Every port of every protocol has a key, and the keys have no gaps: a protocol without ports
-//! takes one, and ICMP one for each type.
+//! Every port of every protocol is mapped to a consecutive `u32` key. A protocol without ports takes
+//! one key, and ICMP takes one for each type.
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use picket_model::{Port, Ports, Protocol};
 use serde::Serialize;
 
-use crate::steps::Steps;
+use crate::step_function::StepFunction;
 
 /// The first key of each protocol, and then the number of keys.
 static FIRST_KEYS: LazyLock<[u32; 257]> = LazyLock::new(|| {
@@ -28,18 +28,19 @@ pub(crate) fn key(port: Port) -> u32 {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct PortSet(pub(crate) Steps<bool>);
+pub struct PortSet(pub(crate) StepFunction<bool>);
 
 impl PortSet {
     pub fn all() -> Self {
-        Self(Steps::constant(true))
+        Self(StepFunction::constant(true))
     }
 
     pub fn none() -> Self {
-        Self(Steps::constant(false))
+        Self(StepFunction::constant(false))
     }
 
-    /// What `entries` give by number. A port's name means nothing without a destination.
+    /// The numbered ports among `entries`. Named ports are skipped, because only a destination can
+    /// resolve a name.
     pub fn of<'a>(entries: impl IntoIterator<Item = &'a Ports>) -> Self {
         let spans = entries.into_iter().filter_map(|entry| match *entry {
             Ports::Any => Some((0, FIRST_KEYS[256])),
@@ -62,7 +63,9 @@ impl PortSet {
             [(start, true), (reached, false)]
         });
         let edges = edges.filter(|&(start, _)| start < FIRST_KEYS[256]);
-        Self(Steps::from_starts([(0, false)].into_iter().chain(edges)))
+        Self(StepFunction::from_starts(
+            [(0, false)].into_iter().chain(edges),
+        ))
     }
 
     pub fn contains(&self, port: Port) -> bool {
@@ -85,7 +88,7 @@ impl PortSet {
         Self(self.0.zip(&other.0, |a, b| a && !b))
     }
 
-    /// The ranges that are in the set, or those that are not.
+    /// The ranges that are in the set if `inside`, or else those that are not.
     fn ranges(&self, inside: bool) -> Vec<Ports> {
         let starts = self.0.starts();
         let mut ranges = Vec::new();
@@ -105,14 +108,14 @@ impl PortSet {
         ranges
     }
 
-    fn spelling(&self) -> Spelling {
+    fn notation(&self) -> Notation {
         let (inside, outside) = (self.ranges(true), self.ranges(false));
-        // Most protocols have a single key, so this holds just when most of them are inside.
+        // Use whichever list is shorter: the ports, or `any` with exceptions.
         let (ports, except) = match outside.len() < inside.len() {
             true => (vec![Ports::Any], outside),
             false => (inside, Vec::new()),
         };
-        Spelling { ports, except }
+        Notation { ports, except }
     }
 }
 
@@ -123,23 +126,23 @@ impl FromIterator<Port> for PortSet {
 }
 
 #[derive(Serialize)]
-struct Spelling {
+struct Notation {
     ports: Vec<Ports>,
     except: Vec<Ports>,
 }
 
 impl Serialize for PortSet {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        self.spelling().serialize(to)
+        self.notation().serialize(to)
     }
 }
 
 impl fmt::Display for PortSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Spelling { ports, except } = self.spelling();
-        f.write_str(&crate::list(&ports))?;
+        let Notation { ports, except } = self.notation();
+        f.write_str(&crate::names::list(&ports))?;
         if !except.is_empty() {
-            write!(f, " except {}", crate::list(&except))?;
+            write!(f, " except {}", crate::names::list(&except))?;
         }
         Ok(())
     }
@@ -154,15 +157,15 @@ impl SetId {
     pub const ALL: Self = Self(1);
 }
 
-/// Millions of paths share a few sets, so they are compared and combined by id.
+/// Interns port sets. Millions of paths share a few sets, so sets are compared and combined by id.
 pub(crate) struct PortSets {
     sets: IndexSet<PortSet, hashbrown::DefaultHashBuilder>,
-    /// Both the intersection and the union.
+    /// Caches the intersection and the union of each pair.
     combined: HashMap<[SetId; 2], [SetId; 2]>,
 }
 
 impl PortSets {
-    const MAX_REMEMBERED: usize = 1 << 20;
+    const MAX_CACHED: usize = 1 << 20;
 
     pub fn new() -> Self {
         Self {
@@ -194,15 +197,15 @@ impl PortSets {
         match (one, other) {
             (SetId::NONE, _) | (_, SetId::ALL) => [one, other],
             (_, SetId::NONE) | (SetId::ALL, _) => [other, one],
-            _ => self.work_out([one, other]),
+            _ => self.compute([one, other]),
         }
     }
 
-    fn work_out(&mut self, pair: [SetId; 2]) -> [SetId; 2] {
+    fn compute(&mut self, pair: [SetId; 2]) -> [SetId; 2] {
         if let Some(known) = self.combined.get(&pair) {
             return *known;
         }
-        if self.combined.len() == Self::MAX_REMEMBERED {
+        if self.combined.len() == Self::MAX_CACHED {
             self.combined.clear();
         }
         let [one, other] = pair.map(|id| self.get(id));
@@ -236,7 +239,7 @@ mod tests {
     }
 
     #[test]
-    fn a_set_of_nearly_everything_is_spelt_by_its_exceptions() {
+    fn a_set_of_nearly_everything_is_written_with_its_exceptions() {
         let most = PortSet::all().minus(&set(&["tcp/22", "icmp"]));
         assert_eq!(most.to_string(), "any except icmp, tcp/22");
         assert_eq!(PortSet::all().to_string(), "any");

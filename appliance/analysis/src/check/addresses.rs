@@ -5,9 +5,10 @@ use std::net::IpAddr;
 
 use picket_model::{Endpoint, Kind, Policy};
 
-use super::{Finding, Severity};
+use super::finding::{Finding, Severity};
 
-/// One finding for each pair of clusters, since ranges that overlap do so thousands of times.
+/// Returns one finding for each pair of clusters, because overlapping ranges can produce thousands
+/// of shared addresses.
 pub(super) fn shared(policy: &Policy) -> Vec<Finding> {
     let owners = policy.endpoints().filter(|e| e.kind != Kind::HostPod);
     let claims = owners.flat_map(|e| e.addresses.iter().map(move |&address| (address, e)));
@@ -16,7 +17,7 @@ pub(super) fn shared(policy: &Policy) -> Vec<Finding> {
     let is_remapped = |&(address, endpoint): &(IpAddr, &Endpoint)| {
         (policy.remaps()).any(|r| r.cluster == endpoint.cluster && r.real.contains(address))
     };
-    let mut clashes = BTreeMap::new();
+    let mut conflicts = BTreeMap::new();
     for pair in claims.windows(2).filter(|pair| pair[0].0 == pair[1].0) {
         let (address, one, other) = (pair[0].0, pair[0].1, pair[1].1);
         let is_inside = one.cluster == other.cluster;
@@ -28,32 +29,32 @@ pub(super) fn shared(policy: &Policy) -> Vec<Finding> {
             true => Severity::Problem,
             false => Severity::Note,
         };
-        let first = Clash {
+        let first = Conflict {
             severity,
             address,
             ends: [one, other],
             count: 0,
         };
         let key = (severity, &one.cluster, &other.cluster);
-        clashes.entry(key).or_insert(first).count += 1;
+        conflicts.entry(key).or_insert(first).count += 1;
     }
-    clashes.values().map(Clash::finding).collect()
+    conflicts.values().map(Conflict::finding).collect()
 }
 
 /// The first of `count` shared addresses.
-struct Clash<'a> {
+struct Conflict<'a> {
     severity: Severity,
     address: IpAddr,
     ends: [&'a Endpoint; 2],
     count: usize,
 }
 
-impl Clash<'_> {
+impl Conflict<'_> {
     fn finding(&self) -> Finding {
         let [one, other] = self.ends;
         let others = match self.count - 1 {
             0 => String::new(),
-            more => format!(", and {more} more addresses are shared likewise"),
+            more => format!(", and {more} more addresses are shared in the same way"),
         };
         let remedy = match one.cluster == other.cluster {
             true => "Connections to and from it are denied",

@@ -1,40 +1,41 @@
-//! Finds, for each rule of a stage, whether any connection gets as far as that rule.
+//! Finds, for each rule of a stage, whether any connection reaches that rule.
 //!
-//! Most rules are reached by the first peer that is tried. So a first round tries one peer for
-//! each rule, and only the rules still in doubt meet all their peers in a second.
+//! Most rules are reached by the first peer that is tried. A first pass therefore tries one peer for
+//! each rule, and a second pass tries all peers only for the rules that are still not reached.
 
 use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 use roaring::RoaringBitmap;
 
+use crate::classes::{AddressClasses, ClassId};
 use crate::limit::{Budget, TooLarge};
-use crate::space::{ClassId, Space};
-use crate::walk::{Block, Cell, EntryId, Mark, Plan};
+use crate::stage::{Cell, EntryId, Matched, Progress, StagePlan};
 
-/// The most that is known of a rule. Each implies more use than the one before.
+/// How much use of a rule has been found, from least to most.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Level {
     /// It matches no connection.
     #[default]
     Unmatched,
-    /// Earlier entries take all that it matches.
+    /// Earlier entries match all of its connections.
     Covered,
     /// Only pods that do not exist yet would reach it.
-    Waiting,
+    FuturePods,
     /// It is reached only inside one cluster.
     Local,
+    /// A connection across the border reaches it.
     Border,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Reach {
     pub level: Level,
-    /// The earlier entries that take its connections. Complete only if it is covered.
+    /// The earlier entries that match its connections. Complete only at [`Level::Covered`].
     pub covers: BTreeSet<EntryId>,
 }
 
-/// The peers of subjects that have one family and location.
+/// The possible peers of the subjects that have one family and cluster.
 struct Peers {
     all: RoaringBitmap,
     present: RoaringBitmap,
@@ -42,11 +43,13 @@ struct Peers {
 }
 
 impl Peers {
-    fn of(space: &Space, subject: ClassId) -> Self {
+    fn of(space: &AddressClasses, subject: ClassId) -> Self {
         let subject = space.classes[subject as usize];
         let all = space.classes_where(|peer| peer.family == subject.family);
-        let present = &all & space.classes_where(|peer| !peer.is_vacant && !subject.is_vacant);
-        let across = space.classes_where(|p| crate::crosses_border(subject.location, p.location));
+        let present =
+            &all & space.classes_where(|peer| !peer.is_unassigned && !subject.is_unassigned);
+        let across =
+            space.classes_where(|p| crate::border::crosses_border(subject.cluster, p.cluster));
         let across = across & &present;
         Self {
             all,
@@ -55,12 +58,12 @@ impl Peers {
         }
     }
 
-    /// The peers that could raise a rule above `level`, the most telling first.
+    /// The peers that could raise a rule above `level`, starting with those for the highest level.
     fn raising(&self, level: Level) -> impl Iterator<Item = &RoaringBitmap> {
         let sets = [
             (Level::Border, &self.across),
             (Level::Local, &self.present),
-            (Level::Waiting, &self.all),
+            (Level::FuturePods, &self.all),
         ];
         sets.into_iter()
             .filter(move |set| set.0 > level)
@@ -68,16 +71,20 @@ impl Peers {
     }
 }
 
-/// One for each entry of `plan`. Those of isolations mean nothing.
-pub(super) fn of(space: &Space, plan: &Plan, budget: &mut Budget) -> Result<Vec<Reach>, TooLarge> {
+/// Returns a result for each entry of `plan`. The results for isolations are unused.
+pub(super) fn of(
+    space: &AddressClasses,
+    plan: &StagePlan,
+    budget: &mut Budget,
+) -> Result<Vec<Reach>, TooLarge> {
     let mut reaches = vec![Reach::default(); plan.entries.len()];
     let mut peers = HashMap::new();
-    for is_thorough in [false, true] {
-        plan.each_profile(budget, |profile, entries, budget| {
-            let subject = profile.subjects[0];
+    for tries_all_peers in [false, true] {
+        plan.each_subject_group(budget, |group, entries, budget| {
+            let subject = group.subjects[0];
             let class = space.classes[subject as usize];
             let peers = &*peers
-                .entry((class.family, class.location, class.is_vacant))
+                .entry((class.family, class.cluster, class.is_unassigned))
                 .or_insert_with(|| Peers::of(space, subject));
             let mut scope = RoaringBitmap::new();
             let mut needed = 0;
@@ -86,20 +93,20 @@ pub(super) fn of(space: &Space, plan: &Plan, budget: &mut Budget) -> Result<Vec<
                     continue;
                 }
                 let matching = peers.raising(reaches[id as usize].level);
-                let matching = matching.map(|among| plan.blocks(id, subject, among));
-                for block in matching.flatten() {
-                    budget.spend(50 + block.peers.len().min(400))?;
+                let matching = matching.map(|among| plan.matches(id, subject, among));
+                for matched in matching.flatten() {
+                    budget.spend(50 + matched.peers.len().min(400))?;
                     needed = at + 1;
-                    if !is_thorough {
-                        scope.extend(block.peers.min());
+                    if !tries_all_peers {
+                        scope.extend(matched.peers.min());
                         break;
                     }
-                    scope |= block.peers;
+                    scope |= matched.peers;
                 }
             }
-            let observe = |id: EntryId, block: &Block, cells: &[Cell]| {
+            let observe = |id: EntryId, matched: &Matched, cells: &[Cell]| {
                 if plan.entry(id).rule.is_some() {
-                    reaches[id as usize].meet(block, cells, peers);
+                    reaches[id as usize].record(matched, cells, peers);
                 }
             };
             plan.walk(subject, &entries[..needed], &scope, budget, observe)?;
@@ -110,23 +117,26 @@ pub(super) fn of(space: &Space, plan: &Plan, budget: &mut Budget) -> Result<Vec<
 }
 
 impl Reach {
-    fn meet(&mut self, block: &Block, cells: &[Cell], peers: &Peers) {
+    fn record(&mut self, matched: &Matched, cells: &[Cell], peers: &Peers) {
         for cell in cells {
             if self.level == Level::Border {
                 break;
             }
-            if cell.peers.is_disjoint(&block.peers) {
+            if cell.peers.is_disjoint(&matched.peers) {
                 continue;
             }
-            let met = &cell.peers & &block.peers;
+            let met = &cell.peers & &matched.peers;
             let is_present = !met.is_disjoint(&peers.present);
-            let matched = cell.marks.beside(&block.ports.0).filter(|step| step.2);
-            for (_, mark, _) in matched {
-                let level = match mark {
-                    Mark::Open if !met.is_disjoint(&peers.across) => Level::Border,
-                    Mark::Open if is_present => Level::Local,
-                    Mark::Open => Level::Waiting,
-                    Mark::Passed(cover) | Mark::Decided(cover) => {
+            let steps = cell
+                .progress
+                .merged_steps(&matched.ports.0)
+                .filter(|step| step.2);
+            for (_, progress, _) in steps {
+                let level = match progress {
+                    Progress::Undecided if !met.is_disjoint(&peers.across) => Level::Border,
+                    Progress::Undecided if is_present => Level::Local,
+                    Progress::Undecided => Level::FuturePods,
+                    Progress::Passed(cover) | Progress::Decided(cover) => {
                         if self.level <= Level::Covered {
                             self.covers.insert(cover);
                         }

@@ -1,24 +1,24 @@
-//! Says what is wrong with a rule that no connection reaches at the border.
+//! Explains why no connection across the border reaches a rule.
 
 use picket_model::{Action, Constraint, End, Rule, Selector};
 use picket_policy::{Citation, Snapshot};
 
+use super::finding::{Finding, Severity};
 use super::reach::{self, Level, Reach};
-use super::{Finding, Severity};
 use crate::Family;
+use crate::classes::{AddressClasses, SelectorId};
 use crate::limit::{Budget, TooLarge};
-use crate::space::{SelectorId, Space};
-use crate::walk::{Entry, Plan};
+use crate::stage::{Entry, StagePlan};
 
 /// A finding names at most this many of the entries that cover its rule.
 const MAX_COVERS: usize = 10;
 
-/// What is found of a rule: severity, kind and message.
-type Remark = (Severity, &'static str, String);
+/// The severity, kind and message of a finding about a rule.
+type Diagnosis = (Severity, &'static str, String);
 
-pub(super) fn check(space: &Space, findings: &mut Vec<Finding>) -> Result<(), TooLarge> {
+pub(super) fn check(space: &AddressClasses, findings: &mut Vec<Finding>) -> Result<(), TooLarge> {
     let mut budget = Budget::new();
-    for plan in Plan::all(space) {
+    for plan in StagePlan::all(space) {
         let mut isolating = vec![false; plan.stage.tiers.len()];
         for isolation in plan.entries.iter().filter(|entry| entry.rule.is_none()) {
             isolating[isolation.tier] = true;
@@ -31,10 +31,10 @@ pub(super) fn check(space: &Space, findings: &mut Vec<Finding>) -> Result<(), To
             let Some(rule) = entry.rule.filter(|rule| why_impossible(rule).is_none()) else {
                 continue;
             };
-            let remark = match reach.level {
+            let diagnosis = match reach.level {
                 Level::Border => continue,
                 Level::Local => local(rule),
-                Level::Waiting => note("unused", "no pod that exists now reaches it"),
+                Level::FuturePods => note("unused", "no pod that exists now reaches it"),
                 Level::Covered => covered(&plan, entry, &reach, &isolating),
                 Level::Unmatched => note("unused", why_unmatched(space, &plan, entry)),
             };
@@ -45,7 +45,7 @@ pub(super) fn check(space: &Space, findings: &mut Vec<Finding>) -> Result<(), To
             let covers = covers.map(|&cover| Citation::of(space.snapshot, plan.entry(cover).id));
             findings.push(Finding {
                 covered_by: covers.take(MAX_COVERS).collect(),
-                ..finding(Citation::of(space.snapshot, entry.id), remark)
+                ..finding(Citation::of(space.snapshot, entry.id), diagnosis)
             });
         }
     }
@@ -56,58 +56,57 @@ pub(super) fn check(space: &Space, findings: &mut Vec<Finding>) -> Result<(), To
 pub(super) fn impossible(snapshot: &Snapshot) -> impl Iterator<Item = Finding> {
     snapshot.rules().filter_map(|(id, rule)| {
         let message = format!("it can never match: {}", why_impossible(rule)?);
-        let remark = (Severity::Problem, "never-matches", message);
-        Some(finding(Citation::of(snapshot, id), remark))
+        let diagnosis = (Severity::Problem, "never-matches", message);
+        Some(finding(Citation::of(snapshot, id), diagnosis))
     })
 }
 
-fn finding(rule: Citation, (severity, kind, message): Remark) -> Finding {
+fn finding(rule: Citation, (severity, kind, message): Diagnosis) -> Finding {
     Finding {
         rule: Some(rule.clone()),
         ..Finding::new(severity, kind, rule.origin.unwrap_or_default(), message)
     }
 }
 
-fn note(kind: &'static str, message: &str) -> Remark {
+fn note(kind: &'static str, message: &str) -> Diagnosis {
     (Severity::Note, kind, message.into())
 }
 
-/// A cluster's own policies are there for its network plugin too. A rule on addresses alone was
-/// written for the border, which will never see its traffic.
-fn local(rule: &Rule) -> Remark {
+/// A local rule is normal in a cluster's policies, since its network plugin enforces them too. A
+/// rule that names only addresses was written for the border, so there it is a problem.
+fn local(rule: &Rule) -> Diagnosis {
     let mut selectors = rule.from.iter().chain(&rule.to);
     if selectors.all(|s| s.cidr.is_some() && s.required_kind().is_none()) {
-        let message =
-            "it decides only between addresses of one cluster, which never meet this border";
+        let message = "it decides only between addresses of one cluster, whose traffic never crosses the border";
         return (Severity::Problem, "never-matches", message.into());
     }
     note("local", "it decides only inside one cluster")
 }
 
-fn covered(plan: &Plan, entry: &Entry, reach: &Reach, isolating: &[bool]) -> Remark {
+fn covered(plan: &StagePlan, entry: &Entry, reach: &Reach, isolating: &[bool]) -> Diagnosis {
     let effect = |entry: &Entry| match entry.action() {
         Action::Reject => Action::Deny,
         action => action,
     };
     let covers = || reach.covers.iter().map(|&cover| plan.entry(cover));
-    // A tier that isolates is meant to take its subjects away from the tiers after it.
+    // A tier with isolations is meant to override later tiers for its subjects.
     let overrides = |cover: &Entry| cover.tier < entry.tier && isolating[cover.tier];
     if covers().all(|cover| effect(cover) == effect(entry)) {
         note(
             "redundant",
-            "earlier rules already do the same to all that it matches",
+            "earlier rules already give all of its connections the same action",
         )
     } else if covers().any(overrides) {
         note("overridden", "an earlier tier decides for its subjects")
     } else {
         let action = entry.action();
         let message =
-            format!("its `{action}` never applies: earlier rules take all that it matches");
+            format!("its `{action}` never applies: earlier rules match all of its connections");
         (Severity::Problem, "shadowed", message)
     }
 }
 
-fn why_unmatched(space: &Space, plan: &Plan, entry: &Entry) -> &'static str {
+fn why_unmatched(space: &AddressClasses, plan: &StagePlan, entry: &Entry) -> &'static str {
     let is_empty = |list: &[SelectorId]| list.iter().all(|&id| space.selected(id).is_empty());
     let (sources, destinations) = match plan.stage.subject {
         End::Source => (&entry.subjects, &entry.peers),

@@ -1,27 +1,27 @@
-//! Compares the path between two roles, in one family, under two policies.
+//! Compares the ports that are open between two profiles, in one family, under two policies.
 
 use std::collections::BTreeSet;
 
 use picket_model::Port;
 use picket_policy::RuleId;
 
-use super::Direction;
-use super::parties::{Both, Member, Members};
+use super::parties::{Member, Members, OldAndNew};
+use super::report::Direction;
+use crate::classes::ClassId;
 use crate::paths::Paths;
 use crate::ports::{self, PortSet, PortSets, SetId};
-use crate::space::ClassId;
 
 pub(super) struct Comparer {
-    pub paths: Both<Paths>,
+    pub paths: OldAndNew<Paths>,
     pub sets: PortSets,
 }
 
 /// Ports that open or close.
 #[derive(PartialEq)]
-pub(super) struct Shift {
+pub(super) struct PortChange {
     pub direction: Direction,
     pub ports: PortSet,
-    /// Whether some of them do so for only some of the pods.
+    /// Whether some of the ports change for only some of the pods.
     pub is_partial: bool,
 }
 
@@ -34,48 +34,50 @@ struct Reach {
 
 impl Comparer {
     #[inline]
-    pub fn shifts(&mut self, source: &Members, destination: &Members) -> Vec<Shift> {
-        let [old, new] = [0, 1].map(|age| self.reach(age, source, destination));
+    pub fn changes(&mut self, source: &Members, destination: &Members) -> Vec<PortChange> {
+        let [old, new] = [0, 1].map(|version| self.reach(version, source, destination));
         let mut views = Vec::new();
         if old != new {
             views.extend([[old.some, new.some], [old.every, new.every]]);
         }
-        // Where members differ, one may gain what another loses and leave the totals as they were.
+        // If members differ, one may gain what another loses while the totals stay the same.
         if old.some != old.every || new.some != new.every {
             for from in &source.kept {
                 for to in &destination.kept {
-                    views.push([0, 1].map(|age| self.allowed(age, &from[age], &to[age])));
+                    views.push(
+                        [0, 1].map(|version| self.allowed(version, &from[version], &to[version])),
+                    );
                 }
             }
         }
         if views.is_empty() {
             return Vec::new();
         }
-        let shift = |direction, [before, after]: [usize; 2]| {
+        let change = |direction, [before, after]: [usize; 2]| {
             let gain = |from, to| self.sets.get(to).minus(self.sets.get(from));
             let gains = views.iter().map(|view| gain(view[before], view[after]));
             let ports = gains.fold(PortSet::none(), |all, gain| all.or(&gain));
             let for_all = gain([old, new][before].some, [old, new][after].every);
             let is_partial = ports != for_all;
-            (!ports.is_empty()).then_some(Shift {
+            (!ports.is_empty()).then_some(PortChange {
                 direction,
                 ports,
                 is_partial,
             })
         };
-        let shifts = [
-            shift(Direction::Opened, [0, 1]),
-            shift(Direction::Closed, [1, 0]),
+        let changes = [
+            change(Direction::Opened, [0, 1]),
+            change(Direction::Closed, [1, 0]),
         ];
-        shifts.into_iter().flatten().collect()
+        changes.into_iter().flatten().collect()
     }
 
     #[inline]
-    fn reach(&mut self, age: usize, source: &Members, destination: &Members) -> Reach {
+    fn reach(&mut self, version: usize, source: &Members, destination: &Members) -> Reach {
         let (mut some, mut every) = (SetId::NONE, SetId::ALL);
-        for from in &source.all[age] {
-            for to in &destination.all[age] {
-                let allowed = self.allowed(age, from, to);
+        for from in &source.all[version] {
+            for to in &destination.all[version] {
+                let allowed = self.allowed(version, from, to);
                 some = self.sets.or(some, allowed);
                 every = self.sets.and(every, allowed);
             }
@@ -86,15 +88,15 @@ impl Comparer {
     }
 
     #[inline]
-    fn allowed(&mut self, age: usize, source: &Member, destination: &Member) -> SetId {
+    fn allowed(&mut self, version: usize, source: &Member, destination: &Member) -> SetId {
         match (source, destination) {
             (Member::Service(_), _) => SetId::NONE,
             (&Member::Class(from), &Member::Class(to)) => {
-                self.paths[age].allowed(from, to, &mut self.sets)
+                self.paths[version].allowed(from, to, &mut self.sets)
             }
             (&Member::Class(from), Member::Service(ports)) => {
                 let mut is_open = |&(to, target): &(ClassId, Port)| {
-                    let allowed = self.paths[age].allowed(from, to, &mut self.sets);
+                    let allowed = self.paths[version].allowed(from, to, &mut self.sets);
                     self.sets.get(allowed).contains(target)
                 };
                 let open = ports.iter().filter(|(_, all)| all.iter().all(&mut is_open));
@@ -107,12 +109,12 @@ impl Comparer {
         }
     }
 
-    /// What gives the ports of `shift` their new verdict.
+    /// The rules that decide the ports of `change` in the new policy.
     pub fn deciders(
         &self,
         source: &Members,
         destination: &Members,
-        shift: &Shift,
+        change: &PortChange,
     ) -> BTreeSet<RuleId> {
         let [_, paths] = &self.paths;
         let mut decisions = Vec::new();
@@ -124,19 +126,21 @@ impl Comparer {
                 match destination {
                     &Member::Class(to) => {
                         let all = paths.decisions(from, to);
-                        let shifted = all.beside(&shift.ports.0).filter(|step| step.2);
-                        decisions.extend(shifted.map(|(_, decision, _)| decision));
+                        let changed = all.merged_steps(&change.ports.0).filter(|step| step.2);
+                        decisions.extend(changed.map(|(_, decision, _)| decision));
                     }
                     Member::Service(ports) => {
-                        let shifted = ports.iter().filter(|(port, _)| shift.ports.contains(*port));
-                        for &(to, target) in shifted.flat_map(|(_, backends)| backends) {
+                        let changed = ports
+                            .iter()
+                            .filter(|(port, _)| change.ports.contains(*port));
+                        for &(to, target) in changed.flat_map(|(_, backends)| backends) {
                             decisions.push(paths.decisions(from, to).at(ports::key(target)));
                         }
                     }
                 }
             }
         }
-        decisions.retain(|d| d.is_allowed() == (shift.direction == Direction::Opened));
+        decisions.retain(|d| d.is_allowed() == (change.direction == Direction::Opened));
         decisions.into_iter().map(|d| d.decider()).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Says which paths and ports open or close between two policies.
+//! Lists the paths and ports that open or close between two policies.
 
 mod compare;
 mod parties;
@@ -9,17 +9,19 @@ use indexmap::map::Entry;
 use picket_model::Policy;
 use picket_policy::{Citation, Snapshot};
 
-use compare::{Comparer, Shift};
-use parties::{Member, Role};
+use compare::{Comparer, PortChange};
+use parties::{Member, Profile};
 pub use report::{Change, Diff, Direction, Party, PartyKind, Presence};
 
+use crate::Family;
+use crate::border::crosses_border;
+use crate::classes::{self, AddressClasses, Span, Spans};
 use crate::limit::{self, TooLarge};
 use crate::paths::Paths;
 use crate::ports::PortSets;
-use crate::space::{self, Space, Span, Spans};
-use crate::{Family, crosses_border, has_stand_ins};
+use crate::stand_ins::has_stand_ins;
 
-/// Room for 10,000 workloads that are all treated differently, in both families.
+/// Enough for 10,000 workloads that are all treated differently, in both families.
 const MAX_PAIRS: u64 = 250_000_000;
 
 /// Changes beyond this are counted, and not listed.
@@ -35,13 +37,13 @@ pub enum Scope {
 
 pub fn diff(old: &Policy, new: &Policy, scope: Scope) -> Result<Diff, TooLarge> {
     let spans = Spans::of(&[old, new]);
-    let snapshots = [old, new].map(space::compile);
+    let snapshots = [old, new].map(classes::compile);
     let spaces = [
-        &Space::new(&snapshots[0], &spans)?,
-        &Space::new(&snapshots[1], &spans)?,
+        &AddressClasses::new(&snapshots[0], &spans)?,
+        &AddressClasses::new(&snapshots[1], &spans)?,
     ];
-    let roles = parties::cast(spaces, &spans);
-    let pairs = pair_count(roles.keys());
+    let profiles = parties::by_profile(spaces, &spans);
+    let pairs = pair_count(profiles.keys());
     limit::at_most(MAX_PAIRS, pairs, "pairs of differently treated ends")?;
 
     let mut sets = PortSets::new();
@@ -55,20 +57,20 @@ pub fn diff(old: &Policy, new: &Policy, scope: Scope) -> Result<Diff, TooLarge> 
         changes: Vec::new(),
         omitted: 0,
     };
-    let sources: Vec<Cast> = roles
+    let sources: Vec<Group> = profiles
         .iter()
-        .filter(|(role, _)| opens_connections(role))
+        .filter(|(profile, _)| opens_connections(profile))
         .collect();
-    // Paths that cross come first, so that they are the last to be left out of a long list.
+    // Paths that cross come first, so that a list cut at the limit still has them.
     for crosses in [true, false] {
         if !crosses && scope == Scope::Border {
             break;
         }
-        for band in sources.chunks(Paths::BAND) {
-            for destination in &roles {
-                let there = destination.0.location.as_ref();
-                for &source in band {
-                    if crosses_border(source.0.location.as_ref(), there) == crosses {
+        for chunk in sources.chunks(Paths::SOURCES_PER_PASS) {
+            for destination in &profiles {
+                let there = destination.0.cluster.as_ref();
+                for &source in chunk {
+                    if crosses_border(source.0.cluster.as_ref(), there) == crosses {
                         listing.add(source, destination, crosses);
                     }
                 }
@@ -94,24 +96,27 @@ fn order(change: &Change) -> impl Ord {
     )
 }
 
-fn opens_connections(role: &Role) -> bool {
-    let mut members = role.by_family.iter().flat_map(|m| m.all.iter().flatten());
+fn opens_connections(profile: &Profile) -> bool {
+    let mut members = profile
+        .by_family
+        .iter()
+        .flat_map(|m| m.all.iter().flatten());
     members.any(|member| matches!(member, Member::Class(_)))
 }
 
 /// How many pairs of classes must be looked up in each policy.
-fn pair_count<'a>(roles: impl Iterator<Item = &'a Role>) -> u64 {
+fn pair_count<'a>(profiles: impl Iterator<Item = &'a Profile>) -> u64 {
     let size = |member: &Member| match member {
         Member::Class(_) => 1,
         Member::Service(ports) => 1 + ports.iter().map(|p| p.1.len() as u64).sum::<u64>(),
     };
     let (mut sources, mut destinations) = ([0; 2], [0; 2]);
-    for role in roles {
-        for (family, members) in role.by_family.iter().enumerate() {
+    for profile in profiles {
+        for (family, members) in profile.by_family.iter().enumerate() {
             let [old, new] = (members.all.each_ref()).map(|all| all.iter().map(size).sum::<u64>());
             let count = old.max(new).max(members.kept.len() as u64);
             destinations[family] += count;
-            sources[family] += count * u64::from(opens_connections(role));
+            sources[family] += count * u64::from(opens_connections(profile));
         }
     }
     sources[0] * destinations[0] + sources[1] * destinations[1]
@@ -124,26 +129,26 @@ struct Listing<'a> {
     omitted: u64,
 }
 
-type Cast<'a> = (&'a Role, &'a Vec<Party>);
+type Group<'a> = (&'a Profile, &'a Vec<Party>);
 
 impl Listing<'_> {
-    fn add(&mut self, (from, sources): Cast, (to, destinations): Cast, crosses_border: bool) {
-        let mut shifts: Vec<(Shift, Vec<Family>)> = Vec::new();
+    fn add(&mut self, (from, sources): Group, (to, destinations): Group, crosses_border: bool) {
+        let mut changes: Vec<(PortChange, Vec<Family>)> = Vec::new();
         let mut shared_families = 0;
         for family in Family::BOTH {
-            let ends = [from, to].map(|role| &role.by_family[family as usize]);
+            let ends = [from, to].map(|profile| &profile.by_family[family as usize]);
             if ends.iter().any(|end| end.all.iter().all(Vec::is_empty)) {
                 continue;
             }
             shared_families += 1;
-            for shift in self.comparer.shifts(ends[0], ends[1]) {
-                match shifts.iter_mut().find(|(earlier, _)| *earlier == shift) {
+            for change in self.comparer.changes(ends[0], ends[1]) {
+                match changes.iter_mut().find(|(earlier, _)| *earlier == change) {
                     Some((_, families)) => families.push(family),
-                    None => shifts.push((shift, vec![family])),
+                    None => changes.push((change, vec![family])),
                 }
             }
         }
-        for (shift, families) in shifts {
+        for (change, families) in changes {
             let count = sources.len() * destinations.len();
             let room = count.min(MAX_LISTED - self.changes.len());
             self.omitted += (count - room) as u64;
@@ -151,28 +156,28 @@ impl Listing<'_> {
                 continue;
             }
             let deciders = families.iter().flat_map(|&family| {
-                let [from, to] = [from, to].map(|role| &role.by_family[family as usize]);
-                self.comparer.deciders(from, to, &shift)
+                let [from, to] = [from, to].map(|profile| &profile.by_family[family as usize]);
+                self.comparer.deciders(from, to, &change)
             });
             let rules: Vec<Citation> = deciders.map(|id| Citation::of(self.new, id)).collect();
             let pairs = (sources.iter()).flat_map(|s| destinations.iter().map(move |d| (s, d)));
             self.changes
                 .extend(pairs.take(room).map(|(source, destination)| Change {
-                    direction: shift.direction,
+                    direction: change.direction,
                     source: source.clone(),
                     destination: destination.clone(),
-                    ports: shift.ports.clone(),
+                    ports: change.ports.clone(),
                     families: families.iter().copied().collect(),
-                    partial: shift.is_partial,
+                    partial: change.is_partial,
                     crosses_border,
                     rules: rules.iter().cloned().collect(),
-                    spares_a_family: families.len() < shared_families,
+                    is_for_one_family: families.len() < shared_families,
                 }));
         }
     }
 }
 
-/// Joins changes that differ only in the bare addresses at one end, the first that `ends` gives.
+/// Merges changes that differ only in the bare addresses at one end: the first that `ends` returns.
 fn join_addresses(changes: Vec<Change>, ends: fn(&mut Change) -> [&mut Party; 2]) -> Vec<Change> {
     let mut rest = Vec::new();
     let mut joined = IndexMap::<_, Change>::new();
@@ -194,7 +199,7 @@ fn join_addresses(changes: Vec<Change>, ends: fn(&mut Change) -> [&mut Party; 2]
         }
     }
     for mut change in joined.into_values() {
-        Span::tidy(&mut ends(&mut change)[0].addresses);
+        Span::normalize(&mut ends(&mut change)[0].addresses);
         rest.push(change);
     }
     rest

@@ -1,7 +1,8 @@
-//! Works out who is who in two policies.
+//! Matches up the parties of two policies.
 //!
-//! A party outlives its pods: it is a workload, a cluster's nodes, a service or a set of bare
-//! addresses. Parties that both policies treat alike share a role, and only roles are compared.
+//! A party is something that keeps its identity when pods are replaced: a workload, a cluster's nodes,
+//! a Service or a set of bare addresses. Parties whose addresses fall into the same classes in both
+//! policies share a profile, and only profiles are compared.
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
@@ -11,12 +12,12 @@ use indexmap::IndexMap;
 use picket_model::{Endpoint, Kind, Labels, Name, Port};
 use picket_policy::Location;
 
-use super::{Party, PartyKind, Presence};
+use super::report::{Party, PartyKind, Presence};
 use crate::Family;
-use crate::space::{self, Bare, ClassId, Space, Span, Spans};
+use crate::classes::{self, AddressClasses, BareAddresses, ClassId, Span, Spans};
 
 /// A value for the old policy and one for the new.
-pub(super) type Both<T> = [T; 2];
+pub(super) type OldAndNew<T> = [T; 2];
 
 /// What one address of a party leads to.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,19 +30,19 @@ pub(super) enum Member {
 /// A party's members in one family.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Members {
-    pub all: Both<Vec<Member>>,
-    /// Those that are the same pod or node in both policies.
-    pub kept: Vec<Both<Member>>,
+    pub all: OldAndNew<Vec<Member>>,
+    /// The members that are the same pod or node in both policies.
+    pub kept: Vec<OldAndNew<Member>>,
 }
 
 #[derive(Default, PartialEq, Eq, Hash)]
-pub(super) struct Role {
+pub(super) struct Profile {
     pub by_family: [Members; 2],
-    pub location: Option<Name>,
+    pub cluster: Option<Name>,
 }
 
-impl Role {
-    fn tidy(mut self) -> Self {
+impl Profile {
+    fn normalize(mut self) -> Self {
         for members in &mut self.by_family {
             members.all.iter_mut().for_each(sort_and_dedup);
             sort_and_dedup(&mut members.kept);
@@ -58,15 +59,22 @@ fn sort_and_dedup<T: Ord>(items: &mut Vec<T>) {
     items.dedup();
 }
 
-pub(super) fn cast(spaces: Both<&Space>, spans: &Spans) -> IndexMap<Role, Vec<Party>> {
+pub(super) fn by_profile(
+    spaces: OldAndNew<&AddressClasses>,
+    spans: &Spans,
+) -> IndexMap<Profile, Vec<Party>> {
     let mut named = BTreeMap::new();
     add_endpoints(spaces, &mut named);
-    for (age, space) in spaces.into_iter().enumerate() {
-        add_services(age, space, &mut named);
+    for (version, space) in spaces.into_iter().enumerate() {
+        add_services(version, space, &mut named);
     }
-    let mut roles = IndexMap::<Role, Vec<Party>>::new();
+    let mut profiles = IndexMap::<Profile, Vec<Party>>::new();
     for ((cluster, name, kind), by_family) in named {
-        let exists = |age: usize| by_family.iter().any(|m: &Members| !m.all[age].is_empty());
+        let exists = |version: usize| {
+            by_family
+                .iter()
+                .any(|m: &Members| !m.all[version].is_empty())
+        };
         let party = Party {
             kind,
             name: Some(name),
@@ -78,44 +86,43 @@ pub(super) fn cast(spaces: Both<&Space>, spans: &Spans) -> IndexMap<Role, Vec<Pa
                 _ => None,
             },
         };
-        let location = Some(cluster);
-        let role = Role {
+        let profile = Profile {
             by_family,
-            location,
+            cluster: Some(cluster),
         }
-        .tidy();
-        roles.entry(role).or_default().push(party);
+        .normalize();
+        profiles.entry(profile).or_default().push(party);
     }
-    for (role, mut addresses) in bare_roles(spaces, spans) {
-        Span::tidy(&mut addresses);
+    for (profile, mut addresses) in bare_profiles(spaces, spans) {
+        Span::normalize(&mut addresses);
         let party = Party {
             kind: PartyKind::Addresses,
             name: None,
-            cluster: role.location.clone(),
+            cluster: profile.cluster.clone(),
             addresses,
             only_in: None,
         };
-        roles.entry(role).or_default().push(party);
+        profiles.entry(profile).or_default().push(party);
     }
-    roles
+    profiles
 }
 
 /// By cluster and name.
 type Named = BTreeMap<(Name, String, PartyKind), [Members; 2]>;
 
-fn add_endpoints(spaces: Both<&Space>, named: &mut Named) {
+fn add_endpoints(spaces: OldAndNew<&AddressClasses>, named: &mut Named) {
     let lists = spaces.map(|space| space.endpoints().collect::<Vec<_>>());
     let by_name = lists.each_ref().map(|list| {
         let entries = list.iter().map(|(e, classes)| (full_name(e), classes));
         entries.collect::<HashMap<_, _>>()
     });
-    let lookalikes = lists.each_ref().map(|list| {
-        let loose = list.iter().filter(|(e, _)| is_loose(e)).rev();
-        loose
-            .map(|(e, classes)| (look(e), classes))
+    let by_labels = lists.each_ref().map(|list| {
+        let standalone = list.iter().filter(|(e, _)| is_standalone(e)).rev();
+        standalone
+            .map(|(e, classes)| (label_identity(e), classes))
             .collect::<HashMap<_, _>>()
     });
-    for (age, list) in lists.iter().enumerate() {
+    for (version, list) in lists.iter().enumerate() {
         for (endpoint, classes) in list {
             let kind = match endpoint.kind {
                 Kind::Node => PartyKind::Nodes,
@@ -123,22 +130,22 @@ fn add_endpoints(spaces: Both<&Space>, named: &mut Named) {
             };
             let key = (
                 endpoint.cluster.clone(),
-                crate::workload_name(endpoint),
+                crate::names::workload_name(endpoint),
                 kind,
             );
             let by_family = named.entry(key).or_default();
-            let other = 1 - age;
+            let other = 1 - version;
             let itself = by_name[other].get(&full_name(endpoint));
-            // A pod of no workload that comes back under another name is known by its labels.
-            let stand_by = (lookalikes[other].get(&look(endpoint)))
-                .filter(|_| itself.is_none() && is_loose(endpoint));
-            for (age, classes) in [(age, Some(&classes)), (other, stand_by)] {
+            // A pod without a workload that is recreated under another name is matched by labels.
+            let replacement = (by_labels[other].get(&label_identity(endpoint)))
+                .filter(|_| itself.is_none() && is_standalone(endpoint));
+            for (version, classes) in [(version, Some(&classes)), (other, replacement)] {
                 for &class in classes.into_iter().copied().flatten() {
-                    let members = &mut by_family[spaces[age].family(class) as usize];
-                    members.all[age].push(Member::Class(class));
+                    let members = &mut by_family[spaces[version].family(class) as usize];
+                    members.all[version].push(Member::Class(class));
                 }
             }
-            if let (0, Some(later)) = (age, itself) {
+            if let (0, Some(later)) = (version, itself) {
                 add_kept(spaces, [classes, later], by_family);
             }
         }
@@ -146,11 +153,15 @@ fn add_endpoints(spaces: Both<&Space>, named: &mut Named) {
 }
 
 /// Pairs an endpoint's addresses in the old policy with those in the new, by family and in order.
-fn add_kept(spaces: Both<&Space>, classes: Both<&Vec<ClassId>>, by_family: &mut [Members; 2]) {
+fn add_kept(
+    spaces: OldAndNew<&AddressClasses>,
+    classes: OldAndNew<&Vec<ClassId>>,
+    by_family: &mut [Members; 2],
+) {
     for (family, members) in Family::BOTH.into_iter().zip(by_family) {
-        let [old, new] = [0, 1].map(|age| {
-            let classes = classes[age].iter().copied();
-            classes.filter(move |&class| spaces[age].family(class) == family)
+        let [old, new] = [0, 1].map(|version| {
+            let classes = classes[version].iter().copied();
+            classes.filter(move |&class| spaces[version].family(class) == family)
         });
         let pairs = old.zip(new).map(|(old, new)| [old, new].map(Member::Class));
         members.kept.extend(pairs);
@@ -162,82 +173,97 @@ fn full_name(endpoint: &Endpoint) -> impl Hash + Eq {
     (endpoint.kind, &endpoint.workload, name)
 }
 
-fn look(endpoint: &Endpoint) -> (&Name, &Name, &Labels) {
+fn label_identity(endpoint: &Endpoint) -> (&Name, &Name, &Labels) {
     (&endpoint.cluster, &endpoint.namespace, &endpoint.labels)
 }
 
-fn is_loose(endpoint: &Endpoint) -> bool {
+fn is_standalone(endpoint: &Endpoint) -> bool {
     endpoint.kind == Kind::Pod && endpoint.workload.is_none() && !endpoint.labels.is_empty()
 }
 
-fn add_services(age: usize, space: &Space, named: &mut Named) {
+fn add_services(version: usize, space: &AddressClasses, named: &mut Named) {
     for service in space.snapshot.policy().services() {
         let name = format!("Service/{}", service.name);
-        let name = crate::path_name(&[&service.cluster, &service.namespace, &name]);
+        let name = crate::names::path_name(&[&service.cluster, &service.namespace, &name]);
         let key = (service.cluster.clone(), name, PartyKind::Service);
         let by_family = named.entry(key).or_default();
-        for front in space::fronts(space.snapshot, service) {
+        for address in classes::service_locations(space.snapshot, service) {
             let ports = service.ports.iter().map(|port| port.port);
-            let ports = ports.filter_map(|port| Some((port, backends(space, &front, port)?)));
-            let members = &mut by_family[Family::of(front.address()) as usize];
-            members.all[age].push(Member::Service(ports.collect()));
+            let ports = ports.filter_map(|port| Some((port, backends(space, &address, port)?)));
+            let members = &mut by_family[Family::of(address.address()) as usize];
+            members.all[version].push(Member::Service(ports.collect()));
         }
     }
 }
 
-/// Nothing, if the port is closed whatever the rules say.
-fn backends(space: &Space, front: &Location, port: Port) -> Option<Vec<(ClassId, Port)>> {
-    let backends = space.snapshot.backends(front, port);
-    let backends = backends.map(|(place, target)| Some((space.class_of(&place)?, target)));
+/// Returns `None` if the port is closed whatever the rules say.
+fn backends(
+    space: &AddressClasses,
+    address: &Location,
+    port: Port,
+) -> Option<Vec<(ClassId, Port)>> {
+    let backends = space.snapshot.backends(address, port);
+    let backends = backends.map(|(location, target)| Some((space.class_of(&location)?, target)));
     let mut backends = backends.collect::<Option<Vec<_>>>()?;
     sort_and_dedup(&mut backends);
     (!backends.is_empty()).then_some(backends)
 }
 
-fn bare_roles(spaces: Both<&Space>, spans: &Spans) -> IndexMap<Role, Vec<Span>> {
+fn bare_profiles(
+    spaces: OldAndNew<&AddressClasses>,
+    spans: &Spans,
+) -> IndexMap<Profile, Vec<Span>> {
     let clusters = spaces.iter().flat_map(|s| s.snapshot.policy().clusters());
     let mut clusters: Vec<&Name> = clusters.map(|cluster| &cluster.name).collect();
     sort_and_dedup(&mut clusters);
-    let mut roles = IndexMap::<Role, Vec<Span>>::new();
+    let mut profiles = IndexMap::<Profile, Vec<Span>>::new();
     for span in spans.iter() {
         for classes in bare_pairs(spaces, span, &clusters) {
-            let mut role = Role::default();
-            for (age, space) in spaces.into_iter().enumerate() {
-                let Some(class) = classes[age] else { continue };
-                let location = space.classes[class as usize].location;
-                role.location = location.map(|id| space.snapshot.cluster_name(id).clone());
-                role.by_family[Family::of(span.first) as usize].all[age].push(Member::Class(class));
+            let mut profile = Profile::default();
+            for (version, space) in spaces.into_iter().enumerate() {
+                let Some(class) = classes[version] else {
+                    continue;
+                };
+                let cluster = space.classes[class as usize].cluster;
+                profile.cluster = cluster.map(|id| space.snapshot.cluster_name(id).clone());
+                profile.by_family[Family::of(span.first) as usize].all[version]
+                    .push(Member::Class(class));
             }
-            roles.entry(role.tidy()).or_default().push(span);
+            profiles.entry(profile.normalize()).or_default().push(span);
         }
     }
-    roles
+    profiles
 }
 
-/// What a span was and what it becomes, on each side.
-fn bare_pairs(spaces: Both<&Space>, span: Span, clusters: &[&Name]) -> Vec<Both<Option<ClassId>>> {
+/// The old and new class of a span, on each side.
+fn bare_pairs(
+    spaces: OldAndNew<&AddressClasses>,
+    span: Span,
+    clusters: &[&Name],
+) -> Vec<OldAndNew<Option<ClassId>>> {
     let mut pairs = Vec::new();
     for cluster in clusters {
         let [old, new] = spaces.map(|space| match space.snapshot.cluster_id(cluster) {
-            Some(id) => Bare::of(space.snapshot, span, id),
-            None => [Bare::Absent; 2],
+            Some(id) => BareAddresses::of(space.snapshot, span, id),
+            None => [BareAddresses::Absent; 2],
         });
-        for ways in old.into_iter().zip(new).map(Both::from) {
+        for ways in old.into_iter().zip(new).map(OldAndNew::from) {
             // A pod that moves away from an address opens no path to that address.
-            if !ways.iter().any(|bare| matches!(bare, Bare::Taken)) {
-                pairs.push([0, 1].map(|age| match ways[age] {
-                    Bare::At(place) => spaces[age].class_of(&place),
+            if !ways.iter().any(|bare| matches!(bare, BareAddresses::Taken)) {
+                pairs.push([0, 1].map(|version| match ways[version] {
+                    BareAddresses::At(location) => spaces[version].class_of(&location),
                     _ => None,
                 }));
             }
         }
     }
-    // Addresses that live on by one way are not lost with another.
+    // Addresses that exist in both policies in one form, real or remapped, are not reported as
+    // gone or new in the other form.
     let whole = pairs.iter().filter(|pair| pair.iter().all(Option::is_some));
-    let lasting: HashSet<_> = whole
+    let remaining: HashSet<_> = whole
         .flat_map(|&[old, new]| [[old, None], [None, new]])
         .collect();
-    pairs.retain(|pair| *pair != [None, None] && !lasting.contains(pair));
+    pairs.retain(|pair| *pair != [None, None] && !remaining.contains(pair));
     sort_and_dedup(&mut pairs);
     pairs
 }

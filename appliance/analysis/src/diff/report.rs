@@ -1,4 +1,4 @@
-//! What `diff` says. The field names are its JSON.
+//! The result of `diff`. The field names are its JSON keys.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
@@ -8,12 +8,13 @@ use picket_model::text::Plain;
 use picket_policy::Citation;
 use serde::Serialize;
 
-use crate::{Family, PortSet, Span, list};
+use crate::names::list;
+use crate::{Family, PortSet, Span};
 
 #[derive(Debug, Serialize)]
 pub struct Diff {
     pub changes: Vec<Change>,
-    /// How many more there are than a report lists.
+    /// How many changes were left out because of the limit.
     pub omitted: u64,
     pub stand_ins: bool,
 }
@@ -30,11 +31,11 @@ pub struct Change {
     /// Whether it holds for only some of the pods at its ends.
     pub partial: bool,
     pub crosses_border: bool,
-    /// What decides these ports now. Empty if an end is gone, or a service has lost its backends.
+    /// The rules that decide these ports now. Empty if an end is gone, or a Service has no backends.
     pub rules: BTreeSet<Citation>,
-    /// Whether the ends share a family in which this does not happen.
+    /// Whether the ends also share a family in which nothing changes.
     #[serde(skip)]
-    pub(super) spares_a_family: bool,
+    pub(super) is_for_one_family: bool,
 }
 
 picket_model::keywords! {
@@ -49,7 +50,7 @@ pub struct Party {
     pub kind: PartyKind,
     pub cluster: Option<Name>,
     pub name: Option<String>,
-    /// Real addresses, less any that an endpoint or service has.
+    /// Real addresses, excluding any that an endpoint or Service has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,7 +59,7 @@ pub struct Party {
 
 picket_model::keywords! {
     pub enum PartyKind {
-        /// Also a pod that belongs to none.
+        /// Also a pod that has no workload.
         Workload = "workload",
         Service = "service",
         Nodes = "nodes",
@@ -99,7 +100,7 @@ impl Display for Change {
             "{sign} {} -> {}: {}",
             self.source, self.destination, self.ports
         )?;
-        if let (true, Some(family)) = (self.spares_a_family, self.families.first()) {
+        if let (true, Some(family)) = (self.is_for_one_family, self.families.first()) {
             write!(f, " ({} only)", family.title())?;
         }
         if self.partial {

@@ -1,4 +1,4 @@
-//! What `explain` says. The field names are its JSON.
+//! The result of `explain`. The field names are its JSON keys.
 
 use std::net::IpAddr;
 
@@ -18,7 +18,8 @@ pub struct Answer {
     pub destination: Party,
     pub port: Port,
     pub crosses_border: bool,
-    /// For a service, those of the first backend that is denied, or else of the first.
+    /// For a Service, the stages of the first denied backend, or of the first backend if none is
+    /// denied.
     pub stages: Vec<StageAnswer>,
     /// Only in a full explanation of a service.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -67,7 +68,7 @@ pub struct CitedDecision {
 pub struct OtherFamily {
     pub family: Family,
     #[serde(flatten)]
-    pub judgement: CitedDecision,
+    pub decision: CitedDecision,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -75,7 +76,7 @@ pub struct Backend {
     pub destination: Party,
     pub port: Port,
     #[serde(flatten)]
-    pub judgement: CitedDecision,
+    pub decision: CitedDecision,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -89,9 +90,9 @@ pub struct StageAnswer {
     /// The tiers after the one that decided.
     #[serde(skip)]
     pub(super) unreached: Vec<Name>,
-    /// Whether it belongs to a cluster that has no part in the connection, and had nothing to say.
+    /// Whether the stage belongs to a cluster that has neither end, and no rule of it matched.
     #[serde(skip)]
-    pub(super) is_bystander: bool,
+    pub(super) is_unrelated: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -108,9 +109,9 @@ pub struct Party {
     pub name: Option<String>,
     /// The real address.
     pub address: IpAddr,
-    /// Where it is.
+    /// The cluster that it is in.
     pub cluster: Option<Name>,
-    /// Whose it is, if not that cluster's.
+    /// The cluster that owns it, if that is another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Name>,
 }
@@ -128,15 +129,15 @@ picket_model::keywords! {
 }
 
 impl Party {
-    pub(super) fn at(snapshot: &Snapshot, place: &Location) -> Self {
-        let endpoint = snapshot.endpoint(place);
+    pub(super) fn at(snapshot: &Snapshot, location: &Location) -> Self {
+        let endpoint = snapshot.endpoint(location);
         let service = || {
-            let service = snapshot.service(place)?;
+            let service = snapshot.service(location)?;
             let parts = [&*service.cluster, &service.namespace, &service.name];
-            Some(crate::path_name(&parts))
+            Some(crate::names::path_name(&parts))
         };
         Self {
-            kind: match place.kind() {
+            kind: match location.kind() {
                 AddressKind::Pod => PartyKind::Pod,
                 AddressKind::Node => PartyKind::Node,
                 AddressKind::Service => PartyKind::Service,
@@ -146,15 +147,17 @@ impl Party {
                 AddressKind::Ambiguous => PartyKind::Ambiguous,
             },
             name: endpoint.map(|e| e.identity().to_string()).or_else(service),
-            address: place.address(),
-            cluster: place.cluster().map(|id| snapshot.cluster_name(id).clone()),
+            address: location.address(),
+            cluster: location
+                .cluster()
+                .map(|id| snapshot.cluster_name(id).clone()),
             owner: endpoint.and_then(|e| e.owner.clone().filter(|owner| *owner != e.cluster)),
         }
     }
 }
 
 impl Answer {
-    pub fn judgement(&self) -> CitedDecision {
+    pub fn decision(&self) -> CitedDecision {
         CitedDecision {
             verdict: self.verdict,
             reason: self.reason,

@@ -1,77 +1,36 @@
 //! Says whether one connection is allowed, and why.
 //!
-//! The verdict always comes from the compiled tables that judge packets. Only the walk through
-//! the tiers comes from the reference evaluator, whose time grows with the number of rules.
+//! The verdict always comes from the compiled tables that also judge packets. Only the tier-by-tier
+//! trace comes from the reference evaluator, whose time grows with the number of rules.
 
 mod answer;
-mod directory;
-mod ends;
-mod words;
+mod name_index;
+mod question;
+mod resolve;
+mod text;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
-use picket_model::text::Plain;
 use picket_model::{Action, AllowOrDeny, End, Kind, Policy, Port, Protocol, Stage};
 use picket_policy::reference::{self, StageTrace, Step};
-use picket_policy::{AddressKind, Citation, Decision, Location, RuleId, Sides, Snapshot};
+use picket_policy::{AddressKind, Citation, Compiler, Decision, Location, RuleId, Sides, Snapshot};
 
 pub use answer::{
     Answer, Backend, CitedDecision, OtherFamily, Party, PartyKind, Reason, StageAnswer, TierAnswer,
 };
-use ends::{Resolver, family};
+pub use question::{Error, Question, words};
+use resolve::{Resolver, family};
 
-use crate::{Family, crosses_border};
+use crate::Family;
+use crate::border::crosses_border;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("write SOURCE DESTINATION PORT, such as `east/shop/web 10.2.0.20 tcp/443`")]
-    Shape,
-    #[error("`{}`: {}", Plain(text), Plain(message))]
-    Name { text: String, message: String },
-    #[error("`{}`: {message}", Plain(text))]
-    Port { text: String, message: String },
-    #[error("{0} and {1} are of different address families")]
-    MixedFamilies(IpAddr, IpAddr),
-}
-
-/// A connection, with its ends as they were typed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Question {
-    pub source: String,
-    pub destination: String,
-    pub port: Port,
-}
-
-impl Question {
-    /// Reads a source, a destination and a port.
-    pub fn from_words(words: &[&str]) -> Result<Self, Error> {
-        let &[source, destination, port] = words else {
-            return Err(Error::Shape);
-        };
-        Ok(Self {
-            source: source.trim().into(),
-            destination: destination.trim().into(),
-            port: port.parse().map_err(|message| Error::Port {
-                text: port.into(),
-                message,
-            })?,
-        })
-    }
-}
-
-/// The words of a line of questions, up to any comment.
-pub fn words(line: &str) -> Vec<&str> {
-    let words = line.split_whitespace();
-    words.take_while(|word| !word.starts_with('#')).collect()
-}
-
-/// Compiles `policy` for an [`Explainer`], which needs no knowledge of the ports.
+/// Compiles `policy` for an [`Explainer`], with all clusters on one side.
 pub fn compile(policy: &Policy) -> Arc<Snapshot> {
-    crate::compile(policy, Sides::single())
+    let compiled = Compiler::new(Sides::single()).compile(policy);
+    compiled.expect("a single side names no cluster")
 }
 
-/// How much of the way to a verdict an answer shows.
+/// How much detail an answer has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     /// What decided each stage, up to the first that denies.
@@ -91,7 +50,7 @@ impl<'a> Explainer<'a> {
         Self {
             snapshot,
             resolver: Resolver::new(snapshot),
-            stand_ins: crate::has_stand_ins(snapshot.policy()),
+            stand_ins: crate::stand_ins::has_stand_ins(snapshot.policy()),
         }
     }
 
@@ -101,22 +60,22 @@ impl<'a> Explainer<'a> {
         prefer_family_of(port.protocol, &mut ends.pairs);
         let pair = ends.pairs.first().copied().unwrap_or(ends.first);
         let mut deciders = Vec::new();
-        let judgement = self.judge(pair, port, |id| deciders.push(id));
+        let decision = self.judge(pair, port, |id| deciders.push(id));
         let other_family = ends.pairs.get(1).map(|&pair| OtherFamily {
             family: family(&pair[0]),
-            judgement: self.judge(pair, port, |_| {}),
+            decision: self.judge(pair, port, |_| {}),
         });
         let mut answer = Answer {
-            verdict: judgement.verdict,
-            reason: judgement.reason,
-            rule: judgement.rule,
+            verdict: decision.verdict,
+            reason: decision.reason,
+            rule: decision.rule,
             source: Party::at(self.snapshot, &pair[0]),
             destination: Party::at(self.snapshot, &pair[1]),
             port,
             crosses_border: self.crosses(pair, port),
             stages: deciders.into_iter().map(|id| self.stage(id)).collect(),
             backends: Vec::new(),
-            other_family: other_family.filter(|other| other.judgement.verdict != judgement.verdict),
+            other_family: other_family.filter(|other| other.decision.verdict != decision.verdict),
             stand_ins: self.stand_ins,
             notes: ends.notes,
         };
@@ -125,7 +84,7 @@ impl<'a> Explainer<'a> {
             Reason::SamePod | Reason::OwnNode | Reason::NoCommonFamily
         );
         if depth == Depth::Tiers && was_judged {
-            self.walk(&mut answer, pair);
+            self.trace(&mut answer, pair);
         }
         add_notes(&mut answer);
         Ok(answer)
@@ -140,7 +99,7 @@ impl<'a> Explainer<'a> {
         } else if self.is_own_node(pair) {
             (AllowOrDeny::Allow, Reason::OwnNode)
         } else {
-            return self.judgement(self.snapshot.judge(&source, &destination, port, on_rule));
+            return self.cite(self.snapshot.judge(&source, &destination, port, on_rule));
         };
         let rule = None;
         CitedDecision {
@@ -151,7 +110,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn is_own_node(&self, pair: [Location; 2]) -> bool {
-        let [Some(node), Some(pod)] = pair.map(|place| self.snapshot.endpoint(&place)) else {
+        let [Some(node), Some(pod)] = pair.map(|location| self.snapshot.endpoint(&location)) else {
             return false;
         };
         node.kind == Kind::Node
@@ -159,7 +118,7 @@ impl<'a> Explainer<'a> {
             && pod.node.as_ref() == Some(&node.name)
     }
 
-    fn judgement(&self, decision: Decision) -> CitedDecision {
+    fn cite(&self, decision: Decision) -> CitedDecision {
         CitedDecision {
             verdict: verdict(decision.is_allowed()),
             reason: decision.cause.into(),
@@ -181,27 +140,27 @@ impl<'a> Explainer<'a> {
             rule,
             tiers: Vec::new(),
             unreached: Vec::new(),
-            is_bystander: false,
+            is_unrelated: false,
         }
     }
 
-    fn walk(&self, answer: &mut Answer, [source, destination]: [Location; 2]) {
+    fn trace(&self, answer: &mut Answer, [source, destination]: [Location; 2]) {
         let trace = reference::trace(self.snapshot, &source, &destination, answer.port);
         if let Some(path) = trace.deciding_path() {
-            let walk = |stage| self.walk_stage(stage, [source, path.destination]);
-            answer.stages = path.stages.iter().map(walk).collect();
+            let explain = |stage| self.trace_stage(stage, [source, path.destination]);
+            answer.stages = path.stages.iter().map(explain).collect();
         }
         if destination.kind() == AddressKind::Service {
             let backends = trace.paths.iter().map(|path| Backend {
                 destination: Party::at(self.snapshot, &path.destination),
                 port: path.port,
-                judgement: self.judgement(path.decision),
+                decision: self.cite(path.decision),
             });
             answer.backends = backends.collect();
         }
     }
 
-    fn walk_stage(&self, trace: &StageTrace, pair: [Location; 2]) -> StageAnswer {
+    fn trace_stage(&self, trace: &StageTrace, pair: [Location; 2]) -> StageAnswer {
         let tiers = trace.tiers.iter().map(|tried| TierAnswer {
             tier: tried.tier.clone(),
             rule: match tried.step {
@@ -216,12 +175,12 @@ impl<'a> Explainer<'a> {
         StageAnswer {
             tiers: tiers.collect(),
             unreached: trace.stage.tiers[trace.tiers.len()..].to_vec(),
-            is_bystander: is_silent && !self.concerns(trace.stage, pair),
+            is_unrelated: is_silent && !self.concerns(trace.stage, pair),
             ..self.stage(trace.decider)
         }
     }
 
-    /// Whether `stage` is written for no cluster, or for one that has or lists its subject.
+    /// Whether `stage` belongs to no cluster, or to one that runs or lists its subject.
     fn concerns(&self, stage: &Stage, [source, destination]: [Location; 2]) -> bool {
         let Some(view) = &stage.view else { return true };
         let subject = match stage.subject {
@@ -242,7 +201,7 @@ fn verdict(is_allowed: bool) -> AllowOrDeny {
     }
 }
 
-/// Each ICMP belongs to one family, so the other is of no interest where there is a choice.
+/// ICMP and ICMPv6 each belong to one family. If the ends have both families, keeps only that one.
 fn prefer_family_of(protocol: Protocol, pairs: &mut Vec<[Location; 2]>) {
     let wanted = match protocol {
         Protocol::ICMP => Family::V4,
@@ -269,7 +228,7 @@ fn add_notes(answer: &mut Answer) {
             "The families differ. This answer is for {}; over {} it is {}.",
             Family::of(answer.source.address).title(),
             other.family.title(),
-            other.judgement
+            other.decision
         ));
     }
     if let (false, Some(cluster)) = (answer.crosses_border, &answer.source.cluster) {

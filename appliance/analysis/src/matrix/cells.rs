@@ -6,26 +6,26 @@ use hashbrown::{DefaultHashBuilder, HashMap};
 use indexmap::IndexSet;
 use picket_policy::{Citation, RuleId};
 
-use super::{Access, Decided, Group, Matrix, Outcome};
+use super::report::{Access, Decided, Group, Matrix, Outcome};
+use crate::classes::{AddressClasses, ClassId};
 use crate::paths::{Decisions, Paths};
 use crate::ports::{PortSet, PortSets, SetId};
-use crate::space::{ClassId, Space};
 
 /// Rules are left out of a matrix whose cells differ in more ways than this.
 const MAX_OUTCOMES: usize = 250_000;
 
 pub(super) fn fill_with_access(
     matrix: &mut Matrix,
-    space: &Space,
+    space: &AddressClasses,
     paths: &Paths,
     sets: &mut PortSets,
 ) {
     let asked = sets.id(matrix.ports.clone());
     matrix.cells = vec![Vec::new(); matrix.sources.len()];
-    let bands = matrix.sources.chunks(Paths::BAND);
-    for (band, rows) in bands.zip(matrix.cells.chunks_mut(Paths::BAND)) {
+    let chunks = matrix.sources.chunks(Paths::SOURCES_PER_PASS);
+    for (chunk, rows) in chunks.zip(matrix.cells.chunks_mut(Paths::SOURCES_PER_PASS)) {
         for destination in &matrix.destinations {
-            for (source, row) in band.iter().zip(&mut *rows) {
+            for (source, row) in chunk.iter().zip(&mut *rows) {
                 let (mut allows, mut denies) = (false, false);
                 for (from, to) in pairs(space, source, destination) {
                     let allowed = paths.allowed(from, to, sets);
@@ -45,8 +45,8 @@ pub(super) fn fill_with_access(
     matrix.rules_omitted = true;
 }
 
-/// Returns whether it could. If not, `matrix` is as it was.
-pub(super) fn fill_with_rules(matrix: &mut Matrix, space: &Space, paths: &Paths) -> bool {
+/// Returns false, and leaves `matrix` unchanged, if there are too many distinct outcomes.
+pub(super) fn fill_with_rules(matrix: &mut Matrix, space: &AddressClasses, paths: &Paths) -> bool {
     let mut filler = Filler {
         space,
         paths,
@@ -80,7 +80,7 @@ pub(super) fn fill_with_rules(matrix: &mut Matrix, space: &Space, paths: &Paths)
 }
 
 fn pairs(
-    space: &Space,
+    space: &AddressClasses,
     source: &Group,
     destination: &Group,
 ) -> impl Iterator<Item = (ClassId, ClassId)> {
@@ -98,11 +98,11 @@ fn access(allows: bool, denies: bool) -> Access {
 }
 
 struct Filler<'a> {
-    space: &'a Space<'a>,
+    space: &'a AddressClasses<'a>,
     paths: &'a Paths,
     asked: &'a PortSet,
     decisions: IndexSet<Decisions, DefaultHashBuilder>,
-    /// The outcome of each set of `decisions` that a cell has had.
+    /// Caches the outcome for each set of indices into `decisions`.
     known: HashMap<Vec<usize>, u32>,
     outcomes: IndexSet<Outcome, DefaultHashBuilder>,
     rules: IndexSet<RuleId, DefaultHashBuilder>,

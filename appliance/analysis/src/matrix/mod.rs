@@ -2,95 +2,39 @@
 
 mod cells;
 mod page;
+mod report;
 mod table;
 
 use std::collections::BTreeMap;
 
-use picket_model::{Kind, Name, Policy};
-use picket_policy::Citation;
-use serde::Serialize;
+use picket_model::{Kind, Policy};
 
+pub use report::{Access, Decided, Group, Grouping, Matrix, Outcome};
+
+use crate::classes::{self, AddressClasses, ClassId, Spans};
 use crate::limit::{self, TooLarge};
+use crate::names::{path_name, workload_name};
 use crate::paths::Paths;
 use crate::ports::{PortSet, PortSets};
-use crate::space::{self, ClassId, Space, Spans};
-use crate::{has_stand_ins, path_name, workload_name};
+use crate::stand_ins::has_stand_ins;
 
 const MAX_CELLS: u64 = 36_000_000;
 const MAX_PAIRS: u64 = 100_000_000;
 
-picket_model::keywords! {
-    pub enum Grouping {
-        Namespace = "namespace",
-        Workload = "workload",
-    }
-}
-
 pub struct Options {
     pub by: Grouping,
-    /// Only sources whose names hold this text.
+    /// Only sources whose names contain this text.
     pub from: String,
-    /// Only destinations whose names hold this text.
+    /// Only destinations whose names contain this text.
     pub to: String,
     pub ports: PortSet,
     /// Whether to find the deciding rules, which takes far longer than the verdicts.
     pub with_rules: bool,
 }
 
-/// The field names are its JSON. Cells are many and their outcomes few, so they go by index.
-#[derive(Debug, Serialize)]
-pub struct Matrix {
-    pub by: Grouping,
-    #[serde(flatten)]
-    pub ports: PortSet,
-    pub sources: Vec<Group>,
-    pub destinations: Vec<Group>,
-    /// For each source and each destination, an index into `outcomes`.
-    pub cells: Vec<Vec<u32>>,
-    pub outcomes: Vec<Outcome>,
-    pub rules: Vec<Citation>,
-    /// Whether outcomes have only their `access`.
-    pub rules_omitted: bool,
-    pub stand_ins: bool,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Group {
-    pub name: String,
-    /// Where it is. Outside addresses have none.
-    pub cluster: Option<Name>,
-    #[serde(skip)]
-    classes: Vec<ClassId>,
-}
-
-#[derive(Debug, PartialEq, Eq, Hash, Serialize)]
-pub struct Outcome {
-    pub access: Access,
-    /// Those that allow come first. Empty if the two groups share no address family.
-    pub decisions: Vec<Decided>,
-}
-
-picket_model::keywords! {
-    pub enum Access {
-        /// Every member reaches every member, on all the ports asked about.
-        All = "all",
-        Some = "some",
-        None = "none",
-    }
-}
-
-/// The ports that one rule decides, for some members at least.
-#[derive(Debug, PartialEq, Eq, Hash, Serialize)]
-pub struct Decided {
-    #[serde(flatten)]
-    pub ports: PortSet,
-    /// An index into [`Matrix::rules`].
-    pub rule: usize,
-}
-
 pub fn matrix(policy: &Policy, options: &Options) -> Result<Matrix, TooLarge> {
-    let (snapshot, spans) = (space::compile(policy), Spans::of(&[policy]));
-    let space = Space::new(&snapshot, &spans)?;
+    let (snapshot, spans) = (classes::compile(policy), Spans::of(&[policy]));
+    let space = AddressClasses::new(&snapshot, &spans)?;
     let groups = groups(&space, &spans, options.by);
     let [sources, destinations] = [&options.from, &options.to].map(|text| {
         let wanted = groups.iter().filter(|group| group.name.contains(text));
@@ -124,8 +68,9 @@ pub fn matrix(policy: &Policy, options: &Options) -> Result<Matrix, TooLarge> {
     Ok(matrix)
 }
 
-/// By cluster: its pods, its nodes, its other addresses. Then what is outside.
-fn groups(space: &Space, spans: &Spans, by: Grouping) -> Vec<Group> {
+/// The groups in display order: for each cluster its pods, nodes and other addresses, and then the
+/// outside addresses.
+fn groups(space: &AddressClasses, spans: &Spans, by: Grouping) -> Vec<Group> {
     let mut groups = BTreeMap::<_, Vec<ClassId>>::new();
     for (endpoint, classes) in space.endpoints() {
         let is_node = endpoint.kind == Kind::Node;
@@ -136,14 +81,14 @@ fn groups(space: &Space, spans: &Spans, by: Grouping) -> Vec<Group> {
         let key = (false, Some(&endpoint.cluster), u8::from(is_node), name);
         groups.entry(key).or_default().extend(classes);
     }
-    for place in spans
+    for location in spans
         .iter()
-        .flat_map(|span| space::bare_places(space.snapshot, span))
+        .flat_map(|span| classes::bare_locations(space.snapshot, span))
     {
-        let Some(class) = space.class_of(&place) else {
+        let Some(class) = space.class_of(&location) else {
             continue;
         };
-        let cluster = place.cluster().map(|id| space.snapshot.cluster_name(id));
+        let cluster = location.cluster().map(|id| space.snapshot.cluster_name(id));
         let name = cluster.map_or("outside".into(), |name| format!("{name} (other addresses)"));
         groups
             .entry((cluster.is_none(), cluster, 2, name))

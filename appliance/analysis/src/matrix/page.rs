@@ -4,7 +4,7 @@
 
 use std::io::{self, Write};
 
-use super::Matrix;
+use super::report::Matrix;
 
 impl Matrix {
     pub fn write_html(&self, out: &mut impl Write) -> io::Result<()> {

@@ -1,11 +1,11 @@
-//! A matrix for the terminal. Columns go by number, since names are too wide.
+//! A matrix for the terminal. Columns are numbered, because names are too wide.
 
 use std::fmt::{self, Display, Formatter};
 
 use picket_model::text::Plain;
 
-use super::{Access, Group, Matrix};
-use crate::crosses_border;
+use super::report::{Access, Group, Matrix};
+use crate::border::crosses_border;
 
 impl Display for Matrix {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

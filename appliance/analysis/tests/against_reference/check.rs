@@ -16,14 +16,18 @@ fn kinds(snapshot: &Snapshot) -> HashMap<Name, Name> {
         .collect()
 }
 
-fn acting(snapshot: &Snapshot, [source, destination]: [Location; 2], port: Port) -> Vec<RuleId> {
+fn matching_rules(
+    snapshot: &Snapshot,
+    [source, destination]: [Location; 2],
+    port: Port,
+) -> Vec<RuleId> {
     let trace = reference::trace(snapshot, &source, &destination, port);
     let tiers = trace.paths[0].stages.iter().flat_map(|stage| &stage.tiers);
-    let acting = tiers.filter_map(|tier| match tier.step {
+    let matching_rules = tiers.filter_map(|tier| match tier.step {
         Step::Passed(id) | Step::Decided(id, _) => Some(id),
         Step::NoMatch | Step::Isolated(_) => None,
     });
-    acting.collect()
+    matching_rules.collect()
 }
 
 fn crosses([source, destination]: [Location; 2]) -> bool {
@@ -33,9 +37,9 @@ fn crosses([source, destination]: [Location; 2]) -> bool {
 fn matches(snapshot: &Snapshot, rule: &Rule, [source, destination]: [Location; 2]) -> bool {
     let stages = snapshot.policy().stages();
     let stage = stages.iter().find(|s| s.name == rule.stage).unwrap();
-    let selects = |end: &[Selector], place| {
+    let selects = |end: &[Selector], location| {
         end.iter()
-            .any(|s| reference::selects(snapshot, stage, s, place))
+            .any(|s| reference::selects(snapshot, stage, s, location))
     };
     let names = &snapshot.endpoint(&destination).unwrap().ports;
     selects(&rule.from, &source)
@@ -59,7 +63,7 @@ fn rules_about_endpoints_are_classified_exactly() {
         for &pair in &pairs {
             let rules = probes()
                 .into_iter()
-                .flat_map(|port| acting(&snapshot, pair, port));
+                .flat_map(|port| matching_rules(&snapshot, pair, port));
             reached.extend(rules.map(|id| (id, crosses(pair))));
         }
         for (id, rule) in snapshot.rules() {
@@ -91,7 +95,7 @@ fn a_rule_that_acts_at_the_border_is_never_reported() {
         let kinds = kinds(&snapshot);
         let origins: HashMap<_, _> = snapshot.rules().map(|(id, r)| (id, &r.origin)).collect();
         for (pair, port) in random_connections(&mut generator, &snapshot) {
-            for id in acting(&snapshot, pair, port)
+            for id in matching_rules(&snapshot, pair, port)
                 .iter()
                 .filter(|_| crosses(pair))
             {

@@ -7,11 +7,11 @@ use picket_model::{Document, Name};
 use picket_policy::testing::Generator;
 use picket_policy::{AddressKind, Location, Snapshot, reference};
 
-use crate::{appearing, compile, probes, seeds, small_document};
+use crate::{compile, locate_on_side, probes, seeds, small_document};
 
 /// Gives each pod a workload and each service an address of its own, so that an address leads to
 /// one party.
-fn distinguished(mut document: Document) -> Document {
+fn with_distinct_parties(mut document: Document) -> Document {
     for endpoint in &mut document.endpoints {
         endpoint.workload.clone_from(&endpoint.uid);
     }
@@ -20,22 +20,24 @@ fn distinguished(mut document: Document) -> Document {
     document
 }
 
-/// What makes a place the same thing in both policies.
+/// What makes a location the same thing in both policies.
 #[derive(Debug, PartialEq)]
-enum Who {
+enum Identity {
     Named(String),
     Bare(Option<Name>, IpAddr),
 }
 
-impl Who {
+impl Identity {
     /// Nodes are compared as one party, which has a test of its own.
-    fn at(snapshot: &Snapshot, place: &Location) -> Option<Self> {
-        let cluster = place.cluster().map(|id| snapshot.cluster_name(id).clone());
+    fn at(snapshot: &Snapshot, location: &Location) -> Option<Self> {
+        let cluster = location
+            .cluster()
+            .map(|id| snapshot.cluster_name(id).clone());
         Some(
             match (
-                place.kind(),
-                snapshot.endpoint(place),
-                snapshot.service(place),
+                location.kind(),
+                snapshot.endpoint(location),
+                snapshot.service(location),
             ) {
                 (AddressKind::Node, ..) => return None,
                 (_, Some(e), _) => {
@@ -44,7 +46,7 @@ impl Who {
                 (_, _, Some(s)) => {
                     Self::Named(format!("{}/{}/Service/{}", s.cluster, s.namespace, s.name))
                 }
-                _ => Self::Bare(cluster, place.address()),
+                _ => Self::Bare(cluster, location.address()),
             },
         )
     }
@@ -61,26 +63,26 @@ impl Who {
 }
 
 /// What `address` is in both policies, if that is the same.
-fn lasting(
+fn unchanged_identity(
     snapshots: [&Snapshot; 2],
     address: IpAddr,
     turn: usize,
-) -> Option<(Who, [Location; 2])> {
-    let [old, new] = snapshots.map(|snapshot| appearing(snapshot, address, turn));
-    let places = [old?, new?];
-    let who = Who::at(snapshots[0], &places[0])?;
-    (Who::at(snapshots[1], &places[1])? == who).then_some((who, places))
+) -> Option<(Identity, [Location; 2])> {
+    let [old, new] = snapshots.map(|snapshot| locate_on_side(snapshot, address, turn));
+    let locations = [old?, new?];
+    let identity = Identity::at(snapshots[0], &locations[0])?;
+    (Identity::at(snapshots[1], &locations[1])? == identity).then_some((identity, locations))
 }
 
 #[test]
-fn a_path_is_listed_just_if_its_verdict_changes() {
+fn a_path_is_listed_if_and_only_if_its_verdict_changes() {
     let mut changed = 0;
     for seed in seeds() {
         let mut generator = Generator::new(seed);
         let mut document = small_document(&mut generator);
-        let old = compile(&distinguished(document.clone()));
+        let old = compile(&with_distinct_parties(document.clone()));
         (0..6).for_each(|_| generator.change(&mut document));
-        let new = compile(&distinguished(document));
+        let new = compile(&with_distinct_parties(document));
         let snapshots = [&*old, &*new];
         let changes = diff(old.policy(), new.policy(), Scope::Everywhere)
             .unwrap()
@@ -88,8 +90,11 @@ fn a_path_is_listed_just_if_its_verdict_changes() {
         for turn in 0..900 {
             let (source, destination, _) = generator.question(new.policy());
             let family = Family::of(source);
-            let ends =
-                lasting(snapshots, source, turn).zip(lasting(snapshots, destination, turn / 3));
+            let ends = unchanged_identity(snapshots, source, turn).zip(unchanged_identity(
+                snapshots,
+                destination,
+                turn / 3,
+            ));
             let Some(((source, from), (destination, to))) = ends else {
                 continue;
             };
@@ -103,8 +108,8 @@ fn a_path_is_listed_just_if_its_verdict_changes() {
             });
             let listed: Vec<_> = listed.collect();
             for port in probes() {
-                let allowed = [0, 1].map(|age| {
-                    reference::trace(snapshots[age], &from[age], &to[age], port)
+                let allowed = [0, 1].map(|version| {
+                    reference::trace(snapshots[version], &from[version], &to[version], port)
                         .decision
                         .is_allowed()
                 });
@@ -129,7 +134,7 @@ fn a_path_is_listed_just_if_its_verdict_changes() {
 #[test]
 fn a_policy_does_not_differ_from_itself_in_another_order() {
     for seed in seeds() {
-        let mut document = distinguished(Generator::new(seed).document());
+        let mut document = with_distinct_parties(Generator::new(seed).document());
         let old = compile(&document);
         document.endpoints.reverse();
         document.services.reverse();

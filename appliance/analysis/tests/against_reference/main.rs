@@ -49,34 +49,34 @@ fn probes() -> Vec<Port> {
 }
 
 /// What `address` is on the `turn`-th side, unless it would be spoofed there or always denied.
-fn appearing(snapshot: &Snapshot, address: IpAddr, turn: usize) -> Option<Location> {
-    let place = snapshot.locate(address, Side((turn % CLUSTERS.len()) as u8));
+fn locate_on_side(snapshot: &Snapshot, address: IpAddr, turn: usize) -> Option<Location> {
+    let location = snapshot.locate(address, Side((turn % CLUSTERS.len()) as u8));
     let is_denied = matches!(
-        place.kind(),
+        location.kind(),
         AddressKind::UnknownPod | AddressKind::Ambiguous
     );
-    (!place.is_elsewhere() && !is_denied).then_some(place)
+    (!location.is_elsewhere() && !is_denied).then_some(location)
 }
 
 /// Every pair of the pods' and nodes' addresses that is of one family.
 fn endpoint_pairs(snapshot: &Snapshot) -> Vec<[Location; 2]> {
-    let mut places = Vec::new();
+    let mut locations = Vec::new();
     for endpoint in snapshot
         .policy()
         .endpoints()
         .filter(|e| e.kind != Kind::HostPod)
     {
         let cluster = snapshot.cluster_id(&endpoint.cluster).unwrap();
-        places.extend(
+        locations.extend(
             endpoint
                 .addresses
                 .iter()
                 .map(|&a| snapshot.locate_in(cluster, a)),
         );
     }
-    let pairs = places
+    let pairs = locations
         .iter()
-        .flat_map(|&a| places.iter().map(move |&b| [a, b]));
+        .flat_map(|&a| locations.iter().map(move |&b| [a, b]));
     pairs
         .filter(|[a, b]| a.address().is_ipv4() == b.address().is_ipv4())
         .collect()
@@ -90,8 +90,8 @@ fn random_connections(
     let connections = (0..2000).filter_map(|turn| {
         let (source, destination, port) = generator.question(snapshot.policy());
         let ends = [
-            appearing(snapshot, source, turn)?,
-            appearing(snapshot, destination, turn / 3)?,
+            locate_on_side(snapshot, source, turn)?,
+            locate_on_side(snapshot, destination, turn / 3)?,
         ];
         ends.iter()
             .all(|end| end.kind() != AddressKind::Service)

@@ -19,16 +19,19 @@ fn by_namespace(snapshot: &Snapshot, with_rules: bool) -> Matrix {
     matrix(snapshot.policy(), &options).unwrap()
 }
 
-/// The row and the column of `place`.
-fn group(snapshot: &Snapshot, matrix: &Matrix, place: &Location) -> usize {
+/// The row and the column of `location`.
+fn group(snapshot: &Snapshot, matrix: &Matrix, location: &Location) -> usize {
     let name = match (
-        place.cluster().map(|id| snapshot.cluster_name(id)),
-        place.kind(),
+        location.cluster().map(|id| snapshot.cluster_name(id)),
+        location.kind(),
     ) {
         (None, _) => "outside".into(),
         (Some(cluster), AddressKind::Node) => format!("{cluster} (nodes)"),
         (Some(cluster), AddressKind::Network) => format!("{cluster} (other addresses)"),
-        (Some(cluster), _) => format!("{cluster}/{}", snapshot.endpoint(place).unwrap().namespace),
+        (Some(cluster), _) => format!(
+            "{cluster}/{}",
+            snapshot.endpoint(location).unwrap().namespace
+        ),
     };
     matrix.sources.iter().position(|g| g.name == name).unwrap()
 }
@@ -49,13 +52,13 @@ fn decider(snapshot: &Snapshot, [source, destination]: [Location; 2], port: Port
 }
 
 #[test]
-fn cells_between_endpoints_show_just_the_rules_that_decide() {
+fn cells_between_endpoints_show_exactly_the_deciding_rules() {
     for seed in seeds() {
         let snapshot = compile(&small_document(&mut Generator::new(seed)));
         let [matrix, brief] = [true, false].map(|rules| by_namespace(&snapshot, rules));
         let mut cells = HashMap::<_, Vec<_>>::new();
         for pair in endpoint_pairs(&snapshot) {
-            let cell = pair.map(|place| group(&snapshot, &matrix, &place));
+            let cell = pair.map(|location| group(&snapshot, &matrix, &location));
             cells.entry(cell).or_default().push(pair);
         }
         for (cell, pairs) in cells {
@@ -84,7 +87,7 @@ fn no_address_is_left_out() {
         let snapshot = compile(&generator.document());
         let matrix = by_namespace(&snapshot, true);
         for (pair, port) in random_connections(&mut generator, &snapshot) {
-            let cell = pair.map(|place| group(&snapshot, &matrix, &place));
+            let cell = pair.map(|location| group(&snapshot, &matrix, &location));
             let decider = decider(&snapshot, pair, port);
             assert!(
                 shown(&matrix, cell, port).contains(&decider),

@@ -68,7 +68,7 @@ fn rules_that_can_never_match_are_problems() {
         ),
         (
             rules(&[["allow", "10.1.0.1", "10.1.0.2", "any"]]),
-            "never meet this border",
+            "never crosses the border",
         ),
         (
             shop_with(

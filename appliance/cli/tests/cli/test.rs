@@ -33,7 +33,7 @@ fn a_mistake_in_the_file_does_not_pass_for_a_denial() {
         ("east/shop/wbe-0 10.2.0.20 tcp/1 deny", "expected:1: "),
         ("10.1.0.5 10.2.0.20 tcp/1 closed", "use one of allow, deny"),
         ("10.1.0.5 10.2.0.20 tcp/1", "port and verdict"),
-        ("# to do\n", "nothing is expected"),
+        ("# to do\n", "no expected verdicts"),
     ] {
         test(SHOP, expected).exits(2).warns(message);
     }

@@ -1,4 +1,4 @@
-//! An answer in words.
+//! The terminal form of an answer.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -8,7 +8,7 @@ use picket_policy::{Citation, CitationKind};
 
 use super::answer::{Answer, CitedDecision, Party, PartyKind, Reason, StageAnswer};
 
-/// Continues "allowed" or "denied".
+/// A phrase that starts with "allowed", "denied" or "rejected".
 impl Display for CitedDecision {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match (self.verdict, &self.rule) {
@@ -55,10 +55,10 @@ impl Answer {
         let mut line = format!(
             "{source} -> {destination} {}: {}",
             self.port,
-            self.judgement()
+            self.decision()
         );
         if let Some(other) = &self.other_family {
-            line += &format!("; over {} {}", other.family.title(), other.judgement);
+            line += &format!("; over {} {}", other.family.title(), other.decision);
         }
         if !self.crosses_border {
             line += "; would not cross the border";
@@ -70,29 +70,29 @@ impl Answer {
 impl Display for Answer {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let verdict = self.verdict.as_str().to_uppercase();
-        writeln!(f, "{verdict}: {} is {}", self.port, self.judgement())?;
+        writeln!(f, "{verdict}: {} is {}", self.port, self.decision())?;
         writeln!(f, "  from  {}\n  to    {}", self.source, self.destination)?;
         if !self.backends.is_empty() {
             writeln!(f, "\nEvery backend must be allowed:")?;
         }
         for backend in &self.backends {
             let (destination, port) = (&backend.destination, backend.port);
-            writeln!(f, "  {destination} {port}: {}", backend.judgement)?;
+            writeln!(f, "  {destination} {port}: {}", backend.decision)?;
         }
-        let denied = (self.backends.iter()).find(|b| b.judgement.verdict == AllowOrDeny::Deny);
+        let denied = (self.backends.iter()).find(|b| b.decision.verdict == AllowOrDeny::Deny);
         if let Some(backend) = denied.or(self.backends.first())
             && !self.stages.is_empty()
         {
             writeln!(f, "\nFor {}:", backend.destination)?;
         }
-        let (bystanders, stages): (Vec<_>, Vec<_>) =
-            self.stages.iter().partition(|stage| stage.is_bystander);
+        let (unrelated, stages): (Vec<_>, Vec<_>) =
+            self.stages.iter().partition(|stage| stage.is_unrelated);
         for stage in stages {
             write!(f, "\n{stage}")?;
         }
-        if !bystanders.is_empty() {
-            let names: Vec<&str> = bystanders.iter().map(|stage| &*stage.stage).collect();
-            writeln!(f, "\nNothing applies in: {}", Plain(names.join(", ")))?;
+        if !unrelated.is_empty() {
+            let names: Vec<&str> = unrelated.iter().map(|stage| &*stage.stage).collect();
+            writeln!(f, "\nNo rule applies in: {}", Plain(names.join(", ")))?;
         }
         if !self.notes.is_empty() {
             writeln!(f)?;

@@ -1,8 +1,8 @@
-//! Finds the sites that each selector matches, without trying every selector on every site.
+//! Finds the samples that each selector matches, without trying every selector on every sample.
 //!
-//! A selector is a set of addresses and a condition on the endpoint. The addresses are cut from a
-//! sorted list. For the condition an index gives candidates, and the reference evaluator has the
-//! last word on each.
+//! A selector has two parts: address ranges, and a condition on the endpoint. The ranges are looked
+//! up in a sorted list. For the condition, an inverted index gives candidates, and the reference
+//! evaluator confirms each one.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -15,10 +15,10 @@ use roaring::{MultiOps, RoaringBitmap};
 use super::spans::between;
 use crate::limit::{Budget, TooLarge};
 
-/// The cost of trying one selector on one site.
-const TRIAL: u64 = 20;
+/// The cost of trying one selector on one sample.
+const MATCH_COST: u64 = 20;
 
-/// Something that one of a site's identities has, and that a selector may require.
+/// Something that one of a sample's identities has, and that a selector may require.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Feature<'a> {
     ListedIn(&'a str),
@@ -26,52 +26,53 @@ enum Feature<'a> {
     Name(&'a str),
     Tag(&'a str),
     Label(&'a str, &'a str),
-    /// Of a namespace of that name in any cluster, since a selector may read a namesake's labels.
+    /// A label of the namespace with that name in any cluster, because `namespaces_from` reads
+    /// another cluster's namespace.
     NamespaceLabel(&'a str, &'a str),
 }
 
-/// The cluster in whose view ranges are written, if not in real addresses.
+/// The cluster whose remapped addresses the ranges use. `None` means real addresses.
 pub(super) type View = Option<ClusterId>;
 
 pub(super) struct Selection<'a> {
     snapshot: &'a Snapshot,
-    places: &'a [Location],
+    locations: &'a [Location],
     everything: RoaringBitmap,
     index: HashMap<Feature<'a>, RoaringBitmap>,
     by_address: HashMap<View, Vec<(IpAddr, u32)>>,
     ranges: HashMap<(View, Cidr), RoaringBitmap>,
-    /// The conditions of selectors that also have ranges, which many may share.
+    /// Caches the conditions of selectors that also have ranges. Many selectors share a condition.
     conditions: HashMap<Selector, RoaringBitmap>,
 }
 
 impl<'a> Selection<'a> {
-    pub fn new(snapshot: &'a Snapshot, places: &'a [Location]) -> Self {
+    pub fn new(snapshot: &'a Snapshot, locations: &'a [Location]) -> Self {
         Self {
             snapshot,
-            places,
-            everything: (0..places.len() as u32).collect(),
-            index: index(snapshot, places),
+            locations,
+            everything: (0..locations.len() as u32).collect(),
+            index: index(snapshot, locations),
             by_address: HashMap::new(),
             ranges: HashMap::new(),
             conditions: HashMap::new(),
         }
     }
 
-    pub fn sites(
+    pub fn samples(
         &mut self,
         selector: &'a Selector,
         view: View,
         budget: &mut Budget,
     ) -> Result<RoaringBitmap, TooLarge> {
         if !has_ranges(selector) {
-            return self.meeting(selector, selector, budget);
+            return self.matching(selector, selector, budget);
         }
-        let mut sites = match selector.cidr {
+        let mut samples = match selector.cidr {
             Some(range) => self.in_range(view, range, budget)?.clone(),
             None => self.everything.clone(),
         };
         for hole in selector.except.iter().filter_map(Selector::as_cidr) {
-            sites -= self.in_range(view, hole, budget)?;
+            samples -= self.in_range(view, hole, budget)?;
         }
         let mut condition = Selector {
             cidr: None,
@@ -79,10 +80,10 @@ impl<'a> Selection<'a> {
         };
         condition.except.retain(|except| except.cidr.is_none());
         if !self.conditions.contains_key(&condition) {
-            let meeting = self.meeting(&condition, selector, budget)?;
-            self.conditions.insert(condition.clone(), meeting);
+            let matching = self.matching(&condition, selector, budget)?;
+            self.conditions.insert(condition.clone(), matching);
         }
-        Ok(sites & &self.conditions[&condition])
+        Ok(samples & &self.conditions[&condition])
     }
 
     fn in_range(
@@ -93,7 +94,7 @@ impl<'a> Selection<'a> {
     ) -> Result<&RoaringBitmap, TooLarge> {
         let sorted = self.by_address.entry(view).or_insert_with(|| {
             let seen = |p: &Location| view.map_or(p.address(), |v| self.snapshot.seen_by(v, p));
-            let mut sorted: Vec<(IpAddr, u32)> = self.places.iter().map(seen).zip(0..).collect();
+            let mut sorted: Vec<(IpAddr, u32)> = self.locations.iter().map(seen).zip(0..).collect();
             sorted.sort_unstable();
             sorted
         });
@@ -101,12 +102,12 @@ impl<'a> Selection<'a> {
         if !self.ranges.contains_key(&(view, range)) {
             budget.spend(inside.len() as u64 * 4)?;
         }
-        let sites = self.ranges.entry((view, range));
-        Ok(sites.or_insert_with(|| inside.iter().map(|&(_, site)| site).collect()))
+        let samples = self.ranges.entry((view, range));
+        Ok(samples.or_insert_with(|| inside.iter().map(|&(_, sample)| sample).collect()))
     }
 
-    /// The sites that meet `condition`, which is `selector` without its ranges.
-    fn meeting(
+    /// The samples that meet `condition`, which is `selector` without its ranges.
+    fn matching(
         &self,
         condition: &Selector,
         selector: &'a Selector,
@@ -126,11 +127,16 @@ impl<'a> Selection<'a> {
             .min_by_key(|set| set.len());
         let mut candidates = candidates.unwrap_or(&self.everything).clone();
         required.iter().for_each(|set| candidates &= &**set);
-        budget.spend(candidates.len() * TRIAL)?;
-        // A stage matters only to ranges, so any will do.
+        budget.spend(candidates.len() * MATCH_COST)?;
+        // The stage affects only ranges, and `condition` has none, so any stage works.
         let stage: &Stage = &self.snapshot.policy().stages()[0];
-        let meets = |&site: &u32| {
-            reference::selects(self.snapshot, stage, condition, &self.places[site as usize])
+        let meets = |&sample: &u32| {
+            reference::selects(
+                self.snapshot,
+                stage,
+                condition,
+                &self.locations[sample as usize],
+            )
         };
         Ok(candidates.iter().filter(meets).collect())
     }
@@ -140,7 +146,7 @@ pub(super) fn has_ranges(selector: &Selector) -> bool {
     selector.cidr.is_some() || selector.except.iter().any(|except| except.cidr.is_some())
 }
 
-/// Lists of features. A site that the selector matches has one from each.
+/// Lists of features. A sample can match the selector only if it has a feature from each list.
 fn requirements<'a>(selector: &'a Selector) -> Vec<Vec<Feature<'a>>> {
     let exact = [
         selector.listed_in.as_deref().map(Feature::ListedIn),
@@ -160,21 +166,24 @@ fn requirements<'a>(selector: &'a Selector) -> Vec<Vec<Feature<'a>>> {
         .collect()
 }
 
-fn index<'a>(snapshot: &'a Snapshot, places: &[Location]) -> HashMap<Feature<'a>, RoaringBitmap> {
-    let mut namesakes = HashMap::<&str, Vec<&Labels>>::new();
+fn index<'a>(
+    snapshot: &'a Snapshot,
+    locations: &[Location],
+) -> HashMap<Feature<'a>, RoaringBitmap> {
+    let mut labels_by_namespace = HashMap::<&str, Vec<&Labels>>::new();
     for namespace in snapshot.policy().namespaces() {
-        namesakes
+        labels_by_namespace
             .entry(&namespace.name)
             .or_default()
             .push(&namespace.labels);
     }
     let mut index = HashMap::<Feature, RoaringBitmap>::new();
-    for (place, site) in places.iter().zip(0..) {
+    for (location, sample) in locations.iter().zip(0..) {
         let mut add = |feature| {
-            index.entry(feature).or_default().insert(site);
+            index.entry(feature).or_default().insert(sample);
         };
         for id in snapshot
-            .endpoint(place)
+            .endpoint(location)
             .into_iter()
             .flat_map(|e| e.identities())
         {
@@ -185,7 +194,7 @@ fn index<'a>(snapshot: &'a Snapshot, places: &[Location]) -> HashMap<Feature<'a>
             id.labels
                 .iter()
                 .for_each(|(k, v)| add(Feature::Label(k, v)));
-            for labels in namesakes.get(id.namespace).into_iter().flatten() {
+            for labels in labels_by_namespace.get(id.namespace).into_iter().flatten() {
                 labels
                     .iter()
                     .for_each(|(k, v)| add(Feature::NamespaceLabel(k, v)));

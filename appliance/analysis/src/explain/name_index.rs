@@ -1,7 +1,7 @@
-//! Finds what a name stands for.
+//! Finds the pod, node, Service or workload that has a name.
 //!
-//! Where one name fits several things, a pod or node comes before a service and a service before
-//! a workload. The long forms, `Service/web` and `Deployment/web`, are never in doubt.
+//! If several have the same name, a pod or node is preferred to a Service, and a Service to a
+//! workload. The long forms, `Service/web` and `Deployment/web`, are never ambiguous.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -19,8 +19,8 @@ pub(super) enum Named<'a> {
 }
 
 impl<'a> Named<'a> {
-    /// Where it is, and its real addresses there.
-    pub fn location(self) -> (&'a Name, &'a [IpAddr]) {
+    /// Its cluster, and its real addresses there.
+    pub fn addresses(self) -> (&'a Name, &'a [IpAddr]) {
         match self {
             Self::Endpoint(pod) | Self::Workload(pod) => (&pod.cluster, &pod.addresses),
             Self::Service(service) => (&service.cluster, &service.addresses),
@@ -31,14 +31,14 @@ impl<'a> Named<'a> {
 type Names<'a> = BTreeMap<Name, Named<'a>>;
 
 /// By cluster, then namespace. Nodes are in the namespace "".
-pub(super) struct Directory<'a>(HashMap<&'a str, HashMap<&'a str, Names<'a>>>);
+pub(super) struct NameIndex<'a>(HashMap<&'a str, HashMap<&'a str, Names<'a>>>);
 
-impl<'a> Directory<'a> {
+impl<'a> NameIndex<'a> {
     pub fn of(policy: &'a Policy) -> Self {
         let clusters = policy.clusters().iter();
-        let mut directory = Self(clusters.map(|c| (&*c.name, HashMap::new())).collect());
+        let mut name_index = Self(clusters.map(|c| (&*c.name, HashMap::new())).collect());
         let mut add = |cluster: &'a str, namespace: &'a str, name: &str, named| {
-            let namespaces = directory.0.entry(cluster).or_default();
+            let namespaces = name_index.0.entry(cluster).or_default();
             let names = namespaces.entry(namespace).or_default();
             names.entry(name.into()).or_insert(named);
         };
@@ -62,7 +62,7 @@ impl<'a> Directory<'a> {
                 add(id.listed_in, id.namespace, name, Named::Workload(pod));
             }
         }
-        directory
+        name_index
     }
 
     /// Looks up `cluster/namespace/name` or `cluster/name`. The error says what to write instead.

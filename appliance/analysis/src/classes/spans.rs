@@ -1,4 +1,4 @@
-//! Cuts the address space into spans within which no policy tells one address from another.
+//! Splits the address space into spans. No range in the policies starts or ends inside a span.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -14,8 +14,8 @@ pub struct Span {
 }
 
 impl Span {
-    /// Sorts spans, and joins those that touch.
-    pub(crate) fn tidy(spans: &mut Vec<Self>) {
+    /// Sorts spans, and merges those that are adjacent or overlap.
+    pub(crate) fn normalize(spans: &mut Vec<Self>) {
         spans.sort_unstable();
         spans.dedup_by(|next, kept| {
             let touches = next.first <= kept.last || offset(kept.last, 1) == Some(next.first);
@@ -68,7 +68,7 @@ fn offset(address: IpAddr, by: i8) -> Option<IpAddr> {
     })
 }
 
-/// Where each span starts, ascending. Each family starts one.
+/// The first address of each span, in ascending order. A span never includes both families.
 pub(crate) struct Spans(Vec<IpAddr>);
 
 impl Spans {
@@ -78,13 +78,13 @@ impl Spans {
         for policy in policies {
             let clusters = policy.clusters().iter();
             ranges.extend(clusters.flat_map(|c| c.pod_cidrs.iter().chain(&c.networks)));
-            super::each_selector(policy, &mut |s: &Selector| ranges.extend(s.cidr));
+            super::selectors::each_selector(policy, &mut |s: &Selector| ranges.extend(s.cidr));
         }
         let edges = |range: &Cidr| [Some(range.first()), offset(range.last(), 1)];
         let mut starts: Vec<IpAddr> = ranges.iter().flat_map(edges).flatten().collect();
         starts.sort_unstable();
         starts.dedup();
-        // A range may be written in remapped addresses, and then it cuts the real ones.
+        // A range that is written in remapped addresses also splits the real addresses behind it.
         let written = starts.clone();
         for remap in remaps {
             let inside = between(&written, remap.seen, |&start| start).iter();
@@ -120,19 +120,19 @@ pub(super) fn between<T>(sorted: &[T], range: Cidr, address: impl Fn(&T) -> IpAd
     &sorted[start..end]
 }
 
-/// What the addresses of a span are, other than those that endpoints and services have.
+/// The addresses of a span that no endpoint or Service has.
 #[derive(Clone, Copy)]
-pub(crate) enum Bare {
+pub(crate) enum BareAddresses {
     At(Location),
-    /// They cannot appear in this way.
+    /// They cannot appear on this side in this form, real or remapped.
     Absent,
-    /// There are none.
+    /// Endpoints and Services have every address of the span.
     Taken,
 }
 
-impl Bare {
-    /// The span on the side of `cluster`: under its real addresses, and under remapped ones.
-    /// In `snapshot`, each cluster has a side of its own.
+impl BareAddresses {
+    /// Locates the span on the side of `cluster`: first by its real addresses, then by remapped
+    /// ones. `snapshot` must give each cluster its own side.
     pub fn of(snapshot: &Snapshot, span: Span, cluster: ClusterId) -> [Self; 2] {
         let name = snapshot.cluster_name(cluster);
         let remaps = snapshot.policy().remaps();
@@ -146,12 +146,16 @@ impl Bare {
     fn on_wire(snapshot: &Snapshot, span: Span, cluster: ClusterId, via: Option<&Remap>) -> Self {
         for real in span.addresses() {
             let seen = via.and_then(|remap| remap.seen.with_host_bits(real));
-            let place = snapshot.locate(seen.unwrap_or(real), Side(cluster.0));
+            let location = snapshot.locate(seen.unwrap_or(real), Side(cluster.0));
             if let AddressKind::Network | AddressKind::Outside | AddressKind::UnknownPod =
-                place.kind()
+                location.kind()
             {
-                let is_it = !place.is_elsewhere() && place.address() == real;
-                return if is_it { Self::At(place) } else { Self::Absent };
+                let is_expected = !location.is_elsewhere() && location.address() == real;
+                return if is_expected {
+                    Self::At(location)
+                } else {
+                    Self::Absent
+                };
             }
         }
         Self::Taken

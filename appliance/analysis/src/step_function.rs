@@ -1,15 +1,17 @@
-//! A value for every number, kept as the few places where the value changes.
+//! A function from `u32` to a value, stored as the points where the value changes.
 
-/// The first step starts at zero and neighbours differ, so equal functions compare equal.
+/// The first step starts at zero and adjacent steps have different values, so equal functions have
+/// equal representations.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Steps<T>(Vec<(u32, T)>);
+pub(crate) struct StepFunction<T>(Vec<(u32, T)>);
 
-impl<T: Copy + PartialEq> Steps<T> {
+impl<T: Copy + PartialEq> StepFunction<T> {
     pub fn constant(value: T) -> Self {
         Self(vec![(0, value)])
     }
 
-    /// From values and where they start, ascending from zero. Of equal starts the last counts.
+    /// Takes `(start, value)` pairs in ascending order from zero. If two have the same start, the
+    /// later one is used.
     pub fn from_starts(starts: impl IntoIterator<Item = (u32, T)>) -> Self {
         let mut steps: Vec<(u32, T)> = Vec::new();
         for (start, value) in starts {
@@ -34,20 +36,26 @@ impl<T: Copy + PartialEq> Steps<T> {
         self.0.iter().map(|step| step.1)
     }
 
-    pub fn map<U: Copy + PartialEq>(&self, mut f: impl FnMut(T) -> U) -> Steps<U> {
-        Steps::from_starts(self.0.iter().map(|&(start, value)| (start, f(value))))
+    pub fn map<U: Copy + PartialEq>(&self, mut f: impl FnMut(T) -> U) -> StepFunction<U> {
+        StepFunction::from_starts(self.0.iter().map(|&(start, value)| (start, f(value))))
     }
 
     pub fn zip<U: Copy + PartialEq, V: Copy + PartialEq>(
         &self,
-        other: &Steps<U>,
+        other: &StepFunction<U>,
         mut f: impl FnMut(T, U) -> V,
-    ) -> Steps<V> {
-        Steps::from_starts(self.beside(other).map(|(start, a, b)| (start, f(a, b))))
+    ) -> StepFunction<V> {
+        StepFunction::from_starts(
+            self.merged_steps(other)
+                .map(|(start, a, b)| (start, f(a, b))),
+        )
     }
 
-    /// Both values, at each place where either changes.
-    pub fn beside<U: Copy>(&self, other: &Steps<U>) -> impl Iterator<Item = (u32, T, U)> {
+    /// The values of both functions, at each point where either changes.
+    pub fn merged_steps<U: Copy>(
+        &self,
+        other: &StepFunction<U>,
+    ) -> impl Iterator<Item = (u32, T, U)> {
         let (ours, theirs) = (&self.0, &other.0);
         let positions = std::iter::successors(Some((0, 0)), |&(i, j)| {
             match (ours.get(i + 1), theirs.get(j + 1)) {

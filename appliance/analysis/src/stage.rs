@@ -1,7 +1,7 @@
 //! Evaluates one stage for one subject, against all of its peers and ports at once.
 //!
-//! The peers are kept in cells that have been treated alike so far, and each rule splits the
-//! cells that it cuts across. Few rules select any one subject, so the cells stay few.
+//! A cell is a set of peers that all rules so far have treated the same. A rule that matches only
+//! part of a cell splits it. Few rules select any one subject, so there are few cells.
 
 use std::borrow::Cow;
 
@@ -11,17 +11,17 @@ use picket_model::{Action, End, Name, Ports, Rule, Selector, Stage};
 use picket_policy::RuleId;
 use roaring::RoaringBitmap;
 
+use crate::classes::{AddressClasses, Class, ClassId, SelectorId};
 use crate::limit::{Budget, TooLarge};
 use crate::ports::PortSet;
-use crate::space::{Class, ClassId, SelectorId, Space};
-use crate::steps::Steps;
+use crate::step_function::StepFunction;
 
-/// An index into [`Plan::entries`].
+/// An index into [`StagePlan::entries`].
 pub(crate) type EntryId = u32;
 
 /// A stage's rules and isolations, in the order in which they are tried.
-pub(crate) struct Plan<'a> {
-    space: &'a Space<'a>,
+pub(crate) struct StagePlan<'a> {
+    space: &'a AddressClasses<'a>,
     pub stage: &'a Stage,
     pub entries: Vec<Entry<'a>>,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Plan<'a> {
 pub(crate) struct Entry<'a> {
     pub id: RuleId,
     pub tier: usize,
-    /// An isolation has none.
+    /// `None` for an isolation.
     pub rule: Option<&'a Rule>,
     pub subjects: Vec<SelectorId>,
     pub peers: Vec<SelectorId>,
@@ -42,21 +42,21 @@ impl Entry<'_> {
     }
 }
 
-/// Subjects that a stage treats alike.
-pub(crate) struct Profile {
+/// Classes that the same entries of a stage select as their subject.
+pub(crate) struct SubjectGroup {
     pub subjects: Vec<ClassId>,
     selectors: Vec<SelectorId>,
 }
 
 /// Connections that a rule matches for one subject: each of the peers, on each of the ports.
-pub(crate) struct Block<'a> {
+pub(crate) struct Matched<'a> {
     pub peers: RoaringBitmap,
     pub ports: Cow<'a, PortSet>,
 }
 
-impl<'a> Plan<'a> {
-    /// One for each stage.
-    pub fn all(space: &'a Space<'a>) -> Vec<Self> {
+impl<'a> StagePlan<'a> {
+    /// Returns a plan for each stage.
+    pub fn all(space: &'a AddressClasses<'a>) -> Vec<Self> {
         let stages = space.snapshot.policy().stages();
         let plan = |stage| Self {
             space,
@@ -101,11 +101,11 @@ impl<'a> Plan<'a> {
         &self.entries[id as usize]
     }
 
-    /// Visits every class once, as part of a profile, with the entries that select it in order.
-    pub fn each_profile(
+    /// Calls `visit` for each group of subjects, with the entries that select it, in order.
+    pub fn each_subject_group(
         &self,
         budget: &mut Budget,
-        mut visit: impl FnMut(&Profile, &[EntryId], &mut Budget) -> Result<(), TooLarge>,
+        mut visit: impl FnMut(&SubjectGroup, &[EntryId], &mut Budget) -> Result<(), TooLarge>,
     ) -> Result<(), TooLarge> {
         let mut users = IndexMap::<SelectorId, Vec<EntryId>>::new();
         for (entry, id) in self.entries.iter().zip(0..) {
@@ -113,63 +113,66 @@ impl<'a> Plan<'a> {
                 users.entry(selector).or_default().push(id);
             }
         }
-        for profile in self.profiles(users.keys().copied(), budget)? {
-            let entries = profile.selectors.iter().flat_map(|s| &users[s]);
+        for group in self.subject_groups(users.keys().copied(), budget)? {
+            let entries = group.selectors.iter().flat_map(|s| &users[s]);
             let mut entries: Vec<EntryId> = entries.copied().collect();
             budget.spend(entries.len() as u64 * 4)?;
             entries.sort();
             entries.dedup();
-            visit(&profile, &entries, budget)?;
+            visit(&group, &entries, budget)?;
         }
         Ok(())
     }
 
-    fn profiles(
+    fn subject_groups(
         &self,
         selectors: impl Iterator<Item = SelectorId>,
         budget: &mut Budget,
-    ) -> Result<Vec<Profile>, TooLarge> {
+    ) -> Result<Vec<SubjectGroup>, TooLarge> {
         let mut matching = vec![Vec::new(); self.space.classes.len()];
         for selector in selectors {
             let classes = self.space.selected(selector);
             budget.spend(classes.len() * size_of::<SelectorId>() as u64 * Budget::BYTE)?;
             (classes.iter()).for_each(|class| matching[class as usize].push(selector));
         }
-        let mut profiles = IndexMap::<(Class, Vec<SelectorId>), Vec<ClassId>>::new();
+        let mut subject_groups = IndexMap::<(Class, Vec<SelectorId>), Vec<ClassId>>::new();
         for ((selectors, &(mut class)), id) in
             (matching.into_iter().zip(&self.space.classes)).zip(0..)
         {
             if self.stage.subject == End::Source || selectors.is_empty() {
                 class.port_names = 0;
             }
-            profiles.entry((class, selectors)).or_default().push(id);
+            subject_groups
+                .entry((class, selectors))
+                .or_default()
+                .push(id);
         }
-        let profile = |((_, selectors), subjects)| Profile {
+        let group = |((_, selectors), subjects)| SubjectGroup {
             subjects,
             selectors,
         };
-        Ok(profiles.into_iter().map(profile).collect())
+        Ok(subject_groups.into_iter().map(group).collect())
     }
 
     /// What an entry that selects `subject` matches among the peers in `scope`.
-    pub fn blocks(
+    pub fn matches(
         &self,
         entry: EntryId,
         subject: ClassId,
         scope: &RoaringBitmap,
-    ) -> Vec<Block<'_>> {
+    ) -> Vec<Matched<'_>> {
         let entry = self.entry(entry);
         let mut peers = RoaringBitmap::new();
         for &selector in &entry.peers {
             peers |= scope & self.space.selected(selector);
         }
-        let mut blocks = Vec::new();
+        let mut matches = Vec::new();
         let Some(rule) = entry.rule else {
             let (peers, ports) = (scope.clone(), Cow::Borrowed(&entry.numbered));
-            return vec![Block { peers, ports }];
+            return vec![Matched { peers, ports }];
         };
         if peers.is_empty() {
-            return blocks;
+            return matches;
         }
         for ports in &rule.ports {
             let Ports::Named { protocol, name } = ports else {
@@ -184,47 +187,47 @@ impl<'a> Plan<'a> {
                 };
                 if !peers.is_empty() {
                     let ports = Cow::Owned(PortSet::from_iter([*port]));
-                    blocks.push(Block { peers, ports });
+                    matches.push(Matched { peers, ports });
                 }
             }
         }
         if !entry.numbered.is_empty() {
             let ports = Cow::Borrowed(&entry.numbered);
-            blocks.push(Block { peers, ports });
+            matches.push(Matched { peers, ports });
         }
-        blocks
+        matches
     }
 
-    /// Tries `entries` for `subject` against the peers in `scope`. `observe` sees what each
-    /// entry matches, and the cells as they are before it acts.
+    /// Tries `entries` for `subject` against the peers in `scope`. `observe` receives what each
+    /// entry matches, and the cells before that entry is applied.
     pub fn walk(
         &self,
         subject: ClassId,
         entries: &[EntryId],
         scope: &RoaringBitmap,
         budget: &mut Budget,
-        mut observe: impl FnMut(EntryId, &Block, &[Cell]),
+        mut observe: impl FnMut(EntryId, &Matched, &[Cell]),
     ) -> Result<Vec<Cell>, TooLarge> {
         let mut cells = vec![Cell {
             peers: scope.clone(),
-            marks: Steps::constant(Mark::Open),
+            progress: StepFunction::constant(Progress::Undecided),
         }];
         let same_tier = |a: &EntryId, b: &EntryId| self.entry(*a).tier == self.entry(*b).tier;
         for tier in entries.chunk_by(same_tier) {
             for &id in tier {
-                let mark = match self.entry(id).action() {
-                    Action::Pass => Mark::Passed(id),
-                    _ => Mark::Decided(id),
+                let progress = match self.entry(id).action() {
+                    Action::Pass => Progress::Passed(id),
+                    _ => Progress::Decided(id),
                 };
                 budget.spend(20)?;
-                for block in self.blocks(id, subject, scope) {
-                    observe(id, &block, &cells);
-                    budget.spend(apply(&mut cells, &block, mark))?;
+                for matched in self.matches(id, subject, scope) {
+                    observe(id, &matched, &cells);
+                    budget.spend(apply(&mut cells, &matched, progress))?;
                 }
             }
             for cell in &mut cells {
-                cell.marks = cell.marks.map(|mark| match mark {
-                    Mark::Passed(_) => Mark::Open,
+                cell.progress = cell.progress.map(|progress| match progress {
+                    Progress::Passed(_) => Progress::Undecided,
                     other => other,
                 });
             }
@@ -233,11 +236,11 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// How far a connection has come.
+/// How far the evaluation of a connection has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mark {
-    Open,
-    /// Sent on to the next tier.
+pub(crate) enum Progress {
+    Undecided,
+    /// Passed to the next tier.
     Passed(EntryId),
     Decided(EntryId),
 }
@@ -245,39 +248,39 @@ pub(crate) enum Mark {
 pub(crate) struct Cell {
     pub peers: RoaringBitmap,
     /// By port key.
-    pub marks: Steps<Mark>,
+    pub progress: StepFunction<Progress>,
 }
 
-/// Marks what is open in `block`, and returns the steps that took.
-fn apply(cells: &mut Vec<Cell>, block: &Block, mark: Mark) -> u64 {
-    let mut unseen = block.peers.len();
+/// Sets the undecided connections of `matched` to `outcome`. Returns the cost, in budget steps.
+fn apply(cells: &mut Vec<Cell>, matched: &Matched, outcome: Progress) -> u64 {
+    let mut unseen = matched.peers.len();
     let mut steps = 0;
     for at in 0..cells.len() {
         if unseen == 0 {
             break;
         }
         let cell = &mut cells[at];
-        let shared = cell.peers.intersection_len(&block.peers);
-        steps += 4 + cell.peers.len().min(block.peers.len()).min(400);
+        let shared = cell.peers.intersection_len(&matched.peers);
+        steps += 4 + cell.peers.len().min(matched.peers.len()).min(400);
         if shared == 0 {
             continue;
         }
         unseen -= shared;
-        let marks = cell.marks.zip(&block.ports.0, |earlier, matches| {
-            if matches && earlier == Mark::Open {
-                mark
+        let progress = cell.progress.zip(&matched.ports.0, |earlier, is_matched| {
+            if is_matched && earlier == Progress::Undecided {
+                outcome
             } else {
                 earlier
             }
         });
-        steps += 30 + size_of_val(marks.starts()) as u64;
+        steps += 30 + size_of_val(progress.starts()) as u64;
         if shared == cell.peers.len() {
-            cell.marks = marks;
-        } else if marks != cell.marks {
-            steps += size_of_val(marks.starts()) as u64 * Budget::BYTE;
-            let peers = &cell.peers & &block.peers;
+            cell.progress = progress;
+        } else if progress != cell.progress {
+            steps += size_of_val(progress.starts()) as u64 * Budget::BYTE;
+            let peers = &cell.peers & &matched.peers;
             cell.peers -= &peers;
-            cells.push(Cell { peers, marks });
+            cells.push(Cell { peers, progress });
         }
     }
     steps

@@ -1,4 +1,4 @@
-//! Turns the two ends of a question, as typed, into places.
+//! Resolves the source and destination of a question, as typed, to locations.
 
 use std::cell::OnceCell;
 use std::net::IpAddr;
@@ -6,40 +6,40 @@ use std::net::IpAddr;
 use picket_model::{Kind, Name};
 use picket_policy::{AddressKind, ClusterId, Location, Side, Snapshot};
 
-use super::directory::{Directory, Named};
-use super::{Error, Question};
+use super::name_index::{NameIndex, Named};
+use super::question::{Error, Question};
 use crate::Family;
 
 /// One end of a question.
 struct End {
     /// Its first address in each family that it has.
-    places: Vec<Location>,
+    locations: Vec<Location>,
     /// The address, if that alone was typed. It may mean different things to different clusters.
     bare: Option<IpAddr>,
 }
 
-/// What a question is about.
+/// The resolved source and destination.
 pub(super) struct Ends {
     /// Source and destination in each family that both have, in the source's order.
     pub pairs: Vec<[Location; 2]>,
     /// The first address of each, even if they share no family.
     pub first: [Location; 2],
-    /// How the question was read, where that is not plain.
+    /// Notes on how the question was interpreted, where that is not obvious.
     pub notes: Vec<String>,
 }
 
 pub(super) struct Resolver<'a> {
     snapshot: &'a Snapshot,
-    /// Questions about addresses never need it.
-    directory: OnceCell<Directory<'a>>,
+    /// Built on first use, since questions about addresses do not need it.
+    name_index: OnceCell<NameIndex<'a>>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let directory = OnceCell::new();
+        let name_index = OnceCell::new();
         Self {
             snapshot,
-            directory,
+            name_index,
         }
     }
 
@@ -52,15 +52,15 @@ impl<'a> Resolver<'a> {
         {
             return Err(Error::MixedFamilies(one, other));
         }
-        self.settle(&mut source, &destination, &mut notes);
-        self.settle(&mut destination, &source, &mut notes);
-        let pairs = source.places.iter().filter_map(|source| {
-            let mut places = destination.places.iter();
-            Some([*source, *places.find(|p| family(p) == family(source))?])
+        self.disambiguate(&mut source, &destination, &mut notes);
+        self.disambiguate(&mut destination, &source, &mut notes);
+        let pairs = source.locations.iter().filter_map(|source| {
+            let mut locations = destination.locations.iter();
+            Some([*source, *locations.find(|p| family(p) == family(source))?])
         });
         Ok(Ends {
             pairs: pairs.collect(),
-            first: [source.places[0], destination.places[0]],
+            first: [source.locations[0], destination.locations[0]],
             notes,
         })
     }
@@ -69,26 +69,29 @@ impl<'a> Resolver<'a> {
         let snapshot = self.snapshot;
         if let Some(address) = parse_address(text) {
             return Ok(End {
-                places: vec![snapshot.locate(address, Side(0))],
+                locations: vec![snapshot.locate(address, Side(0))],
                 bare: Some(address),
             });
         }
         let qualified = text.split_once('/').and_then(|(cluster, address)| {
             Some(snapshot.locate_in(snapshot.cluster_id(cluster)?, parse_address(address)?))
         });
-        let places = match qualified {
-            Some(place) => vec![place],
+        let locations = match qualified {
+            Some(location) => vec![location],
             None => self.named(text, notes).map_err(|message| Error::Name {
                 text: text.into(),
                 message,
             })?,
         };
-        Ok(End { places, bare: None })
+        Ok(End {
+            locations,
+            bare: None,
+        })
     }
 
     fn named(&self, text: &str, notes: &mut Vec<String>) -> Result<Vec<Location>, String> {
-        let directory = (self.directory).get_or_init(|| Directory::of(self.snapshot.policy()));
-        let named = directory.find(text)?;
+        let name_index = (self.name_index).get_or_init(|| NameIndex::of(self.snapshot.policy()));
+        let named = name_index.find(text)?;
         match named {
             Named::Workload(pod) if !pod.stand_in => notes.push(format!(
                 "{text} is a workload; the answer is for its pod {}.",
@@ -99,28 +102,28 @@ impl<'a> Resolver<'a> {
             )),
             _ => {}
         }
-        let (cluster, addresses) = named.location();
+        let (cluster, addresses) = named.addresses();
         let cluster = self.cluster_id(cluster);
-        let mut places: Vec<Location> = Vec::new();
+        let mut locations: Vec<Location> = Vec::new();
         for &address in addresses {
-            if places.iter().all(|p| family(p) != Family::of(address)) {
-                places.push(self.snapshot.locate_in(cluster, address));
+            if locations.iter().all(|p| family(p) != Family::of(address)) {
+                locations.push(self.snapshot.locate_in(cluster, address));
             }
         }
-        if places.is_empty() {
+        if locations.is_empty() {
             return Err("it has no address of its own: ask about its pods".into());
         }
-        Ok(places)
+        Ok(locations)
     }
 
-    /// Reads an address that several clusters use in the view that `other` implies.
-    fn settle(&self, end: &mut End, other: &End, notes: &mut Vec<String>) {
+    /// If several clusters use the address of `end`, picks the one that `other` would reach.
+    fn disambiguate(&self, end: &mut End, other: &End, notes: &mut Vec<String>) {
         let Some(address) = end.bare else { return };
-        let found = end.places[0];
+        let found = end.locations[0];
         let is_ambiguous = found.kind() == AddressKind::Ambiguous;
         let viewer = match self.remapper(other) {
             Some(viewer) => Some(viewer),
-            None => other.places[0].cluster().filter(|_| is_ambiguous),
+            None => other.locations[0].cluster().filter(|_| is_ambiguous),
         };
         let Some(viewer) = viewer else { return };
         let seen = self.snapshot.locate_seen_by(viewer, address);
@@ -130,7 +133,7 @@ impl<'a> Resolver<'a> {
             _ => is_ambiguous || seen.cluster() == Some(viewer) && found.cluster() != Some(viewer),
         };
         if is_better {
-            end.places[0] = seen;
+            end.locations[0] = seen;
             notes.push(format!(
                 "More than one cluster uses {address}; it is read as {} sees it. \
                  To mean another's, write CLUSTER/{address}.",
@@ -141,13 +144,13 @@ impl<'a> Resolver<'a> {
 
     /// The cluster in whose view `end` was typed, if it was typed as a remapped address.
     fn remapper(&self, end: &End) -> Option<ClusterId> {
-        let (typed, place) = (end.bare?, end.places[0]);
-        if typed == place.address() {
+        let (typed, location) = (end.bare?, end.locations[0]);
+        if typed == location.address() {
             return None;
         }
         let remaps = self.snapshot.policy().remaps();
         let mut viewers = remaps.map(|remap| self.cluster_id(&remap.seen_by));
-        viewers.find(|&viewer| self.snapshot.seen_by(viewer, &place) == typed)
+        viewers.find(|&viewer| self.snapshot.seen_by(viewer, &location) == typed)
     }
 
     fn cluster_id(&self, name: &Name) -> ClusterId {
@@ -156,8 +159,8 @@ impl<'a> Resolver<'a> {
     }
 }
 
-pub(super) fn family(place: &Location) -> Family {
-    Family::of(place.address())
+pub(super) fn family(location: &Location) -> Family {
+    Family::of(location.address())
 }
 
 fn parse_address(text: &str) -> Option<IpAddr> {
