@@ -4,31 +4,30 @@
 //! cluster. [`lower`] is a pure function of those and the [`Config`], so the order in which objects
 //! arrived never shows. [`export`] does all of it for manifest files.
 
-pub mod access;
+// Each module uses only those listed before it.
 mod config;
-mod dialects;
-mod field;
-mod inventory;
-mod kinds;
-mod lower;
-mod manifest;
+
 mod notice;
-mod object;
-mod resources;
-mod schema;
+
+mod objects;
+
+mod manifest;
 mod stand_in;
+
 mod world;
+
+mod dialects;
+
+mod lower;
 
 use picket_model::{Document, Error, Name};
 
-pub use config::{ClusterConfig, Config, Mode, Peering};
-pub use dialects::liqo::companions;
-pub use inventory::{Inventories, Inventory};
-pub use kinds::{Kind, Scope};
+pub use config::{ClusterConfig, Config, Mode, Peering, access};
+pub use dialects::companions;
 pub use lower::lower;
 pub use manifest::{Source, is_manifest_name, read_cluster};
 pub use notice::NoticeKind;
-pub use object::{Invalid, Key, Object};
+pub use objects::{Invalid, Inventories, Inventory, Key, Kind, Object, Scope};
 pub use stand_in::add as add_stand_ins;
 
 /// Reads each cluster's manifests, and gives stand-in pods to a cluster that has no running ones.

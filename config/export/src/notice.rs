@@ -1,4 +1,4 @@
-//! What the export reports beside its rules.
+//! The warnings that an export stores beside its rules.
 
 use picket_model::{Document, Name, Notice};
 

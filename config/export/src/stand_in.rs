@@ -1,5 +1,5 @@
-//! Makes up a pod for each workload of a cluster that has no running pods, so that manifests from
-//! a repository can be questioned.
+//! Creates a stand-in pod for each workload of a cluster that has no running pods, so that
+//! `explain` and `check` work on manifests from a repository.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -8,9 +8,8 @@ use compact_str::format_compact;
 use ipnet::IpNet;
 use picket_model::Cidr;
 
-use crate::object::{Meta, Owner};
-use crate::resources::Pod;
-use crate::{Config, Inventories, Inventory, Key, Kind, Object};
+use crate::config::Config;
+use crate::objects::{Inventories, Inventory, Key, Kind, Meta, Object, Owner, Pod};
 
 pub fn add(config: &Config, inventories: &mut Inventories) {
     let mut taken = HashSet::new();
@@ -54,7 +53,7 @@ fn reserved(cluster: usize) -> Cidr {
     IpNet::new_assert(first.into(), PREFIX).into()
 }
 
-/// The pods as written, and one for each workload that no other workload controls.
+/// The bare Pods of the manifests, and one pod for each workload that no other workload controls.
 fn templates(inventory: &Inventory) -> Vec<(Key, Meta, Pod)> {
     let written = inventory.pods.iter();
     let mut pods: Vec<_> = written

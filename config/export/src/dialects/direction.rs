@@ -1,50 +1,16 @@
-//! A cluster's egress and ingress stages, which the Kubernetes dialects share.
-
-use std::fmt;
+//! A cluster's egress and ingress stages, which the dialects of network plugins share.
 
 use compact_str::format_compact;
 use picket_model::{Document, End, Name, Ports, Selector};
-use serde::Deserialize;
 
-use super::Traffic;
-use crate::world::Site;
-
-pub const DRAFT_DENY: &str = "draft-deny";
-pub const ADMIN: &str = "admin";
-pub const DRAFT_ALLOW: &str = "draft-allow";
-pub const NETWORK_POLICY: &str = "network-policy";
-pub const BASELINE: &str = "baseline";
-pub const DRAFT_BASELINE: &str = "draft-baseline";
-
-/// The one order of precedence.
-const TIERS: &[&str] = &[
-    DRAFT_DENY,
-    ADMIN,
-    DRAFT_ALLOW,
-    NETWORK_POLICY,
-    BASELINE,
-    DRAFT_BASELINE,
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub enum Direction {
-    Egress,
-    Ingress,
-}
+use super::dialect::Tier;
+use super::writer::{self, Traffic};
+use crate::objects::Direction;
+use crate::world::ClusterState;
 
 impl Direction {
-    pub const BOTH: [Self; 2] = [Self::Egress, Self::Ingress];
-
-    pub fn stage(self, site: &Site<'_>) -> Name {
-        format_compact!("{}/{self}", site.name())
-    }
-
-    /// The field of a rule that lists its peers.
-    pub fn peers_field(self) -> &'static str {
-        match self {
-            Self::Egress => "to",
-            Self::Ingress => "from",
-        }
+    pub fn stage(self, cluster: &ClusterState<'_>) -> Name {
+        format_compact!("{}/{self}", cluster.name())
     }
 
     pub fn traffic(self, subject: &Selector, peers: Vec<Selector>, ports: Vec<Ports>) -> Traffic {
@@ -56,26 +22,28 @@ impl Direction {
     }
 }
 
-impl fmt::Display for Direction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Egress => "egress",
-            Self::Ingress => "ingress",
-        })
-    }
-}
-
-pub fn declare(site: &Site<'_>, out: &mut Document) {
+/// Declares both stages of `cluster`. They get their tiers from [`set_tiers`].
+pub fn declare(cluster: &ClusterState<'_>, out: &mut Document) {
     for (direction, subject) in Direction::BOTH
         .into_iter()
         .zip([End::Source, End::Destination])
     {
-        super::declare(
+        writer::declare(
             out,
-            &direction.stage(site),
+            &direction.stage(cluster),
             subject,
-            Some(site.name()),
-            TIERS,
+            Some(cluster.name()),
+            &[],
         );
+    }
+}
+
+/// Gives both stages of `cluster` the tiers of all dialects, in order of priority.
+pub fn set_tiers(cluster: &ClusterState<'_>, mut tiers: Vec<Tier>, out: &mut Document) {
+    tiers.sort_by(|a, b| a.priority.total_cmp(&b.priority).then(a.name.cmp(&b.name)));
+    tiers.dedup();
+    let names = Direction::BOTH.map(|direction| direction.stage(cluster));
+    for stage in out.stages.iter_mut().filter(|it| names.contains(&it.name)) {
+        stage.tiers = tiers.iter().map(|tier| tier.name.clone()).collect();
     }
 }

@@ -11,8 +11,8 @@ use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, Seq
 use serde_json::{Map, Value};
 
 use super::{MAX_OBJECTS, too_many_objects};
-use crate::kinds::{Recognised, recognise};
-use crate::{Invalid, Kind, Object, field};
+use crate::objects::kinds::{Recognised, recognise};
+use crate::objects::{Invalid, Kind, Object, field};
 
 /// The memory that one object's tree may take. An API server stores at most 1.5 MiB of text.
 const MAX_OBJECT_BYTES: usize = 64 << 20;

@@ -12,7 +12,8 @@ use picket_model::{Error, Name, text};
 use walkdir::{DirEntry, WalkDir};
 
 use self::document::{Found, Objects};
-use crate::{ClusterConfig, Config, Inventories, Inventory, Key};
+use crate::config::{ClusterConfig, Config};
+use crate::objects::{Inventories, Inventory, Key};
 
 /// A dump of 150,000 pods with their managed fields is about 3 GiB.
 const MAX_FILE_BYTES: u64 = 4 << 30;

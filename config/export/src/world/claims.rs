@@ -13,12 +13,12 @@ use compact_str::format_compact;
 use hashbrown::HashMap;
 use picket_model::{Cidr, Cluster, Document, Name};
 
-use super::Site;
+use super::cluster::ClusterState;
+use super::liqo;
 use super::ranges::Ranges;
-use crate::dialects::liqo::{self, Network};
-use crate::inventory::Entry;
-use crate::resources::Pod;
-use crate::{Key, Kind, NoticeKind};
+use super::remaps::Remaps;
+use crate::notice::NoticeKind;
+use crate::objects::{Entry, Key, Kind, Pod};
 
 /// The evidence that an address is its reporter's, from weakest to strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +32,7 @@ enum Evidence {
 
 /// What one cluster has, or says it has.
 #[derive(Default)]
-struct Territory<'a> {
+struct ClusterAddresses<'a> {
     declared: Ranges,
     declared_pods: Ranges,
     /// The pod ranges that it reports itself, and that nothing contradicts.
@@ -45,7 +45,7 @@ struct Territory<'a> {
     remapped: Vec<Ranges>,
 }
 
-impl Territory<'_> {
+impl ClusterAddresses<'_> {
     fn evidence(&self, address: IpAddr, is_pod: bool) -> Evidence {
         let declares_pods = self.declared_pods.has_family_of(address);
         let reports_pods = self.reported.has_family_of(address);
@@ -63,66 +63,75 @@ impl Territory<'_> {
     }
 }
 
-pub struct Claims<'a>(Vec<Territory<'a>>);
+pub struct Claims<'a>(Vec<ClusterAddresses<'a>>);
 
 impl<'a> Claims<'a> {
     /// Also writes the clusters of `out`.
-    pub fn settle(sites: &[Site<'a>], network: &Network<'_>, out: &mut Document) -> Self {
-        let territory = |(at, site): (usize, &Site<'a>)| {
-            let holders = holders(sites, site);
-            let (pods, networks) = (&site.config.pod_cidrs, &site.config.networks);
-            let remapped = |other| network.remapped_by(at, other).collect();
-            Territory {
+    pub fn resolve(clusters: &[ClusterState<'a>], remaps: &Remaps<'_>, out: &mut Document) -> Self {
+        let addresses = |(at, cluster): (usize, &ClusterState<'a>)| {
+            let holders = holders(clusters, cluster);
+            let (pods, networks) = (&cluster.config.pod_cidrs, &cluster.config.networks);
+            let remapped = |other| remaps.remapped_by(at, other).collect();
+            ClusterAddresses {
                 declared: pods.iter().chain(networks).copied().collect(),
                 declared_pods: pods.iter().copied().collect(),
                 reported: Ranges::default(),
                 held: holders.keys().map(|&address| address.into()).collect(),
                 holders,
-                remapped: (0..sites.len()).map(remapped).collect(),
+                remapped: (0..clusters.len()).map(remapped).collect(),
             }
         };
-        let mut claims = Self(sites.iter().enumerate().map(territory).collect());
-        for at in 0..sites.len() {
-            claims.0[at].reported = claims.accept_ranges(sites, at, out);
+        let mut claims = Self(clusters.iter().enumerate().map(addresses).collect());
+        for at in 0..clusters.len() {
+            claims.0[at].reported = claims.accept_ranges(clusters, at, out);
         }
-        let refused: Vec<_> = (0..sites.len())
-            .map(|at| claims.refuse(sites, at, out))
+        let refused: Vec<_> = (0..clusters.len())
+            .map(|at| claims.refuse(clusters, at, out))
             .collect();
-        for ((territory, refused), site) in claims.0.iter_mut().zip(refused).zip(sites) {
+        for ((addresses, refused), cluster) in claims.0.iter_mut().zip(refused).zip(clusters) {
             for address in &refused {
-                territory.holders.remove(address);
+                addresses.holders.remove(address);
             }
             if !refused.is_empty() {
-                territory.held = territory.holders.keys().map(|&a| a.into()).collect();
+                addresses.held = addresses.holders.keys().map(|&a| a.into()).collect();
             }
-            let pod_cidrs = territory
+            let pod_cidrs = addresses
                 .declared_pods
                 .iter()
-                .chain(territory.reported.iter());
+                .chain(addresses.reported.iter());
             out.clusters.push(Cluster {
-                name: site.name().clone(),
+                name: cluster.name().clone(),
                 pod_cidrs: pod_cidrs.collect::<Ranges>().iter().collect(),
-                networks: site.config.networks.clone(),
+                networks: cluster.config.networks.clone(),
             });
         }
         claims
     }
 
-    /// The other clusters that do not expect `site` to use `range` too.
-    fn rivals(&self, site: usize, range: Cidr) -> impl Iterator<Item = (usize, &Territory<'a>)> {
+    /// The other clusters that do not expect `cluster` to use `range` too.
+    fn rivals(
+        &self,
+        cluster: usize,
+        range: Cidr,
+    ) -> impl Iterator<Item = (usize, &ClusterAddresses<'a>)> {
         let all = self.0.iter().enumerate();
-        all.filter(move |(at, other)| *at != site && !other.remapped[site].covers(range))
+        all.filter(move |(at, other)| *at != cluster && !other.remapped[cluster].covers(range))
     }
 
-    fn accept_ranges(&self, sites: &[Site<'a>], at: usize, out: &mut Document) -> Ranges {
-        let (site, own) = (&sites[at], &self.0[at]);
-        let nodes = site
+    fn accept_ranges(
+        &self,
+        clusters: &[ClusterState<'a>],
+        at: usize,
+        out: &mut Document,
+    ) -> Ranges {
+        let (cluster, own) = (&clusters[at], &self.0[at]);
+        let nodes = cluster
             .inventory
             .nodes
             .iter()
             .filter(|node| !liqo::is_virtual(node));
         let of_nodes = nodes.map(|node| (&node.key, &node.spec.pod_cidrs));
-        let of_links = site
+        let of_links = cluster
             .inventory
             .links
             .iter()
@@ -139,7 +148,7 @@ impl<'a> Claims<'a> {
                 other.declared.overlaps(range) || (other.held.overlaps(range) && !is_backed)
             });
             if let Some((rival, _)) = rival {
-                conflict(out, &site.origin(key), range, sites[rival].name());
+                conflict(out, &cluster.origin(key), range, clusters[rival].name());
             }
             rival.is_none()
         };
@@ -147,13 +156,13 @@ impl<'a> Claims<'a> {
     }
 
     /// The addresses that the cluster at `at` reports and may not have.
-    fn refuse(&self, sites: &[Site<'a>], at: usize, out: &mut Document) -> Vec<IpAddr> {
-        let (site, own) = (&sites[at], &self.0[at]);
+    fn refuse(&self, clusters: &[ClusterState<'a>], at: usize, out: &mut Document) -> Vec<IpAddr> {
+        let (cluster, own) = (&clusters[at], &self.0[at]);
         let (mut refused, mut tied) = (Vec::new(), BTreeMap::<usize, IpAddr>::new());
         for (&address, key) in &own.holders {
             let evidence = own.evidence(address, key.kind == Kind::Pod);
             if let Some(rival) = self.outranked_by(at, address, evidence) {
-                conflict(out, &site.origin(key), address, sites[rival].name());
+                conflict(out, &cluster.origin(key), address, clusters[rival].name());
                 refused.push(address);
             } else if evidence < Evidence::Declared {
                 for (rival, other) in self.rivals(at, address.into()) {
@@ -169,40 +178,40 @@ impl<'a> Claims<'a> {
             let message = format!(
                 "`{}` also reports {address}, and nothing says whose it is: \
                  give both clusters `pod_cidrs` and `networks` in clusters.toml",
-                sites[rival].name()
+                clusters[rival].name()
             );
-            let origin = format_compact!("cluster {}", site.name());
+            let origin = format_compact!("cluster {}", cluster.name());
             NoticeKind::AddressConflict.report(out, &origin, message);
         }
         refused
     }
 
-    fn outranked_by(&self, site: usize, address: IpAddr, evidence: Evidence) -> Option<usize> {
-        let outranks = |other: &Territory<'_>| match evidence {
+    fn outranked_by(&self, cluster: usize, address: IpAddr, evidence: Evidence) -> Option<usize> {
+        let outranks = |other: &ClusterAddresses<'_>| match evidence {
             Evidence::Declared => false,
             Evidence::Stray if other.reported.covers(address.into()) => true,
             _ if other.declared.covers(address.into()) => true,
             _ => other.evidence_as_holder(address) > Some(evidence),
         };
-        let mut rivals = self.rivals(site, address.into());
+        let mut rivals = self.rivals(cluster, address.into());
         rivals.find(|(_, other)| outranks(other)).map(|(at, _)| at)
     }
 
-    /// The pod or node that has `address` in the cluster at `site`.
-    pub fn holder(&self, site: usize, address: IpAddr) -> Option<&'a Key> {
-        self.0[site].holders.get(&address).copied()
+    /// The pod or node that has `address` in the cluster at `cluster`.
+    pub fn holder(&self, cluster: usize, address: IpAddr) -> Option<&'a Key> {
+        self.0[cluster].holders.get(&address).copied()
     }
 
-    /// Whether the cluster at `site` has anything in `range`.
-    pub fn occupies(&self, site: usize, range: Cidr) -> bool {
-        let own = &self.0[site];
+    /// Whether the cluster at `cluster` has anything in `range`.
+    pub fn occupies(&self, cluster: usize, range: Cidr) -> bool {
+        let own = &self.0[cluster];
         own.declared.overlaps(range) || own.reported.overlaps(range) || own.held.overlaps(range)
     }
 
     /// Like [`Self::occupies`], but by the cluster's best evidence alone, so that it cannot void
     /// another's remap by planting one pod or node.
-    pub fn is_settled_in(&self, site: usize, range: Cidr) -> bool {
-        let own = &self.0[site];
+    pub fn has_trusted_claim_in(&self, cluster: usize, range: Cidr) -> bool {
+        let own = &self.0[cluster];
         let has_pods = |ranges: &Ranges| ranges.has_family_of(range.first());
         own.declared.overlaps(range)
             || match (has_pods(&own.declared_pods), has_pods(&own.reported)) {
@@ -212,42 +221,47 @@ impl<'a> Claims<'a> {
             }
     }
 
-    /// Takes from the cluster at `site` its addresses in `range`, which stands for `owner`.
+    /// Takes from the cluster at `cluster` its addresses in `range`, which stands for `owner`.
     pub fn evict(
         &mut self,
-        sites: &[Site<'_>],
-        site: usize,
+        clusters: &[ClusterState<'_>],
+        cluster: usize,
         range: Cidr,
         owner: usize,
         out: &mut Document,
     ) {
-        let own = &mut self.0[site];
+        let own = &mut self.0[cluster];
         if own.held.overlaps(range) {
             for (address, key) in own
                 .holders
                 .extract_if(|address, _| range.contains(*address))
             {
-                conflict(out, &sites[site].origin(key), address, sites[owner].name());
+                conflict(
+                    out,
+                    &clusters[cluster].origin(key),
+                    address,
+                    clusters[owner].name(),
+                );
             }
             own.held = own.holders.keys().map(|&a| a.into()).collect();
         }
     }
 
-    /// Whether `clusters.toml` gives `address` to the cluster at `site`.
-    pub fn is_declared(&self, site: usize, address: IpAddr) -> bool {
-        self.0[site].declared.covers(address.into())
+    /// Whether `clusters.toml` gives `address` to the cluster at `cluster`.
+    pub fn is_declared(&self, cluster: usize, address: IpAddr) -> bool {
+        self.0[cluster].declared.covers(address.into())
     }
 
-    pub fn is_in_pod_range(&self, site: usize, address: IpAddr) -> bool {
-        let own = &self.0[site];
+    pub fn is_in_pod_range(&self, cluster: usize, address: IpAddr) -> bool {
+        let own = &self.0[cluster];
         own.declared_pods.covers(address.into()) || own.reported.covers(address.into())
     }
 
-    /// Another cluster that has `address`, unless `site` is known to share it.
-    pub fn other_owner(&self, site: usize, address: IpAddr) -> Option<usize> {
-        let mut rivals = self.rivals(site, address.into()).map(|(at, _)| at);
+    /// Another cluster that has `address`, unless `cluster` is known to share it.
+    pub fn other_owner(&self, cluster: usize, address: IpAddr) -> Option<usize> {
+        let mut rivals = self.rivals(cluster, address.into()).map(|(at, _)| at);
         let rival = rivals.find(|&rival| self.occupies(rival, address.into()));
-        rival.filter(|_| !self.is_declared(site, address))
+        rival.filter(|_| !self.is_declared(cluster, address))
     }
 }
 
@@ -263,9 +277,12 @@ pub fn by_precedence<'a>(pods: impl Iterator<Item = &'a Entry<Pod>>) -> Vec<&'a 
     pods
 }
 
-fn holders<'a>(sites: &[Site<'a>], site: &Site<'a>) -> HashMap<IpAddr, &'a Key> {
-    let inventory = site.inventory;
-    let providers = liqo::virtual_nodes(sites, site);
+fn holders<'a>(
+    clusters: &[ClusterState<'a>],
+    cluster: &ClusterState<'a>,
+) -> HashMap<IpAddr, &'a Key> {
+    let inventory = cluster.inventory;
+    let providers = liqo::virtual_nodes(clusters, cluster);
     let runs_here = |pod: &&Entry<Pod>| !providers.contains_key(pod.spec.node.as_str());
     let nodes = inventory
         .nodes

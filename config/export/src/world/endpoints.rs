@@ -7,42 +7,49 @@ use hashbrown::{HashMap, HashSet};
 use picket_model::{Alias, Document, Endpoint, Kind as EndpointKind};
 
 use super::claims::{Claims, by_precedence};
-use super::{Listed, Role, Site, with_cluster};
-use crate::dialects::liqo::{self, Network};
-use crate::inventory::Entry;
-use crate::resources::Pod;
-use crate::{Key, NoticeKind};
+use super::cluster::{ClusterState, ListedPod, PodRole, with_cluster};
+use super::liqo;
+use super::remaps::Remaps;
+use crate::notice::NoticeKind;
+use crate::objects::liqo::REMOTE_CLUSTER;
+use crate::objects::{Entry, Key, Pod};
 
 pub fn place(
-    sites: &mut [Site<'_>],
+    clusters: &mut [ClusterState<'_>],
     claims: &Claims<'_>,
-    network: &Network<'_>,
+    remaps: &Remaps<'_>,
     out: &mut Document,
 ) {
-    for (at, site) in sites.iter_mut().enumerate() {
-        place_own(at, site, claims, out);
+    for (at, cluster) in clusters.iter_mut().enumerate() {
+        place_own(at, cluster, claims, out);
     }
-    for consumer in 0..sites.len() {
-        join_twins(sites, consumer, network, out);
+    for consumer in 0..clusters.len() {
+        join_twins(clusters, consumer, remaps, out);
     }
-    for site in sites.iter() {
-        let own = site.pods.iter().filter(|listed| listed.role == Role::Own);
+    for cluster in clusters.iter() {
+        let own = cluster
+            .pods
+            .iter()
+            .filter(|listed| listed.role == PodRole::Own);
         for listed in own {
             let consumer = liqo::claimed_consumer(listed.pod);
-            if let Some(consumer) = sites.iter().find(|s| Some(s.config.liqo_id()) == consumer) {
+            if let Some(consumer) = clusters
+                .iter()
+                .find(|s| Some(s.config.liqo_id()) == consumer)
+            {
                 let message = format!(
                     "labelled as hosted for `{}`, but its namespace or a twin does not confirm \
                      that: it counts as this cluster's own pod",
                     consumer.name()
                 );
-                NoticeKind::UnconfirmedPod.report(out, &site.origin(&listed.pod.key), message);
+                NoticeKind::UnconfirmedPod.report(out, &cluster.origin(&listed.pod.key), message);
             }
         }
     }
 }
 
-fn place_own(at: usize, site: &mut Site<'_>, claims: &Claims<'_>, out: &mut Document) {
-    let inventory = site.inventory;
+fn place_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out: &mut Document) {
+    let inventory = cluster.inventory;
     let kept = |key: &Key, reported: &[IpAddr]| {
         let mut kept: Vec<IpAddr> = reported.to_vec();
         kept.retain(|&address| claims.holder(at, address) == Some(key));
@@ -54,11 +61,11 @@ fn place_own(at: usize, site: &mut Site<'_>, claims: &Claims<'_>, out: &mut Docu
         out.endpoints.extend(
             kept(&node.key, &node.spec.addresses).map(|addresses| Endpoint {
                 kind: EndpointKind::Node,
-                cluster: site.name().clone(),
+                cluster: cluster.name().clone(),
                 name: node.key.name.clone(),
                 uid: node.meta.uid.clone(),
                 addresses,
-                labels: with_cluster(&node.meta.labels, site.name()),
+                labels: with_cluster(&node.meta.labels, cluster.name()),
                 ..Endpoint::default()
             }),
         );
@@ -72,26 +79,26 @@ fn place_own(at: usize, site: &mut Site<'_>, claims: &Claims<'_>, out: &mut Docu
             if !addresses.is_empty() {
                 out.endpoints.push(Endpoint {
                     kind: EndpointKind::HostPod,
-                    ..named(site, pod, addresses)
+                    ..named(cluster, pod, addresses)
                 });
             }
         } else if let Some(addresses) = kept(&pod.key, &pod.spec.addresses) {
-            list(site, pod, &addresses, out.endpoints.len(), Role::Own);
+            list(cluster, pod, &addresses, out.endpoints.len(), PodRole::Own);
             out.endpoints.push(Endpoint {
                 uid: pod.meta.uid.clone(),
-                labels: with_cluster(&pod.meta.labels, site.name()),
+                labels: with_cluster(&pod.meta.labels, cluster.name()),
                 ports: pod.spec.ports.clone(),
                 node: Some(pod.spec.node.clone()).filter(|node| !node.is_empty()),
-                ..named(site, pod, addresses)
+                ..named(cluster, pod, addresses)
             });
         }
     }
 }
 
-fn named(site: &Site<'_>, pod: &Entry<Pod>, addresses: Vec<IpAddr>) -> Endpoint {
-    let workload = site.inventory.outermost(pod);
+fn named(cluster: &ClusterState<'_>, pod: &Entry<Pod>, addresses: Vec<IpAddr>) -> Endpoint {
+    let workload = cluster.inventory.outermost(pod);
     Endpoint {
-        cluster: site.name().clone(),
+        cluster: cluster.name().clone(),
         namespace: pod.key.namespace.clone(),
         name: pod.key.name.clone(),
         workload: workload.map(|(kind, name)| format_compact!("{kind}/{name}")),
@@ -101,25 +108,40 @@ fn named(site: &Site<'_>, pod: &Entry<Pod>, addresses: Vec<IpAddr>) -> Endpoint 
     }
 }
 
-fn list<'a>(site: &mut Site<'a>, pod: &'a Entry<Pod>, at: &[IpAddr], endpoint: usize, role: Role) {
+fn list<'a>(
+    cluster: &mut ClusterState<'a>,
+    pod: &'a Entry<Pod>,
+    at: &[IpAddr],
+    endpoint: usize,
+    role: PodRole,
+) {
     for &address in at {
-        site.by_address.entry(address).or_insert(site.pods.len());
+        cluster
+            .by_address
+            .entry(address)
+            .or_insert(cluster.pods.len());
     }
-    site.pods.push(Listed {
+    cluster.pods.push(ListedPod {
         pod,
         endpoint,
         role,
     });
 }
 
-/// A twin adds nothing of its own: it only confirms a pod that the provider reports as hosted.
-fn join_twins(sites: &mut [Site<'_>], consumer: usize, network: &Network<'_>, out: &mut Document) {
-    let inventory = sites[consumer].inventory;
-    let providers = liqo::virtual_nodes(sites, &sites[consumer]);
+/// Joins each twin of `consumer` to the pod that its provider hosts. A twin with no such pod is
+/// left out, so a consumer cannot add endpoints to its provider.
+fn join_twins(
+    clusters: &mut [ClusterState<'_>],
+    consumer: usize,
+    remaps: &Remaps<'_>,
+    out: &mut Document,
+) {
+    let inventory = clusters[consumer].inventory;
+    let providers = liqo::virtual_nodes(clusters, &clusters[consumer]);
     if providers.is_empty() {
         return;
     }
-    let hosted = hosted_for(sites, consumer, network, out);
+    let hosted = hosted_for(clusters, consumer, remaps, out);
     let mut joined = HashSet::new();
     let is_offloaded = |pod: &&Entry<Pod>| providers.contains_key(pod.spec.node.as_str());
     for twin in by_precedence(inventory.pods.iter().filter(is_offloaded)) {
@@ -133,53 +155,61 @@ fn join_twins(sites: &mut [Site<'_>], consumer: usize, network: &Network<'_>, ou
             if !addresses.is_empty() {
                 let message = format!(
                     "left out: it is no twin of a pod that `{}` reports as hosted",
-                    sites[provider].name()
+                    clusters[provider].name()
                 );
-                NoticeKind::UnconfirmedPod.report(out, &sites[consumer].origin(&twin.key), message);
+                NoticeKind::UnconfirmedPod.report(
+                    out,
+                    &clusters[consumer].origin(&twin.key),
+                    message,
+                );
             }
             continue;
         };
-        let (site, position) = (consumer, sites[consumer].pods.len());
-        let listed = &mut sites[provider].pods[at];
-        listed.role = Role::Hosted {
-            site,
+        let (cluster, position) = (consumer, clusters[consumer].pods.len());
+        let listed = &mut clusters[provider].pods[at];
+        listed.role = PodRole::Hosted {
+            cluster,
             twin: position,
         };
         let index = listed.endpoint;
         let endpoint = &mut out.endpoints[index];
-        adopt(endpoint, &sites[consumer], twin);
+        adopt(endpoint, &clusters[consumer], twin);
         let real = endpoint.addresses.iter();
         let seen: Vec<_> = real
-            .map(|&real| network.seen(consumer, provider, real))
+            .map(|&real| remaps.seen(consumer, provider, real))
             .collect();
         list(
-            &mut sites[consumer],
+            &mut clusters[consumer],
             twin,
             &seen,
             index,
-            Role::Twin { site: provider },
+            PodRole::Twin { cluster: provider },
         );
     }
 }
 
 /// The pods that others say they host for `consumer`, by provider and address as it sees them.
 fn hosted_for(
-    sites: &[Site<'_>],
+    clusters: &[ClusterState<'_>],
     consumer: usize,
-    network: &Network<'_>,
+    remaps: &Remaps<'_>,
     out: &Document,
 ) -> HashMap<(usize, IpAddr), usize> {
-    let id = Some(sites[consumer].config.liqo_id());
+    let id = Some(clusters[consumer].config.liqo_id());
     let mut hosted = HashMap::new();
-    for (provider, site) in sites.iter().enumerate().filter(|(at, _)| *at != consumer) {
-        for (at, listed) in site.pods.iter().enumerate() {
+    for (provider, cluster) in clusters
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| *at != consumer)
+    {
+        for (at, listed) in cluster.pods.iter().enumerate() {
             let namespace = &listed.pod.key.namespace;
-            if listed.role == Role::Own
+            if listed.role == PodRole::Own
                 && liqo::claimed_consumer(listed.pod) == id
-                && site.namespace_label(namespace, liqo::REMOTE_CLUSTER) == id
+                && cluster.namespace_label(namespace, REMOTE_CLUSTER) == id
             {
                 for &real in &out.endpoints[listed.endpoint].addresses {
-                    hosted.insert((provider, network.seen(consumer, provider, real)), at);
+                    hosted.insert((provider, remaps.seen(consumer, provider, real)), at);
                 }
             }
         }
@@ -187,7 +217,7 @@ fn hosted_for(
     hosted
 }
 
-fn adopt(endpoint: &mut Endpoint, consumer: &Site<'_>, twin: &Entry<Pod>) {
+fn adopt(endpoint: &mut Endpoint, consumer: &ClusterState<'_>, twin: &Entry<Pod>) {
     endpoint.owner = Some(consumer.name().clone());
     endpoint.aliases.push(Alias {
         listed_in: consumer.name().clone(),
@@ -196,7 +226,7 @@ fn adopt(endpoint: &mut Endpoint, consumer: &Site<'_>, twin: &Entry<Pod>) {
         labels: with_cluster(&twin.meta.labels, consumer.name()),
         tags: Vec::new(),
     });
-    // In the provider, its controller is only Liqo's ShadowPod.
+    // In the provider the pod's controller is Liqo's ShadowPod, so the twin's is more useful.
     endpoint.workload = named(consumer, twin, Vec::new()).workload;
     for (name, ports) in twin.spec.ports.iter() {
         if endpoint.ports.get(name).is_none() {

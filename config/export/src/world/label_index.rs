@@ -1,10 +1,10 @@
-//! Finds the few selectors that may match a set of labels, without trying them all.
+//! Finds the selectors that may match a set of labels, without testing every selector.
 
 use hashbrown::HashMap;
 
 type Label<'a> = (&'a str, &'a str);
 
-/// Files each selector under its namespace and the rarest label that it requires.
+/// Indexes each selector by its namespace and by the rarest label that it requires.
 pub struct LabelIndex<'a>(HashMap<(Option<&'a str>, Option<Label<'a>>), Vec<usize>>);
 
 impl<'a> LabelIndex<'a> {

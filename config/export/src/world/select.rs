@@ -1,37 +1,11 @@
-//! Which clusters' pods a policy's selector looks at.
+//! Turns a policy's selection into selectors, which say in which clusters to look.
 
 use picket_model::{Kind, LabelSelector, Name, Selector};
 
-use super::{CLUSTER_LABEL, Site};
-use crate::schema::Matcher;
-
-/// Pods as a policy names them, before it is settled in which clusters.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodQuery {
-    pub namespace: Option<Name>,
-    pub namespace_labels: LabelSelector,
-    /// Namespaces to leave out.
-    pub except_namespaces: Vec<LabelSelector>,
-    pub labels: LabelSelector,
-    pub tags: Vec<Name>,
-}
+use super::cluster::{CLUSTER_LABEL, ClusterState};
+use crate::objects::PodQuery;
 
 impl PodQuery {
-    /// A missing selector matches everything.
-    pub fn matching(namespaces: Option<&Matcher>, pods: Option<&Matcher>) -> Self {
-        let labels = |matcher: Option<&Matcher>| matcher.cloned().unwrap_or_default().0;
-        Self {
-            namespace_labels: labels(namespaces),
-            labels: labels(pods),
-            ..Self::default()
-        }
-    }
-
-    pub fn within(self, namespace: &str) -> Self {
-        let namespace = Some(namespace.into());
-        Self { namespace, ..self }
-    }
-
     fn mentions_cluster(&self) -> bool {
         let selectors = [&self.namespace_labels, &self.labels].into_iter();
         let mut selectors = selectors.chain(&self.except_namespaces);
@@ -60,23 +34,25 @@ impl PodQuery {
     }
 }
 
-impl Site<'_> {
-    /// The pods that a policy of this cluster applies to: only ever those that it lists.
+impl ClusterState<'_> {
+    /// Selects the pods that a policy of this cluster applies to. They are always pods that this
+    /// cluster lists.
     pub fn subject(&self, pods: &PodQuery) -> Selector {
         pods.selector(Some(self.name()), None)
     }
 
-    /// The pods that a policy of this cluster speaks of at the other end of a connection.
+    /// Selects the pods that a policy of this cluster names as peers.
     pub fn peers(&self, pods: &PodQuery) -> Vec<Selector> {
         if pods.mentions_cluster() {
             return vec![pods.selector(None, None)];
         }
         let namesake = |peer| pods.selector(Some(peer), Some(self.name()));
         let own = std::iter::once(self.subject(pods));
-        own.chain(self.namesakes.iter().map(namesake)).collect()
+        own.chain(self.sameness_peers.iter().map(namesake))
+            .collect()
     }
 
-    /// The nodes that a policy of this cluster speaks of.
+    /// Selects the nodes that a policy of this cluster names as peers.
     pub fn nodes(&self, labels: &LabelSelector) -> Selector {
         let is_local = labels.get(CLUSTER_LABEL).is_none();
         Selector {

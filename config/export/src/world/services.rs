@@ -7,68 +7,41 @@ use hashbrown::HashMap;
 use picket_model::{Document, Port};
 
 use super::claims::{Claims, conflict};
+use super::cluster::ClusterState;
+use super::label_index::LabelIndex;
 use super::ranges::Ranges;
-use super::{LabelIndex, Site};
-use crate::inventory::Entry;
-use crate::resources::{Claim, Service, Slice};
-use crate::{Kind, NoticeKind};
+use super::served::{Backend, Served};
+use crate::notice::NoticeKind;
+use crate::objects::{Claim, Kind, Service, Slice};
 
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
-
-pub struct Served<'a> {
-    pub service: &'a Entry<Service>,
-    /// The positions among the site's pods of those that its selector picks.
-    pub selected: Vec<usize>,
-    /// From its slices or, if it has none, from its selector.
-    pub backends: Vec<Backend>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Backend {
-    /// The Service's own port.
-    pub port: Port,
-    /// As the Service's cluster sees it.
-    pub address: IpAddr,
-    pub target: Port,
-}
-
-impl Entry<Slice> {
-    pub fn service_name(&self) -> Option<&str> {
-        match self.key.kind {
-            Kind::Endpoints => Some(&self.key.name),
-            _ => self.meta.label(SERVICE_NAME),
-        }
-    }
-}
-
-pub fn resolve(sites: &mut [Site<'_>]) {
-    for site in sites {
-        let inventory = site.inventory;
+pub fn resolve(clusters: &mut [ClusterState<'_>]) {
+    for cluster in clusters {
+        let inventory = cluster.inventory;
         let mut slices = HashMap::<_, Vec<&Slice>>::new();
         for slice in inventory.slices.iter() {
             let of = (slice.key.kind, &*slice.key.namespace, slice.service_name());
             slices.entry(of).or_default().push(&slice.spec);
         }
-        let mut services = select(site);
+        let mut services = select(cluster);
         for served in &mut services {
             let key = &served.service.key;
             let of = |kind| slices.get(&(kind, &*key.namespace, Some(&*key.name)));
             served.backends = match of(Kind::EndpointSlice).or(of(Kind::Endpoints)) {
                 Some(slices) => listed_backends(&served.service.spec, slices),
-                None => selected_backends(site, served),
+                None => selected_backends(cluster, served),
             };
         }
-        site.services = services;
+        cluster.services = services;
     }
 }
 
-fn select<'a>(site: &Site<'a>) -> Vec<Served<'a>> {
+fn select<'a>(cluster: &ClusterState<'a>) -> Vec<Served<'a>> {
     let served = |service| Served {
         service,
         selected: Vec::new(),
         backends: Vec::new(),
     };
-    let services = site.inventory.services.iter().map(served);
+    let services = cluster.inventory.services.iter().map(served);
     let (mut selecting, others): (Vec<_>, Vec<_>) =
         services.partition(|served| !served.service.spec.selector.is_empty());
     let index = LabelIndex::new(selecting.iter().map(|&Served { service, .. }| {
@@ -77,7 +50,7 @@ fn select<'a>(site: &Site<'a>) -> Vec<Served<'a>> {
             service.spec.selector.pairs().collect(),
         )
     }));
-    for (at, listed) in site.pods.iter().enumerate() {
+    for (at, listed) in cluster.pods.iter().enumerate() {
         let (key, meta) = (&listed.pod.key, &listed.pod.meta);
         for candidate in index.candidates(&key.namespace, meta.labels.pairs()) {
             let served = &mut selecting[candidate];
@@ -116,11 +89,11 @@ fn listed_backends(service: &Service, slices: &[&Slice]) -> Vec<Backend> {
     backends
 }
 
-fn selected_backends(site: &Site<'_>, served: &Served<'_>) -> Vec<Backend> {
+fn selected_backends(cluster: &ClusterState<'_>, served: &Served<'_>) -> Vec<Backend> {
     let mut backends = Vec::new();
     for &at in &served.selected {
-        let pod = &site.pods[at].pod.spec;
-        let is_its_own = |address: &&IpAddr| site.by_address.get(*address) == Some(&at);
+        let pod = &cluster.pods[at].pod.spec;
+        let is_its_own = |address: &&IpAddr| cluster.by_address.get(*address) == Some(&at);
         for &address in pod.addresses.iter().filter(is_its_own) {
             backends.extend(served.service.spec.ports.iter().filter_map(|port| {
                 let (port, target) = (port.port(), port.target_on(pod)?);
@@ -138,11 +111,11 @@ fn selected_backends(site: &Site<'_>, served: &Served<'_>) -> Vec<Backend> {
 /// For each address, the best claim to it in one cluster and the Services that make it.
 type Claimants<'s, 'a> = BTreeMap<IpAddr, (Claim, Vec<&'s Served<'a>>)>;
 
-pub fn write(sites: &[Site<'_>], claims: &Claims<'_>, out: &mut Document) {
-    let all: Vec<_> = (0..sites.len())
-        .map(|at| claimants(sites, at, claims, out))
+pub fn write(clusters: &[ClusterState<'_>], claims: &Claims<'_>, out: &mut Document) {
+    let all: Vec<_> = (0..clusters.len())
+        .map(|at| claimants(clusters, at, claims, out))
         .collect();
-    for (at, site) in sites.iter().enumerate() {
+    for (at, cluster) in clusters.iter().enumerate() {
         // Services that share an address, as behind one load balancer, become one entry for it.
         let mut entries = BTreeMap::<_, (&[&Served<'_>], Vec<IpAddr>)>::new();
         for (&address, (claim, services)) in &all[at] {
@@ -150,8 +123,8 @@ pub fn write(sites: &[Site<'_>], claims: &Claims<'_>, out: &mut Document) {
                 |other: &Claimants<'_, '_>| other.get(&address).is_some_and(|o| o.0 > *claim);
             match all.iter().position(stronger) {
                 Some(rival) if !claims.is_declared(at, address) => {
-                    let origin = site.origin(&services[0].service.key);
-                    conflict(out, &origin, address, sites[rival].name());
+                    let origin = cluster.origin(&services[0].service.key);
+                    conflict(out, &origin, address, clusters[rival].name());
                 }
                 _ => {
                     let keys: Vec<_> = services.iter().map(|served| &served.service.key).collect();
@@ -165,7 +138,7 @@ pub fn write(sites: &[Site<'_>], claims: &Claims<'_>, out: &mut Document) {
         }
         for (keys, (services, addresses)) in entries {
             out.services.push(picket_model::Service {
-                cluster: site.name().clone(),
+                cluster: cluster.name().clone(),
                 namespace: keys[0].namespace.clone(),
                 name: keys[0].name.clone(),
                 addresses,
@@ -176,26 +149,26 @@ pub fn write(sites: &[Site<'_>], claims: &Claims<'_>, out: &mut Document) {
 }
 
 fn claimants<'s, 'a>(
-    sites: &'s [Site<'a>],
+    clusters: &'s [ClusterState<'a>],
     at: usize,
     claims: &Claims<'_>,
     out: &mut Document,
 ) -> Claimants<'s, 'a> {
-    let site = &sites[at];
+    let cluster = &clusters[at];
     let mut claimants = Claimants::new();
     let foreign = out
         .remaps
         .iter()
-        .filter(|remap| remap.cluster != site.name());
+        .filter(|remap| remap.cluster != cluster.name());
     let remapped: Ranges = foreign.map(|remap| remap.seen).collect();
-    for served in &site.services {
+    for served in &cluster.services {
         for &(address, claim) in &served.service.spec.addresses {
-            let origin = || site.origin(&served.service.key);
+            let origin = || cluster.origin(&served.service.key);
             // Load balancers on nodes' own addresses are common, and no fault.
-            if claims.holder(at, address).is_some() || site.by_address.contains_key(&address) {
+            if claims.holder(at, address).is_some() || cluster.by_address.contains_key(&address) {
                 continue;
             } else if let Some(owner) = claims.other_owner(at, address) {
-                conflict(out, &origin(), address, sites[owner].name());
+                conflict(out, &origin(), address, clusters[owner].name());
             } else if remapped.covers(address.into()) && !claims.is_declared(at, address) {
                 let message =
                     format!("{address} is left out, as it is another cluster's, remapped");
@@ -204,7 +177,7 @@ fn claimants<'s, 'a>(
                 let message = format!("{address} is left out, as it is in a pod range");
                 NoticeKind::AddressConflict.report(out, &origin(), message);
             } else if claim == Claim::External
-                && !site.config.networks.is_empty()
+                && !cluster.config.networks.is_empty()
                 && !claims.is_declared(at, address)
             {
                 // Any tenant may write `externalIPs`, and would then answer for that address.

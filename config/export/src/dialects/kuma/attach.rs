@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 
 use picket_model::{Labels, Name};
 
-use super::permission::{Form, Permission, TargetKind, TargetRef, reach};
 use super::proxy::{Inbound, Proxy};
-use super::{ANY, DISPLAY_NAME, NAMESPACE, ORIGIN, ZONE};
-use crate::inventory::Entry;
-use crate::world::{LabelIndex, Site, World};
+use crate::objects::Entry;
+use crate::objects::kuma::labels::{ANY, DISPLAY_NAME, NAMESPACE, ORIGIN, ZONE};
+use crate::objects::kuma::permission::{Form, Permission, TargetKind, TargetRef, reach};
+use crate::world::{ClusterState, LabelIndex, World};
 
 pub struct Policy<'a> {
-    pub site: &'a Site<'a>,
+    pub cluster: &'a ClusterState<'a>,
     pub entry: &'a Entry<Permission>,
     /// The one namespace whose pods it may pick, if it is confined.
     reach: Option<&'a str>,
@@ -31,21 +31,21 @@ pub struct Policies<'a> {
 impl<'a> Policies<'a> {
     pub fn of_mesh(world: &'a World<'a>, mesh: &Name) -> Self {
         let mut all = Vec::new();
-        for site in world
-            .sites
+        for cluster in world
+            .clusters
             .iter()
-            .filter(|site| site.config.kuma_meshes.contains(mesh))
+            .filter(|cluster| cluster.config.kuma_meshes.contains(mesh))
         {
             let is_another = |zone: &str| {
                 let others = world
-                    .sites
+                    .clusters
                     .iter()
-                    .filter(|other| other.name() != site.name());
+                    .filter(|other| other.name() != cluster.name());
                 others
                     .map(|o| o.config.kuma_zone.as_ref().unwrap_or(o.name()))
                     .any(|z| z == zone)
             };
-            let entries = site
+            let entries = cluster
                 .inventory
                 .permissions
                 .iter()
@@ -53,9 +53,9 @@ impl<'a> Policies<'a> {
             let entries =
                 entries.filter(|entry| entry.meta.label("kuma.io/effect") != Some("shadow"));
             all.extend(entries.map(|entry| Policy {
-                site,
+                cluster,
                 entry,
-                reach: reach(&entry.key, &site.config),
+                reach: reach(&entry.key, &cluster.config),
                 is_synced: entry.meta.label(ZONE).is_some_and(is_another),
             }));
         }
@@ -178,7 +178,7 @@ impl<'a> Policy<'a> {
     }
 
     fn reaches_zone_of(&self, proxy: &Proxy<'_>) -> bool {
-        let is_local = self.site.name() == proxy.site.name();
+        let is_local = self.cluster.name() == proxy.cluster.name();
         match (self.entry.meta.label(ORIGIN), self.entry.meta.label(ZONE)) {
             // An invalid object of one cluster must not close another's pods.
             _ if self.entry.spec.form == Form::Closed => is_local,

@@ -5,15 +5,14 @@ use compact_str::{ToCompactString, format_compact};
 use hashbrown::{HashMap, HashSet};
 use picket_model::{Labels, Name, Protocol};
 
-use super::permission::ProxyType;
-use super::{
-    DEFAULT_MESH, DISPLAY_NAME, Dataplane, MESH, NAMESPACE, ORIGIN, PROTOCOL_ANNOTATION,
-    PROXY_TYPE, SERVICE, ZONE,
+use crate::objects::annotations::KUMA_PROTOCOL_SUFFIX;
+use crate::objects::kuma::Dataplane;
+use crate::objects::kuma::labels::{
+    DEFAULT_MESH, DISPLAY_NAME, MESH, NAMESPACE, ORIGIN, PROXY_TYPE, SERVICE, ZONE,
 };
-use crate::Kind;
-use crate::inventory::Entry;
-use crate::resources::Service;
-use crate::world::{CLUSTER_LABEL, Listed, Role, Site, World};
+use crate::objects::kuma::permission::ProxyType;
+use crate::objects::{Entry, Kind, Service};
+use crate::world::{CLUSTER_LABEL, ClusterState, ListedPod, PodRole, World};
 
 const INJECTION: &str = "kuma.io/sidecar-injection";
 const PROTOCOL: &str = "kuma.io/protocol";
@@ -23,8 +22,8 @@ const RESERVED_PORT: u16 = 49151;
 
 pub struct Proxy<'a> {
     /// The cluster that owns the pod.
-    pub site: &'a Site<'a>,
-    pub listed: &'a Listed<'a>,
+    pub cluster: &'a ClusterState<'a>,
+    pub listed: &'a ListedPod<'a>,
     /// Its zone, if the settings or its `Dataplane` state one.
     pub stated_zone: Option<&'a str>,
     pub proxy_type: ProxyType,
@@ -42,53 +41,54 @@ pub struct Inbound<'a> {
 }
 
 pub fn of_mesh<'a>(world: &'a World<'a>, mesh: &Name) -> Vec<Proxy<'a>> {
-    let is_member = |site: &Site<'_>| site.config.kuma_meshes.contains(mesh);
+    let is_member = |cluster: &ClusterState<'_>| cluster.config.kuma_meshes.contains(mesh);
     // A consumer writes its hosted pods' labels, but not those of the provider's namespace.
     let invited = world
-        .sites
+        .clusters
         .iter()
-        .filter(|site| is_member(site))
-        .flat_map(|site| {
-            let injects = |namespace| is_enabled(site.namespace_label(namespace, INJECTION));
-            let pods = site
+        .filter(|cluster| is_member(cluster))
+        .flat_map(|cluster| {
+            let injects = |namespace| is_enabled(cluster.namespace_label(namespace, INJECTION));
+            let pods = cluster
                 .pods
                 .iter()
                 .filter(move |it| injects(&it.pod.key.namespace));
             pods.map(|listed| listed.endpoint)
         });
     let (invited, mut proxies) = (invited.collect::<HashSet<_>>(), Vec::new());
-    for site in &world.sites {
-        let mut services = vec![Vec::new(); site.pods.len()];
-        for served in &site.services {
+    for cluster in &world.clusters {
+        let mut services = vec![Vec::new(); cluster.pods.len()];
+        for served in &cluster.services {
             for &at in &served.selected {
                 services[at].push(served.service);
             }
         }
         // One that belongs to a pod must not pass to the next pod to have its address.
         let is_free = |d: &&Entry<Dataplane>| {
-            let namesake = (site.inventory.pods).get(Kind::Pod, &d.key.namespace, &d.key.name);
+            let namesake = (cluster.inventory.pods).get(Kind::Pod, &d.key.namespace, &d.key.name);
             namesake.is_none() && d.meta.controller.as_ref().is_none_or(|it| it.kind != "Pod")
         };
-        let dataplanes = site.inventory.dataplanes.iter().filter(is_free);
+        let dataplanes = cluster.inventory.dataplanes.iter().filter(is_free);
         let by_address: HashMap<_, _> = dataplanes
             .map(|d| ((&d.key.namespace, d.spec.address), d))
             .collect();
-        for (listed, services) in site.pods.iter().zip(services) {
+        for (listed, services) in cluster.pods.iter().zip(services) {
             let counts = match listed.role {
-                Role::Own => is_member(site),
-                Role::Twin { .. } => is_member(site) || invited.contains(&listed.endpoint),
-                Role::Hosted { .. } => false,
+                PodRole::Own => is_member(cluster),
+                PodRole::Twin { .. } => is_member(cluster) || invited.contains(&listed.endpoint),
+                PodRole::Hosted { .. } => false,
             };
             let (key, pod) = (&listed.pod.key, &listed.pod.spec);
             let at_address = |&address| by_address.get(&(&key.namespace, Some(address))).copied();
-            let named = site
-                .inventory
-                .dataplanes
-                .get(Kind::Dataplane, &key.namespace, &key.name);
+            let named =
+                cluster
+                    .inventory
+                    .dataplanes
+                    .get(Kind::Dataplane, &key.namespace, &key.name);
             let dataplane = named.or_else(|| pod.addresses.iter().find_map(at_address));
-            let dataplane = dataplane.filter(|_| is_member(site));
-            if counts && mesh_of(site, listed, dataplane) == Some(mesh) {
-                proxies.push(Proxy::new(site, listed, mesh, dataplane, &services));
+            let dataplane = dataplane.filter(|_| is_member(cluster));
+            if counts && mesh_of(cluster, listed, dataplane) == Some(mesh) {
+                proxies.push(Proxy::new(cluster, listed, mesh, dataplane, &services));
             }
         }
     }
@@ -96,15 +96,15 @@ pub fn of_mesh<'a>(world: &'a World<'a>, mesh: &Name) -> Vec<Proxy<'a>> {
 }
 
 fn mesh_of<'a>(
-    site: &'a Site<'_>,
-    listed: &'a Listed<'_>,
+    cluster: &'a ClusterState<'_>,
+    listed: &'a ListedPod<'_>,
     dataplane: Option<&'a Entry<Dataplane>>,
 ) -> Option<&'a str> {
     let pod = listed.pod;
     let label = |key| {
         pod.meta
             .label(key)
-            .or_else(|| site.namespace_label(&pod.key.namespace, key))
+            .or_else(|| cluster.namespace_label(&pod.key.namespace, key))
     };
     let recorded = dataplane.and_then(|d| d.spec.mesh.as_deref().or(d.meta.label(MESH)));
     let is_meshed = dataplane.is_some() || is_enabled(label(INJECTION));
@@ -126,8 +126,8 @@ fn with<'a>(labels: &'a Labels, more: impl IntoIterator<Item = (&'a str, &'a str
 
 impl<'a> Proxy<'a> {
     fn new(
-        site: &'a Site<'a>,
-        listed: &'a Listed<'a>,
+        cluster: &'a ClusterState<'a>,
+        listed: &'a ListedPod<'a>,
         mesh: &str,
         dataplane: Option<&'a Entry<Dataplane>>,
         services: &[&'a Entry<Service>],
@@ -142,9 +142,9 @@ impl<'a> Proxy<'a> {
         });
         let is_gateway = dataplane.is_some_and(|d| d.spec.gateway.is_some());
         let mut proxy = Self {
-            site,
+            cluster,
             listed,
-            stated_zone: site.config.kuma_zone.as_deref().or(reported_zone),
+            stated_zone: cluster.config.kuma_zone.as_deref().or(reported_zone),
             proxy_type: if is_gateway {
                 ProxyType::Gateway
             } else {
@@ -180,7 +180,7 @@ impl<'a> Proxy<'a> {
     }
 
     pub fn zone(&self) -> &'a str {
-        self.stated_zone.unwrap_or(self.site.name())
+        self.stated_zone.unwrap_or(self.cluster.name())
     }
 
     /// The tags that say where it is, which no object may set otherwise.
@@ -188,7 +188,7 @@ impl<'a> Proxy<'a> {
         [
             (NAMESPACE, self.namespace()),
             (ZONE, self.zone()),
-            (CLUSTER_LABEL, self.site.name()),
+            (CLUSTER_LABEL, self.cluster.name()),
         ]
     }
 
@@ -229,7 +229,7 @@ impl<'a> Proxy<'a> {
                 let annotated = service
                     .meta
                     .annotations
-                    .get(&format!("{number}{PROTOCOL_ANNOTATION}"));
+                    .get(&format!("{number}{KUMA_PROTOCOL_SUFFIX}"));
                 let protocol = port
                     .app_protocol
                     .as_ref()
@@ -254,7 +254,7 @@ impl<'a> Proxy<'a> {
         }
         if self.inbounds.is_empty() {
             let workload = self
-                .site
+                .cluster
                 .inventory
                 .outermost(pod)
                 .map_or(&*pod.key.name, |(_, name)| name);
@@ -280,7 +280,7 @@ impl<'a> Proxy<'a> {
     pub fn spiffe_id(&self, mesh: &str) -> String {
         let default = || format_compact!("{mesh}.{}.mesh.local", self.zone());
         let domain = self
-            .site
+            .cluster
             .config
             .trust_domain
             .clone()

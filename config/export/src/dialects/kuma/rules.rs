@@ -11,11 +11,13 @@ use hashbrown::{HashMap, HashSet};
 use picket_model::{Action, Document, End, Name, Port, Ports, Protocol, Selector};
 
 use super::attach::{Policies, Policy};
-use super::permission::{Form, FromAction, FromEntry, Lists, Match, PatternType, TargetRef};
 use super::proxy::Proxy;
-use super::{ANY, PROXY_TYPE};
-use crate::NoticeKind;
-use crate::dialects::{Slot, Traffic, declare};
+use crate::dialects::writer::{RuleWriter, Traffic, declare};
+use crate::notice::NoticeKind;
+use crate::objects::kuma::labels::{ANY, PROXY_TYPE, SERVICE};
+use crate::objects::kuma::permission::{
+    Form, FromAction, FromEntry, Lists, Match, PatternType, TargetRef,
+};
 use crate::world::{World, insert_sorted};
 
 const SHARED_PORTS: &str = "shared-ports";
@@ -47,7 +49,7 @@ pub fn lower(
     let origins: Vec<Name> = policies
         .all
         .iter()
-        .map(|p| p.site.origin(&p.entry.key))
+        .map(|p| p.cluster.origin(&p.entry.key))
         .collect();
     let steps = policies
         .all
@@ -78,7 +80,7 @@ pub fn lower(
     let used: Vec<usize> = used.into_iter().collect();
     for (at, step) in writer.in_order(&used) {
         let traffic = towards(&writer.ids[at], step.clients.clone());
-        writer.slot(PERMISSIONS, &writer.origins[at]).rule(
+        writer.rules_of(PERMISSIONS, &writer.origins[at]).rule(
             out,
             step.name.clone(),
             step.action,
@@ -86,13 +88,16 @@ pub fn lower(
         );
     }
 
-    let (slot, member) = (writer.slot(PERMISSIONS, writer.origin), clients.having([]));
-    for site in world
-        .sites
+    let (rules_of, member) = (
+        writer.rules_of(PERMISSIONS, writer.origin),
+        clients.having([]),
+    );
+    for cluster in world
+        .clusters
         .iter()
-        .filter(|site| site.config.kuma_allow_non_tcp)
+        .filter(|cluster| cluster.config.kuma_allow_non_tcp)
     {
-        let listed_in = Some(site.name().clone());
+        let listed_in = Some(cluster.name().clone());
         let (from, to) = (
             vec![member.clone()],
             vec![Selector {
@@ -107,14 +112,14 @@ pub fn lower(
             Protocol::ICMPV6,
         ];
         let ports = others.map(Ports::all).into();
-        slot.rule(
+        rules_of.rule(
             out,
             "kuma_allow_non_tcp",
             Action::Allow,
             Traffic { from, to, ports },
         );
     }
-    slot.isolate(out, member);
+    rules_of.isolate(out, member);
 }
 
 /// The tag of the pods that a policy governs, and the name of those ports.
@@ -123,7 +128,7 @@ fn id(policy: &Policy<'_>) -> Name {
     format_compact!(
         "{:?}:{}:{}:{}",
         key.kind,
-        policy.site.name(),
+        policy.cluster.name(),
         key.namespace,
         key.name
     )
@@ -156,9 +161,9 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn slot<'a>(&'a self, tier: &'a str, origin: &'a Name) -> Slot<'a> {
+    fn rules_of<'a>(&'a self, tier: &'a str, origin: &'a Name) -> RuleWriter<'a> {
         let stage = self.stage;
-        Slot {
+        RuleWriter {
             stage,
             tier,
             origin,
@@ -219,7 +224,7 @@ impl Writer<'_> {
                 ..client.clone()
             };
             let traffic = towards(&id, clients.iter().map(unless_allowed).collect());
-            self.slot(SHARED_PORTS, origin)
+            self.rules_of(SHARED_PORTS, origin)
                 .rule(out, name, Action::Deny, traffic);
         };
         for (at, step) in self.in_order(governing) {
@@ -412,9 +417,7 @@ impl<'a> Clients<'a> {
 
 /// A `namespace` suggests that a MeshService resource was meant, which the export does not read.
 fn note_if_resource(target: &TargetRef, origin: &Name, out: &mut Document) {
-    let service = target
-        .required_tags()
-        .find(|(key, _)| *key == super::SERVICE);
+    let service = target.required_tags().find(|(key, _)| *key == SERVICE);
     if let (Some((key, name)), Some(_)) = (service, &target.namespace) {
         let message =
             format!("`{name}` is compared with the tag `{key}`, and its `namespace` is not used");

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use picket_model::{Cidr, Document, LabelSelector, Name, Ports};
 use serde_json::{Value, json};
 
-use super::REMOTE_CLUSTER;
-use crate::dialects::direction::Direction;
-use crate::dialects::network_policy::{Peer, PortEntry};
-use crate::object::IGNORE;
-use crate::world::{CLUSTER_LABEL, NAMESPACE_LABEL, Site, World};
-use crate::{Config, Inventories, Mode};
+use crate::config::{Config, Mode};
+use crate::objects::annotations::IGNORE;
+use crate::objects::liqo::REMOTE_CLUSTER;
+use crate::objects::network_policy::{Peer, PortEntry};
+use crate::objects::{Direction, Inventories};
+use crate::world::{CLUSTER_LABEL, ClusterState, NAMESPACE_LABEL, World};
 
 /// A YAML file for each provider in a protected-borders peering, by the provider's name.
 pub fn companions(config: &Config, inventories: &Inventories) -> BTreeMap<Name, String> {
@@ -26,8 +26,8 @@ pub fn companions(config: &Config, inventories: &Inventories) -> BTreeMap<Name, 
         .filter(|p| p.mode == Mode::ProtectedBorders)
     {
         let Some((consumer, provider)) = world
-            .site(&peering.consumer)
-            .zip(world.site(&peering.provider))
+            .cluster(&peering.consumer)
+            .zip(world.cluster(&peering.provider))
         else {
             continue;
         };
@@ -66,16 +66,13 @@ pub fn companions(config: &Config, inventories: &Inventories) -> BTreeMap<Name, 
     files
 }
 
-fn pod_ranges<'a>(site: &Site<'_>, placed: &'a Document) -> &'a [Cidr] {
-    let cluster = placed
-        .clusters
-        .iter()
-        .find(|cluster| cluster.name == site.name());
+fn pod_ranges<'a>(cluster: &ClusterState<'_>, placed: &'a Document) -> &'a [Cidr] {
+    let cluster = placed.clusters.iter().find(|it| it.name == cluster.name());
     cluster.map_or(&[], |cluster| &cluster.pod_cidrs)
 }
 
 /// Isolates a hosted namespace from all pods but the consumer's. Hosts outside stay reachable.
-fn shield(consumer: &Site<'_>, provider: &Site<'_>, placed: &Document) -> Value {
+fn shield(consumer: &ClusterState<'_>, provider: &ClusterState<'_>, placed: &Document) -> Value {
     let hosted =
         json!({"namespaceSelector": {"matchLabels": {REMOTE_CLUSTER: consumer.config.liqo_id()}}});
     let remaps = placed.remaps.iter();
@@ -96,7 +93,7 @@ fn shield(consumer: &Site<'_>, provider: &Site<'_>, placed: &Document) -> Value 
         let own: Vec<_> = own
             .filter(|range| range.first().is_ipv4() == is_ipv4)
             .collect();
-        // Without the provider's pod ranges, "outside" would take in its pods.
+        // Without the provider's pod ranges, this block would include its pods.
         if !own.is_empty() {
             to.push(json!({"ipBlock": {"cidr": everything, "except": own}}));
         }
@@ -109,8 +106,8 @@ fn shield(consumer: &Site<'_>, provider: &Site<'_>, placed: &Document) -> Value 
     })
 }
 
-/// Each hole for the pods of `namespace`, seen from their side as an egress policy.
-fn holes(provider: &Site<'_>, namespace: &str, placed: &Document) -> Vec<Value> {
+/// An egress policy for each hole that applies to the hosted pods of `namespace`.
+fn holes(provider: &ClusterState<'_>, namespace: &str, placed: &Document) -> Vec<Value> {
     let labels = &provider.namespaces[namespace];
     let ranges = pod_ranges(provider, placed);
     let policies = provider.inventory.network_policies.iter();
@@ -134,7 +131,8 @@ fn holes(provider: &Site<'_>, namespace: &str, placed: &Document) -> Vec<Value> 
                         .is_none_or(|c| c.admits(Some(provider.name())));
                     (here && namespaces.as_ref()?.0.matches(labels)).then_some(pods)
                 }
-                // A narrower block cannot be told from labels, so it stays closed.
+                // A block that covers only some pods cannot be written as labels, so it opens
+                // nothing.
                 Peer::Block(block) => {
                     let is_whole = |range: &Cidr| {
                         block.cidr.covers(*range)
@@ -156,7 +154,7 @@ fn holes(provider: &Site<'_>, namespace: &str, placed: &Document) -> Vec<Value> 
     holes
 }
 
-/// The plugin does not know the label that only the export sets, so that is left out.
+/// Converts a selector to Kubernetes' form, without the cluster label, which only picket knows.
 fn selector(labels: &LabelSelector) -> Value {
     let mut expressions = Vec::new();
     for (key, constraint) in labels.iter().filter(|(key, _)| *key != CLUSTER_LABEL) {
@@ -164,7 +162,7 @@ fn selector(labels: &LabelSelector) -> Value {
             expressions.push(json!({"key": key, "operator": operator, "values": values}));
         };
         match constraint.one_of.as_deref() {
-            // Contradictory requirements, which `In` cannot say.
+            // `In` needs a value, so two contradictory requirements express "matches nothing".
             Some([]) => ["Exists", "DoesNotExist"]
                 .into_iter()
                 .for_each(|op| require(op, &[])),

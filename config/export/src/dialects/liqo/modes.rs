@@ -1,15 +1,17 @@
 //! The connectivity modes. A restricted peering has a stage of its own; a full one needs none.
 //!
-//! Segregation draws its line by where a pod runs, and protected borders by who owns it.
+//! Segregation separates pods by the cluster where they run. Protected borders separates them by
+//! the cluster that owns them.
 
 use compact_str::format_compact;
 use picket_model::{Action, Document, End, Kind, Name, Selector};
 
 use super::reflection;
-use crate::dialects::direction::Direction;
-use crate::dialects::{Slot, Traffic, declare};
-use crate::world::{Site, World};
-use crate::{Mode, NoticeKind, Peering};
+use crate::config::{Mode, Peering};
+use crate::dialects::writer::{RuleWriter, Traffic, declare};
+use crate::notice::NoticeKind;
+use crate::objects::Direction;
+use crate::world::{ClusterState, World};
 
 const TIER: &str = "mode";
 
@@ -26,7 +28,8 @@ pub fn lower(world: &World<'_>, out: &mut Document) {
             mode,
             ..
         } = peering;
-        let (Some(consumer), Some(provider)) = (world.site(consumer), world.site(provider)) else {
+        let (Some(consumer), Some(provider)) = (world.cluster(consumer), world.cluster(provider))
+        else {
             continue;
         };
         let pair = format_compact!("{}/{}", consumer.name(), provider.name());
@@ -40,7 +43,7 @@ pub fn lower(world: &World<'_>, out: &mut Document) {
             peering,
             consumer,
             provider,
-            slot: Slot {
+            writer: RuleWriter {
                 stage,
                 tier: TIER,
                 origin,
@@ -57,21 +60,21 @@ pub fn lower(world: &World<'_>, out: &mut Document) {
 struct Border<'a> {
     world: &'a World<'a>,
     peering: &'a Peering,
-    consumer: &'a Site<'a>,
-    provider: &'a Site<'a>,
-    slot: Slot<'a>,
+    consumer: &'a ClusterState<'a>,
+    provider: &'a ClusterState<'a>,
+    writer: RuleWriter<'a>,
 }
 
-fn located(site: &Site<'_>) -> Selector {
+fn located(cluster: &ClusterState<'_>) -> Selector {
     Selector {
-        cluster: Some(site.name().clone()),
+        cluster: Some(cluster.name().clone()),
         ..Selector::default()
     }
 }
 
-fn owned(site: &Site<'_>) -> Selector {
+fn owned(cluster: &ClusterState<'_>) -> Selector {
     Selector {
-        owner: Some(site.name().clone()),
+        owner: Some(cluster.name().clone()),
         ..Selector::default()
     }
 }
@@ -82,7 +85,7 @@ fn of_kind(kind: Kind, selector: Selector) -> Selector {
 }
 
 impl<'a> Border<'a> {
-    fn both_ways(&self) -> [(&'a Site<'a>, &'a Site<'a>); 2] {
+    fn both_ways(&self) -> [(&'a ClusterState<'a>, &'a ClusterState<'a>); 2] {
         [
             (self.consumer, self.provider),
             (self.provider, self.consumer),
@@ -97,7 +100,7 @@ impl<'a> Border<'a> {
         from: &[Selector],
         to: &[Selector],
     ) {
-        self.slot.rule(
+        self.writer.rule(
             out,
             name,
             action,
@@ -110,24 +113,28 @@ impl<'a> Border<'a> {
         self.rule(out, name, Action::Deny, other, one);
     }
 
-    /// `site`, and the clusters whose traffic with it has a declared mode.
-    fn settled_with(&self, site: &'a Site<'a>) -> impl Iterator<Item = &'a Site<'a>> {
-        let (world, name) = (self.world, site.name());
+    /// `cluster`, and the clusters whose traffic with it has a declared mode.
+    fn peered_with(
+        &self,
+        cluster: &'a ClusterState<'a>,
+    ) -> impl Iterator<Item = &'a ClusterState<'a>> {
+        let (world, name) = (self.world, cluster.name());
         let is_peered = move |other: &Name| world.config.between(name, other).next().is_some();
         world
-            .sites
+            .clusters
             .iter()
             .filter(move |other| other.name() == name || is_peered(other.name()))
     }
 
-    /// What both restricted modes do. After these rules, both ends of a crossing are pods or nodes.
+    /// Writes the rules that both restricted modes share. A connection that passes them has a known
+    /// pod or node at each end.
     fn common(&self, out: &mut Document) {
         let clusters = [located(self.consumer), located(self.provider)];
         let nodes = clusters.clone().map(|cluster| of_kind(Kind::Node, cluster));
         self.rule(out, "between nodes", Action::Allow, &nodes, &nodes);
 
         let outside = Selector {
-            except: self.world.sites.iter().map(located).collect(),
+            except: self.world.clusters.iter().map(located).collect(),
             ..Selector::default()
         };
         self.deny_between(out, "an address of neither cluster", &[outside], &clusters);
@@ -145,12 +152,12 @@ impl<'a> Border<'a> {
 
     fn segregate(&self, out: &mut Document) {
         // Pods that a cluster offloaded to a third reach the peer through their owner.
-        let side = |near: &'a Site<'a>, far: &'a Site<'a>| {
+        let side = |near: &'a ClusterState<'a>, far: &'a ClusterState<'a>| {
             let abroad = Selector {
-                except: self.settled_with(far).map(located).collect(),
+                except: self.peered_with(far).map(located).collect(),
                 ..owned(near)
             };
-            match self.world.sites.len() {
+            match self.world.clusters.len() {
                 2 => vec![located(near)],
                 _ => vec![located(near), abroad],
             }
@@ -167,7 +174,7 @@ impl<'a> Border<'a> {
             let rule = format!("an endpoint of a Service that {name} reflects into {peer}");
             for (to, ports) in reflection::open(callee, caller, self.peering, out) {
                 let (from, to, ports) = (from.clone(), vec![to], vec![ports]);
-                self.slot.rule(
+                self.writer.rule(
                     out,
                     rule.as_str(),
                     Action::Allow,
@@ -195,7 +202,8 @@ impl<'a> Border<'a> {
         );
         self.rule(out, &name, Action::Deny, &ours, &theirs);
 
-        // If each is the other's consumer, the opposite peering judges the way back.
+        // If the clusters consume from each other, the opposite peering's stage judges that
+        // direction.
         let mut peerings = self.world.config.between(consumer.name(), provider.name());
         if !peerings.any(|p| p.consumer == provider.name() && p.mode == Mode::ProtectedBorders) {
             let name = format!("from {}'s pods to {}'s", provider.name(), consumer.name());
@@ -204,10 +212,10 @@ impl<'a> Border<'a> {
         for (near, far) in self
             .both_ways()
             .into_iter()
-            .filter(|_| self.world.sites.len() > 2)
+            .filter(|_| self.world.clusters.len() > 2)
         {
             let tenants = Selector {
-                except: self.settled_with(near).map(owned).collect(),
+                except: self.peered_with(near).map(owned).collect(),
                 ..located(far)
             };
             let name = format!("a third cluster's pod hosted in {}", far.name());
@@ -219,33 +227,34 @@ impl<'a> Border<'a> {
             provider.name(),
             consumer.name()
         );
-        NoticeKind::OffBorder.report(out, self.slot.origin, message);
+        NoticeKind::OffBorder.report(out, self.writer.origin, message);
     }
 
     /// A hole is an ingress rule of the provider that names its sources.
     fn holes(&self, out: &mut Document) {
-        let (site, ingress) = (self.provider, Direction::Ingress);
-        let policies = site.inventory.network_policies.iter();
+        let (cluster, ingress) = (self.provider, Direction::Ingress);
+        let policies = cluster.inventory.network_policies.iter();
         for policy in policies.filter(|policy| policy.spec.isolates(ingress)) {
-            let origin = &site.origin(&policy.key);
+            let origin = &cluster.origin(&policy.key);
             let rules = policy.spec.rules(ingress);
             for (at, rule) in rules
                 .iter()
                 .enumerate()
                 .filter(|(_, rule)| !rule.peers.is_empty())
             {
-                let mut traffic = policy.traffic(site, ingress, rule);
-                for (selectors, owner) in
-                    [(&mut traffic.from, self.consumer), (&mut traffic.to, site)]
-                {
+                let mut traffic = policy.traffic(cluster, ingress, rule);
+                for (selectors, owner) in [
+                    (&mut traffic.from, self.consumer),
+                    (&mut traffic.to, cluster),
+                ] {
                     for selector in selectors {
                         selector.owner = Some(owner.name().clone());
                     }
                 }
                 let name = format_compact!("ingress[{at}] as a hole");
-                Slot {
+                RuleWriter {
                     origin,
-                    ..self.slot
+                    ..self.writer
                 }
                 .rule(out, name, Action::Allow, traffic);
             }

@@ -6,18 +6,21 @@ use compact_str::format_compact;
 use hashbrown::HashSet;
 use picket_model::{Document, Name, Port, Ports, Selector};
 
-use super::{REMOTE_CLUSTER, SKIP_REFLECTION, is_virtual};
-use crate::world::{Listed, Site};
-use crate::{Kind, Peering};
+use crate::config::Peering;
+use crate::objects::Kind;
+use crate::objects::annotations::SKIP_REFLECTION;
+use crate::objects::liqo::REMOTE_CLUSTER;
+use crate::world::liqo::is_virtual;
+use crate::world::{ClusterState, ListedPod};
 
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 const CONTROLLER: &str = "endpointslice-controller.k8s.io";
 
-/// Tags the pods of `site` that `peer` may reach, and returns how rules name them and their ports.
+/// Tags the pods of `cluster` that `peer` may reach, and returns how rules name them and their ports.
 /// A slice opens an address, so each family has its own tag.
 pub fn open(
-    site: &Site<'_>,
-    peer: &Site<'_>,
+    cluster: &ClusterState<'_>,
+    peer: &ClusterState<'_>,
     peering: &Peering,
     out: &mut Document,
 ) -> [(Selector, Ports); 2] {
@@ -28,8 +31,11 @@ pub fn open(
             if is_ipv4 { "ipv4" } else { "ipv6" }
         )
     };
-    let (ports_only, is_consumer) = (peering.service_ports_only, peering.consumer == *site.name());
-    for_each_backend(site, peer, is_consumer, |listed, address, ports| {
+    let (ports_only, is_consumer) = (
+        peering.service_ports_only,
+        peering.consumer == *cluster.name(),
+    );
+    for_each_backend(cluster, peer, is_consumer, |listed, address, ports| {
         let tag = tag(address.is_ipv4());
         for port in ports.filter(|_| ports_only) {
             listed.name_port(out, &tag, port);
@@ -40,7 +46,7 @@ pub fn open(
         let family: picket_model::Cidr = family.parse().expect("a valid range");
         let name: Name = tag(family.first().is_ipv4());
         let selector = Selector {
-            listed_in: Some(site.name().clone()),
+            listed_in: Some(cluster.name().clone()),
             tags: vec![name.clone()],
             ..family.into()
         };
@@ -57,12 +63,12 @@ pub fn open(
 }
 
 fn for_each_backend(
-    site: &Site<'_>,
-    peer: &Site<'_>,
+    cluster: &ClusterState<'_>,
+    peer: &ClusterState<'_>,
     is_consumer: bool,
-    mut visit: impl FnMut(&Listed<'_>, IpAddr, &mut dyn Iterator<Item = Port>),
+    mut visit: impl FnMut(&ListedPod<'_>, IpAddr, &mut dyn Iterator<Item = Port>),
 ) {
-    let inventory = site.inventory;
+    let inventory = cluster.inventory;
     let id = Some(peer.config.liqo_id());
     let nodes = inventory.nodes.iter();
     let nodes: Vec<_> = nodes
@@ -86,7 +92,7 @@ fn for_each_backend(
             .any(|virtual_node| virtual_node.key.name == *node)
     };
     let pod_at = |namespace: &Name, address: IpAddr| {
-        let listed = &site.pods[*site.by_address.get(&address)?];
+        let listed = &cluster.pods[*cluster.by_address.get(&address)?];
         (listed.pod.key.namespace == *namespace && !is_at_peer(&listed.pod.spec.node))
             .then_some(listed)
     };
@@ -112,7 +118,7 @@ fn for_each_backend(
         }
     }
     // No controller has made slices for stand-in pods.
-    for served in &site.services {
+    for served in &cluster.services {
         let key = &served.service.key;
         for backend in served
             .backends

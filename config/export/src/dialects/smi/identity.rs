@@ -1,15 +1,13 @@
-//! Who a pod is to SMI, written as tags such as `ServiceAccount:till` and `Deployment:web`.
-//! An offloaded pod is what its twin says, in both clusters.
+//! A pod's SMI identity, written as tags such as `ServiceAccount:till` and `Deployment:web`. An
+//! offloaded pod has the identity of its twin, in both clusters.
 
 use compact_str::format_compact;
 use picket_model::{Document, Name, Protocol, Selector};
-use serde::Deserialize;
-use serde_json::Value;
 
-use super::{ANY, Mesh};
-use crate::field::{self, Checked, ensure};
-use crate::schema::Matcher;
-use crate::world::{Listed, PodQuery, Role, Site, World};
+use super::mesh::Mesh;
+use crate::objects::PodQuery;
+use crate::objects::smi::{ANY, Identities};
+use crate::world::{ClusterState, ListedPod, PodRole, World};
 
 pub const ACCOUNT: &str = "ServiceAccount";
 pub const SERVICE: &str = "Service";
@@ -37,7 +35,8 @@ pub fn pods(kind: &str, name: &str) -> PodQuery {
     }
 }
 
-/// Narrows clients to those whose identity is in `namespace`, where a hosted pod does not run.
+/// Narrows `clients` to those whose identity is in `namespace`. This uses a tag, because a hosted
+/// pod runs in a namespace of another name.
 pub fn from_namespace(mut clients: PodQuery, namespace: &str) -> PodQuery {
     clients.tags.push(tag(NAMESPACE, namespace));
     clients
@@ -45,16 +44,17 @@ pub fn from_namespace(mut clients: PodQuery, namespace: &str) -> PodQuery {
 
 pub fn tag_pods(world: &World<'_>, out: &mut Document) {
     let has_roles = world
-        .sites
+        .clusters
         .iter()
-        .any(|site| !site.inventory.bindings.is_empty());
-    for site in &world.sites {
-        for listed in &site.pods {
+        .any(|cluster| !cluster.inventory.bindings.is_empty());
+    for cluster in &world.clusters {
+        for listed in &cluster.pods {
             let (home, pod) = match listed.role {
-                Role::Hosted { site, twin } => {
-                    (&world.sites[site], world.sites[site].pods[twin].pod)
-                }
-                _ => (site, listed.pod),
+                PodRole::Hosted { cluster, twin } => (
+                    &world.clusters[cluster],
+                    world.clusters[cluster].pods[twin].pod,
+                ),
+                _ => (cluster, listed.pod),
             };
             listed.tag(out, tag(NAMESPACE, &pod.key.namespace));
             listed.tag(out, tag(ACCOUNT, &pod.spec.service_account));
@@ -64,81 +64,49 @@ pub fn tag_pods(world: &World<'_>, out: &mut Document) {
                 listed.tag(out, tag(&owner.kind, ANY));
             }
         }
-        if !site.inventory.bindings.is_empty() {
-            tag_backends(site, out);
+        if !cluster.inventory.bindings.is_empty() {
+            tag_backends(cluster, out);
         }
     }
 }
 
-/// The port name for the TCP ports on which a pod serves `site`'s Service called `name`.
-pub fn service_ports(site: &Site<'_>, name: &str) -> Name {
-    format_compact!("{SERVICE}:{}:{name}", site.name())
+/// The port name for the TCP ports on which a pod serves `cluster`'s Service called `name`.
+pub fn service_ports(cluster: &ClusterState<'_>, name: &str) -> Name {
+    format_compact!("{SERVICE}:{}:{name}", cluster.name())
 }
 
-fn tag_backends(site: &Site<'_>, out: &mut Document) {
-    for served in &site.services {
+fn tag_backends(cluster: &ClusterState<'_>, out: &mut Document) {
+    for served in &cluster.services {
         let key = &served.service.key;
-        let is_own = |listed: &&Listed<'_>| listed.pod.key.namespace == key.namespace;
+        let is_own = |listed: &&ListedPod<'_>| listed.pod.key.namespace == key.namespace;
         for backend in served
             .backends
             .iter()
             .filter(|b| b.target.protocol == Protocol::TCP)
         {
-            let listed = site
+            let listed = cluster
                 .by_address
                 .get(&backend.address)
-                .map(|&at| &site.pods[at]);
+                .map(|&at| &cluster.pods[at]);
             let Some(listed) = listed.filter(is_own) else {
                 continue;
             };
             for name in [key.name.as_str(), ANY] {
                 listed.tag(out, tag(SERVICE, name));
-                listed.name_port(out, &service_ports(site, name), backend.target);
+                listed.name_port(out, &service_ports(cluster, name), backend.target);
             }
         }
     }
 }
 
-/// An `IdentityBinding`'s schemes, any of which will do.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Identities {
-    service_account: Option<Name>,
-    pod_label_selector: Option<Matcher>,
-    spiffe_identities: Vec<Name>,
-}
-
 /// A service account that a SPIFFE identity names, in a cluster with its trust domain.
 struct Spiffe<'a> {
-    site: &'a Site<'a>,
+    cluster: &'a ClusterState<'a>,
     namespace: &'a str,
     account: &'a str,
 }
 
 impl Identities {
-    pub fn read(object: &Value) -> Checked<Self> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct Spec {
-            schemes: Identities,
-        }
-        let schemes = field::spec::<Spec>(object)?.schemes;
-        let has_both = schemes.service_account.is_some() && schemes.pod_label_selector.is_some();
-        ensure(
-            !has_both,
-            "spec.schemes",
-            "set `serviceAccount` or `podLabelSelector`, not both",
-        )?;
-        Ok(schemes)
-    }
-
-    pub fn of_account(name: &Name) -> Self {
-        Self {
-            service_account: Some(name.clone()),
-            ..Self::default()
-        }
-    }
-
     fn account(&self) -> Option<PodQuery> {
         self.service_account.as_deref().map(exact_account)
     }
@@ -167,10 +135,10 @@ impl Identities {
     pub(super) fn clients(&self, mesh: &Mesh<'_>, namespace: &str) -> Vec<Selector> {
         let account = self.account().map(|pods| from_namespace(pods, namespace));
         let local = account.into_iter().chain(self.labelled(namespace));
-        let local = local.flat_map(|pods| mesh.site.peers(&pods));
+        let local = local.flat_map(|pods| mesh.cluster.peers(&pods));
         let named = self.spiffe(mesh).map(|id| Selector {
-            owner: Some(id.site.name().clone()),
-            ..id.site
+            owner: Some(id.cluster.name().clone()),
+            ..id.cluster
                 .subject(&from_namespace(exact_account(id.account), id.namespace))
         });
         local.chain(named).collect()
@@ -179,7 +147,7 @@ impl Identities {
     /// Only pods of `namespace` in this cluster, whatever the SPIFFE entries name.
     pub(super) fn servers(&self, mesh: &Mesh<'_>, namespace: &str) -> Vec<Selector> {
         let is_here =
-            |id: &Spiffe<'_>| id.site.name() == mesh.site.name() && id.namespace == namespace;
+            |id: &Spiffe<'_>| id.cluster.name() == mesh.cluster.name() && id.namespace == namespace;
         let named = self
             .spiffe(mesh)
             .filter(is_here)
@@ -189,12 +157,12 @@ impl Identities {
             .into_iter()
             .chain(self.labelled(namespace))
             .chain(named);
-        all.map(|pods| mesh.site.subject(&pods.within(namespace)))
+        all.map(|pods| mesh.cluster.subject(&pods.within(namespace)))
             .collect()
     }
 }
 
-/// Here `*` is no wildcard.
+/// The pods of the service account `name`, in which `*` is not a wildcard.
 fn exact_account(name: &str) -> PodQuery {
     PodQuery {
         tags: vec![tag(ACCOUNT, name)],
@@ -211,11 +179,12 @@ fn resolve<'a>(world: &'a World<'a>, entry: &'a str) -> Vec<Spiffe<'a>> {
     let &[domain, .., "ns", namespace, "sa", account] = parts.as_slice() else {
         return Vec::new();
     };
-    let sites = world.sites.iter();
-    let sites = sites.filter(|site| site.config.trust_domain.as_deref() == Some(domain));
-    sites
-        .map(|site| Spiffe {
-            site,
+    let clusters = world.clusters.iter();
+    let clusters =
+        clusters.filter(|cluster| cluster.config.trust_domain.as_deref() == Some(domain));
+    clusters
+        .map(|cluster| Spiffe {
+            cluster,
             namespace,
             account,
         })

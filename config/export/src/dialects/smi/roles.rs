@@ -1,120 +1,17 @@
 //! The draft roles and bindings. As in RBAC, a role lists servers and a binding gives it clients.
 
 use picket_model::{Action, Document, Kind as EndpointKind, Name, Ports, Protocol, Selector};
-use serde::Deserialize;
-use serde_json::Value;
 
 use super::identity::{self, ACCOUNT, SERVICE, WORKLOADS};
-use super::routes::limits;
-use super::{ANY, GRANTS, Mesh, every_port};
-use crate::dialects::Traffic;
-use crate::field::{self, Checked, ensure};
-use crate::inventory::Entry;
-use crate::world::{PodQuery, Site};
-use crate::{Key, Kind, NoticeKind};
+use super::mesh::{GRANTS, Mesh, every_port};
+use crate::dialects::writer::Traffic;
+use crate::notice::NoticeKind;
+use crate::objects::smi::{ANY, Binding, Reference, Role, limits};
+use crate::objects::{Entry, Kind, PodQuery};
+use crate::world::ClusterState;
 
 const POD: &str = "Pod";
 const NODE: &str = "Node";
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Role {
-    rules: Vec<RoleRule>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct RoleRule {
-    resources: Vec<Reference>,
-    methods: Vec<Name>,
-    paths: Vec<Name>,
-}
-
-/// A role's resource or a binding's subject.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "RawReference")]
-struct Reference {
-    kind: Name,
-    name: Name,
-    namespace: Option<Name>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct RawReference {
-    kind: Name,
-    name: Option<Name>,
-    namespace: Option<Name>,
-    #[serde(rename = "apiGroup")]
-    _api_group: Option<Name>,
-}
-
-impl TryFrom<RawReference> for Reference {
-    type Error = &'static str;
-
-    fn try_from(raw: RawReference) -> Result<Self, Self::Error> {
-        let name = raw.name.or_else(|| (raw.kind == ANY).then(|| ANY.into()));
-        Ok(Self {
-            name: name.ok_or("missing field `name`: write \"*\" for all")?,
-            kind: raw.kind,
-            namespace: raw.namespace.filter(|namespace| !namespace.is_empty()),
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Binding {
-    subjects: Vec<Reference>,
-    role_kind: Kind,
-    role: Name,
-}
-
-impl Role {
-    pub fn read(key: &Key, object: &Value) -> Checked<Self> {
-        field::top_level(object, &["rules"])?;
-        let rules: Vec<RoleRule> = field::or_default(object, "rules")?;
-        for (at, rule) in rules
-            .iter()
-            .enumerate()
-            .filter(|_| key.kind == Kind::TrafficRole)
-        {
-            let mut named = rule
-                .resources
-                .iter()
-                .flat_map(|resource| &resource.namespace);
-            let message = "a `namespace` must be the role's own";
-            ensure(
-                named.all(|n| *n == key.namespace),
-                format!("rules[{at}].resources"),
-                message,
-            )?;
-        }
-        Ok(Self { rules })
-    }
-}
-
-impl Binding {
-    pub fn read(key: &Key, object: &Value) -> Checked<Self> {
-        field::top_level(object, &["subjects", "roleRef"])?;
-        let role: Reference = field::required(object, "roleRef")?;
-        let is_namespaced = key.kind == Kind::TrafficRoleBinding;
-        let role_kind = match role.kind == Kind::TrafficRole.name() && is_namespaced {
-            true => Kind::TrafficRole,
-            false => Kind::ClusterTrafficRole,
-        };
-        let message = format!("a {} cannot refer to a {}", key.kind.name(), role.kind);
-        ensure(role.kind == role_kind.name(), "roleRef.kind", message)?;
-        ensure(
-            role.namespace.is_none(),
-            "roleRef",
-            "a role is named without its `namespace`",
-        )?;
-        Ok(Self {
-            subjects: field::or_default(object, "subjects")?,
-            role_kind,
-            role: role.name,
-        })
-    }
-}
 
 impl Reference {
     fn exact_name(&self) -> Option<Name> {
@@ -122,7 +19,11 @@ impl Reference {
     }
 
     /// The clients that a subject names, or `None` if its kind is unknown.
-    fn clients(&self, site: &Site<'_>, own_namespace: Option<&Name>) -> Option<Vec<Selector>> {
+    fn clients(
+        &self,
+        cluster: &ClusterState<'_>,
+        own_namespace: Option<&Name>,
+    ) -> Option<Vec<Selector>> {
         let of_kind = |kind| Selector {
             kind: Some(kind),
             ..Selector::default()
@@ -138,7 +39,7 @@ impl Reference {
                 let name = self.exact_name();
                 return Some(vec![Selector {
                     name,
-                    ..site.nodes(&Default::default())
+                    ..cluster.nodes(&Default::default())
                 }]);
             }
             POD => PodQuery::default(),
@@ -148,7 +49,7 @@ impl Reference {
             _ => return None,
         };
         let namespace = self.namespace.as_ref().or(own_namespace);
-        let mut clients = site.peers(&match namespace.filter(|namespace| *namespace != ANY) {
+        let mut clients = cluster.peers(&match namespace.filter(|namespace| *namespace != ANY) {
             Some(namespace) => identity::from_namespace(pods, namespace),
             None => pods,
         });
@@ -159,7 +60,11 @@ impl Reference {
     }
 
     /// The servers that a resource names with their ports, or `None` if its kind is unknown.
-    fn servers(&self, site: &Site<'_>, reach: Option<&Name>) -> Option<Vec<(Selector, Ports)>> {
+    fn servers(
+        &self,
+        cluster: &ClusterState<'_>,
+        reach: Option<&Name>,
+    ) -> Option<Vec<(Selector, Ports)>> {
         let all = || [POD, SERVICE].into_iter().chain(WORKLOADS.iter().copied());
         let kinds: Vec<&str> = match (self.kind.as_str(), self.name.as_str()) {
             (ANY, ANY) => vec![POD],
@@ -187,14 +92,14 @@ impl Reference {
             let ports = match kind {
                 SERVICE => Ports::Named {
                     protocol: Some(Protocol::TCP),
-                    name: identity::service_ports(site, &self.name),
+                    name: identity::service_ports(cluster, &self.name),
                 },
                 _ => every_port(Protocol::TCP),
             };
             (
                 Selector {
                     name,
-                    ..site.subject(&pods)
+                    ..cluster.subject(&pods)
                 },
                 ports,
             )
@@ -204,7 +109,7 @@ impl Reference {
 }
 
 pub fn lower(mesh: &Mesh<'_>, out: &mut Document) {
-    let inventory = mesh.site.inventory;
+    let inventory = mesh.cluster.inventory;
     for binding in inventory.bindings.iter() {
         let Binding {
             role_kind, role, ..
@@ -221,15 +126,15 @@ pub fn lower(mesh: &Mesh<'_>, out: &mut Document) {
                     "{} {role} is missing, so it grants nothing",
                     role_kind.name()
                 );
-                NoticeKind::Unresolved.report(out, &mesh.site.origin(&binding.key), message);
+                NoticeKind::Unresolved.report(out, &mesh.cluster.origin(&binding.key), message);
             }
         }
     }
 }
 
 fn bind(mesh: &Mesh<'_>, binding: &Entry<Binding>, role: &Entry<Role>, out: &mut Document) {
-    let site = mesh.site;
-    let (origin, role_origin) = (&site.origin(&binding.key), &site.origin(&role.key));
+    let cluster = mesh.cluster;
+    let (origin, role_origin) = (&cluster.origin(&binding.key), &cluster.origin(&role.key));
     let reach = Some(&binding.key.namespace).filter(|namespace| !namespace.is_empty());
     if let Some(namespace) = reach {
         mesh.note_if_off(out, origin, namespace);
@@ -249,7 +154,7 @@ fn bind(mesh: &Mesh<'_>, binding: &Entry<Binding>, role: &Entry<Role>, out: &mut
                            `namespace`: use the kind `Pod`";
             NoticeKind::NoEffect.report(out, origin, message);
         }
-        match subject.clients(site, reach) {
+        match subject.clients(cluster, reach) {
             Some(clients) => from.extend(clients),
             None => unknown(out, origin, subject),
         }
@@ -260,7 +165,7 @@ fn bind(mesh: &Mesh<'_>, binding: &Entry<Binding>, role: &Entry<Role>, out: &mut
             continue;
         }
         for resource in &rule.resources {
-            let Some(servers) = resource.servers(site, reach) else {
+            let Some(servers) = resource.servers(cluster, reach) else {
                 unknown(out, role_origin, resource);
                 continue;
             };
@@ -271,7 +176,7 @@ fn bind(mesh: &Mesh<'_>, binding: &Entry<Binding>, role: &Entry<Role>, out: &mut
             for (to, ports) in servers {
                 let (from, to, ports) = (from.clone(), vec![to], vec![ports]);
                 let traffic = Traffic { from, to, ports };
-                mesh.slot(GRANTS, origin)
+                mesh.writer(GRANTS, origin)
                     .rule(out, name.as_str(), Action::Allow, traffic);
             }
         }

@@ -3,99 +3,22 @@
 use std::borrow::Cow;
 
 use picket_model::{Action, Document, Name, NamedPorts, Port, Ports, Protocol};
-use serde::Deserialize;
-use serde_json::Value;
 
-use super::identity::{ACCOUNT, Identities};
-use super::routes::RouteEntry;
-use super::{GRANTS, Mesh, every_port};
-use crate::dialects::Traffic;
-use crate::field::{self, Checked, Fault, ensure};
-use crate::schema::PortNumber;
-use crate::{Kind, NoticeKind};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Target {
-    destination: Subject,
-    sources: Vec<Subject>,
-    rules: Vec<RouteRef>,
-    knows_bindings: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Subject {
-    kind: Name,
-    name: Name,
-    #[serde(default)]
-    namespace: Name,
-    port: Option<PortNumber>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RouteRef {
-    kind: Name,
-    name: Name,
-    #[serde(default)]
-    matches: Vec<Name>,
-}
-
-impl Target {
-    pub fn read(version: &str, object: &Value) -> Checked<Self> {
-        if version == "v1alpha1" {
-            field::top_level(object, &["destination", "sources", "specs"])?;
-            return Self::from_fields(version, object, "specs");
-        }
-        field::top_level(object, &["spec"])?;
-        let spec = &object["spec"];
-        let known = field::only(spec, &["destination", "sources", "rules"]);
-        let read = known.and_then(|()| Self::from_fields(version, spec, "rules"));
-        read.map_err(|fault| fault.within("spec"))
-    }
-
-    fn from_fields(version: &str, fields: &Value, rules: &str) -> Checked<Self> {
-        let target = Self {
-            destination: field::required(fields, "destination")?,
-            sources: field::or_default(fields, "sources")?,
-            rules: field::or_default(fields, rules)?,
-            knows_bindings: version == "v1alpha4",
-        };
-        if let Some(at) = target
-            .sources
-            .iter()
-            .position(|source| source.port.is_some())
-        {
-            return Err(Fault::at(
-                format!("sources[{at}].port"),
-                "source ports are never matched",
-            ));
-        }
-        if !matches!(version, "v1alpha1" | "v1alpha2") {
-            let message = "this version takes its ports from a TCPRoute or UDPRoute";
-            ensure(
-                target.destination.port.is_none(),
-                "destination.port",
-                message,
-            )?;
-            ensure(
-                !target.sources.is_empty(),
-                "sources",
-                "list at least one source",
-            )?;
-            ensure(!target.rules.is_empty(), rules, "list at least one route")?;
-        }
-        Ok(target)
-    }
-}
+use super::identity::ACCOUNT;
+use super::mesh::{GRANTS, Mesh, every_port};
+use crate::dialects::writer::Traffic;
+use crate::notice::NoticeKind;
+use crate::objects::Kind;
+use crate::objects::schema::PortNumber;
+use crate::objects::smi::{Identities, RouteEntry, RouteRef, Subject, Target};
 
 pub fn lower(mesh: &Mesh<'_>, out: &mut Document) {
-    for entry in mesh.site.inventory.targets.iter() {
+    for entry in mesh.cluster.inventory.targets.iter() {
         let mut grant = Grant {
             mesh,
             target: &entry.spec,
             namespace: &entry.key.namespace,
-            origin: &mesh.site.origin(&entry.key),
+            origin: &mesh.cluster.origin(&entry.key),
             out,
         };
         grant.lower();
@@ -127,8 +50,8 @@ impl<'a> Grant<'a> {
                 .identities(source)
                 .clients(mesh, self.namespace_of(source));
             let (to, ports) = (to.clone(), ports.clone());
-            let (slot, name) = (mesh.slot(GRANTS, self.origin), format!("sources[{at}]"));
-            slot.rule(self.out, name, Action::Allow, Traffic { from, to, ports });
+            let (writer, name) = (mesh.writer(GRANTS, self.origin), format!("sources[{at}]"));
+            writer.rule(self.out, name, Action::Allow, Traffic { from, to, ports });
         }
     }
 
@@ -155,7 +78,12 @@ impl<'a> Grant<'a> {
             return Cow::Owned(Identities::of_account(name));
         } else if kind != binding.name() || !self.target.knows_bindings {
             self.unresolved(format!("`{kind}` is no kind of identity in this version"));
-        } else if let Some(found) = mesh.site.inventory.identities.get(binding, namespace, name) {
+        } else if let Some(found) = mesh
+            .cluster
+            .inventory
+            .identities
+            .get(binding, namespace, name)
+        {
             for entry in found.spec.unknown_entries(mesh) {
                 self.unresolved(format!(
                     "`{entry}` is no account under a cluster's `trust_domain`"
@@ -172,7 +100,7 @@ impl<'a> Grant<'a> {
     fn entries(&mut self, kind: Kind, rule: &'a RouteRef) -> Vec<&'a RouteEntry> {
         let route = self
             .mesh
-            .site
+            .cluster
             .inventory
             .routes
             .get(kind, self.namespace, &rule.name);
@@ -191,7 +119,7 @@ impl<'a> Grant<'a> {
 
     fn ports(&mut self) -> Vec<Ports> {
         let (mut tcp, mut udp) = (Vec::new(), Vec::new());
-        // Any rule that may have been meant to name TCP ports keeps HTTP from opening them all.
+        // An HTTP rule opens all TCP ports, unless another rule names TCP ports or may be meant to.
         let (mut names_tcp_ports, mut has_http, mut limited) = (false, false, None);
         for rule in &self.target.rules {
             let kinds = [Kind::TcpRoute, Kind::UdpRoute, Kind::HttpRouteGroup];

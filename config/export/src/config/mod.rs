@@ -1,0 +1,9 @@
+//! `clusters.toml`: the operator's settings for each cluster and peering. They are trusted, unlike
+//! anything that a cluster reports.
+
+pub mod access;
+mod cluster;
+mod file;
+
+pub use cluster::ClusterConfig;
+pub use file::{Config, Mode, Peering};

@@ -1,0 +1,73 @@
+//! NetworkPolicy: a selected pod is isolated, and accepts the union of its policies' rules.
+
+use compact_str::format_compact;
+use picket_model::{Action, Document, Selector};
+
+use super::tiers;
+use crate::dialects::writer::{RuleWriter, Traffic, anyone};
+use crate::notice::NoticeKind;
+use crate::objects::network_policy::{Peer, Policy, Rule, ports};
+use crate::objects::{Direction, Entry, PodQuery};
+use crate::world::ClusterState;
+
+impl Entry<Policy> {
+    fn subject(&self, cluster: &ClusterState<'_>) -> Selector {
+        let pods = PodQuery::matching(None, Some(&self.spec.pod_selector));
+        cluster.subject(&pods.within(&self.key.namespace))
+    }
+
+    pub fn traffic(
+        &self,
+        cluster: &ClusterState<'_>,
+        direction: Direction,
+        rule: &Rule<'_>,
+    ) -> Traffic {
+        let mut peers = Vec::with_capacity(rule.peers.len());
+        for peer in rule.peers {
+            match peer {
+                Peer::Block(block) => peers.push(block.selector()),
+                Peer::Pods { namespaces, pods } => {
+                    let mut query = PodQuery::matching(namespaces.as_ref(), pods.as_ref());
+                    query.namespace = namespaces.is_none().then(|| self.key.namespace.clone());
+                    peers.extend(cluster.peers(&query));
+                }
+            }
+        }
+        if rule.peers.is_empty() {
+            peers = anyone();
+        }
+        direction.traffic(&self.subject(cluster), peers, ports(rule.ports))
+    }
+}
+
+pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
+    for direction in Direction::BOTH {
+        let (stage, tier) = (&direction.stage(cluster), tiers::NETWORK_POLICY);
+        for policy in cluster.inventory.network_policies.iter() {
+            let origin = &cluster.origin(&policy.key);
+            let rules = policy.spec.rules(direction);
+            if !policy.spec.isolates(direction) {
+                if !rules.is_empty() {
+                    let message = format!("`policyTypes` leaves out its {direction} rules");
+                    NoticeKind::NoEffect.report(out, origin, message);
+                }
+                continue;
+            }
+            let writer = RuleWriter {
+                stage,
+                tier,
+                origin,
+            };
+            writer.isolate(out, policy.subject(cluster));
+            for (at, rule) in rules.iter().enumerate() {
+                let traffic = policy.traffic(cluster, direction, rule);
+                writer.rule(
+                    out,
+                    format_compact!("{direction}[{at}]"),
+                    Action::Allow,
+                    traffic,
+                );
+            }
+        }
+    }
+}

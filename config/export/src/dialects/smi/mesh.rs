@@ -1,0 +1,59 @@
+//! What SMI's kinds share within one cluster.
+
+use picket_model::{Document, Name, Ports, Protocol};
+
+use crate::dialects::writer::RuleWriter;
+use crate::notice::NoticeKind;
+use crate::world::{ClusterState, World};
+
+pub const GRANTS: &str = "grants";
+pub const DENIALS: &str = "denials";
+
+/// SMI in one cluster.
+pub struct Mesh<'a> {
+    pub world: &'a World<'a>,
+    pub cluster: &'a ClusterState<'a>,
+    pub stage: &'a Name,
+}
+
+impl Mesh<'_> {
+    pub fn writer<'a>(&'a self, tier: &'a str, origin: &'a Name) -> RuleWriter<'a> {
+        let stage = self.stage;
+        RuleWriter {
+            stage,
+            tier,
+            origin,
+        }
+    }
+
+    /// Reports a grant that is limited to certain HTTP requests. Returns whether to write the
+    /// grant.
+    pub fn allows_unseen(&self, out: &mut Document, origin: &Name, rule: &str) -> bool {
+        let strict = self.world.config.strict;
+        let effect = match strict {
+            true => "its TCP grant is withheld",
+            false => "its ports are open and the rest is left to the mesh",
+        };
+        let message =
+            format!("{rule}: picket cannot see HTTP paths, methods or headers, so {effect}");
+        NoticeKind::Unenforceable.report(out, origin, message);
+        !strict
+    }
+
+    /// Reports a grant in a namespace where SMI is not enforced.
+    pub fn note_if_off(&self, out: &mut Document, origin: &Name, namespace: &Name) {
+        if !self.cluster.config.smi_namespaces.contains(namespace) {
+            let message =
+                format!("`smi_namespaces` lacks `{namespace}`, so SMI closes nothing there");
+            NoticeKind::NoEffect.report(out, origin, message);
+        }
+    }
+}
+
+pub fn every_port(protocol: Protocol) -> Ports {
+    Ports::Range {
+        protocol,
+        first: 1,
+        last: u16::MAX,
+    }
+}

@@ -1,0 +1,77 @@
+//! Adds stages, rules and isolations to the document.
+
+use picket_model::{
+    Action, AllowOrDeny, Document, End, Isolation, Name, Ports, Rule, Selector, Stage,
+};
+
+/// Declares a stage that allows any connection that none of its tiers decides.
+pub fn declare(out: &mut Document, name: &Name, subject: End, view: Option<&Name>, tiers: &[&str]) {
+    out.stages.push(Stage {
+        name: name.clone(),
+        subject,
+        view: view.cloned(),
+        tiers: tiers.iter().map(|&tier| tier.into()).collect(),
+        default: AllowOrDeny::Allow,
+    });
+}
+
+/// The connections that a rule matches.
+#[derive(Clone)]
+pub struct Traffic {
+    pub from: Vec<Selector>,
+    pub to: Vec<Selector>,
+    pub ports: Vec<Ports>,
+}
+
+impl Traffic {
+    pub fn all_ports(from: Vec<Selector>, to: Vec<Selector>) -> Self {
+        let ports = vec![Ports::Any];
+        Self { from, to, ports }
+    }
+}
+
+pub fn anyone() -> Vec<Selector> {
+    vec![Selector::default()]
+}
+
+/// Writes the rules of one object into one tier.
+pub struct RuleWriter<'a> {
+    pub stage: &'a Name,
+    pub tier: &'a str,
+    pub origin: &'a Name,
+}
+
+impl RuleWriter<'_> {
+    /// Adds a rule, unless it could match nothing.
+    pub fn rule(
+        &self,
+        out: &mut Document,
+        name: impl Into<Name>,
+        action: Action,
+        traffic: Traffic,
+    ) {
+        let Traffic { from, to, ports } = traffic;
+        if from.is_empty() || to.is_empty() || ports.is_empty() {
+            return;
+        }
+        out.rules.push(Rule {
+            origin: self.origin.clone(),
+            name: name.into(),
+            stage: self.stage.clone(),
+            tier: self.tier.into(),
+            action,
+            from,
+            to,
+            ports,
+        });
+    }
+
+    pub fn isolate(&self, out: &mut Document, subject: Selector) {
+        out.isolations.push(Isolation {
+            origin: self.origin.clone(),
+            stage: self.stage.clone(),
+            tier: self.tier.into(),
+            subjects: vec![subject],
+        });
+    }
+}

@@ -1,0 +1,223 @@
+//! The kinds that the export reads, and how a manifest's `apiVersion` and `kind` map to them.
+
+use super::schema::is_misspelling;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Cluster,
+    Namespaced,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// Read strictly: an unknown field is an error.
+    Policy,
+    /// Describes the cluster's hosts and addresses. Unknown fields are ignored.
+    Fact,
+    /// Like `Fact`, but only read from manifest files, never from a live cluster.
+    FileFact,
+}
+
+struct Row {
+    group: &'static str,
+    name: &'static str,
+    plural: &'static str,
+    scope: Scope,
+    role: Role,
+    versions: &'static [&'static str],
+}
+
+macro_rules! kinds {
+    ($($variant:ident: $group:expr, $name:literal, $plural:literal, $scope:ident, $role:ident,
+        $versions:expr;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind {
+            $($variant,)+
+        }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+        }
+
+        const ROWS: &[Row] = &[$(Row {
+            group: $group,
+            name: $name,
+            plural: $plural,
+            scope: Scope::$scope,
+            role: Role::$role,
+            versions: $versions,
+        }),+];
+    };
+}
+
+const PICKET: &str = "picket.internal";
+const ADMIN: &str = "policy.networking.k8s.io";
+const SMI_ACCESS: &str = "access.smi-spec.io";
+const SMI_SPECS: &str = "specs.smi-spec.io";
+const KUMA: &str = "kuma.io";
+
+const V1: &[&str] = &["v1"];
+/// Repositories still hold workloads older than `v1`. Their pod templates have the same form.
+const WORKLOAD: &[&str] = &["v1", "v1beta2", "v1beta1"];
+const ALPHA: &[&str] = &["v1alpha1"];
+const SMI: &[&str] = &["v1alpha4", "v1alpha3", "v1alpha2", "v1alpha1"];
+
+kinds! {
+    Namespace: "", "Namespace", "namespaces", Cluster, Fact, V1;
+    Node: "", "Node", "nodes", Cluster, Fact, V1;
+    Pod: "", "Pod", "pods", Namespaced, Fact, V1;
+    Service: "", "Service", "services", Namespaced, Fact, V1;
+    EndpointSlice: "discovery.k8s.io", "EndpointSlice", "endpointslices", Namespaced, Fact, V1;
+    Endpoints: "", "Endpoints", "endpoints", Namespaced, FileFact, V1;
+    Deployment: "apps", "Deployment", "deployments", Namespaced, FileFact, WORKLOAD;
+    ReplicaSet: "apps", "ReplicaSet", "replicasets", Namespaced, Fact, V1;
+    StatefulSet: "apps", "StatefulSet", "statefulsets", Namespaced, FileFact, WORKLOAD;
+    DaemonSet: "apps", "DaemonSet", "daemonsets", Namespaced, FileFact, WORKLOAD;
+    ReplicationController: "", "ReplicationController", "replicationcontrollers", Namespaced,
+        FileFact, V1;
+    Job: "batch", "Job", "jobs", Namespaced, Fact, V1;
+    CronJob: "batch", "CronJob", "cronjobs", Namespaced, FileFact, WORKLOAD;
+
+    NetworkPolicy: "networking.k8s.io", "NetworkPolicy", "networkpolicies", Namespaced, Policy, V1;
+    ClusterNetworkPolicy: ADMIN, "ClusterNetworkPolicy", "clusternetworkpolicies", Cluster, Policy,
+        &["v1alpha2"];
+    AdminNetworkPolicy: ADMIN, "AdminNetworkPolicy", "adminnetworkpolicies", Cluster, Policy, ALPHA;
+    BaselineAdminNetworkPolicy: ADMIN, "BaselineAdminNetworkPolicy", "baselineadminnetworkpolicies",
+        Cluster, Policy, ALPHA;
+    DraftPolicy: PICKET, "ClusterNetworkPolicy", "clusternetworkpolicies", Cluster, Policy, ALPHA;
+
+    NamespaceOffloading: "offloading.liqo.io", "NamespaceOffloading", "namespaceoffloadings",
+        Namespaced, Fact, &["v1beta1", "v1alpha1"];
+    Configuration: "networking.liqo.io", "Configuration", "configurations", Namespaced, Fact,
+        &["v1beta1"];
+    TunnelEndpoint: "net.liqo.io", "TunnelEndpoint", "tunnelendpoints", Namespaced, Fact, ALPHA;
+    Ip: "ipam.liqo.io", "IP", "ips", Namespaced, Fact, ALPHA;
+
+    TrafficTarget: SMI_ACCESS, "TrafficTarget", "traffictargets", Namespaced, Policy, SMI;
+    IdentityBinding: SMI_ACCESS, "IdentityBinding", "identitybindings", Namespaced, Policy,
+        &["v1alpha4"];
+    HttpRouteGroup: SMI_SPECS, "HTTPRouteGroup", "httproutegroups", Namespaced, Policy, SMI;
+    TcpRoute: SMI_SPECS, "TCPRoute", "tcproutes", Namespaced, Policy, SMI;
+    UdpRoute: SMI_SPECS, "UDPRoute", "udproutes", Namespaced, Policy, &["v1alpha4"];
+    SmiPolicy: PICKET, "Policy", "policies", Namespaced, Policy, ALPHA;
+    TrafficRole: PICKET, "TrafficRole", "trafficroles", Namespaced, Policy, ALPHA;
+    TrafficRoleBinding: PICKET, "TrafficRoleBinding", "trafficrolebindings", Namespaced, Policy,
+        ALPHA;
+    ClusterTrafficRole: PICKET, "ClusterTrafficRole", "clustertrafficroles", Cluster, Policy, ALPHA;
+    ClusterTrafficRoleBinding: PICKET, "ClusterTrafficRoleBinding", "clustertrafficrolebindings",
+        Cluster, Policy, ALPHA;
+
+    Dataplane: KUMA, "Dataplane", "dataplanes", Namespaced, Fact, ALPHA;
+    MeshTrafficPermission: KUMA, "MeshTrafficPermission", "meshtrafficpermissions", Namespaced,
+        Policy, ALPHA;
+    TrafficPermission: KUMA, "TrafficPermission", "trafficpermissions", Cluster, Policy, ALPHA;
+    NamespacedTrafficPermission: PICKET, "TrafficPermission", "trafficpermissions", Namespaced,
+        Policy, ALPHA;
+}
+
+impl Kind {
+    fn row(self) -> &'static Row {
+        &ROWS[self as usize]
+    }
+
+    /// The API group, empty for the core group.
+    pub fn group(self) -> &'static str {
+        self.row().group
+    }
+
+    /// The versions that can be read, best first.
+    pub fn versions(self) -> &'static [&'static str] {
+        self.row().versions
+    }
+
+    /// The value of the `kind` field. Kinds of different groups may share a name.
+    pub fn name(self) -> &'static str {
+        self.row().name
+    }
+
+    pub fn plural(self) -> &'static str {
+        self.row().plural
+    }
+
+    pub fn scope(self) -> Scope {
+        self.row().scope
+    }
+
+    pub fn is_policy(self) -> bool {
+        self.row().role == Role::Policy
+    }
+
+    /// Whether the kind is read from live clusters. The other kinds only replace the Pods and
+    /// EndpointSlices that manifests from a repository lack.
+    pub fn is_watched(self) -> bool {
+        self.row().role != Role::FileFact
+    }
+
+    fn api_version(self) -> String {
+        match self.group() {
+            "" => self.versions()[0].into(),
+            group => format!("{group}/{}", self.versions()[0]),
+        }
+    }
+}
+
+/// What a manifest's type means to the export.
+pub(crate) enum Recognised<'a> {
+    Known(Kind, &'a str),
+    /// A network policy of another project.
+    Unsupported,
+    /// Close to a known kind, but with a wrong version, group or spelling. The text is the remedy.
+    Mistaken(String),
+    Unrelated,
+}
+
+pub(crate) fn recognise<'a>(api_version: &'a str, name: &str) -> Recognised<'a> {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let all = || Kind::ALL.iter().copied();
+    let use_instead = |kind: Kind| {
+        let (wanted, name) = (kind.api_version(), kind.name());
+        Recognised::Mistaken(format!(
+            "picket cannot read this `apiVersion` and `kind`; it knows {name} as {wanted}"
+        ))
+    };
+    if let Some(kind) = all().find(|kind| kind.name() == name && kind.group() == group) {
+        return match kind.versions().contains(&version) {
+            true => Recognised::Known(kind, version),
+            false => use_instead(kind),
+        };
+    }
+    if group == "networking.k8s.io" && name == Kind::DraftPolicy.name() && version == "v1alpha1" {
+        return use_instead(Kind::DraftPolicy);
+    }
+    let meant = |kind: &Kind| {
+        let same_name = kind.name() == name;
+        let group_is_near = is_misspelling(group, kind.group())
+            || kind.group().strip_suffix(".k8s.io") == Some(group)
+            || matches!(group, "extensions" | "networking.k8s.io" | ADMIN)
+            // A kubeconfig-style `v1` Policy belongs to the scheduler.
+            || (group.is_empty() && (name != "Policy" || version != "v1"));
+        let name_is_near = kind.group() == group && is_misspelling(name, kind.name());
+        (same_name && group_is_near) || (name_is_near && (kind.is_policy() || group.is_empty()))
+    };
+    match all().find(meant) {
+        Some(kind) => use_instead(kind),
+        None if is_foreign_policy(group, name) => Recognised::Unsupported,
+        None => Recognised::Unrelated,
+    }
+}
+
+fn is_foreign_policy(group: &str, name: &str) -> bool {
+    name.ends_with("NetworkPolicy")
+        || matches!(group, PICKET | ADMIN | SMI_ACCESS)
+        || matches!(
+            (group, name),
+            ("security.istio.io", "AuthorizationPolicy")
+                | (
+                    "policy.linkerd.io",
+                    "AuthorizationPolicy" | "Server" | "ServerAuthorization"
+                )
+                | ("consul.hashicorp.com", "ServiceIntentions")
+                | ("k8s.ovn.org", "EgressFirewall")
+                | ("networking.k8s.aws", "SecurityGroupPolicy")
+        )
+}

@@ -1,0 +1,42 @@
+//! Parses Kubernetes objects into small checked values, and stores them for each cluster.
+//!
+//! Nothing here knows of another object or another cluster. To read a new kind, list it in
+//! [`kinds`], and give it a parser and a table in [`tables`].
+
+// What all kinds share.
+pub mod annotations;
+mod direction;
+pub mod field;
+mod key;
+pub mod kinds;
+mod meta;
+mod pod_query;
+pub mod schema;
+
+// The parsers.
+pub mod admin;
+pub mod draft;
+pub mod kuma;
+pub mod liqo;
+pub mod network_policy;
+mod node;
+mod pod;
+mod service;
+pub mod smi;
+
+// Storage.
+mod inventory;
+mod object;
+mod owners;
+mod tables;
+
+pub use direction::Direction;
+pub use inventory::{Inventories, Inventory};
+pub use key::Key;
+pub use kinds::{Kind, Scope};
+pub(crate) use meta::{Entry, Meta, Owner};
+pub use node::Node;
+pub use object::{Invalid, Object};
+pub use pod::Pod;
+pub use pod_query::PodQuery;
+pub use service::{Claim, Service, Slice};

@@ -1,0 +1,132 @@
+//! Parses Pods, and the pod templates of workloads.
+
+use std::net::IpAddr;
+
+use picket_model::{Labels, Name, NamedPorts, Port};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::field::{self, Checked, FieldError};
+use super::kinds::Kind;
+use super::meta::Meta;
+use super::schema::{Address, PortName, Transport};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    /// Empty before the pod starts and after it finishes.
+    pub addresses: Vec<IpAddr>,
+    pub ports: NamedPorts,
+    pub node: Name,
+    pub service_account: Name,
+    pub host_network: bool,
+    /// Whether the object has a status, as one from a running cluster does.
+    pub has_status: bool,
+    pub stand_in: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    containers: Vec<Container>,
+    node_name: Name,
+    service_account_name: Name,
+    /// The deprecated name of `serviceAccountName`.
+    service_account: Name,
+    host_network: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    ports: Vec<ContainerPort>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContainerPort {
+    #[serde(default)]
+    name: Name,
+    container_port: Option<u16>,
+    #[serde(default)]
+    protocol: Transport,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: Name,
+    #[serde(rename = "podIP")]
+    first: Name,
+    #[serde(rename = "podIPs")]
+    all: Vec<PodIp>,
+}
+
+#[derive(Deserialize)]
+struct PodIp {
+    ip: Address,
+}
+
+impl Pod {
+    pub fn read(object: &Value) -> Checked<Self> {
+        let status: Status = field::or_default(object, "status")?;
+        let mut addresses: Vec<IpAddr> = status.all.iter().map(|listed| listed.ip.0).collect();
+        if addresses.is_empty() && !status.first.is_empty() {
+            let first = Address::try_from(status.first);
+            addresses.push(first.map_err(|why| FieldError::at("status.podIP", why))?.0);
+        }
+        let has_status = !status.phase.is_empty() || !addresses.is_empty();
+        if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
+            addresses.clear();
+        }
+        Ok(Self {
+            addresses,
+            has_status,
+            ..Self::from_spec(field::or_default(object, "spec")?)
+        })
+    }
+
+    fn from_spec(spec: Spec) -> Self {
+        let mut ports = NamedPorts::default();
+        for port in spec.containers.into_iter().flat_map(|c| c.ports) {
+            if let (Ok(PortName(name)), Some(number)) = (port.name.try_into(), port.container_port)
+            {
+                let port = Port::new(port.protocol.into(), number);
+                ports.update(&name, |ports| ports.push(port));
+            }
+        }
+        let accounts = [spec.service_account_name, spec.service_account];
+        let account = accounts.into_iter().find(|account| !account.is_empty());
+        Self {
+            ports,
+            node: spec.node_name,
+            service_account: account.unwrap_or("default".into()),
+            host_network: spec.host_network,
+            ..Self::default()
+        }
+    }
+}
+
+/// A workload's pod template.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub labels: Labels,
+    pub pod: Pod,
+}
+
+impl Workload {
+    pub fn read(kind: Kind, object: &Value) -> Checked<Self> {
+        let path = match kind {
+            Kind::CronJob => "spec.jobTemplate.spec.template",
+            _ => "spec.template",
+        };
+        let template = path.split('.').fold(object, |value, key| &value[key]);
+        let read = || {
+            let meta = Meta::read(&template["metadata"]).map_err(|f| f.within("metadata"))?;
+            Ok(Self {
+                labels: meta.labels,
+                pod: Pod::from_spec(field::or_default(template, "spec")?),
+            })
+        };
+        read().map_err(|error: FieldError| error.within(path))
+    }
+}
