@@ -9,6 +9,7 @@ mod document;
 mod error;
 mod inventory;
 pub mod lenient;
+mod live;
 mod map;
 mod name;
 mod nats;
@@ -30,6 +31,7 @@ pub use error::Error;
 pub use inventory::{
     Alias, Cluster, Endpoint, Identity, Kind, Namespace, Remap, Service, ServicePort,
 };
+pub use live::LiveCluster;
 pub use map::{Labels, Map};
 pub use name::Name;
 pub use nats::Nats;

@@ -7,8 +7,8 @@ use crate::digest::digest;
 use crate::document::EntryLines;
 use crate::validate::{self, Scope};
 use crate::{
-    Cluster, Document, Endpoint, Error, Isolation, Name, Namespace, Notice, Part, Remap, Rule,
-    Service, Stage,
+    Cluster, Document, Endpoint, Error, Isolation, LiveCluster, Name, Namespace, Notice, Part,
+    Remap, Rule, Service, Stage,
 };
 
 /// A validated policy. The first part declares every cluster, stage and tier that an entry names.
@@ -17,6 +17,7 @@ use crate::{
 pub struct Policy {
     parts: Vec<Arc<Part>>,
     revision: Name,
+    live: Vec<LiveCluster>,
 }
 
 impl Policy {
@@ -64,12 +65,26 @@ impl Policy {
                 scope.check(part)?;
             }
         }
-        Ok(Self { parts, revision })
+        let live = Vec::new();
+        Ok(Self {
+            parts,
+            revision,
+            live,
+        })
     }
 
     /// A digest of the contents.
     pub fn revision(&self) -> &str {
         &self.revision
+    }
+
+    /// The clusters whose state has an age.
+    pub fn live(&self) -> &[LiveCluster] {
+        &self.live
+    }
+
+    pub fn with_live(self, live: Vec<LiveCluster>) -> Self {
+        Self { live, ..self }
     }
 
     pub fn parts(&self) -> &[Arc<Part>] {

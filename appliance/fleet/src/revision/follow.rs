@@ -172,7 +172,7 @@ impl Follower {
             .with_context(|| format!("cannot write {}", path.display()))?;
         self.serial = head.serial;
         let names: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
-        store::install(&self.folder, &names, &texts)?;
+        store::install(&self.folder, &names, &[], &texts)?;
 
         self.present = HashMap::from_iter(files.into_iter().map(|file| (file.name, file.chunks)));
         self.fetched = HashMap::new();

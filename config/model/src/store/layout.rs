@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::digest::{DIGEST_LEN, digest};
-use crate::{Name, Version};
+use crate::{LiveCluster, Name, Version};
 
 pub const INDEX: &str = "index.toml";
 
@@ -20,6 +20,8 @@ pub(super) struct Index {
     _version: Version,
     pub revision: Name,
     pub files: Vec<Name>,
+    #[serde(default)]
+    pub live: Vec<LiveCluster>,
 }
 
 pub(super) fn revision_of(files: &[Name]) -> Name {

@@ -38,7 +38,7 @@ impl Mirror {
         let (names, texts): (Vec<_>, Vec<_>) = policy.parts().iter().map(plan).unzip();
         let texts = names.iter().zip(&texts);
         let texts = texts.filter_map(|(name, text)| Some((name, text.as_ref()?)));
-        commit(&self.folder, texts, &names)?;
+        commit(&self.folder, texts, &names, policy.live())?;
         self.copied = policy.parts().iter().cloned().zip(names).collect();
         Ok(())
     }

@@ -93,7 +93,7 @@ impl Reader {
             same_scope && checked.contains(&Arc::as_ptr(part))
         })?;
         self.last = Some(policy.clone());
-        Ok(policy)
+        Ok(policy.with_live(index.live.clone()))
     }
 
     fn read_part(&mut self, folder: &Path, name: &Name) -> Result<Arc<Part>, Error> {

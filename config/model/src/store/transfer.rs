@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use super::layout::{MAX_FILES, digest_in, is_intact};
 use super::read::{read_complete, read_index};
 use super::write::commit;
-use crate::{Error, Name};
+use crate::{Error, LiveCluster, Name};
 
 /// The revision and file names of an exported folder.
 pub struct Listing {
     pub revision: Name,
     pub files: Vec<Name>,
+    pub live: Vec<LiveCluster>,
     folder: PathBuf,
 }
 
@@ -21,6 +22,7 @@ impl Listing {
         Ok(Self {
             revision: index.revision,
             files: index.files,
+            live: index.live,
             folder: folder.into(),
         })
     }
@@ -46,7 +48,12 @@ fn check(path: &Path, name: &str, text: &str) -> Result<(), Error> {
 
 /// Atomically makes `files` the folder's current revision. `texts` has the contents of the files
 /// that the folder lacks.
-pub fn install(folder: &Path, files: &[Name], texts: &HashMap<Name, String>) -> Result<(), Error> {
+pub fn install(
+    folder: &Path,
+    files: &[Name],
+    live: &[LiveCluster],
+    texts: &HashMap<Name, String>,
+) -> Result<(), Error> {
     let is_plain = |name: &Name| !name.contains(['"', '\\']) && digest_in(name).is_some();
     if !(1..=MAX_FILES).contains(&files.len()) || !files.iter().all(is_plain) {
         return Err(Error::invalid(
@@ -55,5 +62,5 @@ pub fn install(folder: &Path, files: &[Name], texts: &HashMap<Name, String>) -> 
         ));
     }
     (texts.iter()).try_for_each(|(name, text)| check(&folder.join(name), name, text))?;
-    commit(folder, texts.iter(), files)
+    commit(folder, texts.iter(), files, live)
 }

@@ -14,7 +14,7 @@ use super::read;
 use super::split::split;
 use crate::digest::digest;
 use crate::text::MAX_TOML_BYTES;
-use crate::{Document, Error, Name, Part, Policy, Version};
+use crate::{Document, Error, LiveCluster, Name, Part, Policy, Version};
 
 /// A longer file is split in two. Files of ordinary entries are several times smaller.
 const LONG_FILE_BYTES: usize = 4 << 20;
@@ -25,6 +25,9 @@ pub struct Writer {
     folder: PathBuf,
     /// The last revision's files, by title.
     written: HashMap<Name, Vec<(Name, Arc<Part>)>>,
+    /// Their names, in order.
+    names: Vec<Name>,
+    live: Vec<LiveCluster>,
 }
 
 impl Writer {
@@ -32,7 +35,26 @@ impl Writer {
         Self {
             folder: folder.into(),
             written: HashMap::new(),
+            names: Vec::new(),
+            live: Vec::new(),
         }
+    }
+
+    /// Sets what the next [`Writer::write`] or [`Writer::write_index`] says of the live clusters.
+    pub fn set_live(&mut self, live: Vec<LiveCluster>) {
+        self.live = live;
+    }
+
+    /// Rewrites only the index of the last revision written. Fails if the folder no longer holds
+    /// that revision, and the caller must then write it again.
+    pub fn write_index(&self) -> Result<(), Error> {
+        if read::read_index(&self.folder)?.files != self.names {
+            return Err(Error::invalid(
+                &self.folder,
+                "another export has replaced this one",
+            ));
+        }
+        commit(&self.folder, std::iter::empty(), &self.names, &self.live)
     }
 
     /// Replaces the folder's policy atomically. On error the old policy stays.
@@ -50,13 +72,14 @@ impl Writer {
         let policy = Policy::assemble(parts, revision_of(&names), |_| false)?;
 
         let texts = (files.iter()).filter_map(|(_, file)| Some((&file.name, file.text.as_ref()?)));
-        commit(&self.folder, texts, &names)?;
+        commit(&self.folder, texts, &names, &self.live)?;
+        self.names = names;
         self.written.clear();
         for (title, file) in files {
             let titled = self.written.entry(title).or_default();
             titled.push((file.name, file.part));
         }
-        Ok(policy)
+        Ok(policy.with_live(self.live.clone()))
     }
 
     /// Adds the file that holds `document`, or several if its entries are very long.
@@ -121,6 +144,7 @@ pub(super) fn commit<'a>(
     folder: &Path,
     texts: impl Iterator<Item = (&'a Name, &'a String)>,
     names: &[Name],
+    live: &[LiveCluster],
 ) -> Result<(), Error> {
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     // Two exports at once would remove each other's files.
@@ -133,7 +157,7 @@ pub(super) fn commit<'a>(
     }
     // After a power cut the index must not name files that never reached the disk.
     handle.sync_all().map_err(Error::io(folder))?;
-    write_if_different(&folder.join(INDEX), &index(names))?;
+    write_if_different(&folder.join(INDEX), &index(names, live))?;
     handle.sync_all().map_err(Error::io(folder))?;
 
     let current: HashSet<&Name> = names.iter().collect();
@@ -160,13 +184,20 @@ fn header(version: Version) -> String {
     )
 }
 
-fn index(names: &[Name]) -> String {
+fn index(names: &[Name], live: &[LiveCluster]) -> String {
     let files: String = names
         .iter()
         .map(|name| format!("    \"{name}\",\n"))
         .collect();
-    let (header, revision) = (header(Version::V1), revision_of(names));
-    format!("{header}revision = \"{revision}\"\nfiles = [\n{files}]\n\n{TRAILER}")
+    // A release that cannot enforce an age must refuse the export.
+    let version = if live.is_empty() {
+        Version::V1
+    } else {
+        Version::V2
+    };
+    let (header, revision) = (header(version), revision_of(names));
+    let live: String = live.iter().map(LiveCluster::to_toml).collect();
+    format!("{header}revision = \"{revision}\"\nfiles = [\n{files}]\n\n{live}{TRAILER}")
 }
 
 fn write_if_different(path: &Path, text: &str) -> Result<(), Error> {

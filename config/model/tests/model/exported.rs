@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 
-use picket_model::store::{INDEX, Reader, Writer};
-use picket_model::{Document, Endpoint, Policy};
+use picket_model::store::{self, INDEX, Listing, Mirror, Reader, Writer};
+use picket_model::{Document, Endpoint, LiveCluster, Policy};
 use tempfile::TempDir;
 
 use crate::by_hand::{EXAMPLE, document};
@@ -202,4 +202,48 @@ fn very_long_entries_are_spread_over_files_that_can_be_read() {
     assert!(files(&folder).values().all(|text| text.len() < 4 << 20));
     let read = Reader::default().read(folder.path()).unwrap();
     assert_eq!(whole(&read).endpoints.len(), count);
+}
+
+#[test]
+fn a_confirmation_changes_only_the_index_and_every_copy_keeps_it() {
+    let [folder, mirrored, installed] = [(); 3].map(|()| TempDir::new().unwrap());
+    let mut writer = Writer::new(folder.path());
+    let first = writer.write(document(EXAMPLE)).unwrap();
+    let mut before = files(&folder);
+    let live =
+        [("east", Some(3600)), ("west", None)].map(|(name, max_stale_seconds)| LiveCluster {
+            cluster: name.into(),
+            confirmed: 1_800_000_000,
+            max_stale_seconds,
+        });
+    writer.set_live(live.to_vec());
+    writer.write_index().unwrap();
+    let mut after = files(&folder);
+    let index = String::from_utf8(after.remove(Path::new(INDEX)).unwrap()).unwrap();
+    before.remove(Path::new(INDEX));
+    assert_eq!(before, after);
+    assert!(index.contains("\nversion = 2\n"), "{index}");
+
+    let policy = Policy::load(folder.path()).unwrap();
+    Mirror::new(mirrored.path()).copy(&policy).unwrap();
+    let listing = Listing::read(folder.path()).unwrap();
+    let texts = (listing.files.iter()).map(|name| (name.clone(), listing.text(name).unwrap()));
+    store::install(
+        installed.path(),
+        &listing.files,
+        &listing.live,
+        &texts.collect(),
+    )
+    .unwrap();
+    for copy in [&folder, &mirrored, &installed] {
+        let policy = Policy::load(copy.path()).unwrap();
+        assert_eq!(
+            (policy.revision(), policy.live()),
+            (first.revision(), &live[..])
+        );
+    }
+
+    Writer::new(folder.path()).write(stamped(1)).unwrap();
+    assert!(writer.write_index().is_err());
+    assert!(Policy::load(folder.path()).unwrap().live().is_empty());
 }
