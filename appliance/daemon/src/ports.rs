@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use picket_engine::Setup;
-use picket_xdp::{Interface, Link, Netlink, PeerOffloads, Pool, Port, XdpMode, peer_offloads};
+use picket_netdev::{Link, Netlink, PeerOffloads, XdpMode, peer_offloads};
+use picket_xdp::{Interface, Pool, Port};
 
 use crate::config::Mode;
 use crate::dataplane::Router;
@@ -84,7 +85,7 @@ pub fn equal_mtus(one: (&str, u32), other: (&str, u32)) -> Result<(), Error> {
 
 /// Closes every port, also those after one that fails.
 pub fn close(ports: &mut [Port]) -> Result<Vec<XdpMode>, Error> {
-    let modes: Vec<_> = ports.iter_mut().map(Port::close).collect();
+    let modes: Vec<_> = ports.iter_mut().map(Port::attach).collect();
     Ok(modes.into_iter().collect::<Result<_, _>>()?)
 }
 

@@ -13,12 +13,13 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use picket_netdev::Netlink;
+use picket_netdev::attributes::{encode, encode_text};
 
 use crate::assembler::Register::{R0, R1, R2};
 use crate::assembler::{Assembler, Test, Width};
-use crate::attributes::{encode, encode_text};
 use crate::error::Context;
-use crate::{Error, Netlink, bpf, sys};
+use crate::{Error, bpf, sys};
 
 const NEEDS: &str = "CAP_NET_ADMIN and CAP_BPF";
 
@@ -32,7 +33,7 @@ const FILTER_HANDLE: u32 = 0x9732;
 pub fn raise(netlink: &mut Netlink, index: u32, name: &str) -> Result<bool, Error> {
     let mut was_missing = false;
     for rule in rules(name) {
-        match netlink.order(libc::RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, &rule) {
+        match netlink.request_raw(libc::RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, &rule) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
             other => other.doing_with(
                 NEEDS,
@@ -53,7 +54,7 @@ pub fn raise(netlink: &mut Netlink, index: u32, name: &str) -> Result<bool, Erro
 
 pub fn lower(netlink: &mut Netlink, index: u32, name: &str) -> Result<(), Error> {
     for rule in rules(name) {
-        match netlink.order(libc::RTM_DELRULE, 0, &rule) {
+        match netlink.request_raw(libc::RTM_DELRULE, 0, &rule) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             other => other.doing_with(NEEDS, format!("remove the routing rule for {name}"))?,
         }
@@ -110,7 +111,7 @@ fn filter(index: u32) -> Vec<u8> {
 
 fn has_filter(netlink: &mut Netlink, index: u32) -> bool {
     netlink
-        .order(libc::RTM_GETTFILTER, 0, &filter(index))
+        .request_raw(libc::RTM_GETTFILTER, 0, &filter(index))
         .is_ok()
 }
 
@@ -137,14 +138,14 @@ fn add_filter(netlink: &mut Netlink, index: u32) -> io::Result<()> {
         encode(TCA_BPF_FLAGS, &DIRECT_ACTION.to_ne_bytes()),
     ];
     // This accepts a clsact qdisc that is there already, and refuses an ingress one.
-    netlink.order(libc::RTM_NEWQDISC, NLM_F_CREATE, &qdisc(index))?;
+    netlink.request_raw(libc::RTM_NEWQDISC, NLM_F_CREATE, &qdisc(index))?;
     let request = [filter(index), encode(libc::TCA_OPTIONS, &options.concat())];
-    netlink.order(libc::RTM_NEWTFILTER, NLM_F_CREATE, &request.concat())
+    netlink.request_raw(libc::RTM_NEWTFILTER, NLM_F_CREATE, &request.concat())
 }
 
 /// The qdisc goes too, unless it has someone else's filters.
 fn remove_filter(netlink: &mut Netlink, index: u32) -> io::Result<()> {
-    netlink.order(libc::RTM_DELTFILTER, 0, &filter(index))?;
+    netlink.request_raw(libc::RTM_DELTFILTER, 0, &filter(index))?;
     let mut is_used = false;
     for parent in [INGRESS, EGRESS] {
         netlink.dump(libc::RTM_GETTFILTER, header(index, 0, parent, 0), |_, _| {
@@ -155,5 +156,5 @@ fn remove_filter(netlink: &mut Netlink, index: u32) -> io::Result<()> {
     if is_used {
         return Ok(());
     }
-    netlink.order(libc::RTM_DELQDISC, 0, &qdisc(index))
+    netlink.request_raw(libc::RTM_DELQDISC, 0, &qdisc(index))
 }

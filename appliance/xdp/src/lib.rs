@@ -1,6 +1,6 @@
 //! AF_XDP and the settings of network interfaces: picket's boundary with the kernel.
 //!
-//! Setting up, on any thread: [`Port::claim`] an interface and [`Port::close`] it, so that an XDP
+//! Setting up, on any thread: [`Port::claim`] an interface and [`Port::attach`] it, so that an XDP
 //! program drops all it receives. Make one [`Umem`], [`bind`] a [`Socket`] to every queue, and
 //! [`Port::deliver_to`] each of them.
 //!
@@ -14,26 +14,20 @@
 #![allow(unsafe_code, reason = "this crate is the system boundary")]
 
 mod assembler;
-mod attributes;
 mod bind;
 mod bpf;
 mod doorbell;
 mod error;
-mod ethtool;
 mod frame;
 mod guard;
 mod interface;
 mod lock;
 mod mark;
-mod neighbours;
-mod netlink;
 mod own;
-mod peer;
 mod pool;
 mod port;
 mod program;
 mod ring;
-mod routes;
 mod socket;
 mod sys;
 mod umem;
@@ -41,15 +35,10 @@ mod umem;
 pub use bind::{BindOptions, Bound, bind};
 pub use doorbell::{Doorbell, Sleeper};
 pub use error::Error;
-pub use ethtool::{Channels, Ethtool, Rss};
 pub use frame::Frame;
-pub use interface::{Attachment, Interface, Link, Queues, XdpMode};
-pub use neighbours::NeighbourEntry;
-pub use netlink::{Events, Netlink, Topic};
-pub use own::{Address, OwnAddresses};
-pub use peer::{PeerOffloads, peer_offloads};
+pub use interface::Interface;
+pub use own::OwnAddresses;
 pub use pool::Pool;
-pub use port::{Detached, Port, active_offloads, detach, try_kernel, withdraw};
-pub use routes::{Hop, Route, Target};
+pub use port::{Detached, Port, active_offloads, attached_mode, detach, try_kernel, withdraw};
 pub use socket::{KernelCounters, Probe, Socket};
 pub use umem::{MAX_MTU, MAX_SINGLE_BUFFER_MTU, Umem};

@@ -1,6 +1,6 @@
 //! Taking an interface over, and handing it back.
 //!
-//! From [`Port::close`] until [`detach`] the interface carries a program of picket's at every
+//! From [`Port::attach`] until [`detach`] the interface carries a program of picket's at every
 //! instant, through crashes and restarts. Dropping a [`Port`] only releases its lock.
 
 use std::io;
@@ -8,13 +8,14 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
 use netlink_packet_route::link::LinkFlags;
+use picket_netdev::{Ethtool, Link, Netlink, XdpMode};
 
 use crate::error::Context;
 use crate::lock::PortLock;
 use crate::mark::{Changes, Mark, OFFLOADS};
 use crate::program::Program;
 use crate::umem::xdp_socket;
-use crate::{Error, Ethtool, Interface, Link, Netlink, OwnAddresses, Socket, XdpMode, guard};
+use crate::{Error, Interface, OwnAddresses, Socket, guard};
 
 const BPF: &str = "CAP_BPF and CAP_NET_ADMIN";
 const NET_ADMIN: &str = "CAP_NET_ADMIN";
@@ -46,7 +47,7 @@ impl Port {
     fn claim_with(program: io::Result<Program>, interface: Interface) -> Result<Self, Error> {
         let program = program.doing_with(BPF, "load an XDP program")?;
         let mut locked = Locked::new(interface)?;
-        locked.link()?.own_mode()?;
+        attached_mode(&locked.link()?)?;
         Ok(Self { locked, program })
     }
 
@@ -78,9 +79,9 @@ impl Port {
 
     /// Attaches the program, after which no frame crosses the port but through a socket. Only then
     /// is the interface set up. A routed port's guards are there for as long as its program is.
-    pub fn close(&mut self) -> Result<XdpMode, Error> {
+    pub fn attach(&mut self) -> Result<XdpMode, Error> {
         let link = self.locked.link()?;
-        let attached = link.own_mode()?;
+        let attached = attached_mode(&link)?;
         let offloads = active_offloads(&link)?;
 
         let mut changes = recorded_changes(&link);
@@ -104,7 +105,7 @@ impl Port {
         }
         // Several drivers refuse a native program while they merge frames.
         turn_off(&link, &offloads)?;
-        let mode = self.attach(attached)?;
+        let mode = self.attach_program(attached)?;
         if !is_routed {
             self.locked.set_flag(LinkFlags::Promisc, true)?;
             self.locked.unguard(&link)?;
@@ -138,7 +139,7 @@ impl Port {
         }
     }
 
-    fn attach(&mut self, attached: Option<XdpMode>) -> Result<XdpMode, Error> {
+    fn attach_program(&mut self, attached: Option<XdpMode>) -> Result<XdpMode, Error> {
         let Locked {
             netlink, interface, ..
         } = &mut self.locked;
@@ -194,7 +195,7 @@ pub fn try_kernel(is_routed: bool) -> Result<(), Error> {
 pub fn detach(interface: Interface) -> Result<Detached, Error> {
     let mut locked = Locked::new(interface)?;
     let link = locked.link()?;
-    let attached = link.own_mode()?;
+    let attached = attached_mode(&link)?;
     if marks(&link).next().is_none() {
         return Ok(Detached::NotAttached);
     }
@@ -296,19 +297,17 @@ impl Locked {
     }
 }
 
-impl Link {
-    /// The mode of picket's program on the link, if one is attached; an error if another's is.
-    pub fn own_mode(&self) -> Result<Option<XdpMode>, Error> {
-        match self.xdp {
-            Some(xdp) if !marks(self).any(|mark| mark.program == xdp.program) => {
-                Err(Error::ForeignProgram {
-                    name: self.name.clone(),
-                    id: xdp.program,
-                    keyword: xdp.mode.keyword(),
-                })
-            }
-            xdp => Ok(xdp.map(|xdp| xdp.mode)),
+/// The mode of picket's program on the link, if it is attached. Another tool's program is an error.
+pub fn attached_mode(link: &Link) -> Result<Option<XdpMode>, Error> {
+    match link.xdp {
+        Some(xdp) if !marks(link).any(|mark| mark.program == xdp.program) => {
+            Err(Error::ForeignProgram {
+                name: link.name.clone(),
+                id: xdp.program,
+                keyword: xdp.mode.keyword(),
+            })
         }
+        xdp => Ok(xdp.map(|xdp| xdp.mode)),
     }
 }
 

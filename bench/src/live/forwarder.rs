@@ -51,7 +51,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Port::claim(interfaces[1].clone())?,
     ];
     for port in &mut ports {
-        port.close()?;
+        port.attach()?;
     }
     let mut bound = bind(&umem, &interfaces, BindOptions::default())?;
     let [mut east, mut west] = [0, 1].map(|port| bound.sockets[port].remove(0));

@@ -14,7 +14,7 @@ use netlink_packet_route::route::{
     RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
-use picket_xdp::Ethtool;
+use picket_netdev::Ethtool;
 
 use crate::Netns;
 

@@ -14,7 +14,7 @@ use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
-use picket_xdp::Netlink;
+use picket_netdev::Netlink;
 
 /// A network namespace, which lasts while a clone, a socket or a process holds it.
 #[derive(Clone, Debug)]

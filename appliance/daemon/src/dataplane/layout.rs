@@ -3,7 +3,7 @@
 //! Each queue has one worker, since its rings allow one reader and one writer. A worker with no
 //! queue on a port relays its frames for that port through a worker that has one.
 
-use picket_xdp::Queues;
+use picket_netdev::Queues;
 
 /// How a worker sends on one port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,8 @@ use std::io;
 
 use crossbeam::queue::ArrayQueue;
 use crossbeam::utils::CachePadded;
-use picket_xdp::{Frame, Queues};
+use picket_netdev::Queues;
+use picket_xdp::Frame;
 
 use super::layout::{QueueLayout, TxPath};
 use super::routing::Routing;

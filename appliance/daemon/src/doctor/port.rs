@@ -2,10 +2,8 @@
 
 use std::path::Path;
 
-use picket_xdp::{
-    Ethtool, Interface, Link, MAX_MTU, MAX_SINGLE_BUFFER_MTU, Netlink, PeerOffloads, XdpMode,
-    active_offloads, peer_offloads,
-};
+use picket_netdev::{Ethtool, Link, Netlink, PeerOffloads, XdpMode, peer_offloads};
+use picket_xdp::{Interface, MAX_MTU, MAX_SINGLE_BUFFER_MTU, active_offloads};
 
 use super::machine::{Kernel, core_list, setting};
 use super::report::{Entry, Report};
@@ -140,7 +138,7 @@ impl<'a> Examination<'a> {
     }
 
     fn xdp(&self, entry: Entry<'_>) {
-        match self.link.own_mode() {
+        match picket_xdp::attached_mode(&self.link) {
             Ok(None) => entry.ok("no program is attached"),
             Ok(Some(XdpMode::Generic)) => entry.advice(
                 "picket's program runs in generic mode, which is slower, and a restart keeps that mode",
@@ -214,7 +212,7 @@ impl<'a> Examination<'a> {
     fn offloads(&self, entry: Entry<'_>) -> Result<(), Error> {
         let mut harmful = active_offloads(&self.link)?;
         harmful.retain(|offload| offload.starts_with("rx-"));
-        let is_attached = matches!(self.link.own_mode(), Ok(Some(_)));
+        let is_attached = matches!(picket_xdp::attached_mode(&self.link), Ok(Some(_)));
         let both = format!("{CHECKSUM_FIX} {VLAN_FIX}");
         match peer_offloads(&self.link) {
             PeerOffloads::Seen { name, namespace, checksum: true, .. } => entry.fault(

@@ -9,7 +9,8 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use picket_xdp::{Events, Link, MAX_MTU, Port, Sleeper, Topic};
+use picket_netdev::{Events, Link, Topic};
+use picket_xdp::{MAX_MTU, Port, Sleeper};
 
 use self::propagation::Propagation;
 use crate::dataplane::Workers;
@@ -177,7 +178,7 @@ impl<'a> Monitor<'a> {
     fn keep_closed(&mut self, links: &[Link]) {
         for ((port, link), status) in self.ports.iter_mut().zip(links).zip(self.status) {
             let restored = if !port.is_attached(link) {
-                Some(port.close().map(|_| "XDP program"))
+                Some(port.attach().map(|_| "XDP program"))
             } else if self.is_wire {
                 None
             } else {

@@ -11,7 +11,8 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 
 use picket_engine::settings::Mode;
 use picket_engine::{Setup, Steering};
-use picket_xdp::{BindOptions, Bound, Ethtool, Interface, Port, Umem, XdpMode};
+use picket_netdev::{Ethtool, XdpMode};
+use picket_xdp::{BindOptions, Bound, Interface, Port, Umem};
 
 use super::{runtime_dir, watchdog};
 use crate::clock::Clock;

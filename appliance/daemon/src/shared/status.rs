@@ -4,8 +4,9 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use picket_netdev::XdpMode;
 use picket_policy::Side;
-use picket_xdp::{Probe, XdpMode};
+use picket_xdp::Probe;
 
 /// A worker that has begun no round for this long is stuck. An idle worker still runs rounds.
 const STALL: Duration = Duration::from_secs(5);

@@ -5,7 +5,8 @@ mod ports;
 
 use anyhow::Result;
 use picket_lab::{Netns, veth};
-use picket_xdp::{Interface, Port, XdpMode};
+use picket_netdev::XdpMode;
+use picket_xdp::{Interface, Port};
 
 /// A namespace where no host speaks, with both ends of a cable: `near` and `far`, both down.
 fn cable(queues: u32, mtu: u32) -> Result<Netns> {
@@ -19,6 +20,6 @@ fn cable(queues: u32, mtu: u32) -> Result<Netns> {
 
 fn closed(name: &str) -> Result<Port> {
     let mut port = Port::claim(Interface::find(name)?)?;
-    assert_eq!(port.close()?, XdpMode::Native);
+    assert_eq!(port.attach()?, XdpMode::Native);
     Ok(port)
 }

@@ -4,9 +4,8 @@ use std::process::Command;
 
 use anyhow::Result;
 use picket_lab::{Netns, Wire, needs};
-use picket_xdp::{
-    Detached, Error, Ethtool, Interface, PeerOffloads, Port, XdpMode, detach, peer_offloads,
-};
+use picket_netdev::{Ethtool, PeerOffloads, XdpMode, peer_offloads};
+use picket_xdp::{Detached, Error, Interface, Port, detach};
 
 use crate::{cable, closed};
 
@@ -102,7 +101,7 @@ fn a_driver_without_xdp_gets_generic_mode_again_after_a_restart() -> Result<()> 
     netns.run(|| {
         for _ in 0..2 {
             assert_eq!(
-                Port::claim(Interface::find("plain")?)?.close()?,
+                Port::claim(Interface::find("plain")?)?.attach()?,
                 XdpMode::Generic
             );
         }

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use hashbrown::HashSet;
-use picket_xdp::{Events, Netlink, Sleeper, Topic};
+use picket_netdev::{Events, Netlink, Topic};
+use picket_xdp::Sleeper;
 
 use super::neighbours::Neighbours;
 use super::state::Routing;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hashbrown::{HashMap, HashSet};
-use picket_xdp::{Address, Netlink};
+use picket_netdev::{Address, Netlink};
 
 use super::port::RoutedPort;
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use crossbeam::queue::ArrayQueue;
-use picket_xdp::{Netlink, Port};
+use picket_netdev::Netlink;
+use picket_xdp::Port;
 
 use super::neighbour_queue;
 use super::neighbours::{Neighbour, Neighbours};

@@ -8,7 +8,7 @@ use std::io;
 use std::net::IpAddr;
 
 use hashbrown::{HashMap, HashSet};
-use picket_xdp::{Hop, Netlink, Route, Target};
+use picket_netdev::{Hop, Netlink, Route, Target};
 
 use super::neighbours::Neighbour;
 use super::port::RoutedPort;

@@ -16,7 +16,7 @@ pub struct NeighbourEntry {
     pub interface: u32,
     pub address: IpAddr,
     pub mac: [u8; 6],
-    /// The kernel will check that it still holds, but only once it is told that it is in use.
+    /// The entry is old. The kernel confirms it again only after [`Netlink::use_neighbour`].
     pub is_stale: bool,
 }
 
@@ -29,12 +29,12 @@ impl Netlink {
             for (kind, value) in attributes::each(rest) {
                 match kind {
                     libc::NDA_DST => address = attributes::address(value),
-                    // The kernel gives it only while it is valid.
+                    // The kernel includes the address only for a valid entry.
                     libc::NDA_LLADDR => mac = value.try_into().ok(),
                     _ => {}
                 }
             }
-            // Using an entry that a routing daemon made would take it from that daemon.
+            // Marking a routing daemon's entry as used would make the kernel take it over.
             let is_stale =
                 u16_at(header, 8) == libc::NUD_STALE && header[10] & NTF_EXT_LEARNED == 0;
             all.extend(address.zip(mac).map(|(address, mac)| NeighbourEntry {
@@ -49,7 +49,7 @@ impl Netlink {
     }
 
     /// Has the kernel resolve or confirm a neighbour, as if it had a packet for it. A permanent
-    /// entry would cease to be one, so use it only on those that are missing or stale.
+    /// entry would stop being permanent, so call it only for a missing or stale entry.
     pub fn use_neighbour(&mut self, interface: u32, address: IpAddr) -> io::Result<()> {
         let (family, octets) = match address {
             IpAddr::V4(v4) => (libc::AF_INET, v4.octets().to_vec()),
@@ -61,6 +61,6 @@ impl Netlink {
             &[0, 0, libc::NTF_USE, 0],
             &attributes::encode(libc::NDA_DST, &octets),
         ];
-        self.order(libc::RTM_NEWNEIGH, NLM_F_CREATE, &body.concat())
+        self.request_raw(libc::RTM_NEWNEIGH, NLM_F_CREATE, &body.concat())
     }
 }

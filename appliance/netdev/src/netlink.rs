@@ -1,7 +1,6 @@
-//! Blocking requests to the kernel's routing netlink, and its notices of change.
+//! Blocking requests to the kernel's routing netlink.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 
 use netlink_packet_core::{
     ErrorMessage, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
@@ -53,14 +52,14 @@ impl Netlink {
         Ok(replies)
     }
 
-    /// Makes a change, with a request of type `kind`.
-    pub(crate) fn order(&mut self, kind: u16, flags: u16, body: &[u8]) -> io::Result<()> {
+    /// Sends an encoded request of type `kind`, and waits for the kernel to acknowledge it.
+    pub fn request_raw(&mut self, kind: u16, flags: u16, body: &[u8]) -> io::Result<()> {
         self.exchange(kind, flags, body, |_| Ok(()))
     }
 
-    /// Passes on each entry of a table as its fixed header and its attributes. After an error the
-    /// connection may be in the middle of the table, and is of no more use.
-    pub(crate) fn dump<const N: usize>(
+    /// Calls `each` with the fixed header and the attributes of every entry in a table. After an
+    /// error the rest of the table may still be queued, so open a new connection.
+    pub fn dump<const N: usize>(
         &mut self,
         kind: u16,
         header: [u8; N],
@@ -72,7 +71,7 @@ impl Netlink {
         })
     }
 
-    /// Sends a request, and passes on each reply with its netlink header.
+    /// Sends a request, and calls `each` with every reply, netlink header included.
     fn exchange(
         &mut self,
         kind: u16,
@@ -102,7 +101,7 @@ impl Netlink {
                     continue;
                 }
                 match i32::from(u16_at(reply, 4)) {
-                    libc::NLMSG_ERROR | libc::NLMSG_DONE => return conclusion(reply),
+                    libc::NLMSG_ERROR | libc::NLMSG_DONE => return final_status(reply),
                     _ => each(reply)?,
                 }
             }
@@ -116,9 +115,9 @@ fn parse(reply: &[u8]) -> io::Result<NetlinkPayload<RouteNetlinkMessage>> {
         .payload)
 }
 
-fn conclusion(reply: &[u8]) -> io::Result<()> {
+fn final_status(reply: &[u8]) -> io::Result<()> {
     match parse(reply)? {
-        NetlinkPayload::Error(error) if error.code.is_some() => Err(explained(&error)),
+        NetlinkPayload::Error(error) if error.code.is_some() => Err(with_explanation(&error)),
         NetlinkPayload::Done(done) if done.code < 0 => {
             Err(io::Error::from_raw_os_error(-done.code))
         }
@@ -126,7 +125,7 @@ fn conclusion(reply: &[u8]) -> io::Result<()> {
     }
 }
 
-fn explained(error: &ErrorMessage) -> io::Error {
+fn with_explanation(error: &ErrorMessage) -> io::Error {
     let plain = error.to_io();
     let explanation = NlasIterator::new(error.header.get(HEADER_LEN..).unwrap_or_default())
         .map_while(Result::ok)
@@ -137,62 +136,5 @@ fn explained(error: &ErrorMessage) -> io::Error {
             io::Error::new(plain.kind(), text.trim_end_matches('\0'))
         }
         None => plain,
-    }
-}
-
-/// Something whose changes the kernel announces.
-#[derive(Clone, Copy)]
-pub enum Topic {
-    Links,
-    Addresses,
-    Neighbours,
-    /// With nexthop objects.
-    Routes,
-}
-
-impl Topic {
-    fn groups(self) -> &'static [u32] {
-        const RTNLGRP_NEXTHOP: u32 = 32;
-        match self {
-            Self::Links => &[libc::RTNLGRP_LINK],
-            Self::Addresses => &[libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR],
-            Self::Neighbours => &[libc::RTNLGRP_NEIGH],
-            Self::Routes => &[
-                libc::RTNLGRP_IPV4_ROUTE,
-                libc::RTNLGRP_IPV6_ROUTE,
-                RTNLGRP_NEXTHOP,
-            ],
-        }
-    }
-}
-
-/// Becomes readable when something changes. A notice is only a cue to look, so an overrun does no
-/// harm: a queue that loses notices is full, and therefore readable.
-pub struct Events(Socket);
-
-impl Events {
-    pub fn open(topics: &[Topic]) -> io::Result<Self> {
-        let mut socket = Socket::new(NETLINK_ROUTE)?;
-        socket.bind_auto()?;
-        for &group in topics.iter().flat_map(|topic| topic.groups()) {
-            socket.add_membership(group)?;
-        }
-        socket.set_no_enobufs(true)?;
-        socket.set_non_blocking(true)?;
-        Ok(Self(socket))
-    }
-
-    /// Discards the notices so far, and says whether there were any. Look after it, not before.
-    pub fn clear(&self) -> bool {
-        // More than the queue holds, yet an end to it while notices keep coming.
-        const MOST: usize = 4096;
-        let take = |_: &usize| self.0.recv(&mut &mut [0; HEADER_LEN][..], 0).is_ok();
-        (0..MOST).take_while(take).count() > 0
-    }
-}
-
-impl AsFd for Events {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }

@@ -1,4 +1,4 @@
-//! The kernel's main and local routing tables, with nexthop objects and groups spelt out.
+//! The kernel's main and local routing tables, with nexthop objects and groups resolved to their hops.
 
 use std::collections::HashMap;
 use std::io;
@@ -32,7 +32,7 @@ pub struct Route {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
-    /// At least one, and none that the kernel holds for dead.
+    /// At least one hop. Those that the kernel marks as dead are left out.
     Hops(Vec<Hop>),
     /// One of the host's own addresses, or a broadcast address.
     Host,
@@ -44,7 +44,7 @@ pub enum Target {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Hop {
     pub interface: u32,
-    /// Of either family. Without one, the destination is on the link.
+    /// It may be of either address family. Without a gateway, the destination is on the link.
     pub gateway: Option<IpAddr>,
     pub weight: u32,
     pub has_carrier: bool,
@@ -77,7 +77,7 @@ impl Hop {
 type Objects = HashMap<u32, Vec<Hop>>;
 
 impl Netlink {
-    /// Passes on each route that depends on the destination alone, until `each` fails.
+    /// Calls `each` for every route that selects by destination alone, until it fails.
     pub fn routes(&mut self, mut each: impl FnMut(Route) -> io::Result<()>) -> io::Result<()> {
         let objects = self.nexthop_objects()?;
         self.dump(libc::RTM_GETROUTE, [0; 12], |header, rest| {

@@ -1,23 +1,35 @@
-//! Queues and offloads, through the ethtool ioctl.
+//! Queues, offloads and private flags, through the ethtool ioctl.
 //!
-//! Every structure used here is a row of 32-bit words that opens with the command, so each is
-//! written as an array, with its fields from `linux/ethtool.h` named beside it.
+//! Every structure used here consists of 32-bit words and starts with the command. Each is written
+//! as an array, with a comment that names its fields from `linux/ethtool.h`.
+
+#![allow(unsafe_code, reason = "the ioctl is a system boundary")]
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use crate::{Queues, sys};
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
 const GDRVINFO: u32 = 0x03;
 const GSTRINGS: u32 = 0x1b;
+const GPFLAGS: u32 = 0x27;
+const SPFLAGS: u32 = 0x28;
 const GSSET_INFO: u32 = 0x37;
 const GFEATURES: u32 = 0x3a;
 const SFEATURES: u32 = 0x3b;
 const GCHANNELS: u32 = 0x3c;
 const GRSSH: u32 = 0x46;
 const TOEPLITZ: u8 = 1;
+const SS_PRIV_FLAGS: u32 = 2;
 const SS_FEATURES: u32 = 4;
 const WORDS_PER_NAME: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Queues {
+    pub receive: u32,
+    pub transmit: u32,
+}
 
 /// How a card spreads flows over its queues.
 pub struct Rss {
@@ -31,9 +43,11 @@ pub struct Rss {
 #[derive(Clone, Copy)]
 pub struct Channels {
     pub queues: Queues,
-    /// The most that `ethtool -L` takes for `combined`, and for `rx`.
+    /// How many of them are `combined`. The rest are `rx` and `tx`.
+    pub combined: u32,
     pub max_combined: u32,
     pub max_receive: u32,
+    pub max_transmit: u32,
 }
 
 /// Reaches the interfaces of the network namespace that it was opened in.
@@ -41,7 +55,8 @@ pub struct Ethtool(OwnedFd);
 
 impl Ethtool {
     pub fn open() -> io::Result<Self> {
-        sys::socket(libc::AF_INET, libc::SOCK_DGRAM).map(Self)
+        let (family, flags) = (AddressFamily::Inet, SockFlag::SOCK_CLOEXEC);
+        Ok(Self(socket(family, SockType::Datagram, flags, None)?))
     }
 
     /// The name of the interface's driver.
@@ -53,7 +68,7 @@ impl Ethtool {
         Ok(name(&info[1..=WORDS_PER_NAME]))
     }
 
-    /// The queues in use and their limits, if the driver tells.
+    /// The queues in use and their limits, if the driver reports them.
     pub fn channels(&self, interface: &str) -> io::Result<Option<Channels>> {
         let mut channels = [GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
         // SAFETY: `ethtool_channels` is nine words.
@@ -64,7 +79,7 @@ impl Ethtool {
         let [
             _,
             max_receive,
-            _,
+            max_transmit,
             _,
             max_combined,
             receive,
@@ -79,13 +94,15 @@ impl Ethtool {
         Ok(
             (queues.receive > 0 && queues.transmit > 0).then_some(Channels {
                 queues,
+                combined,
                 max_combined,
                 max_receive,
+                max_transmit,
             }),
         )
     }
 
-    /// Fails unless the interface hashes with Toeplitz and tells how.
+    /// Fails unless the interface hashes with Toeplitz and reports its key and table.
     pub fn rss(&self, interface: &str) -> io::Result<Rss> {
         // cmd, rss_context, indir_size, key_size, hfunc and three bytes, reserved, table, key
         let mut request = vec![GRSSH, 0, 0, 0, 0, 0];
@@ -112,7 +129,7 @@ impl Ethtool {
 
     /// The features that are on, by the kernel's names for them, such as `rx-lro`.
     pub fn active_features(&self, interface: &str) -> io::Result<Vec<String>> {
-        let names = self.feature_names(interface)?;
+        let names = self.names(interface, SS_FEATURES)?;
         let blocks = names.len().div_ceil(32);
         // cmd, size, then per block: available, requested, active, never_changed
         let mut request = vec![0; 2 + 4 * blocks];
@@ -129,7 +146,7 @@ impl Ethtool {
 
     /// Asks for `features` to be on or off. A driver may keep some as they are without an error.
     pub fn set_features(&self, interface: &str, features: &[&str], on: bool) -> io::Result<()> {
-        let names = self.feature_names(interface)?;
+        let names = self.names(interface, SS_FEATURES)?;
         let blocks = names.len().div_ceil(32);
         // cmd, size, then per block: valid, requested
         let mut request = vec![0; 2 + 2 * blocks];
@@ -144,19 +161,48 @@ impl Ethtool {
         unsafe { self.call(interface, &mut request) }
     }
 
-    /// The name of each feature bit, in order.
-    fn feature_names(&self, interface: &str) -> io::Result<Vec<String>> {
+    /// Whether one of the driver's private flags is on, if it has that flag.
+    pub fn private_flag(&self, interface: &str, flag: &str) -> io::Result<Option<bool>> {
+        let found = self.find_private_flag(interface, flag)?;
+        Ok(found.map(|(all, bit)| all & bit != 0))
+    }
+
+    pub fn set_private_flag(&self, interface: &str, flag: &str, on: bool) -> io::Result<()> {
+        let found = self.find_private_flag(interface, flag)?;
+        let (all, bit) = found.ok_or(io::ErrorKind::Unsupported)?;
+        let wanted = if on { all | bit } else { all & !bit };
+        // SAFETY: `ethtool_value` is two words.
+        unsafe { self.call(interface, &mut [SPFLAGS, wanted]) }
+    }
+
+    /// The word of all private flags, and the bit of `flag` in it.
+    fn find_private_flag(&self, interface: &str, flag: &str) -> io::Result<Option<(u32, u32)>> {
+        let names = self.names(interface, SS_PRIV_FLAGS)?;
+        let Some(position) = names.iter().take(32).position(|name| name == flag) else {
+            return Ok(None);
+        };
+        let mut value = [GPFLAGS, 0];
+        // SAFETY: `ethtool_value` is two words.
+        unsafe { self.call(interface, &mut value) }?;
+        Ok(Some((value[1], 1 << position)))
+    }
+
+    /// The name of each bit of a set, in order.
+    fn names(&self, interface: &str, set: u32) -> io::Result<Vec<String>> {
         // cmd, reserved, the 64-bit sset_mask, then a count for each set in the mask
         let mut info = [GSSET_INFO, 0, 0, 0, 0];
-        info[if cfg!(target_endian = "little") { 2 } else { 3 }] = 1 << SS_FEATURES;
+        info[if cfg!(target_endian = "little") { 2 } else { 3 }] = 1 << set;
         // SAFETY: the mask names one set, and there is room for one count.
         unsafe { self.call(interface, &mut info) }?;
         let count = info[4];
+        if count == 0 {
+            return Ok(Vec::new());
+        }
 
         // cmd, string_set, len, then the names
         let mut strings = vec![0; 3 + count as usize * WORDS_PER_NAME];
-        strings[..3].copy_from_slice(&[GSTRINGS, SS_FEATURES, count]);
-        // SAFETY: there is room for `count` names, a number fixed when the kernel was built.
+        strings[..3].copy_from_slice(&[GSTRINGS, set, count]);
+        // SAFETY: there is room for `count` names, a number that is fixed for the device.
         unsafe { self.call(interface, &mut strings) }?;
         Ok(strings[3..].chunks(WORDS_PER_NAME).map(name).collect())
     }
@@ -179,7 +225,8 @@ impl Ethtool {
         }
         let fd = self.0.as_raw_fd();
         // SAFETY: `request` is a whole `ifreq`, and the caller vouches for what it points to.
-        sys::check(unsafe { libc::ioctl(fd, libc::SIOCETHTOOL as _, &raw mut request) }).map(drop)
+        Errno::result(unsafe { libc::ioctl(fd, libc::SIOCETHTOOL as _, &raw mut request) })?;
+        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
-//! The offloads of a veth's far end.
+//! The offloads of a veth's peer.
 //!
-//! No hardware sits between the two ends, so work that the far end leaves to hardware is never
-//! done: its frames reach AF_XDP with unfinished checksums and without their VLAN tags.
+//! A veth has no hardware, so work that the peer offloads is never done. Its frames then reach
+//! AF_XDP with unfinished checksums and without their VLAN tags.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -19,7 +19,7 @@ use crate::{Ethtool, Link, Netlink};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PeerOffloads {
     NotAVeth,
-    /// The far end is in a namespace that this process cannot find or enter.
+    /// The peer is in a namespace that this process cannot find or enter.
     OutOfSight,
     Seen {
         name: String,
@@ -31,13 +31,13 @@ pub enum PeerOffloads {
 }
 
 pub fn peer_offloads(link: &Link) -> PeerOffloads {
-    let Some(index) = link.peer_index.filter(|_| link.veth) else {
+    let Some(index) = link.peer_index.filter(|_| link.is_veth()) else {
         return PeerOffloads::NotAVeth;
     };
     let seen = match link.peer_namespace {
         None => inspect(index, None),
         Some(id) => find_namespace(id).and_then(|(path, file)| {
-            // A thread of its own, since it cannot be sure of a way back.
+            // A separate thread enters the namespace, since it may not be allowed to return.
             let visitor = thread::spawn(move || {
                 setns(file, CloneFlags::CLONE_NEWNET).ok()?;
                 inspect(index, Some(path))
@@ -60,7 +60,7 @@ fn inspect(index: u32, namespace: Option<PathBuf>) -> Option<PeerOffloads> {
     })
 }
 
-/// Looks for the namespace that this one numbers `id`, among the named ones and those of processes.
+/// Finds the namespace with this id among the named namespaces and those of processes.
 fn find_namespace(id: i32) -> Option<(PathBuf, File)> {
     let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
     let named = entries("/run/netns").map(|entry| entry.path());

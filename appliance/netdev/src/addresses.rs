@@ -1,0 +1,36 @@
+//! The IP addresses of the host's interfaces.
+
+use std::io;
+use std::net::IpAddr;
+
+use crate::Netlink;
+use crate::attributes::{self, u32_at};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub interface: u32,
+    pub address: IpAddr,
+    /// Its scope is wider than one link.
+    pub is_global: bool,
+}
+
+impl Netlink {
+    /// The addresses of every interface, each one's primary address first.
+    pub fn addresses(&mut self) -> io::Result<Vec<Address>> {
+        let mut all = Vec::new();
+        // ifaddrmsg: family, prefix length, flags, scope, index
+        self.dump(libc::RTM_GETADDR, [0; 8], |header, rest| {
+            let find = |wanted| attributes::each(rest).find(|(kind, _)| *kind == wanted);
+            // On a point-to-point link, IFA_ADDRESS is the peer's address.
+            let found = find(libc::IFA_LOCAL).or_else(|| find(libc::IFA_ADDRESS));
+            let address = found.and_then(|(_, value)| attributes::address(value));
+            all.extend(address.map(|address| Address {
+                interface: u32_at(header, 4),
+                address,
+                is_global: header[3] < libc::RT_SCOPE_LINK,
+            }));
+            Ok(())
+        })?;
+        Ok(all)
+    }
+}

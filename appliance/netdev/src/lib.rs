@@ -1,0 +1,23 @@
+//! Reads and changes network interfaces, addresses, routes and neighbours.
+//!
+//! Everything acts on the calling thread's network namespace, through netlink and the ethtool
+//! ioctl. Nothing reads sysfs, which shows the namespace that mounted it even after `setns`.
+
+mod addresses;
+pub mod attributes;
+mod ethtool;
+mod events;
+mod link;
+mod neighbours;
+mod netlink;
+mod peer;
+mod routes;
+
+pub use addresses::Address;
+pub use ethtool::{Channels, Ethtool, Queues, Rss};
+pub use events::{Events, Topic};
+pub use link::{Attachment, Link, LinkDrops, XdpMode};
+pub use neighbours::NeighbourEntry;
+pub use netlink::Netlink;
+pub use peer::{PeerOffloads, peer_offloads};
+pub use routes::{Hop, Route, Target};
