@@ -1,6 +1,7 @@
 //! Benchmarks of picket beside its peers. `docs/performance.md` has the method and the figures.
 
 mod dpdk;
+mod drivers;
 mod engine;
 mod failover;
 mod flows;
@@ -30,6 +31,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Engine(engine::Arguments),
+    Drivers(drivers::Arguments),
     /// Real packets through picket, a bare AF_XDP forwarder, nftables and Open vSwitch. Needs root.
     Live(Options),
     /// The gap in forwarding when picket is stopped or killed, and started again. Needs root.
@@ -49,6 +51,7 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     match Arguments::parse().command {
         Command::Engine(arguments) => engine::run(&arguments),
+        Command::Drivers(arguments) => drivers::run(&arguments),
         Command::Load(arguments) => scale::load(arguments),
         Command::Live(arguments) => live::run(&arguments),
         Command::Restart(arguments) => restart::run(&arguments),

@@ -94,19 +94,24 @@ pub struct WorkerSettings {
     pub spin: bool,
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct XdpSettings {
-    #[serde(deserialize_with = "parsed")]
-    pub zero_copy: bool,
+    /// If it is not written, the ports' drivers decide.
+    #[serde(deserialize_with = "written")]
+    pub zero_copy: Option<bool>,
     #[serde(deserialize_with = "parsed")]
     pub ring_size: RingSize,
+}
+
+fn written<'de, D: Deserializer<'de>>(from: D) -> Result<Option<bool>, D::Error> {
+    parsed(from).map(Some)
 }
 
 impl Default for XdpSettings {
     fn default() -> Self {
         Self {
-            zero_copy: true,
+            zero_copy: None,
             ring_size: RingSize(2048),
         }
     }

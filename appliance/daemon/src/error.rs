@@ -1,7 +1,7 @@
 //! The errors that stop the daemon. Each message includes its remedy.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +39,35 @@ pub enum Error {
          with `ip link set dev {name} nomaster`"
     )]
     Member { name: String },
+
+    #[error("{name} is of the kind {kind}, which cannot be a port; {instead}")]
+    UnsupportedKind {
+        name: String,
+        kind: String,
+        instead: String,
+    },
+
+    #[error(
+        "{name} receives through its member {member}, whose frames cannot reach picket; turn off \
+         accelerated networking or failover for it, or name a NIC that has no member"
+    )]
+    HasMember { name: String, member: String },
+
+    #[error(
+        "the buffers and rings of {queues} queues need {needed} MiB of memory, and {available} MiB \
+         are available; give the ports fewer queues, or set a smaller `ring_size` under [xdp]"
+    )]
+    NoMemory {
+        queues: usize,
+        needed: usize,
+        available: usize,
+    },
+
+    #[error(
+        "{name} has the address {address}, and the test would cut it off; name two ports that have \
+         no addresses and are cabled to each other"
+    )]
+    LoopbackAddress { name: String, address: IpAddr },
 
     #[error("{name} was removed; start picket again once it is back")]
     PortRemoved { name: String },

@@ -52,19 +52,37 @@ impl DaemonState<'_, '_> {
 
     pub fn readiness(&self) -> Result<(), String> {
         self.can_forward()?;
+        // A router with more ports still forwards between any two that have a link.
+        let (linked, unlinked): (Vec<_>, Vec<_>) =
+            self.ports.iter().partition(|port| port.has_link());
+        // A port that picket holds down is not the cause.
+        let cause = unlinked
+            .iter()
+            .min_by_key(|port| port.held_down.load(Relaxed));
+        if let Some(port) = cause.filter(|_| linked.len() < 2) {
+            return Err(format!("{} has no link", port.name));
+        }
         self.pair.map_or(Ok(()), Pair::readiness)
     }
 
     pub fn pair_status(&self, pair: &Pair) -> PairStatus {
-        let has_link =
-            |port: &PortStatus| port.carrier.load(Relaxed) && !port.held_down.load(Relaxed);
-        pair.status(self.can_forward(), self.ports.iter().all(has_link))
+        pair.status(
+            self.can_forward(),
+            self.ports.iter().all(PortStatus::has_link),
+        )
     }
 
     /// Why this box cannot forward, if it cannot.
     fn can_forward(&self) -> Result<(), String> {
         if !self.delivering.load(Relaxed) {
             return Err("starting".into());
+        }
+        if let Some(port) = self
+            .ports
+            .iter()
+            .find(|port| port.transmit_stalled.load(Relaxed))
+        {
+            return Err(format!("{} has stopped sending", port.name));
         }
         match self.ports.iter().find(|port| !port.attached.load(Relaxed)) {
             Some(port) => Err(format!("picket's XDP program is not on {}", port.name)),

@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 use libc::{SOL_SOCKET, SOL_XDP};
 
 use crate::error::Context;
+use crate::mtu::{MAX_MTU, MAX_ZERO_COPY_MTU, ZERO_COPY_ROOM};
 use crate::umem::xdp_socket;
-use crate::{Error, Interface, MAX_MTU, Socket, Umem, sys};
+use crate::{Error, Interface, RingSizes, Socket, Umem, sys};
 
 /// The kernel frees a closed socket's queue and its share of the memlock limit in the background.
-const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_LIMIT: Duration = Duration::from_secs(5);
 
 const XDP_MAX_TX_SKB_BUDGET: libc::c_int = 9;
 const SO_PREFER_BUSY_POLL: libc::c_int = 69;
@@ -23,9 +24,9 @@ const SO_BUSY_POLL_BUDGET: libc::c_int = 70;
 
 #[derive(Clone, Copy, Debug)]
 pub struct BindOptions {
-    /// The entries in each ring: a power of two.
-    pub ring_size: u32,
-    /// Try zero-copy first. It takes a native XDP program on every interface.
+    pub rings: RingSizes,
+    /// Try zero-copy first. It needs a native XDP program on every interface, and a UMEM that was
+    /// sized for it.
     pub zero_copy: bool,
     /// In zero-copy mode, run the driver from the socket's own thread, which must never sleep.
     pub busy_poll: bool,
@@ -34,7 +35,10 @@ pub struct BindOptions {
 impl Default for BindOptions {
     fn default() -> Self {
         Self {
-            ring_size: 2048,
+            rings: RingSizes {
+                receive: 2048,
+                transmit: 2048,
+            },
             zero_copy: true,
             busy_poll: false,
         }
@@ -48,6 +52,18 @@ pub struct Bound<'u> {
     pub busy_poll: bool,
     /// The largest MTU that these sockets carry whole.
     pub max_mtu: u32,
+}
+
+impl Bound<'_> {
+    pub fn socket_mode(&self) -> &'static str {
+        if self.zero_copy { "zero-copy" } else { "copy" }
+    }
+
+    /// The socket mode and the polling mode, for people.
+    pub fn describe(&self) -> String {
+        let polling = if self.busy_poll { ", busy polling" } else { "" };
+        format!("{} mode{polling}", self.socket_mode())
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -74,13 +90,14 @@ pub fn bind<'u>(
             },
         )
     };
-    if options.zero_copy {
-        match attempt(true, jumbo.is_some()) {
+    if options.zero_copy && umem.suits_zero_copy() {
+        let is_long = |interface: &Interface| interface.mtu > MAX_ZERO_COPY_MTU;
+        match attempt(true, interfaces.iter().any(is_long)) {
             Err(Error::System { action, cause }) => log::debug!("no zero-copy: {action}: {cause}"),
             other => return other,
         }
     }
-    // In copy mode long frames cost nothing until one comes, and the MTU may be raised later.
+    // In copy mode multi-buffer costs nothing for short frames, and lets the MTU be raised later.
     match (attempt(false, true), jumbo) {
         (Err(Error::System { .. }), None) => attempt(false, false),
         (Err(Error::System { cause, .. }), Some(Interface { name, mtu, .. }))
@@ -105,13 +122,19 @@ fn bind_all<'u>(
     for interface in interfaces {
         let mut queues = Vec::new();
         for queue in 0..interface.queues.receive {
-            let mut socket = open(umem, first.is_none(), queue, options.ring_size)?;
+            let mut socket = open(umem, first.is_none(), queue, options.rings)?;
             bind_one(&socket, interface, mode, first)?;
             first.get_or_insert(socket.as_fd().as_raw_fd());
             socket.can_send = queue < interface.queues.transmit;
             socket.busy_poll = busy_poll && prefer_busy_poll(&socket).is_ok();
             busy_poll = socket.busy_poll;
-            send_in_bulk(&socket, options.ring_size);
+            if mode.zero_copy {
+                socket.polls_after_running_out = interface.driver.wakes_only_transmit && !busy_poll;
+                if !mode.multi_buffer {
+                    socket.split_len = ZERO_COPY_ROOM;
+                }
+            }
+            send_in_bulk(&socket, options.rings.transmit);
             queues.push(socket);
         }
         sockets.push(queues);
@@ -120,15 +143,19 @@ fn bind_all<'u>(
         sockets,
         zero_copy: mode.zero_copy,
         busy_poll,
-        max_mtu: if mode.multi_buffer {
-            MAX_MTU
-        } else {
-            umem.single_buffer_mtu()
+        max_mtu: match mode {
+            Mode {
+                multi_buffer: true, ..
+            } => MAX_MTU,
+            Mode {
+                zero_copy: true, ..
+            } => MAX_ZERO_COPY_MTU,
+            _ => umem.single_buffer_mtu(),
         },
     })
 }
 
-fn open(umem: &Umem, register: bool, queue: u32, ring_size: u32) -> Result<Socket<'_>, Error> {
+fn open(umem: &Umem, register: bool, queue: u32, rings: RingSizes) -> Result<Socket<'_>, Error> {
     let fd = xdp_socket()?;
     if register {
         let mebibytes = umem.mebibytes();
@@ -137,7 +164,7 @@ fn open(umem: &Umem, register: bool, queue: u32, ring_size: u32) -> Result<Socke
             .ok_or(over_limit)?
             .doing("register memory for frames")?;
     }
-    Socket::new(fd, umem, queue, ring_size).doing("make an AF_XDP socket's rings")
+    Socket::new(fd, umem, queue, rings).doing("make an AF_XDP socket's rings")
 }
 
 fn bind_one(
@@ -181,9 +208,9 @@ fn bind_one(
         .doing(format!("bind to queue {queue} of {name}"))
 }
 
-/// Repeats `call` while it fails with `errno`. `None` if it never stops doing so.
+/// Repeats `call` while it fails with `errno`. Returns `None` if it still does after the time limit.
 fn retry(errno: i32, call: impl Fn() -> io::Result<()>) -> Option<io::Result<()>> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + RETRY_LIMIT;
     while Instant::now() < deadline {
         match call() {
             Err(error) if error.raw_os_error() == Some(errno) => {
@@ -201,8 +228,8 @@ fn prefer_busy_poll(socket: &Socket<'_>) -> io::Result<()> {
     sys::set_option(socket, SOL_SOCKET, libc::SO_BUSY_POLL, 20)
 }
 
-/// Lets one system call send a whole ring in copy mode, where the kernel would stop after 32
-/// frames or a small socket buffer. A kernel that refuses only takes more calls.
+/// Lets one system call send a whole ring in copy mode. By default the kernel stops after 32 frames
+/// or a small socket buffer. If it refuses these options, sending only takes more calls.
 fn send_in_bulk(socket: &Socket<'_>, ring_size: u32) {
     let _ = sys::set_option(socket, SOL_XDP, XDP_MAX_TX_SKB_BUDGET, ring_size);
     let _ = sys::set_option(socket, SOL_SOCKET, libc::SO_SNDBUFFORCE, ring_size * 2048);

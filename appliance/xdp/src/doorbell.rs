@@ -1,9 +1,10 @@
 //! Sleeping until a frame arrives or another thread has work for this one.
 //!
-//! No ring is lost, because every access to the state is a read-modify-write of one atomic, and so
-//! has a place in one order. A ring that comes before the sleeper's `AWAKE -> ASLEEP` makes that
-//! fail; one that comes after sees `ASLEEP` and writes the eventfd, which stays readable. Either
-//! way the sleeper then swaps the state, which acquires all that was written before the ring.
+//! No wake-up is lost, because every access to the state is a read-modify-write of one atomic, so
+//! all accesses are totally ordered. If [`Doorbell::ring`] comes before the sleeper's change from
+//! `AWAKE` to `ASLEEP`, that change fails. If it comes after, it sees `ASLEEP` and writes the
+//! eventfd, which stays readable. Either way the sleeper then swaps the state, and so sees
+//! everything that the ringing thread wrote earlier.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -31,7 +32,7 @@ impl Doorbell {
         })
     }
 
-    /// Ends the owner's present or next sleep. It makes a system call only if the owner is asleep.
+    /// Ends the owner's current or next sleep. It makes a system call only if the owner is asleep.
     #[inline]
     pub fn ring(&self) {
         if self.state.swap(RUNG, AcqRel) == ASLEEP {
@@ -41,7 +42,7 @@ impl Doorbell {
     }
 }
 
-/// The side of a [`Doorbell`] that waits. A doorbell has one.
+/// The waiting end of a [`Doorbell`]. A doorbell has at most one.
 pub struct Sleeper<'d> {
     doorbell: &'d Doorbell,
     /// The doorbell's descriptor, then the others.

@@ -1,8 +1,8 @@
-//! What can go wrong while setting up, each with its remedy.
+//! Errors in setting up a port. Each message gives the remedy after a semicolon.
 
 use std::io;
 
-use crate::MAX_MTU;
+use crate::mtu::MAX_MTU;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -16,7 +16,7 @@ pub enum Error {
     NotEthernet { name: String },
 
     #[error(
-        "not permitted to {action}: that takes {needs}; run as root, or grant \
+        "not permitted to {action}: that needs {needs}; run as root, or grant \
          CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF and CAP_IPC_LOCK"
     )]
     Capability { action: String, needs: &'static str },
@@ -42,7 +42,7 @@ pub enum Error {
     MtuTooLarge { name: String, mtu: u32 },
 
     #[error(
-        "{name} has MTU {mtu}, which takes multi-buffer AF_XDP; use Linux 6.6 or later, or \
+        "{name} has MTU {mtu}, which needs multi-buffer AF_XDP; use Linux 6.6 or later, or \
          lower it with `ip link set dev {name} mtu {limit}`"
     )]
     NoMultiBuffer { name: String, mtu: u32, limit: u32 },

@@ -1,7 +1,7 @@
-//! One Ethernet frame in the UMEM, and the sole right to its bytes.
+//! A handle that owns one Ethernet frame in the UMEM.
 //!
-//! A frame is one buffer, or a chain of them if it is long. It cannot leak: sending it or releasing
-//! it to a pool passes its buffers on, and dropping it frees them by a slower way.
+//! A frame is one buffer, or a chain of them if it is long. Its buffers cannot leak: sending the
+//! frame or releasing it to a pool passes them on, and dropping it frees them, more slowly.
 
 use std::{mem, ptr, slice};
 
@@ -44,7 +44,7 @@ impl<'u> Frame<'u> {
                 self.umem.link(last, piece);
                 self.wire_len = wire_len;
             }
-            _ => self.umem.put_stray(piece.offset),
+            _ => self.umem.put_single(piece.offset),
         }
     }
 
@@ -80,7 +80,7 @@ impl<'u> Frame<'u> {
         Some(out)
     }
 
-    /// What [`Frame::set_note`] wrote. Before that it has no meaning.
+    /// The number that [`Frame::set_note`] stored. It is arbitrary if none was stored.
     #[inline]
     pub fn note(&self) -> u64 {
         // SAFETY: see `note_address`.
@@ -100,7 +100,7 @@ impl<'u> Frame<'u> {
         self.umem.address(self.umem.buffer_of(self.offset)).cast()
     }
 
-    /// The buffers that it takes up.
+    /// The number of buffers that it occupies.
     #[inline]
     pub fn buffers(&self) -> usize {
         self.pieces().count()
@@ -118,7 +118,7 @@ impl<'u> Frame<'u> {
         }
     }
 
-    /// Gives the buffers up to the caller, who works with `umem`.
+    /// Transfers ownership of the buffers to the caller, which must use the same `umem`.
     #[inline]
     pub(crate) fn into_pieces(self, umem: &Umem) -> Pieces<'u> {
         assert!(ptr::eq(self.umem, umem), "a frame stays in its own UMEM");
@@ -131,7 +131,7 @@ impl<'u> Frame<'u> {
 impl Drop for Frame<'_> {
     fn drop(&mut self) {
         self.pieces()
-            .for_each(|piece| self.umem.put_stray(piece.offset));
+            .for_each(|piece| self.umem.put_single(piece.offset));
     }
 }
 

@@ -1,9 +1,9 @@
 //! Finding the interface that a port will use.
 
-use picket_netdev::{Netlink, Queues};
+use picket_netdev::{Ethtool, Netlink, Queues};
 
-use crate::Error;
 use crate::error::Context;
+use crate::{Driver, Error};
 
 /// The facts about an Ethernet interface that binding to it depends on.
 #[derive(Clone, Debug)]
@@ -12,6 +12,11 @@ pub struct Interface {
     pub index: u32,
     pub mtu: u32,
     pub queues: Queues,
+    /// The kind of a virtual interface, such as `bond`. A NIC has none.
+    pub kind: Option<String>,
+    /// As `ethtool -i` shows it.
+    pub driver_name: String,
+    pub driver: &'static Driver,
 }
 
 impl Interface {
@@ -28,11 +33,16 @@ impl Interface {
         if !link.ethernet {
             return Err(Error::NotEthernet { name: name.into() });
         }
+        let driver_name = Ethtool::open().and_then(|ethtool| ethtool.driver(&link.name));
+        let driver_name = driver_name.unwrap_or_else(|_| "its driver".into());
         Ok(Self {
             name: name.into(),
             index,
             mtu: link.mtu,
             queues: link.queues().doing(format!("count the queues of {name}"))?,
+            kind: link.kind,
+            driver: Driver::named(&driver_name),
+            driver_name,
         })
     }
 }

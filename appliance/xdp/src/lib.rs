@@ -1,4 +1,4 @@
-//! AF_XDP and the settings of network interfaces: picket's boundary with the kernel.
+//! AF_XDP sockets, their shared memory, and the XDP program on each port.
 //!
 //! Setting up, on any thread: [`Port::claim`] an interface and [`Port::attach`] it, so that an XDP
 //! program drops all it receives. Make one [`Umem`], [`bind`] a [`Socket`] to every queue, and
@@ -8,8 +8,7 @@
 //! [`Socket::send`], [`Socket::flush`], and [`Sleeper::sleep`] when there is nothing to do. None
 //! of these locks or allocates.
 //!
-//! Everything acts on the calling thread's network namespace, through sockets alone: sysfs shows
-//! the namespace that mounted it, which after `setns` is another.
+//! Everything acts on the calling thread's network namespace.
 
 #![allow(unsafe_code, reason = "this crate is the system boundary")]
 
@@ -17,15 +16,18 @@ mod assembler;
 mod bind;
 mod bpf;
 mod doorbell;
+mod drivers;
 mod error;
 mod frame;
 mod guard;
 mod interface;
 mod lock;
 mod mark;
+mod mtu;
 mod own;
 mod pool;
 mod port;
+mod probe;
 mod program;
 mod ring;
 mod socket;
@@ -34,11 +36,14 @@ mod umem;
 
 pub use bind::{BindOptions, Bound, bind};
 pub use doorbell::{Doorbell, Sleeper};
+pub use drivers::{DRIVERS, Driver, Evidence, Support};
 pub use error::Error;
 pub use frame::Frame;
 pub use interface::Interface;
+pub use mtu::{MAX_MTU, MAX_SINGLE_BUFFER_MTU};
 pub use own::OwnAddresses;
 pub use pool::Pool;
 pub use port::{Detached, Port, active_offloads, attached_mode, detach, try_kernel, withdraw};
-pub use socket::{KernelCounters, Probe, Socket};
-pub use umem::{MAX_MTU, MAX_SINGLE_BUFFER_MTU, Umem};
+pub use probe::{Probe, SocketDrops, TransmitProgress};
+pub use socket::{RingSizes, Socket};
+pub use umem::{Umem, UmemSize};

@@ -1,15 +1,15 @@
-//! The note that picket leaves on a port: which XDP program is its own, and what it changed.
+//! The mark that picket leaves on a port, which records which XDP program is its own, and what it changed.
 //!
-//! The note is an alternative interface name, `picket-INDEX-PROGRAM-CHANGES`. That lasts exactly as
+//! The mark is an alternative interface name, `picket-INDEX-PROGRAM-CHANGES`. That lasts exactly as
 //! long as the settings it describes, needs no filesystem, and can be read with CAP_NET_ADMIN,
 //! whereas asking the kernel about a program by its number takes CAP_SYS_ADMIN.
 //!
-//! A note is written before the change that it records, so a crash leaves nothing unrecorded. A
-//! later version reads it after an upgrade, so a bit of [`Changes`] never changes its meaning.
+//! A mark is written before the change that it records, so a crash leaves nothing unrecorded. Later
+//! releases read it after an upgrade, so never change the meaning of a bit of [`Changes`].
 
 use std::fmt;
 
-/// The offloads that a port must do without: those that hide or remove VLAN tags, merge frames, or
+/// The offloads that picket turns off: those that hide or remove VLAN tags, merge frames, or
 /// leave a frame unfinished. Some drivers switch tagging only for both directions together.
 /// New ones go at the end.
 pub const OFFLOADS: [&str; 12] = [
@@ -39,6 +39,8 @@ impl Changes {
     pub const HELD_DOWN: Self = Self(1 << 2);
     /// It has the [guards](crate::guard) of a routed port.
     pub const GUARDED: Self = Self(1 << 3);
+    /// picket turned on the driver's [private flag](crate::Driver::link_down_flag) for link loss.
+    pub const LINK_DOWN_FLAG: Self = Self(1 << 4);
     const FIRST_OFFLOAD_BIT: usize = 8;
 
     pub fn has(self, change: Self) -> bool {
@@ -53,7 +55,7 @@ impl Changes {
         })
     }
 
-    /// Each offload, with the change that turning it off is.
+    /// Each offload, with the bit that records that picket turned it off.
     pub fn offloads() -> impl Iterator<Item = (&'static str, Self)> {
         let bits = (Self::FIRST_OFFLOAD_BIT..).map(|bit| Self(1 << bit));
         OFFLOADS.into_iter().zip(bits)

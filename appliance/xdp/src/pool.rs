@@ -1,52 +1,76 @@
-//! One thread's stock of free buffers.
+//! One thread's free buffers.
 //!
-//! It is a stack, so the buffer used last, and likeliest to be in the cache, is used next. Frames
-//! are often freed by another thread than took them; a full pool passes its coldest buffers to the
-//! UMEM's lock-free queue, and an empty one draws from there.
+//! A pool is a stack, so the buffer that is most likely to be in the cache is used next. A frame is
+//! often freed by a different thread from the one that received it. A full pool therefore moves its
+//! oldest buffers to the UMEM's lock-free queue, and an empty pool takes buffers from there.
 
-use crate::umem::{BUNDLE, HEADROOM, Piece};
+use crate::mtu::HEADROOM;
+use crate::umem::{BUNDLE, Piece};
 use crate::{Frame, Umem};
 
 pub struct Pool<'u> {
     pub(crate) umem: &'u Umem,
     free: Vec<u32>,
+    capacity: usize,
 }
 
 impl<'u> Pool<'u> {
-    /// The most buffers that a pool keeps from other threads.
-    pub const CAPACITY: usize = 1024;
+    pub const DEFAULT_CAPACITY: usize = 1024;
+    pub const MIN_CAPACITY: usize = 4 * BUNDLE;
 
     pub fn new(umem: &'u Umem) -> Self {
+        Self::with_capacity(umem, Self::DEFAULT_CAPACITY)
+    }
+
+    /// A pool that keeps at most `capacity` buffers, a multiple of [`Pool::MIN_CAPACITY`].
+    pub fn with_capacity(umem: &'u Umem, capacity: usize) -> Self {
+        assert!(capacity > 0 && capacity.is_multiple_of(Self::MIN_CAPACITY));
         Self {
             umem,
-            free: Vec::with_capacity(Self::CAPACITY),
+            free: Vec::with_capacity(capacity),
+            capacity,
         }
     }
 
-    /// The free buffers in this pool.
+    /// The number of free buffers in this pool.
     pub fn stock(&self) -> usize {
         self.free.len()
     }
 
-    /// The largest MTU whose frames [`Pool::frame_from`] can make.
+    /// The largest MTU whose frames fit one buffer.
     pub fn single_buffer_mtu(&self) -> u32 {
         self.umem.single_buffer_mtu()
     }
 
-    /// A frame holding `bytes`, if they fit one buffer and one is free.
+    /// A frame that holds `bytes`, if enough buffers are free. Only a socket in multi-buffer mode
+    /// can send one that takes several.
     #[inline]
     pub fn frame_from(&mut self, bytes: &[u8]) -> Option<Frame<'u>> {
-        if bytes.len() > self.umem.room_at(HEADROOM) {
-            return None;
-        }
-        let piece = Piece {
-            offset: self.take()? + HEADROOM,
-            len: bytes.len() as u16,
-        };
+        let mut parts = bytes.chunks(self.umem.room_at(HEADROOM));
         // SAFETY: the buffer was this pool's, and the piece fits it.
-        let mut frame = unsafe { Frame::new(self.umem, piece) };
-        frame.bytes_mut().copy_from_slice(bytes);
+        let mut frame = unsafe { Frame::new(self.umem, self.piece_from(parts.next()?)?) };
+        for part in parts {
+            // SAFETY: as above.
+            unsafe { frame.append(self.piece_from(part)?) };
+        }
         Some(frame)
+    }
+
+    /// Takes a buffer and copies `bytes` into it.
+    #[inline]
+    fn piece_from(&mut self, bytes: &[u8]) -> Option<Piece> {
+        assert!(bytes.len() <= self.umem.room_at(HEADROOM));
+        let (offset, len) = (self.take()? + HEADROOM, bytes.len());
+        // SAFETY: the buffer is this pool's, and has room for the bytes.
+        unsafe {
+            self.umem
+                .address(offset)
+                .copy_from_nonoverlapping(bytes.as_ptr(), len)
+        };
+        Some(Piece {
+            offset,
+            len: len as u16,
+        })
     }
 
     #[inline]
@@ -61,10 +85,10 @@ impl<'u> Pool<'u> {
         self.free.pop().or_else(|| self.restock())
     }
 
-    /// Takes over the buffer that `offset` lies in.
+    /// Adds the buffer that contains `offset`.
     #[inline]
     pub(crate) fn put(&mut self, offset: u32) {
-        if self.free.len() == Self::CAPACITY {
+        if self.free.len() == self.capacity {
             self.spill();
         }
         self.free.push(self.umem.buffer_of(offset));
@@ -72,7 +96,7 @@ impl<'u> Pool<'u> {
 
     #[cold]
     fn restock(&mut self) -> Option<u32> {
-        self.umem.strays.pop().or_else(|| {
+        self.umem.singles.pop().or_else(|| {
             self.free.extend(self.umem.bundles.pop()?);
             self.free.pop()
         })
@@ -80,7 +104,7 @@ impl<'u> Pool<'u> {
 
     #[cold]
     fn spill(&mut self) {
-        let coldest = ..Self::CAPACITY / 4;
+        let coldest = ..self.capacity / 4;
         let (bundles, _) = self.free[coldest].as_chunks::<BUNDLE>();
         bundles
             .iter()
@@ -93,6 +117,6 @@ impl Drop for Pool<'_> {
     fn drop(&mut self) {
         self.free
             .iter()
-            .for_each(|&buffer| self.umem.put_stray(buffer));
+            .for_each(|&buffer| self.umem.put_single(buffer));
     }
 }

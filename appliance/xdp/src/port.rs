@@ -1,7 +1,7 @@
 //! Taking an interface over, and handing it back.
 //!
-//! From [`Port::attach`] until [`detach`] the interface carries a program of picket's at every
-//! instant, through crashes and restarts. Dropping a [`Port`] only releases its lock.
+//! From [`Port::attach`] until [`detach`] the interface always has one of picket's XDP programs,
+//! through crashes and restarts. Dropping a [`Port`] only releases its lock.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -15,7 +15,7 @@ use crate::lock::PortLock;
 use crate::mark::{Changes, Mark, OFFLOADS};
 use crate::program::Program;
 use crate::umem::xdp_socket;
-use crate::{Error, Interface, OwnAddresses, Socket, guard};
+use crate::{Error, Interface, OwnAddresses, Socket, Support, guard};
 
 const BPF: &str = "CAP_BPF and CAP_NET_ADMIN";
 const NET_ADMIN: &str = "CAP_NET_ADMIN";
@@ -34,7 +34,7 @@ pub enum Detached {
 }
 
 impl Port {
-    /// Reserves the interface for a wire and readies a program for it, changing nothing.
+    /// Reserves the interface for a wire and loads a program for it. It changes nothing.
     pub fn claim(interface: Interface) -> Result<Self, Error> {
         Self::claim_with(Program::for_wire(interface.queues.receive), interface)
     }
@@ -95,6 +95,10 @@ impl Port {
         } else if !link.promiscuous {
             changes = changes.with(Changes::PROMISCUOUS, true);
         }
+        let link_down_flag = self.link_down_flag_to_set(&link).filter(|_| !is_routed);
+        if link_down_flag.is_some() {
+            changes = changes.with(Changes::LINK_DOWN_FLAG, true);
+        }
         if !link.up && !changes.has(Changes::HELD_DOWN) {
             changes = changes.with(Changes::RAISED, true);
         }
@@ -106,6 +110,9 @@ impl Port {
         // Several drivers refuse a native program while they merge frames.
         turn_off(&link, &offloads)?;
         let mode = self.attach_program(attached)?;
+        if let Some(flag) = link_down_flag {
+            set_link_down_flag(&link, flag, true);
+        }
         if !is_routed {
             self.locked.set_flag(LinkFlags::Promisc, true)?;
             self.locked.unguard(&link)?;
@@ -115,6 +122,11 @@ impl Port {
             changes = changes.with(Changes::PROMISCUOUS, false);
         }
         self.locked.set_flag(LinkFlags::Up, true)?;
+        if !link.up && self.interface().driver.numbers_queues_late {
+            // Setting the link up before the program is attached would leave the port open.
+            self.locked.set_flag(LinkFlags::Up, false)?;
+            self.locked.set_flag(LinkFlags::Up, true)?;
+        }
         self.record(changes.with(Changes::HELD_DOWN, false))?;
         Ok(mode)
     }
@@ -139,6 +151,13 @@ impl Port {
         }
     }
 
+    /// The driver's flag for passing a lost link on, if it has one and that is off.
+    fn link_down_flag_to_set(&self, link: &Link) -> Option<&'static str> {
+        let flag = self.interface().driver.link_down_flag?;
+        let is_on = Ethtool::open().and_then(|ethtool| ethtool.private_flag(&link.name, flag));
+        matches!(is_on, Ok(Some(false))).then_some(flag)
+    }
+
     fn attach_program(&mut self, attached: Option<XdpMode>) -> Result<XdpMode, Error> {
         let Locked {
             netlink, interface, ..
@@ -152,10 +171,12 @@ impl Port {
         match attached {
             // Changing the mode would take two steps, with the port open between them.
             Some(mode) => attach(mode, true),
+            None if interface.driver.native_xdp == Support::No => attach(XdpMode::Generic, false),
             None => attach(XdpMode::Native, false).or_else(|refusal| {
                 let mode = attach(XdpMode::Generic, false)?;
                 log::warn!(
-                    "{name}: the driver refused native XDP ({refusal}); generic XDP is slower"
+                    "{name}: the driver refused native XDP ({refusal}); generic XDP is slower, and \
+                     `picket doctor` says what the driver needs"
                 );
                 Ok::<_, io::Error>(mode)
             }),
@@ -179,7 +200,7 @@ impl Port {
     }
 }
 
-/// Finds out whether this process can have AF_XDP and load a program, and attaches nothing.
+/// Checks that this process can use AF_XDP and load picket's program. It attaches nothing.
 pub fn try_kernel(is_routed: bool) -> Result<(), Error> {
     xdp_socket()?;
     let program = if is_routed {
@@ -217,13 +238,18 @@ pub fn detach(interface: Interface) -> Result<Detached, Error> {
     Ethtool::open()
         .and_then(|ethtool| ethtool.set_features(name, &offloads, true))
         .doing_with(NET_ADMIN, format!("restore the offloads of {name}"))?;
+    if let Some(flag) = locked.interface.driver.link_down_flag
+        && changes.has(Changes::LINK_DOWN_FLAG)
+    {
+        set_link_down_flag(&link, flag, false);
+    }
     locked.unguard(&link)?;
     locked.remove_marks(&link, None)?;
     Ok(Detached::HandedBack)
 }
 
-/// Sets a closed port down, as [`Port::hold_down`] does, and says whether it did. It leaves alone
-/// one that is not picket's, and refuses while a daemon has it.
+/// Sets a port down, as [`Port::hold_down`] does, and returns whether it did. It leaves a port that
+/// is not picket's alone, and refuses while a daemon has the port.
 pub fn withdraw(interface: Interface) -> Result<bool, Error> {
     let mut locked = Locked::new(interface)?;
     let link = locked.link()?;
@@ -236,7 +262,7 @@ pub fn withdraw(interface: Interface) -> Result<bool, Error> {
     Ok(true)
 }
 
-/// An interface under its lock, with the means to change it.
+/// An interface whose lock is held, with a netlink socket to change it.
 struct Locked {
     interface: Interface,
     netlink: Netlink,
@@ -322,7 +348,7 @@ fn recorded_changes(link: &Link) -> Changes {
     marks(link).fold(Changes::default(), |all, mark| all.with(mark.changes, true))
 }
 
-/// The offloads that are on, of those that picket turns off.
+/// Those of the offloads that picket turns off which are on now.
 pub fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
     let active = Ethtool::open()
         .and_then(|ethtool| ethtool.active_features(&link.name))
@@ -331,7 +357,19 @@ pub fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
     Ok(OFFLOADS.into_iter().filter(is_active).collect())
 }
 
-/// An offload that stays on gets a warning and no more: it may never meet a frame that it harms.
+/// A card may refuse, for example when several functions share its link. Frames still pass then.
+fn set_link_down_flag(link: &Link, flag: &str, on: bool) {
+    let set = Ethtool::open().and_then(|ethtool| ethtool.set_private_flag(&link.name, flag, on));
+    if let Err(error) = set {
+        log::warn!(
+            "{}: cannot change {flag} ({error}); while it is off, the far end keeps its link \
+             when picket sets the port down",
+            link.name
+        );
+    }
+}
+
+/// An offload that stays on only gets a warning, since it may never meet a frame that it harms.
 fn turn_off(link: &Link, offloads: &[&str]) -> Result<(), Error> {
     let name = &link.name;
     let changed = Ethtool::open().and_then(|ethtool| ethtool.set_features(name, offloads, false));

@@ -1,7 +1,8 @@
 //! The single-producer, single-consumer rings that a socket shares with the kernel.
 //!
-//! Positions count up for ever and wrap; a slot is a position modulo the size. Each end writes only
-//! its own position, with release ordering, after it is done with the slots that this gives away.
+//! Positions only increase, and wrap around. A position's slot is the position modulo the ring's
+//! size. Each end writes only its own position, with release ordering, after it has finished with
+//! the slots that the new position hands to the other end.
 
 use std::io;
 use std::marker::PhantomData;
@@ -70,7 +71,7 @@ impl<T: Plain> Producer<T> {
         }
     }
 
-    /// The entries that the kernel has not taken yet.
+    /// The number of entries that the kernel has not taken yet.
     #[inline]
     pub fn backlog(&mut self) -> u32 {
         self.consumed = self.ring.word(self.ring.layout.consumer).load(Acquire);
@@ -83,7 +84,7 @@ impl<T: Plain> Producer<T> {
             || self.backlog() + entries <= self.ring.size
     }
 
-    /// Adds an entry, for which [`Producer::has_room`] must have vouched.
+    /// Adds an entry. [`Producer::has_room`] must have returned true for it.
     #[inline]
     pub fn push(&mut self, entry: T) {
         assert!(self.position.wrapping_sub(self.consumed) < self.ring.size);
@@ -117,7 +118,7 @@ impl<T: Plain> Consumer<T> {
         Self { ring, position: 0 }
     }
 
-    /// Takes up to `limit` entries, and says how many there were.
+    /// Takes up to `limit` entries, and returns how many it took.
     #[inline]
     pub fn drain(&mut self, limit: u32, mut each: impl FnMut(T)) -> u32 {
         let produced = self.ring.word(self.ring.layout.producer).load(Acquire);

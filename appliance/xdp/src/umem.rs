@@ -1,9 +1,9 @@
 //! The memory that all frames live in, shared by every socket and worker.
 //!
-//! It is cut into equal buffers, each known by its offset. At any time a buffer has one owner: the
-//! free queues here, a [`Pool`](crate::Pool), the kernel, or a [`Frame`](crate::Frame). Only a
-//! frame reads or writes its bytes. The free queues have room for every buffer, so giving one back
-//! cannot fail.
+//! It is divided into equal buffers, each identified by its offset. A buffer has one owner at a
+//! time: the free queues here, a [`Pool`](crate::Pool), the kernel, or a [`Frame`](crate::Frame).
+//! Only a frame reads or writes its bytes. The free queues have room for every buffer, so returning
+//! one cannot fail.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -12,21 +12,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crossbeam::queue::ArrayQueue;
 
 use crate::error::Context;
+use crate::mtu::{self, LARGE_BUFFER, MAX_MTU, SMALL_BUFFER};
 use crate::sys::{self, Mapping};
 use crate::{Error, Interface};
-
-/// The largest MTU that a port may have: the usual ceiling of switches.
-pub const MAX_MTU: u32 = 9216;
-
-/// Above this a frame spans several buffers, which takes Linux 6.6.
-pub const MAX_SINGLE_BUFFER_MTU: u32 = mtu_of_one_buffer(4096);
-
-/// The kernel keeps the start of each buffer for itself.
-pub(crate) const HEADROOM: u32 = 256;
-/// An Ethernet header with two VLAN tags, and the checksum that some cards leave on.
-const FRAMING: u32 = 14 + 2 * 4 + 4;
-/// Drivers round a buffer's room down to a multiple of up to this much.
-const DRIVER_GRAIN: u32 = 512;
 
 /// Free buffers move between workers this many at a time, for one atomic operation.
 pub(crate) const BUNDLE: usize = 32;
@@ -45,29 +33,68 @@ pub struct Umem {
     /// touches its entries, and whatever moves the frame between threads orders those accesses.
     following: Box<[AtomicU64]>,
     pub(crate) bundles: ArrayQueue<[u32; BUNDLE]>,
-    /// Buffers that came back singly, from a frame or a pool that was dropped.
-    pub(crate) strays: ArrayQueue<u32>,
+    /// Buffers that were returned one at a time, by a frame or a pool that was dropped.
+    pub(crate) singles: ArrayQueue<u32>,
 }
 
-impl Umem {
-    /// Makes at least `buffers` buffers, of a size that suits the MTUs of `interfaces`. It also
-    /// finds out whether this process may use AF_XDP, before anything is changed for its sake.
-    pub fn new(buffers: usize, interfaces: &[Interface]) -> Result<Self, Error> {
+/// The number and size of a UMEM's buffers.
+#[derive(Clone, Copy, Debug)]
+pub struct UmemSize {
+    buffers: usize,
+    buffer_size: u32,
+}
+
+impl UmemSize {
+    /// At least `buffers` buffers, large enough for the MTUs of `interfaces`, and for zero-copy
+    /// mode if that will be tried.
+    pub fn new(buffers: usize, interfaces: &[Interface], zero_copy: bool) -> Result<Self, Error> {
         if let Some(Interface { name, mtu, .. }) = interfaces.iter().find(|i| i.mtu > MAX_MTU) {
             let (name, mtu) = (name.clone(), *mtu);
             return Err(Error::MtuTooLarge { name, mtu });
         }
+        let small_mtu = mtu::single_buffer_mtu(SMALL_BUFFER);
+        let is_small = !zero_copy && interfaces.iter().all(|i| i.mtu <= small_mtu);
+        let size = Self {
+            buffers: buffers.max(1).next_multiple_of(BUNDLE),
+            buffer_size: if is_small { SMALL_BUFFER } else { LARGE_BUFFER },
+        };
+        let mebibytes = size.locked_bytes().div_ceil(1 << 20);
+        u32::try_from(size.locked_bytes()).map_err(|_| Error::UmemTooLarge { mebibytes })?;
+        Ok(size)
+    }
+
+    /// The memory that [`Umem::new`] locks.
+    pub fn locked_bytes(self) -> usize {
+        self.buffers.saturating_mul(self.buffer_size as usize)
+    }
+
+    /// The kernel memory that each socket takes. The kernel gives every queue its own record of
+    /// every buffer in the UMEM, whether or not that queue will ever see the buffer.
+    pub fn kernel_bytes_per_socket(self) -> usize {
+        // An `xdp_buff_xsk`, and in zero-copy mode a DMA address.
+        const RECORD: usize = 128 + 8;
+        self.buffers * RECORD
+    }
+}
+
+impl Umem {
+    /// Allocates and locks the buffers. It first checks that this process may use AF_XDP, so that a
+    /// missing privilege is found before any port is changed.
+    pub fn new(size: UmemSize) -> Result<Self, Error> {
         xdp_socket()?;
-        let len = Self::size(buffers, interfaces)?;
-        let buffer_size = buffer_size(interfaces);
-        let (buffers, mebibytes) = (len / buffer_size as usize, len.div_ceil(1 << 20));
+        let UmemSize {
+            buffers,
+            buffer_size,
+        } = size;
+        let len = size.locked_bytes();
+        let mebibytes = len.div_ceil(1 << 20);
 
         let memory =
             Mapping::anonymous(len).doing(format!("allocate {mebibytes} MiB for frames"))?;
         let start = memory.start().cast();
         // SAFETY: the range is our own mapping, and none of these calls changes its contents.
         let locked = unsafe {
-            // Huge pages spare the TLB, where the system grants them.
+            // Huge pages reduce TLB misses, where the system grants them.
             libc::madvise(start, len, libc::MADV_HUGEPAGE);
             libc::madvise(start, len, libc::MADV_DONTFORK);
             libc::mlock(start, len)
@@ -79,7 +106,7 @@ impl Umem {
             buffer_size,
             following: (0..buffers).map(|_| AtomicU64::new(0)).collect(),
             bundles: ArrayQueue::new(buffers / BUNDLE),
-            strays: ArrayQueue::new(buffers),
+            singles: ArrayQueue::new(buffers),
         };
         for first in (0..buffers).step_by(BUNDLE) {
             umem.put_bundle(std::array::from_fn(|i| (first + i) as u32 * buffer_size));
@@ -87,31 +114,25 @@ impl Umem {
         Ok(umem)
     }
 
-    /// The bytes that [`Umem::new`] would lock.
-    pub fn size(buffers: usize, interfaces: &[Interface]) -> Result<usize, Error> {
-        let buffers = buffers.max(1).next_multiple_of(BUNDLE);
-        let len = buffers.saturating_mul(buffer_size(interfaces) as usize);
-        let mebibytes = len.div_ceil(1 << 20);
-        u32::try_from(len)
-            .map(|_| len)
-            .map_err(|_| Error::UmemTooLarge { mebibytes })
-    }
-
     pub fn buffers(&self) -> usize {
         self.following.len()
     }
 
-    /// The free buffers that no pool has.
+    /// The number of free buffers that are in no pool.
     pub fn spare(&self) -> usize {
-        self.bundles.len() * BUNDLE + self.strays.len()
+        self.bundles.len() * BUNDLE + self.singles.len()
     }
 
-    /// The largest MTU whose frames need only one buffer.
+    /// The largest MTU whose frames fit one buffer in copy mode.
     pub fn single_buffer_mtu(&self) -> u32 {
-        mtu_of_one_buffer(self.buffer_size)
+        mtu::single_buffer_mtu(self.buffer_size)
     }
 
-    /// Makes this the memory of an unbound socket.
+    pub(crate) fn suits_zero_copy(&self) -> bool {
+        self.buffer_size == LARGE_BUFFER
+    }
+
+    /// Registers this memory with an unbound socket.
     pub(crate) fn register(&self, socket: &OwnedFd) -> io::Result<()> {
         let request = libc::xdp_umem_reg_v1 {
             addr: self.memory.start() as u64,
@@ -166,20 +187,11 @@ impl Umem {
             .expect("the queue has room for every buffer");
     }
 
-    pub(crate) fn put_stray(&self, offset: u32) {
-        self.strays
+    pub(crate) fn put_single(&self, offset: u32) {
+        self.singles
             .push(self.buffer_of(offset))
             .expect("the queue has room for every buffer");
     }
-}
-
-fn buffer_size(interfaces: &[Interface]) -> u32 {
-    let small = interfaces.iter().all(|i| i.mtu <= mtu_of_one_buffer(2048));
-    if small { 2048 } else { 4096 }
-}
-
-const fn mtu_of_one_buffer(buffer_size: u32) -> u32 {
-    (buffer_size - HEADROOM) / DRIVER_GRAIN * DRIVER_GRAIN - FRAMING
 }
 
 pub(crate) fn xdp_socket() -> Result<OwnedFd, Error> {

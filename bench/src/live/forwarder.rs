@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use picket_lab::{Process, wait_for};
-use picket_xdp::{BindOptions, Doorbell, Interface, Pool, Port, Sleeper, Socket, Umem, bind};
+use picket_xdp::{
+    BindOptions, Doorbell, Interface, Pool, Port, Sleeper, Socket, Umem, UmemSize, bind,
+};
 
 use super::rig::Rig;
 use super::sched;
@@ -45,7 +47,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Interface::find(&arguments.east)?,
         Interface::find(&arguments.west)?,
     ];
-    let umem = Umem::new(BUFFERS, &interfaces)?;
+    let umem = Umem::new(UmemSize::new(BUFFERS, &interfaces, false)?)?;
     let mut ports = [
         Port::claim(interfaces[0].clone())?,
         Port::claim(interfaces[1].clone())?,

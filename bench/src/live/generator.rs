@@ -4,7 +4,7 @@ use std::slice;
 
 use anyhow::{Context, Result, ensure};
 use picket_lab::{Link, SocketPair};
-use picket_xdp::{BindOptions, Interface, Pool, Socket, Umem, bind};
+use picket_xdp::{BindOptions, Interface, Pool, Socket, Umem, UmemSize, bind};
 
 use super::rig::Rig;
 use super::sched::{self, Priority, THIS_THREAD};
@@ -62,8 +62,9 @@ impl Sender {
         host.netns().run(|| {
             let interface = Interface::find(host.name())?;
             let interfaces = slice::from_ref(&interface);
+            let size = UmemSize::new(4 * BURST, interfaces, false)?;
             // Only a few senders are made, and they are used until the process ends.
-            let umem = Box::leak(Box::new(Umem::new(4 * BURST, interfaces)?));
+            let umem = Box::leak(Box::new(Umem::new(size)?));
             let options = BindOptions {
                 zero_copy: false,
                 ..BindOptions::default()

@@ -6,6 +6,7 @@
 mod addresses;
 mod binary;
 mod border;
+mod fixes;
 mod frames;
 pub mod pair;
 mod policy;
@@ -15,6 +16,7 @@ mod traffic;
 pub use addresses::{EAST, EAST6, FAMILIES, WEST, WEST6, at};
 pub use binary::picket;
 pub use border::{Border, Testbed};
+pub use fixes::commands_in;
 pub use frames::RawSender;
 pub use picket_lab::is_silent;
 pub use policy::{CLUSTERS, allowing, rule};

@@ -1,9 +1,10 @@
 //! `picket doctor` finds what is wrong, and its fixes work as they are printed.
 
+use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
-use pcap_tests::live::{EAST, Testbed, WEST, allowing, at, picket};
+use pcap_tests::live::{EAST, Testbed, WEST, allowing, at, commands_in, picket};
 use picket_lab::needs;
 use serde_json::Value;
 
@@ -78,6 +79,83 @@ fn the_printed_fixes_make_a_working_box() -> Result<()> {
     );
     let _server = border.west.serve(at(WEST, 80))?;
     border.east.connect(EAST, at(WEST, 80)).map(drop)
+}
+
+/// Runs the commands in the fixes of the findings of `check`, in one shell. That shell then runs
+/// doctor again, which must find nothing for `check`.
+fn apply_fixes(testbed: &Testbed, wrapper: &str, check: &str) -> Result<()> {
+    let (_, mut findings) = examine(testbed, wrapper)?;
+    findings.retain(|finding| finding["check"] == check);
+    let fixes = findings
+        .iter()
+        .filter_map(|finding| finding["fix"].as_str());
+    let commands: Vec<_> = fixes.flat_map(commands_in).collect();
+    assert!(!commands.is_empty(), "{check}: {findings:?}");
+    let script = testbed.path("fix.sh");
+    let path = picket().parent().unwrap().display();
+    fs::write(
+        &script,
+        format!(
+            "set -e\nPATH={path}:$PATH\n{{\n{}\n}} >&2\nexec \"$@\"",
+            commands.join("\n")
+        ),
+    )?;
+    let (_, findings) = examine(testbed, &format!("{wrapper} sh {}", script.display()))?;
+    assert!(
+        findings.iter().all(|finding| finding["check"] != check),
+        "{findings:?}"
+    );
+    Ok(())
+}
+
+/// With the tests above and those on real drivers, this runs every command that doctor can print.
+#[test]
+fn every_other_command_works_as_printed() -> Result<()> {
+    needs!(root, "ip", "ethtool", "nsenter", "setpriv", "prlimit");
+    let mut border = Testbed::new(&allowing(&["tcp/80"]))?.start()?;
+    border.daemon.process.terminate()?;
+    let wire = border.wire.clone();
+    // Without its mark, picket's program is another tool's.
+    let shown = wire.border.exec("ip link show eth1")?;
+    let mark = shown
+        .split_whitespace()
+        .find(|word| word.starts_with("picket-"))
+        .unwrap();
+    wire.border
+        .exec(&format!("ip link property del dev eth1 altname {mark}"))?;
+    apply_fixes(&border, "", "xdp")?;
+
+    wire.border
+        .exec(&format!("{} detach eth2", picket().display()))?;
+    wire.set_mtu(9500)?;
+    apply_fixes(&border, "", "mtu")?;
+    wire.set_mtu(1500)?;
+
+    let _residents = [&border.east, &border.west]
+        .map(|host| host.netns().spawn(Command::new("sleep").arg("600")));
+    wire.east.set_offloads(&["tx-vlan-hw-insert"], true)?;
+    apply_fixes(&border, "", "offloads")?;
+
+    // A veth refuses native XDP while it has fewer queues than its peer.
+    wire.border.exec("ethtool -L eth1 rx 2")?;
+    border.start_again()?;
+    border.daemon.process.terminate()?;
+    apply_fixes(&border, "", "xdp")?;
+
+    // Raising a limit beyond the hard one is a privilege that containers lack.
+    border.edit_config(|text| text + "[xdp]\nring_size = 64\n[fragments]\nmax_buffers = 64\n")?;
+    apply_fixes(
+        &border,
+        "prlimit --memlock=65536: setpriv --bounding-set=-ipc_lock",
+        "memlock",
+    )?;
+
+    let router = Testbed::routed(&allowing(&["tcp/80"]))?;
+    router
+        .wire
+        .border
+        .bridge("br0", &[&router.wire.east_port])?;
+    apply_fixes(&router, "", "port")
 }
 
 #[test]

@@ -18,13 +18,17 @@ mod appliance;
 mod binary;
 mod echo;
 mod frame;
+#[cfg(feature = "guest")]
+pub mod guest;
 mod link;
 mod metrics;
 mod needs;
 mod netns;
+mod packet;
 mod process;
 #[cfg(feature = "servers")]
 pub mod servers;
+mod tools;
 mod wait;
 mod wire;
 
@@ -37,6 +41,7 @@ pub use link::{Link, veth};
 pub use metrics::MetricsClient;
 pub use needs::{Need, Skipped, available};
 pub use netns::Netns;
+pub use packet::PacketSocket;
 pub use process::Process;
 pub use wait::{WAIT_LIMIT, wait_for};
 pub use wire::Wire;

@@ -88,6 +88,12 @@ impl Link {
         self.index
     }
 
+    /// Moves the interface to another namespace, which sets it down.
+    pub fn move_to(self, netns: &Netns) -> Result<Self> {
+        self.set(LinkAttribute::NetNsFd(netns.as_fd().as_raw_fd()))?;
+        netns.link(&self.name)
+    }
+
     pub fn up(&self) -> Result<()> {
         self.netns.set_link_up(&self.name, true)
     }

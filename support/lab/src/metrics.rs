@@ -41,21 +41,21 @@ impl MetricsClient {
     /// The sum of the samples of the metric `name` that have all of `labels`. It is an error if
     /// there are none, so that a misspelt name cannot read as zero.
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
-        let wanted: Vec<_> = labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value:?}"))
-            .collect();
-        let value = |line: &str| {
-            let (series, value) = line.rsplit_once(' ')?;
-            let parts: Vec<_> = series.split(['{', ',', '}']).collect();
-            let matches = parts[0] == name && wanted.iter().all(|label| parts.contains(&&**label));
-            value.parse::<f64>().ok().filter(|_| matches)
-        };
-        let sum = self
-            .get("/metrics")?
-            .lines()
-            .filter_map(value)
-            .reduce(|a, b| a + b);
-        sum.with_context(|| format!("picket exports no {name} with the labels {wanted:?}"))
+        sum_samples(&self.get("/metrics")?, name, labels)
     }
+}
+
+pub fn sum_samples(page: &str, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
+    let wanted: Vec<_> = labels
+        .iter()
+        .map(|(key, value)| format!("{key}={value:?}"))
+        .collect();
+    let value = |line: &str| {
+        let (series, value) = line.rsplit_once(' ')?;
+        let parts: Vec<_> = series.split(['{', ',', '}']).collect();
+        let matches = parts[0] == name && wanted.iter().all(|label| parts.contains(&&**label));
+        value.parse::<f64>().ok().filter(|_| matches)
+    };
+    let sum = page.lines().filter_map(value).reduce(|a, b| a + b);
+    sum.with_context(|| format!("picket exports no {name} with the labels {wanted:?}"))
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use socket2::{Domain, Socket, Type};
 
 use crate::Netns;
+use crate::tools::guest_folder;
 
 /// Each capability with its bit in `/proc/self/status`. CAP_SYS_ADMIN covers CAP_BPF.
 const CAPABILITIES: [(&str, u32); 4] = [
@@ -23,6 +24,8 @@ pub enum Need<'a> {
     Root,
     /// A program on the `PATH`.
     Program(&'a str),
+    /// The QEMU guest that `.ci/guest` prepares.
+    Guest,
 }
 
 impl Need<'_> {
@@ -30,6 +33,7 @@ impl Need<'_> {
     pub fn check(self) -> Result<()> {
         match self {
             Self::Root => check_root(),
+            Self::Guest => guest_folder().map(drop),
             Self::Program(name) => {
                 let path = env::var_os("PATH").unwrap_or_default();
                 let found = env::split_paths(&path).any(|dir| dir.join(name).is_file());
@@ -95,6 +99,9 @@ pub fn available(needs: &[Need]) -> bool {
 /// `needs!("promtool")`. The test returns `()` or a `Result<()>`. See [`available`].
 #[macro_export]
 macro_rules! needs {
+    (guest) => {
+        $crate::needs!(@all $crate::Need::Root, $crate::Need::Guest, $crate::Need::Program("ip"))
+    };
     (root $(, $program:expr)*) => {
         $crate::needs!(@all $crate::Need::Root $(, $crate::Need::Program($program))*)
     };

@@ -1,19 +1,21 @@
-//! The checks of the kernel, the cores, the memlock limit and the room for saved flows.
+//! The checks of the kernel, the cores, the memory and the room for saved flows.
 
 use std::fs;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use nix::sys::statvfs::statvfs;
-use picket_xdp::{Error, Interface, Umem};
+use picket_xdp::{Error, RingSizes};
 
 use super::Report;
 use crate::config::{CoreList, Mode};
 use crate::flows::SAVED_FLOW_BYTES;
+use crate::ports::{Plan, available_memory};
 use crate::{Config, cores};
 
 const CAP_IPC_LOCK: u32 = 14;
 
-/// One of the kernel's own small files. It is empty if this kernel has no such file.
+/// Reads a file of /proc or /sys. The result is empty if this kernel has no such file.
 pub fn setting(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().into()
 }
@@ -44,7 +46,7 @@ impl Kernel {
         [numbers.next(), numbers.next()] < version.map(Some)
     }
 
-    /// Says whether this process has the privileges that the daemon needs to start.
+    /// Returns whether this process has the privileges that the daemon needs to start.
     pub fn check(&self, mode: Mode, report: &mut Report) -> bool {
         const UPGRADE: &str = "boot Linux 6.1 or later";
         let (entry, release) = (report.on("kernel", None), &self.release);
@@ -65,8 +67,8 @@ impl Kernel {
             )),
             Err(Error::Capability { needs, .. }) => {
                 entry.advice(
-                    format!("Linux {release}; trying AF_XDP takes {needs}"),
-                    "run `picket doctor` as root",
+                    format!("Linux {release}; trying AF_XDP needs {needs}"),
+                    "run this check as root",
                 );
                 return false;
             }
@@ -76,7 +78,7 @@ impl Kernel {
     }
 }
 
-/// Gives the workers' cores, or none if they cannot be had.
+/// Returns the workers' cores, or none if they are not available.
 pub fn check_cores(config: &Config, report: &mut Report) -> Vec<usize> {
     let entry = report.on("cores", None);
     let workers = match cores::for_workers(config.workers.cores.as_deref()) {
@@ -114,7 +116,7 @@ pub fn check_cores(config: &Config, report: &mut Report) -> Vec<usize> {
     } else if let Some((one, other)) = workers.iter().find_map(sibling) {
         entry.advice(
             format!("cores {one} and {other} are threads of one physical core"),
-            format!("replace {other} in `cores` under [workers]; `lscpu --extended` shows which are apart"),
+            format!("replace {other} in `cores` under [workers] with a thread of another core"),
         );
     } else {
         entry.ok(format!(
@@ -125,17 +127,37 @@ pub fn check_cores(config: &Config, report: &mut Report) -> Vec<usize> {
     workers
 }
 
-pub fn check_memlock(
-    buffers: usize,
-    interfaces: &[Interface],
-    is_privileged: bool,
-    report: &mut Report,
-) {
+pub fn check_memory(plan: &Plan, config: &Config, report: &mut Report) {
+    let entry = report.on("memory", None);
+    // A running daemon has taken its share of the available memory already.
+    let is_running =
+        UnixStream::connect(config.runtime_dir.join(picket_control::SOCKET_NAME)).is_ok();
+    if let Err(error) = plan.check_memory(available_memory(if is_running {
+        "MemTotal"
+    } else {
+        "MemAvailable"
+    })) {
+        return entry.error(error);
+    }
+    let message = format!(
+        "frames take {} MiB, and the kernel's records of them {} MiB",
+        plan.umem.locked_bytes().div_ceil(1 << 20),
+        plan.kernel_bytes().div_ceil(1 << 20),
+    );
+    let RingSizes { receive, transmit } = plan.rings;
+    if receive.min(transmit) == config.xdp.ring_size.0 {
+        return entry.ok(message);
+    }
+    entry.advice(
+        format!(
+            "{message}; to fit, a queue receives into {receive} buffers and sends from {transmit}"
+        ),
+        "give each port one queue for each worker, or set a larger `ring_size` under [xdp]",
+    );
+}
+
+pub fn check_memlock(bytes: usize, is_privileged: bool, report: &mut Report) {
     let entry = report.on("memlock", None);
-    let bytes = match Umem::size(buffers, interfaces) {
-        Ok(bytes) => bytes,
-        Err(error) => return entry.error(error),
-    };
     let first_word = |file: &str, label: &str| {
         let text = setting(file);
         let rest = text.lines().find_map(|line| line.strip_prefix(label));
@@ -145,7 +167,7 @@ pub fn check_memlock(
     };
     let capabilities =
         u64::from_str_radix(&first_word("/proc/self/status", "CapEff:"), 16).unwrap_or(0);
-    // It is no number if it is "unlimited".
+    // "unlimited" does not parse.
     let limit = first_word("/proc/self/limits", "Max locked memory")
         .parse()
         .unwrap_or(usize::MAX);
@@ -158,7 +180,7 @@ pub fn check_memlock(
         "grant CAP_IPC_LOCK, as picket's systemd unit does, or run `ulimit -l {}`",
         bytes.div_ceil(1 << 10)
     );
-    // A user who could not start picket anyway is not the one that it will run as.
+    // picket will not run as a user who lacks the other privileges too.
     if is_privileged {
         entry.fault(message, fix)
     } else {
@@ -166,7 +188,7 @@ pub fn check_memlock(
     }
 }
 
-/// A flood fills the table, and during a start there are two copies of it.
+/// A flood can fill the flow table, and during a start there are two copies of its file.
 pub fn check_room_for_flows(config: &Config, report: &mut Report) {
     let mut folders = config.runtime_dir.ancestors();
     let Some(disk) = folders.find_map(|folder| statvfs(folder).ok()) else {

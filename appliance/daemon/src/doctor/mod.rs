@@ -1,18 +1,22 @@
 //! Checking the machine and the ports against a configuration. `docs/doctor.md` lists the checks.
 //!
-//! It only reads, and takes no port's lock, so it may run beside the daemon.
+//! [`examine`] only reads, and takes no port's lock, so it may run beside the daemon.
 
+mod cable;
+mod loopback;
 mod machine;
 mod port;
 mod report;
 
 use picket_xdp::Interface;
 
+pub use self::loopback::test_loopback;
 use self::machine::Kernel;
-use self::port::Examination;
+use self::port::PortChecks;
 pub use self::report::Report;
 use crate::config::Mode;
-use crate::{Config, Error, ports};
+use crate::ports::{self, Demand, Plan, advice};
+use crate::{Config, Error};
 
 /// Without a configuration there are no ports or cores to check.
 pub fn examine(config: Option<&Config>) -> Report {
@@ -25,7 +29,7 @@ pub fn examine(config: Option<&Config>) -> Report {
                 "there is no {}, so no port or core was checked",
                 Config::DEFAULT_PATH
             ),
-            "picket doctor --config FILE",
+            "name the configuration with --config",
         );
         return report;
     };
@@ -33,16 +37,27 @@ pub fn examine(config: Option<&Config>) -> Report {
 
     let mut interfaces = Vec::new();
     for port in &config.ports {
-        let examined = Examination::of(&port.interface, config.mode, &cores, &kernel)
-            .and_then(|examination| examination.run(&mut report));
+        let examined = PortChecks::new(&port.interface, config, &cores, &kernel)
+            .and_then(|checks| checks.run(&mut report));
         match examined {
             Ok(interface) => interfaces.push(interface),
             Err(error) => report.on("port", Some(&port.interface)).error(error),
         }
     }
     check_together(config, &interfaces, &mut report);
-    let buffers = ports::buffers(config, cores.len().max(1), &interfaces);
-    machine::check_memlock(buffers, &interfaces, is_privileged, &mut report);
+    match Plan::new(
+        config.xdp,
+        Demand::of(config, cores.len().max(1)),
+        &interfaces,
+    ) {
+        Ok(plan) => {
+            machine::check_memory(&plan, config, &mut report);
+            machine::check_memlock(plan.umem.locked_bytes(), is_privileged, &mut report);
+        }
+        // The port's own check has reported it.
+        Err(Error::Port(picket_xdp::Error::MtuTooLarge { .. })) => {}
+        Err(error) => report.on("memlock", None).error(error),
+    }
     machine::check_room_for_flows(config, &mut report);
     report
 }
@@ -60,7 +75,7 @@ fn check_together(config: &Config, interfaces: &[Interface], report: &mut Report
             large_mtu,
         }) => report.on("mtu", Some(&small)).fault(
             format!("{small_mtu}, but {large} has {large_mtu}, and a wire needs them equal"),
-            format!("ip link set dev {} mtu {large_mtu}", ports::quoted(&small)),
+            advice::set_mtu(&small, large_mtu),
         ),
         Err(error) => report.on("port", None).error(error),
     }

@@ -3,58 +3,40 @@
 use std::path::Path;
 
 use picket_netdev::{Ethtool, Link, Netlink, PeerOffloads, XdpMode, peer_offloads};
-use picket_xdp::{Interface, MAX_MTU, MAX_SINGLE_BUFFER_MTU, active_offloads};
+use picket_xdp::{
+    DRIVERS, Evidence, Interface, MAX_MTU, MAX_SINGLE_BUFFER_MTU, Support, active_offloads,
+    attached_mode,
+};
 
 use super::machine::{Kernel, core_list, setting};
 use super::report::{Entry, Report};
 use crate::config::Mode;
-use crate::ports::{CHECKSUM_FIX, VLAN_FIX, peer_ethtool, quoted};
-use crate::{Error, cores};
+use crate::ports::advice::{self, CHECKSUM_FIX, VLAN_FIX, peer_ethtool, quoted};
+use crate::{Config, Error, cores, ports};
 
-// Only attaching would tell for certain on every kernel, and that would close the port.
-const ZERO_COPY_DRIVERS: [&str; 6] = ["i40e", "ice", "igc", "ixgbe", "mlx5_core", "stmmac"];
-const OTHER_NATIVE_DRIVERS: [&str; 15] = [
-    "bnxt_en",
-    "ena",
-    "gve",
-    "hv_netvsc",
-    "igb",
-    "ixgbevf",
-    "mana",
-    "mlx4_en",
-    "mvneta",
-    "nfp",
-    "qede",
-    "sfc",
-    "tun",
-    "veth",
-    "virtio_net",
-];
-
-pub struct Examination<'a> {
+pub struct PortChecks<'a> {
     interface: Interface,
     link: Link,
-    /// The interface's name, as a word of a command.
+    /// The interface's name, quoted for a shell.
     word: String,
-    netlink: Netlink,
     ethtool: Ethtool,
-    mode: Mode,
-    /// The workers'.
+    config: &'a Config,
+    /// The workers' cores.
     cores: &'a [usize],
     kernel: &'a Kernel,
 }
 
-impl<'a> Examination<'a> {
-    pub fn of(
+impl<'a> PortChecks<'a> {
+    pub fn new(
         name: &str,
-        mode: Mode,
+        config: &'a Config,
         cores: &'a [usize],
         kernel: &'a Kernel,
     ) -> Result<Self, Error> {
         let interface = Interface::find(name)?;
-        let mut netlink = Netlink::open().map_err(Error::system("open a netlink socket"))?;
-        let link = netlink
-            .link(interface.index)
+        ports::check_kind(&interface)?;
+        let link = Netlink::open()
+            .and_then(|mut netlink| netlink.link(interface.index))
             .map_err(Error::system("read the port's settings"))?;
         let link = link.ok_or_else(|| picket_xdp::Error::NoInterface { name: name.into() })?;
         let ethtool = Ethtool::open().map_err(Error::system("open a socket"))?;
@@ -62,17 +44,15 @@ impl<'a> Examination<'a> {
             word: quoted(&link.name),
             interface,
             link,
-            netlink,
             ethtool,
-            mode,
+            config,
             cores,
             kernel,
         })
     }
 
-    pub fn run(mut self, report: &mut Report) -> Result<Interface, Error> {
-        let name = self.interface.name.clone();
-        let port = Some(name.as_str());
+    pub fn run(self, report: &mut Report) -> Result<Interface, Error> {
+        let port = Some(self.interface.name.as_str());
         self.role(report.on("port", port))?;
         self.driver(report.on("driver", port));
         self.xdp(report.on("xdp", port));
@@ -84,27 +64,29 @@ impl<'a> Examination<'a> {
         Ok(self.interface)
     }
 
-    fn role(&mut self, entry: Entry<'_>) -> Result<(), Error> {
-        let addresses = self
-            .netlink
-            .addresses()
-            .map_err(Error::system("list the addresses"))?;
-        let address = addresses
-            .iter()
-            .find(|own| own.is_global && own.interface == self.interface.index);
+    /// The fix that runs `commands`, which the kernel may refuse on a port that has picket's program.
+    fn reconfigure(&self, commands: &[String]) -> String {
+        match attached_mode(&self.link) {
+            Ok(Some(_)) => advice::while_detached(&self.link.name, commands),
+            _ => commands.join(" && "),
+        }
+    }
+
+    fn role(&self, entry: Entry<'_>) -> Result<(), Error> {
+        let address = advice::global_address(&self.interface)?;
         let word = &self.word;
-        match (self.mode, address) {
+        match (self.config.mode, address) {
             (Mode::Routed, _) if self.link.is_member => entry.fault(
                 "a member of a bridge, a bond or a VRF cannot be a routed port",
                 format!("ip link set dev {word} nomaster"),
             ),
-            (Mode::Wire, Some(own)) => entry.advice(
-                format!("nothing can reach {} on a port of a wire", own.address),
+            (Mode::Wire, Some(address)) => entry.advice(
+                format!("nothing can reach {address} on a port of a wire"),
                 format!("ip address flush dev {word}"),
             ),
             (Mode::Routed, None) => entry.advice(
                 "it has no global address, which only an unnumbered link does without",
-                format!("ip address add ADDRESS/LENGTH dev {word}"),
+                "give it an address in its link's subnet",
             ),
             _ if self.link.up && !self.link.carrier => entry.advice(
                 "it has no link",
@@ -116,33 +98,74 @@ impl<'a> Examination<'a> {
         Ok(())
     }
 
+    /// This goes by the table of drivers, since attaching a program to find out would close the port.
     fn driver(&self, entry: Entry<'_>) {
-        let driver = self
-            .ethtool
-            .driver(&self.link.name)
-            .unwrap_or_else(|_| "its driver".into());
+        let Interface {
+            driver,
+            driver_name: name,
+            ..
+        } = &self.interface;
+        let has = |support| match support {
+            Support::Since(version) => !self.kernel.is_before(version),
+            other => other == Support::Yes,
+        };
         let runs_native = self.link.xdp.is_some_and(|xdp| xdp.mode == XdpMode::Native);
-        if ZERO_COPY_DRIVERS.contains(&&*driver) {
-            entry.ok(format!("{driver} has native XDP and zero-copy"));
-        } else if runs_native || OTHER_NATIVE_DRIVERS.contains(&&*driver) {
-            entry.ok(format!("{driver} has native XDP"));
+        let commands = advice::commands_for_native_xdp(&self.interface);
+        let because = if driver.note.is_empty() {
+            String::new()
         } else {
-            entry.advice(
-                format!("{driver} is not known to have native XDP, and generic XDP is slower"),
+            format!(" ({})", driver.note)
+        };
+        if !runs_native && !has(driver.native_xdp) {
+            let fast = DRIVERS
+                .iter()
+                .filter(|it| it.evidence != Evidence::Declared);
+            let fast = fast.filter(|it| has(it.zero_copy) && it.defaults_to_zero_copy(1500));
+            let fast: Vec<_> = fast.map(|it| it.name).collect();
+            return entry.advice(
                 format!(
-                    "use virtio_net in a VM, or a card driven by one of {}",
-                    ZERO_COPY_DRIVERS.join(", ")
+                    "{name} is not known to have native XDP{because}, and generic XDP is slower"
                 ),
+                match driver.native_xdp {
+                    Support::Since([major, minor]) => {
+                        format!("boot Linux {major}.{minor} or later")
+                    }
+                    _ => format!(
+                        "use virtio_net in a VM, or a card driven by one of {}",
+                        fast.join(", ")
+                    ),
+                },
             );
         }
+        if !runs_native && !commands.is_empty() {
+            let message = format!(
+                "{name} refuses native XDP with this MTU or these queues, and generic XDP is slower"
+            );
+            return entry.advice(message, self.reconfigure(&commands));
+        }
+        let features = match (
+            has(driver.zero_copy),
+            self.config.xdp.tries_zero_copy_on(&self.interface),
+        ) {
+            (true, true) => " and zero-copy".into(),
+            (true, false) if self.config.xdp.zero_copy.is_none() => {
+                format!(", and picket copies{because}")
+            }
+            _ => String::new(),
+        };
+        let untried = match driver.evidence {
+            Evidence::Run => "",
+            _ => "; picket's tests do not cover it, so prove the card with --loopback",
+        };
+        entry.ok(format!("{name} has native XDP{features}{untried}"));
     }
 
     fn xdp(&self, entry: Entry<'_>) {
-        match picket_xdp::attached_mode(&self.link) {
+        match attached_mode(&self.link) {
             Ok(None) => entry.ok("no program is attached"),
-            Ok(Some(XdpMode::Generic)) => entry.advice(
+            Ok(Some(XdpMode::Generic)) if self.interface.driver.native_xdp != Support::No => entry.advice(
                 "picket's program runs in generic mode, which is slower, and a restart keeps that mode",
-                format!("stop picket, run `picket detach {}`, and start it: its log says why the driver refuses", self.word),
+                self.reconfigure(&[]) + ": its log says why the driver refuses",
             ),
             Ok(Some(mode)) => entry.ok(format!("picket's program runs in {mode} mode")),
             Err(error) => entry.error(error),
@@ -155,36 +178,36 @@ impl<'a> Examination<'a> {
             self.cores.len().max(1) as u32,
         );
         let state = format!("queues: {queues}, workers: {workers}");
-        let channels = self.ethtool.channels(&self.link.name).ok().flatten();
+        let channels = advice::channels(&self.interface);
         let most = channels.map_or(queues, |channels| {
-            channels.max_combined.max(channels.max_receive)
+            advice::most_queues(&self.interface, channels)
         });
         // A veth with fewer queues than its peer refuses native XDP, so it keeps all that it has.
-        let is_veth = self
-            .ethtool
-            .driver(&self.link.name)
-            .is_ok_and(|driver| driver == "veth");
-        let best = if is_veth { most } else { workers.min(most) };
-        let setting = match channels {
-            Some(channels) if channels.max_combined == 0 => format!("rx {best} tx {best}"),
-            _ => format!("combined {best}"),
-        };
-        let resize = format!("ethtool -L {} {setting}", self.word);
-        if queues < workers.min(most) {
-            entry.advice(format!("{state}; some workers send through others"), resize);
-        } else if queues < workers {
-            entry.advice(
-                format!("{state}; some workers send through others, and the device has no more"),
-                format!("give the device {workers} queues in the hypervisor, or use fewer `cores`"),
-            );
-        } else if !queues.is_multiple_of(workers) && channels.is_some() && !is_veth {
-            entry.advice(
-                format!("{state}; some workers serve more than others"),
-                resize,
-            );
+        let best = if self.link.is_veth() {
+            most
         } else {
-            entry.ok(state);
+            workers.min(most)
+        };
+        let problem = if queues < workers {
+            "some workers send through others"
+        } else if !queues.is_multiple_of(workers) && best != queues {
+            "some workers serve more than others"
+        } else {
+            return entry.ok(state);
+        };
+        let is_resizable = best != queues && !self.interface.driver.has_fixed_queues;
+        let Some(channels) = channels.filter(|_| is_resizable) else {
+            return entry.advice(
+                format!("{state}; {problem}, and the device cannot change its queues"),
+                format!("give the device {workers} queues in the hypervisor, or change `cores` under [workers]"),
+            );
+        };
+        let mut commands = vec![advice::set_queues(&self.link.name, channels, best)];
+        // The kernel keeps a queue that a table set by hand still uses.
+        if best < queues && self.ethtool.rss(&self.link.name).is_ok() {
+            commands.insert(0, format!("ethtool -X {} default", self.word));
         }
+        entry.advice(format!("{state}; {problem}"), self.reconfigure(&commands));
     }
 
     fn rss(&self, entry: Entry<'_>) {
@@ -202,7 +225,7 @@ impl<'a> Examination<'a> {
         } else if used < queues as usize {
             entry.advice(
                 format!("it uses {used} of {queues} queues"),
-                format!("ethtool -X {} equal {queues}", self.word),
+                format!("ethtool -X {} default", self.word),
             );
         } else {
             entry.ok(format!("it uses all {queues} queues"));
@@ -212,7 +235,7 @@ impl<'a> Examination<'a> {
     fn offloads(&self, entry: Entry<'_>) -> Result<(), Error> {
         let mut harmful = active_offloads(&self.link)?;
         harmful.retain(|offload| offload.starts_with("rx-"));
-        let is_attached = matches!(picket_xdp::attached_mode(&self.link), Ok(Some(_)));
+        let is_attached = matches!(attached_mode(&self.link), Ok(Some(_)));
         let both = format!("{CHECKSUM_FIX} {VLAN_FIX}");
         match peer_offloads(&self.link) {
             PeerOffloads::Seen { name, namespace, checksum: true, .. } => entry.fault(
@@ -225,17 +248,13 @@ impl<'a> Examination<'a> {
             ),
             _ if is_attached && !harmful.is_empty() => entry.advice(
                 format!("{} is on, so tagged or merged frames may be lost", harmful.join(", ")),
-                format!(
-                    "ethtool -K {} {} off  # if it is fixed, turn it off in the card's or the hypervisor's settings",
-                    self.word,
-                    harmful.join(" off ")
-                ),
+                "restart picket, which turns it off; if it stays on, turn it off in the card's or the hypervisor's settings",
             ),
             PeerOffloads::OutOfSight => entry.advice(
-                "its veth peer is out of sight; unless the peer's offloads are off, TCP and UDP fail",
-                format!("ethtool -K PEER {both}"),
+                "picket cannot see its veth peer; unless the peer's offloads are off, TCP and UDP fail",
+                format!("turn them off in the peer's namespace, with the ethtool -K arguments {both}"),
             ),
-            _ if harmful.is_empty() => entry.ok("none that harms is on"),
+            _ if harmful.is_empty() => entry.ok("no harmful offload is on"),
             _ => entry.ok(format!("picket turns off {}", harmful.join(", "))),
         }
         Ok(())
@@ -243,10 +262,10 @@ impl<'a> Examination<'a> {
 
     fn mtu(&self, entry: Entry<'_>) {
         let mtu = self.link.mtu;
-        let lower_to = |mtu: u32| format!("ip link set dev {} mtu {mtu}", self.word);
+        let lower_to = |mtu: u32| advice::set_mtu(&self.link.name, mtu);
         if mtu > MAX_SINGLE_BUFFER_MTU && self.kernel.is_before([6, 6]) {
             entry.fault(
-                format!("{mtu} takes Linux 6.6 or later"),
+                format!("{mtu} needs Linux 6.6 or later"),
                 lower_to(MAX_SINGLE_BUFFER_MTU),
             );
         } else if mtu > MAX_MTU {
@@ -267,11 +286,11 @@ impl<'a> Examination<'a> {
         let lists = ["device", "device/.."]
             .map(|device| core_list(folder.join(device).join("local_cpulist")));
         let near = lists.into_iter().find(|cores| is_ours && !cores.is_empty());
-        judge_distance(self.cores, near.as_deref(), entry);
+        check_numa_node(self.cores, near.as_deref(), entry);
     }
 }
 
-fn judge_distance(workers: &[usize], near: Option<&[usize]>, entry: Entry<'_>) {
+fn check_numa_node(workers: &[usize], near: Option<&[usize]>, entry: Entry<'_>) {
     let Some(near) = near else {
         return entry.ok("the device belongs to no node");
     };
@@ -296,7 +315,7 @@ mod tests {
     fn a_worker_on_another_node_is_named_with_the_cores_to_use() {
         let judged = |workers: &[usize]| {
             let mut report = Report::default();
-            judge_distance(
+            check_numa_node(
                 workers,
                 Some(&[0, 1, 2, 3]),
                 report.on("numa", Some("eth1")),

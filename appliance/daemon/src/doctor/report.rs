@@ -50,7 +50,8 @@ impl Report {
     }
 }
 
-/// A finding that lacks only its result. Any but a good one needs a fix.
+/// A finding whose result is still to be given. Advice and faults must come with a fix: either a
+/// command, or a sentence with any command in backquotes. The tests run every such command.
 #[must_use]
 pub struct Entry<'r> {
     report: &'r mut Report,

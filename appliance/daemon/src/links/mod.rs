@@ -1,8 +1,10 @@
-//! Watching the ports while frames move: their links, their settings, and our program on them.
+//! Watches the ports while frames move: their links, their settings, their transmit rings, and
+//! picket's program on them.
 //!
-//! It has a thread of its own, so that a long reload does not delay the news of a failed link.
+//! It has a thread of its own, so that a long reload does not delay the reaction to a failed link.
 
 mod propagation;
+mod stall;
 
 use std::mem;
 use std::os::fd::AsFd;
@@ -13,25 +15,28 @@ use picket_netdev::{Events, Link, Topic};
 use picket_xdp::{MAX_MTU, Port, Sleeper};
 
 use self::propagation::Propagation;
+use self::stall::StallDetector;
 use crate::dataplane::Workers;
 use crate::shared::{Pair, PortStatus, StopSignal};
 use crate::{Error, ports};
 
-/// The kernel gives no notice of a changed queue count, and may delay one of a lost carrier.
+/// The kernel sends no notification of a changed queue count, and may delay that of a lost carrier.
 const POLL: Duration = Duration::from_millis(250);
 
-/// How often a paired wire looks at its role.
+/// How often a paired wire checks whether it is active.
 const ROLE_POLL: Duration = Duration::from_millis(25);
 /// How long a wire that has stopped being active keeps its links down. A switch forgets the
 /// addresses that it learned on a port only when it sees the link fail.
 const BOUNCE: Duration = Duration::from_secs(1);
 
-/// Why the watch ended, short of an error.
+/// Why monitoring ended, other than by an error.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Stopped,
     /// A port no longer fits the sockets that are bound to it.
     Rebind,
+    /// A port stopped sending in a zero-copy mode that picket chose itself.
+    RebindToCopy,
 }
 
 pub struct Monitor<'a> {
@@ -45,6 +50,10 @@ pub struct Monitor<'a> {
     held: Option<usize>,
     mtus: Vec<u32>,
     pair: Option<&'a Pair>,
+    can_fall_back_to_copy: bool,
+    /// By port, then by queue.
+    stall_detectors: Vec<Vec<StallDetector>>,
+    stalls_checked: Instant,
 }
 
 impl<'a> Monitor<'a> {
@@ -52,6 +61,7 @@ impl<'a> Monitor<'a> {
         ports: &'a mut [Port],
         status: &'a [PortStatus],
         max_mtu: u32,
+        can_fall_back_to_copy: bool,
         pair: Option<&'a Pair>,
     ) -> Self {
         Self {
@@ -63,6 +73,13 @@ impl<'a> Monitor<'a> {
             propagation: Propagation::new(Instant::now()),
             held: None,
             pair,
+            can_fall_back_to_copy,
+            stall_detectors: Vec::from_iter(
+                status
+                    .iter()
+                    .map(|port| vec![StallDetector::default(); port.probes.len()]),
+            ),
+            stalls_checked: Instant::now(),
         }
     }
 
@@ -77,7 +94,7 @@ impl<'a> Monitor<'a> {
     fn watch(mut self, stop: &StopSignal) -> Result<Ending, Error> {
         let events = Events::open(&[Topic::Links]).map_err(Error::system("watch the links"))?;
         let mut sleeper = Sleeper::new(&stop.doorbell, [events.as_fd()]);
-        let mut was_blind = false;
+        let mut was_failing = false;
         let (paired_wire, mut was_active) = (self.pair.filter(|_| self.is_wire), false);
         if paired_wire.is_some() {
             // The last daemon may have ended while it was active.
@@ -86,12 +103,18 @@ impl<'a> Monitor<'a> {
         while !stop.is_set() {
             events.clear();
             let links: Result<Vec<_>, _> = self.ports.iter_mut().map(Port::link).collect();
-            let is_blind = links.is_err();
+            let is_failing = links.is_err();
             match links {
                 Ok(links) if self.has_outgrown_sockets(&links) => return Ok(Ending::Rebind),
                 Ok(links) => {
                     self.keep_closed(&links);
                     self.propagate(&links);
+                    if self.find_stalls() && self.can_fall_back_to_copy {
+                        log::warn!(
+                            "falling back from zero-copy to copy mode until picket restarts"
+                        );
+                        return Ok(Ending::RebindToCopy);
+                    }
                 }
                 Err(picket_xdp::Error::NoInterface { name }) => {
                     if self.is_wire {
@@ -102,11 +125,13 @@ impl<'a> Monitor<'a> {
                     }
                     return Err(Error::PortRemoved { name });
                 }
-                // Frames are still judged, which is no reason to stop.
-                Err(error) if !was_blind => log::error!("not watching the links for now: {error}"),
+                // Frames are still being judged, so the daemon goes on.
+                Err(error) if !was_failing => {
+                    log::error!("not watching the links for now: {error}")
+                }
                 Err(_) => {}
             }
-            was_blind = is_blind;
+            was_failing = is_failing;
             sleeper.sleep(if paired_wire.is_some() {
                 ROLE_POLL
             } else {
@@ -121,6 +146,41 @@ impl<'a> Monitor<'a> {
             }
         }
         Ok(Ending::Stopped)
+    }
+
+    /// Marks the ports that have a stalled transmit ring, and returns whether there is one.
+    fn find_stalls(&mut self) -> bool {
+        // An idle worker asks the kernel ten times a second, and must have had its turn.
+        let elapsed = self.stalls_checked.elapsed();
+        if elapsed < POLL / 2 {
+            return false;
+        }
+        self.stalls_checked += elapsed;
+        let mut any = false;
+        for (port, detectors) in self.status.iter().zip(&mut self.stall_detectors) {
+            let mut stalled_queue = None;
+            for (queue, (probe, detector)) in port.probes.iter().zip(detectors).enumerate() {
+                if detector.update(probe.transmit_progress(), port.has_link(), elapsed) {
+                    stalled_queue = Some(queue);
+                }
+            }
+            let was_stalled = port.transmit_stalled.swap(stalled_queue.is_some(), Relaxed);
+            match (stalled_queue, was_stalled) {
+                (Some(queue), false) => {
+                    port.stalls.stalls.fetch_add(1, Relaxed);
+                    log::error!(
+                        "{}: transmit queue {queue} has stopped draining in {} mode, so allowed \
+                         frames are not being sent",
+                        port.name,
+                        port.socket_mode
+                    );
+                }
+                (None, true) => log::info!("{}: the transmit queues drain again", port.name),
+                _ => {}
+            }
+            any |= stalled_queue.is_some();
+        }
+        any
     }
 
     fn bounce(&mut self, stop: &StopSignal) {
@@ -139,14 +199,8 @@ impl<'a> Monitor<'a> {
     }
 
     fn has_outgrown_sockets(&mut self, links: &[Link]) -> bool {
-        for (port, link) in self.ports.iter().zip(links) {
-            if link
-                .queues()
-                .is_ok_and(|queues| queues != port.interface().queues)
-            {
-                log::warn!("{}: the number of queues changed; binding again", link.name);
-                return true;
-            }
+        if ports::queues_changed(self.ports) {
+            return true;
         }
         let mtus: Vec<_> = links.iter().map(|link| link.mtu).collect();
         if mtus == self.mtus {
@@ -155,6 +209,12 @@ impl<'a> Monitor<'a> {
         self.mtus = mtus;
         let (one, other) = (&links[0], &links[1]);
         let Link { name, mtu, .. } = links.iter().max_by_key(|link| link.mtu).unwrap_or(one);
+        let mut drivers = self
+            .ports
+            .iter()
+            .map(|port| port.interface().driver)
+            .zip(links);
+        let suits_zero_copy = drivers.all(|(driver, link)| driver.defaults_to_zero_copy(link.mtu));
         if self.is_wire
             && let Err(error) = ports::equal_mtus((&one.name, one.mtu), (&other.name, other.mtu))
         {
@@ -167,7 +227,7 @@ impl<'a> Monitor<'a> {
                     mtu: *mtu
                 }
             );
-        } else if *mtu > self.max_mtu {
+        } else if *mtu > self.max_mtu || (self.can_fall_back_to_copy && !suits_zero_copy) {
             log::warn!("the MTU rose to {mtu}; binding again");
             return true;
         }
@@ -217,7 +277,7 @@ impl<'a> Monitor<'a> {
             _ => return,
         };
         let (name, other) = (&links[port].name, &links[1 - port].name);
-        // What fails is tried again at the next look.
+        // A failure is tried again at the next poll.
         if let Err(error) = self.ports[port].hold_down(hold) {
             return log::error!("{error}");
         }

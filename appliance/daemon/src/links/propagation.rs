@@ -1,4 +1,4 @@
-//! Making a wire fail as a cable does: when one port loses its link, the other is set down.
+//! Link state propagation. When one port loses its link, the other is set down.
 //!
 //! A port that is held down cannot show whether it has a link, so at most one is ever held, and
 //! only the other one's carrier releases it. The two can therefore never wait for each other. A port

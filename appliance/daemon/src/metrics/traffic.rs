@@ -6,6 +6,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use picket_engine::{Counter, Counters, DropReason, ForwardReason, Verdict};
+use picket_netdev::Netlink;
 use picket_policy::Side;
 
 use super::page::Page;
@@ -194,13 +195,43 @@ impl DaemonState<'_, '_> {
             "Whether picket has set the port down because the other has no link.",
             |port| port.held_down.load(Relaxed).into(),
         );
+        by_port(
+            "port_transmit_stalled",
+            "Whether a transmit ring of the port has stopped draining.",
+            |port| port.transmit_stalled.load(Relaxed).into(),
+        );
+        let mut family = page.counter(
+            "transmit_stalls_total",
+            "Times that a transmit ring of the port stopped draining.",
+        );
+        for port in self.ports {
+            family.add(&[("port", &port.name)], port.stalls.stalls.load(Relaxed));
+        }
+        let mut family = page.counter(
+            "nic_drops_total",
+            "Received frames that the card or its driver dropped, by the interface's counter.",
+        );
+        for port in self.ports {
+            let Ok(drops) = Netlink::open().and_then(|mut netlink| netlink.link_drops(port.index))
+            else {
+                continue;
+            };
+            for (counter, count) in [
+                ("rx_dropped", drops.dropped),
+                ("rx_fifo_errors", drops.fifo),
+                ("rx_length_errors", drops.too_long),
+                ("rx_missed_errors", drops.missed),
+            ] {
+                family.add(&[("counter", counter), ("port", &port.name)], count);
+            }
+        }
     }
 
     pub(super) fn rings(&self, page: &mut Page) {
         let mut empty = Vec::new();
         let mut family = page.counter(
             "ring_drops_total",
-            "Frames lost before or after their verdict because a ring was full.",
+            "Frames lost before or after their verdict between picket and the driver.",
         );
         for (at, port) in self.ports.iter().enumerate() {
             let kernel: Vec<_> = port
@@ -209,7 +240,13 @@ impl DaemonState<'_, '_> {
                 .filter_map(|probe| probe.read())
                 .collect();
             let overflows = || self.statuses().map(|status| &status.overflows[at]);
-            let counts: [(&str, u64); 5] = [
+            let counts: [(&str, u64); _] = [
+                ("rx_split", kernel.iter().map(|k| k.receive_split).sum()),
+                (
+                    "tx_dropped",
+                    kernel.iter().map(|k| k.transmit_dropped).sum(),
+                ),
+                ("tx_stalled", port.stalls.abandoned.load(Relaxed)),
                 ("rx_dropped", kernel.iter().map(|k| k.receive_dropped).sum()),
                 (
                     "rx_ring_full",

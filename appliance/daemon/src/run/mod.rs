@@ -17,7 +17,7 @@ use crate::{Config, Error, Requests, cores};
 /// Filters until asked to stop, and leaves the ports closed. The ports are those of the calling
 /// thread's network namespace, and that thread is moved off the workers' cores.
 ///
-/// No port is touched until the cores, the policy, the interfaces, the privileges and the metrics
+/// No port is touched until the cores, the policy, the interfaces, the memory, the privileges and the metrics
 /// address have all proved usable.
 pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
     let cores = cores::for_workers(config.workers.cores.as_deref())?;
@@ -35,6 +35,8 @@ pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
         clock: Clock::start(),
         bus: Arc::new(EventBus::new(config.first_ports().count())),
         flow_log: Arc::default(),
+        stalls: config.ports.iter().map(|_| Arc::default()).collect(),
+        must_copy: false.into(),
     };
     let start_log = |settings| {
         // The log may be in one of these folders.
@@ -43,7 +45,7 @@ pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
         FlowLog::start(settings, &session.bus, counts, hangups)
     };
     let _flow_log = config.flow_log.as_ref().map(start_log).transpose()?;
-    while session.run(&mut reloader)? == Ending::Rebind {}
+    while session.run(&mut reloader)? != Ending::Stopped {}
     log::info!(
         "stopped; the ports stay closed until picket starts again or `picket detach` is run"
     );

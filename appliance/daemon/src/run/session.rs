@@ -1,5 +1,5 @@
 //! A session runs from binding sockets to the ports until the last worker has stopped. A new one
-//! starts when a port's queue count or MTU outgrows the sockets.
+//! starts when a port's queue count or MTU outgrows the sockets, or zero-copy mode stops sending.
 //!
 //! The order of the steps keeps the border closed. All checks come first. Then each port gets an
 //! XDP program that drops every frame. From then on, only a worker can forward a frame.
@@ -12,7 +12,7 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use picket_engine::settings::Mode;
 use picket_engine::{Setup, Steering};
 use picket_netdev::{Ethtool, XdpMode};
-use picket_xdp::{BindOptions, Bound, Interface, Port, Umem};
+use picket_xdp::{Bound, Interface, Port, Umem};
 
 use super::{runtime_dir, watchdog};
 use crate::clock::Clock;
@@ -20,9 +20,10 @@ use crate::dataplane::{Routing, WorkerContext, WorkerInit, WorkerIo, Workers};
 use crate::events::{EventDispatcher, LogCounts};
 use crate::flows::{self, FlowChannels};
 use crate::links::{Ending, Monitor};
+use crate::ports::{Demand, Plan};
 use crate::reload::Reloader;
 use crate::server::{self, CommandContext, Socket};
-use crate::shared::{EventBus, Pair, PortStatus, StopSignal};
+use crate::shared::{EventBus, Pair, PortStatus, StallCounts, StopSignal};
 use crate::state::DaemonState;
 use crate::{Config, Error, Requests, metrics, notify, ports};
 
@@ -33,6 +34,17 @@ pub struct Session<'a> {
     pub clock: Clock,
     pub bus: Arc<EventBus>,
     pub flow_log: Arc<LogCounts>,
+    /// By port.
+    pub stalls: Vec<Arc<StallCounts>>,
+    /// A transmit ring has stalled in zero-copy mode, so later sessions copy.
+    pub must_copy: AtomicBool,
+}
+
+/// The ports' sockets, with the memory and the sizes that they were made with.
+struct Sockets<'u> {
+    umem: &'u Umem,
+    plan: &'u Plan,
+    bound: Bound<'u>,
 }
 
 /// The sockets on which operators reach the daemon.
@@ -44,10 +56,13 @@ struct Listeners {
 impl Session<'_> {
     pub fn run(&self, reloader: &mut Reloader) -> Result<Ending, Error> {
         let interfaces = ports::find(self.config)?;
-        let umem = Umem::new(
-            ports::buffers(self.config, self.cores.len(), &interfaces),
-            &interfaces,
-        )?;
+        let mut xdp = self.config.xdp;
+        if self.must_copy.load(Relaxed) {
+            xdp.zero_copy = Some(false);
+        }
+        let plan = Plan::new(xdp, Demand::of(self.config, self.cores.len()), &interfaces)?;
+        plan.check_memory(ports::available_memory("MemAvailable"))?;
+        let umem = Umem::new(plan.umem)?;
         let mut ports = ports::claim(self.config.mode, &interfaces)?;
         let listener = self
             .config
@@ -63,73 +78,90 @@ impl Session<'_> {
         };
         reloader.start_saving();
 
-        let modes = ports::close(&mut ports)?;
-        let options = BindOptions {
-            ring_size: self.config.xdp.ring_size.0,
-            zero_copy: self.config.xdp.zero_copy
-                && modes.iter().all(|mode| *mode == XdpMode::Native),
-            busy_poll: self.config.workers.spin,
-        };
+        let modes = ports::attach(&mut ports)?;
+        if ports::queues_changed(&mut ports) {
+            return Ok(Ending::Rebind);
+        }
+        let options = plan.bind_options(&modes, self.config.workers.spin);
         let bound = picket_xdp::bind(&umem, &interfaces, options)?;
-        ports.iter_mut().try_for_each(ports::advise)?;
+        ports.iter_mut().try_for_each(ports::advice::log_warnings)?;
         let status = self.describe(&interfaces, &modes, &bound);
-        self.serve(&mut ports, &status, &umem, bound, &listeners, reloader)
+        let sockets = Sockets {
+            umem: &umem,
+            plan: &plan,
+            bound,
+        };
+        let ending = self.serve(&mut ports, &status, sockets, &listeners, reloader)?;
+        for port in status
+            .iter()
+            .filter(|port| port.transmit_stalled.load(Relaxed))
+        {
+            let unsent = port
+                .probes
+                .iter()
+                .map(|probe| probe.transmit_progress().unfinished);
+            port.stalls.abandoned.fetch_add(unsent.sum(), Relaxed);
+        }
+        self.must_copy
+            .fetch_or(ending == Ending::RebindToCopy, Relaxed);
+        Ok(ending)
     }
 
-    /// Reports the mode that each port got.
+    /// Logs the mode that each port got.
     fn describe(
         &self,
         interfaces: &[Interface],
         modes: &[XdpMode],
         bound: &Bound<'_>,
     ) -> Vec<PortStatus> {
-        let socket_mode = if bound.zero_copy { "zero-copy" } else { "copy" };
-        let polling = if bound.busy_poll {
-            ", busy polling"
-        } else {
-            ""
-        };
-        let describe = |(
-            port,
-            Interface {
-                name, mtu, queues, ..
-            },
-        ): (usize, &Interface)| {
+        let describe = |(port, interface): (usize, &Interface)| {
+            let Interface {
+                name,
+                index,
+                mtu,
+                queues,
+                ..
+            } = interface;
             log::info!(
-                "{name} ({}): {} XDP, {socket_mode} mode{polling}, MTU {mtu}, queues: {}",
+                "{name} ({}): {} XDP, {}, MTU {mtu}, queues: {}",
                 self.config.ports[port].clusters.join(", "),
                 modes[port],
+                bound.describe(),
                 queues.receive,
             );
-            let probes = bound.sockets[port]
-                .iter()
-                .map(|socket| socket.probe())
-                .collect();
-            PortStatus::new(
-                name,
-                self.config.side_of(port),
-                modes[port],
-                socket_mode,
-                probes,
-            )
+            PortStatus {
+                name: name.clone(),
+                index: *index,
+                side: self.config.side_of(port),
+                mode: modes[port],
+                socket_mode: bound.socket_mode(),
+                probes: bound.sockets[port]
+                    .iter()
+                    .map(|socket| socket.probe())
+                    .collect(),
+                attached: AtomicBool::new(true),
+                carrier: AtomicBool::new(false),
+                held_down: AtomicBool::new(false),
+                transmit_stalled: AtomicBool::new(false),
+                stalls: self.stalls[port].clone(),
+            }
         };
         interfaces.iter().enumerate().map(describe).collect()
     }
 
-    fn serve<'u>(
+    fn serve(
         &self,
         ports: &mut [Port],
         status: &[PortStatus],
-        umem: &'u Umem,
-        bound: Bound<'u>,
+        Sockets { umem, plan, bound }: Sockets<'_>,
         listeners: &Listeners,
         reloader: &mut Reloader,
     ) -> Result<Ending, Error> {
         let queues: Vec<_> = ports.iter().map(|port| port.interface().queues).collect();
         let routing = Routing::of(self.config, ports, self.cores.len())?;
-        let workers = Workers::new(self.cores, &queues, self.config.xdp.ring_size.0, routing);
+        let workers = Workers::new(self.cores, &queues, plan.rings.transmit, routing);
         let workers = workers.map_err(Error::system("make the workers' doorbells"))?;
-        let ios = WorkerIo::partition(&workers, umem, bound.sockets);
+        let ios = WorkerIo::partition(&workers, umem, plan.pool, bound.sockets);
         // Frames wait in the rings from here on, rather than be lost while the tables are made.
         for (port, socket) in ios.iter().flat_map(WorkerIo::sockets) {
             ports[*port].deliver_to(socket)?;
@@ -217,7 +249,8 @@ impl Session<'_> {
 
             self.start_workers(scope, ios, inits, &state)?;
 
-            let monitor = Monitor::new(ports, status, bound.max_mtu, state.pair);
+            let chose_zero_copy = bound.zero_copy && self.config.xdp.zero_copy.is_none();
+            let monitor = Monitor::new(ports, status, bound.max_mtu, chose_zero_copy, state.pair);
             let monitor = spawn(scope, "links", || {
                 let ending = monitor.run(stop_links, &workers);
                 drop(stop_links.set_on_drop());

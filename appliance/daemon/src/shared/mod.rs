@@ -24,5 +24,5 @@ pub use self::flow_messages::{
 pub use self::pair::{Pair, Replica};
 pub use self::policy::{ReloadCommand, SharedPolicy, Summary};
 pub use self::shares::Shares;
-pub use self::status::{PortStatus, WorkerStatus};
+pub use self::status::{PortStatus, StallCounts, WorkerStatus};
 pub use self::stop::StopSignal;

@@ -1,6 +1,7 @@
 //! The state of the ports and workers, for metrics and `status`. Each value has one writer, and no
 //! access blocks.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ const STALL: Duration = Duration::from_secs(5);
 
 pub struct PortStatus {
     pub name: String,
+    pub index: u32,
     pub side: Side,
     pub mode: XdpMode,
     pub socket_mode: &'static str,
@@ -21,26 +23,22 @@ pub struct PortStatus {
     pub attached: AtomicBool,
     pub carrier: AtomicBool,
     pub held_down: AtomicBool,
+    /// One of its transmit rings has stopped draining.
+    pub transmit_stalled: AtomicBool,
+    pub stalls: Arc<StallCounts>,
+}
+
+/// A stall can make picket bind again, so these counts outlive the sockets.
+#[derive(Default)]
+pub struct StallCounts {
+    pub stalls: AtomicU64,
+    /// The buffers that were still in a stalled port's rings when its sockets were closed.
+    pub abandoned: AtomicU64,
 }
 
 impl PortStatus {
-    pub fn new(
-        name: &str,
-        side: Side,
-        mode: XdpMode,
-        socket_mode: &'static str,
-        probes: Vec<Probe>,
-    ) -> Self {
-        Self {
-            name: name.into(),
-            side,
-            mode,
-            socket_mode,
-            probes,
-            attached: AtomicBool::new(true),
-            carrier: AtomicBool::new(false),
-            held_down: AtomicBool::new(false),
-        }
+    pub fn has_link(&self) -> bool {
+        self.carrier.load(Relaxed) && !self.held_down.load(Relaxed)
     }
 }
 

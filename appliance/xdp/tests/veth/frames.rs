@@ -3,16 +3,21 @@
 use std::os::fd::AsRawFd;
 
 use anyhow::Result;
+use netlink_packet_route::link::LinkFlags;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, sendto, socket};
 use picket_lab::{needs, wait_for};
-use picket_xdp::{BindOptions, Frame, Pool, Socket, Umem, bind};
+use picket_netdev::Netlink;
+use picket_xdp::{BindOptions, Frame, Interface, Pool, RingSizes, Socket, Umem, UmemSize, bind};
 
 use crate::{cable, closed};
 
 const SMALL_RINGS: BindOptions = BindOptions {
-    ring_size: 64,
+    rings: RingSizes {
+        receive: 64,
+        transmit: 64,
+    },
     zero_copy: true,
     busy_poll: false,
 };
@@ -34,7 +39,7 @@ fn with_sockets(
     cable(queues, mtu)?.run(|| {
         let ports = [closed("near")?, closed("far")?];
         let interfaces = ports.each_ref().map(|port| port.interface().clone());
-        let umem = Umem::new(1024, &interfaces)?;
+        let umem = Umem::new(UmemSize::new(1024, &interfaces, true)?)?;
         let mut pool = Pool::new(&umem);
         let mut bound = bind(&umem, &interfaces, SMALL_RINGS)?;
         assert!(!bound.zero_copy, "veth has no zero-copy");
@@ -161,9 +166,29 @@ fn a_full_ring_gives_the_frame_back_and_the_kernel_counts_its_drops() -> Result<
 }
 
 #[test]
+fn frames_that_the_driver_discards_are_counted() -> Result<()> {
+    needs!(root);
+    with_sockets(1, 1500, |pool, sockets| {
+        let far = Interface::find("far")?.index;
+        Netlink::open()?.set_flag(far, LinkFlags::Up, false)?;
+        let socket = &mut sockets[0][0];
+        for _ in 0..40 {
+            assert!(
+                socket
+                    .send(pool.frame_from(&experiment(0, 60)).unwrap())
+                    .is_ok()
+            );
+        }
+        wait_for("the ring to empty", || socket.flush(pool))?;
+        assert_eq!(socket.probe().read().unwrap().transmit_dropped, 40);
+        Ok(())
+    })
+}
+
+#[test]
 fn buffers_freed_by_one_pool_reach_another() -> Result<()> {
     needs!(root);
-    let umem = Umem::new(2 * Pool::CAPACITY, &[])?;
+    let umem = Umem::new(UmemSize::new(2 * Pool::DEFAULT_CAPACITY, &[], false)?)?;
     let (mut taker, mut freer) = (Pool::new(&umem), Pool::new(&umem));
     for _ in 0..20 * umem.buffers() {
         freer.release(taker.frame_from(&[0; 60]).expect("buffers come round"));

@@ -1,24 +1,16 @@
 //! Finds a server's program, picks its port, and waits for it to start.
 
-use std::env;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::tools::tools_folder;
 use crate::{Process, wait_for};
 
 /// The program as `.ci/tools` installed it, or else its bare name, for the `PATH` to find.
 pub fn tool(name: &str) -> String {
-    let variable = |name| {
-        env::var_os(name)
-            .filter(|v| !v.is_empty())
-            .map(PathBuf::from)
-    };
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let tools = variable("PICKET_TOOLS").or_else(|| Some(cache?.join("picket/tools")));
-    let installed = tools.map(|tools| tools.join("bin").join(name));
+    let installed = tools_folder().map(|tools| tools.join("bin").join(name));
     let installed = installed.filter(|path| path.is_file());
     installed.map_or(name.into(), |path| path.display().to_string())
 }

@@ -49,6 +49,7 @@ impl<'a, 'u> WorkerIo<'a, 'u> {
     pub fn partition(
         workers: &'a Workers<'u>,
         umem: &'u Umem,
+        pool_capacity: usize,
         sockets: Vec<Vec<Socket<'u>>>,
     ) -> Vec<Self> {
         let mut shards: Vec<_> = workers.handles.iter().map(|_| Vec::new()).collect();
@@ -59,7 +60,14 @@ impl<'a, 'u> WorkerIo<'a, 'u> {
         }
         let shards = shards.into_iter().enumerate();
         shards
-            .map(|(worker, sockets)| Self::new(workers, worker, Pool::new(umem), sockets))
+            .map(|(worker, sockets)| {
+                Self::new(
+                    workers,
+                    worker,
+                    Pool::with_capacity(umem, pool_capacity),
+                    sockets,
+                )
+            })
             .collect()
     }
 
