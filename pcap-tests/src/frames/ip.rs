@@ -8,7 +8,7 @@ use pnet::packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols};
 use pnet::packet::ipv4::{self, Ipv4Flags, MutableIpv4Packet};
 use pnet::packet::ipv6::MutableIpv6Packet;
 
-use super::{FITS, ethernet};
+use super::ethernet::{FITS, ethernet};
 
 #[derive(Clone, Debug)]
 pub struct Ip {

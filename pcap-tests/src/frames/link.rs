@@ -1,22 +1,13 @@
-//! Ethernet, VLAN tags and overlays.
+//! VLAN tags, ARP and overlays.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use pnet::packet::arp::{ArpHardwareTypes, ArpOperations, MutableArpPacket};
-use pnet::packet::ethernet::{EtherType, EtherTypes, MutableEthernetPacket};
+use pnet::packet::ethernet::EtherTypes;
 use pnet::packet::ip::IpNextHeaderProtocols;
 
-use super::{FITS, Ip};
-
-/// A frame from `02:00:00:00:00:01` to `02:00:00:00:00:02`.
-pub fn ethernet(ether_type: u16, payload: &[u8]) -> Vec<u8> {
-    let mut frame = [&[0; 14], payload].concat();
-    let mut header = MutableEthernetPacket::new(&mut frame).expect(FITS);
-    header.set_destination([2, 0, 0, 0, 0, 2].into());
-    header.set_source([2, 0, 0, 0, 0, 1].into());
-    header.set_ethertype(EtherType(ether_type));
-    frame
-}
+use super::ethernet::{FITS, ethernet};
+use super::ip::Ip;
 
 /// `frame` with these tags in front of any that it has, the outermost first.
 pub fn tagged(frame: &[u8], tags: &[u16]) -> Vec<u8> {

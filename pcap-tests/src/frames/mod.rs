@@ -10,16 +10,16 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod ethernet;
 mod ip;
 mod link;
 mod sctp;
 pub mod tcp;
 mod transport;
 
+pub use ethernet::ethernet;
 pub use ip::Ip;
-pub use link::{Encap, arp, ethernet, tagged};
+pub use link::{Encap, arp, tagged};
 pub use sctp::Chunk;
 pub use tcp::{Connection, Segment, Who};
 pub use transport::IcmpError;
-
-const FITS: &str = "the buffer has room for its header";

@@ -6,7 +6,8 @@ use pnet::packet::ip::IpNextHeaderProtocols;
 use pnet::packet::tcp::MutableTcpPacket;
 pub use pnet::packet::tcp::TcpFlags::{ACK, CWR, ECE, FIN, PSH, RST, SYN, URG};
 
-use super::{FITS, Ip};
+use super::ethernet::FITS;
+use super::ip::Ip;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Segment {

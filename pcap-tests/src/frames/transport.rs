@@ -6,7 +6,8 @@ use pnet::packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols};
 use pnet::packet::udp::MutableUdpPacket;
 use pnet::packet::util;
 
-use super::{FITS, Ip};
+use super::ethernet::FITS;
+use super::ip::Ip;
 
 /// What an ICMP error reports.
 #[derive(Clone, Copy, Debug)]

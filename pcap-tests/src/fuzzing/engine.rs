@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use picket_policy::Side;
 
-use super::{DENYING, REVISIONS};
+use super::fixtures::{self, DENYING, REVISIONS};
 use crate::frames::tcp::{ACK, FIN, RST, SYN};
 use crate::frames::{Chunk, Encap, IcmpError, Ip, Segment};
 use crate::rig::world::{BATCH, DB, WEB};
@@ -20,7 +20,7 @@ pub fn engine(input: &[u8]) {
     let Some((first, steps)) = input.split_first() else {
         return;
     };
-    let mut rig = super::rig(Variant {
+    let mut rig = fixtures::rig(Variant {
         workers: 1 + usize::from(first & 1) * 2,
         is_v6: first & 2 != 0,
         encap: Encap::ALL[usize::from(first >> 2) % Encap::ALL.len()],

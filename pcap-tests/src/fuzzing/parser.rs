@@ -73,7 +73,7 @@ pub fn parser(input: &[u8]) {
 }
 
 fn judge(frame: &[u8], captured: usize) -> Emitted {
-    let mut rig = super::rig(Variant {
+    let mut rig = super::fixtures::rig(Variant {
         workers: 1,
         is_v6: false,
         encap: Encap::Plain,

@@ -4,7 +4,6 @@ use std::sync::OnceLock;
 
 use picket_engine::{MAX_WORKERS, Settings, Setup, Steering};
 
-use super::Rig;
 use super::world::POLICY;
 use crate::frames::Encap;
 
@@ -91,27 +90,4 @@ impl Plan {
             secret: std::array::from_fn(|_| random.u64(..)),
         }
     }
-
-    /// Runs `scenario` on a fresh rig in each variant, and checks the counters afterwards.
-    pub fn run(&self, mut scenario: impl FnMut(&mut Rig)) {
-        for &workers in &self.workers {
-            for &is_v6 in &self.families {
-                for &encap in &self.encaps {
-                    let variant = Variant {
-                        workers,
-                        is_v6,
-                        encap,
-                    };
-                    let mut rig = Rig::new(self, variant);
-                    scenario(&mut rig);
-                    rig.check_counters();
-                }
-            }
-        }
-    }
-}
-
-/// Runs `scenario` under the default [`Plan`].
-pub fn everywhere(scenario: impl FnMut(&mut Rig)) {
-    Plan::default().run(scenario);
 }
