@@ -125,6 +125,29 @@ fn no_preset_gives_a_pod_a_way_past_policy() {
 }
 
 #[test]
+fn only_vrrp_at_ttl_255_passes_behind_an_authentication_header() {
+    routed().run(|rig| {
+        for (from, to, protocol, ttl, passes) in [
+            ("10.1.1.1", "224.0.0.18", 112, 255, true),
+            ("10.1.1.254", "10.2.1.254", 112, 255, true),
+            ("10.1.1.1", "224.0.0.18", 112, 254, false),
+            ("10.1.1.254", "10.2.1.254", 112, 254, false),
+            ("10.1.1.1", "224.0.0.18", 17, 255, false),
+            ("10.1.1.1", "10.2.1.1", 112, 255, false),
+            ("10.1.0.5", "224.0.0.18", 112, 255, false),
+        ] {
+            let packet = raw(from, to, protocol, ttl).extension(51, &[0; 22]);
+            let verdict = rig.send(&packet);
+            assert_eq!(
+                (verdict == CONTROL, verdict.forwards()),
+                (passes, passes),
+                "{packet:?}"
+            );
+        }
+    });
+}
+
+#[test]
 fn bgp_opens_no_other_port_of_a_router() {
     routed().run(|rig| {
         let mut session = bgp("10.1.1.254", "10.2.1.254");

@@ -23,9 +23,9 @@ fn other_queries_are_tracked_too() {
         .with("[[rule]]\naction = 'allow'\nfrom = { name = 'web' }")
         .run(|rig| {
             let requests: &[u8] = if rig.variant.is_v6 {
-                &[139]
+                &[139, 160]
             } else {
-                &[13, 15, 17]
+                &[13, 15, 17, 42]
             };
             for &request in requests {
                 let reply = Ip::icmp(rig.ip(DB), rig.ip(WEB), [request + 1, 0], &[1; 16]);

@@ -5,6 +5,8 @@ use crate::prelude::*;
 /// The tags that the client and the server put on their packets.
 const TAGS: [u32; 2] = [0x5e, 0xc1];
 
+type Sender = fn(&Rig, u32, &[Chunk]) -> Ip;
+
 fn client(rig: &Rig, tag: u32, chunks: &[Chunk]) -> Ip {
     Ip::sctp(rig.at(WEB, 40_000), rig.at(DB, 443), tag, chunks)
 }
@@ -73,7 +75,8 @@ fn only_the_client_may_open() {
         rig.drops(server(rig, 0, &[Init(9)]), DropReason::Policy);
         rig.drops(client(rig, 7, &[Data(1)]), DropReason::NoFlow);
         associate(rig, TAGS);
-        rig.drops(server(rig, 0, &[Init(9)]), DropReason::SctpTag);
+        rig.drops(server(rig, 0, &[Init(9)]), DropReason::Policy);
+        rig.drops(client(rig, 9, &[InitAck(8)]), DropReason::SctpTag);
     });
 }
 
@@ -94,6 +97,74 @@ fn heartbeat_opens_another_path() {
         rig.passes(server(rig, TAGS[1], &[HeartbeatAck]));
         rig.passes(client(rig, TAGS[0], &[Data(1)]));
         rig.drops(server(rig, 7, &[Sack]), DropReason::SctpTag);
+    });
+}
+
+#[test]
+fn path_learns_new_tags_from_a_heartbeat_and_its_answer() {
+    let orders: [[Sender; 2]; 2] = [[client, server], [server, client]];
+    for [first, second] in orders {
+        everywhere(|rig| {
+            associate(rig, TAGS);
+            assert_eq!(rig.send(first(rig, 1, &[Heartbeat])), TRACKED);
+            rig.drops(first(rig, 1, &[Data(1)]), DropReason::SctpTag);
+            rig.passes(second(rig, 2, &[HeartbeatAck]));
+            rig.wait(HOUR);
+            rig.all_pass([first(rig, 1, &[Data(1)]), second(rig, 2, &[Sack])]);
+        });
+    }
+}
+
+#[test]
+fn blind_heartbeat_changes_nothing() {
+    everywhere(|rig| {
+        associate(rig, TAGS);
+        rig.drops(server(rig, 7, &[HeartbeatAck]), DropReason::SctpTag);
+        rig.passes(client(rig, 7, &[Heartbeat]));
+        rig.drops(client(rig, 7, &[HeartbeatAck]), DropReason::SctpTag);
+        rig.all_pass([
+            server(rig, TAGS[1], &[HeartbeatAck]),
+            server(rig, 7, &[ReflectedAbort]),
+        ]);
+        rig.drops(client(rig, 7, &[Abort]), DropReason::SctpTag);
+        rig.wait(HOUR);
+        rig.passes(client(rig, TAGS[0], &[Data(1)]));
+    });
+}
+
+#[test]
+fn restarted_server_opens_an_association_in_its_own_direction() {
+    Plan::default().with(DB_MAY_OPEN).run(|rig| {
+        associate(rig, TAGS);
+        rig.all_pass([
+            server(rig, 0, &[Init(1)]),
+            client(rig, 1, &[InitAck(2)]),
+            server(rig, 2, &[CookieEcho]),
+            client(rig, 1, &[CookieAck]),
+        ]);
+        rig.edit("sctp/443", "sctp/444");
+        rig.wait(HOUR);
+        rig.all_pass([client(rig, 1, &[Data(1)]), server(rig, 2, &[Sack])]);
+        rig.edit(DB_MAY_OPEN, "");
+        rig.drops(server(rig, 2, &[Data(1)]), DropReason::Revoked);
+    });
+}
+
+#[test]
+fn servers_init_alone_leaves_the_association_as_the_clients() {
+    Plan::default().with(DB_MAY_OPEN).run(|rig| {
+        associate(rig, TAGS);
+        rig.all_pass([server(rig, 0, &[Init(1)]), client(rig, TAGS[0], &[Data(1)])]);
+        rig.edit("sctp/443", "sctp/444");
+        rig.drops(server(rig, TAGS[1], &[Sack]), DropReason::Revoked);
+    });
+}
+
+#[test]
+fn init_against_an_unanswered_heartbeat_is_judged() {
+    everywhere(|rig| {
+        rig.passes(client(rig, TAGS[0], &[Heartbeat]));
+        rig.drops(server(rig, 0, &[Init(9)]), DropReason::Policy);
     });
 }
 

@@ -21,7 +21,7 @@ fn closed_flow_passes_a_repeated_fin_and_then_expires() {
         rig.all_pass([second, last]);
         rig.wait(3 * MINUTE);
         assert_eq!(rig.flows(), 0);
-        rig.drops(second, DropReason::NoFlow);
+        rig.drops(second, DropReason::Policy);
     });
 }
 

@@ -19,14 +19,29 @@ fn connection_is_picked_up_in_the_direction_that_policy_allows() {
 fn pickup_can_be_switched_off() {
     (Plan::default().settings(|settings| settings.tcp.pickup = false)).run(|rig| {
         rig.drops(rig.connection().ack(Client), DropReason::NoFlow);
+        rig.drops(rig.connection().fin(Client), DropReason::NoFlow);
         rig.established();
     });
 }
 
 #[test]
-fn end_of_a_connection_is_not_picked_up() {
+fn connection_is_picked_up_at_the_clients_fin() {
     everywhere(|rig| {
-        for flags in [FIN | ACK, RST, RST | ACK, SYN | ACK] {
+        let mut c = rig.connection();
+        rig.drops(c.peek(Server, FIN | ACK), DropReason::Policy);
+        assert_eq!(rig.send(c.send(Client, FIN | ACK, 10)), NEW);
+        rig.all_pass([c.data(Server, 300), c.ack(Client)]);
+        rig.wait(HOUR);
+        rig.all_pass([c.data(Server, 300), c.fin(Server), c.ack(Client)]);
+        rig.wait(3 * MINUTE);
+        assert_eq!(rig.flows(), 0);
+    });
+}
+
+#[test]
+fn reset_or_syn_ack_is_not_picked_up() {
+    everywhere(|rig| {
+        for flags in [RST, RST | ACK, SYN | ACK] {
             rig.drops(rig.connection().peek(Client, flags), DropReason::NoFlow);
         }
     });

@@ -11,12 +11,11 @@ use picket_policy::{AddressKind, Location, Snapshot};
 
 use crate::parse::Overlay;
 use crate::settings::{Control, Preset};
-use crate::wire::{Body, Flags};
+use crate::wire::{Body, Flags, VRRP};
 use crate::{Packet, Settings};
 
 const IGMP: Protocol = Protocol(2);
 const OSPF: Protocol = Protocol(89);
-const VRRP: Protocol = Protocol(112);
 const BGP_PORT: u16 = 179;
 /// Single hop, echo, multihop, and on the members of a LAG.
 const BFD_PORTS: [u16; 4] = [3784, 3785, 4784, 6784];
@@ -66,6 +65,10 @@ fn preset(packet: &Packet, settings: &Control) -> Option<Preset> {
         (VRRP, _) => (
             Preset::Vrrp,
             between_routers || packet.hop_limit == 255 && to_group(18, 0x12),
+        ),
+        _ if packet.body == Body::VrrpInAh => (
+            Preset::Vrrp,
+            packet.hop_limit == 255 && (between_routers || to_group(18, 0x12)),
         ),
         (OSPF, _) => (
             Preset::Ospf,

@@ -105,10 +105,17 @@ impl Flow {
         }
     }
 
-    /// Whether `packet` is a SYN from the end that a mid-stream pickup assumed to be the server.
-    pub fn is_syn_from_presumed_server(&self, packet: &Packet) -> bool {
-        matches!((&packet.body, &self.state), (Body::Tcp(segment), State::Tcp(tcp))
-            if segment.flags == Flags::SYN && packet.sender != self.opener && tcp.has_guessed_roles())
+    /// Whether `packet` starts a connection from this flow's server: a SYN from the end that a
+    /// mid-stream pickup assumed to be the server, or the handshake of a restarted SCTP server.
+    pub fn is_reopened_by_server(&self, packet: &Packet) -> bool {
+        let sender = self.role(packet.sender);
+        match (&packet.body, &self.state) {
+            (Body::Tcp(segment), State::Tcp(tcp)) => {
+                segment.flags == Flags::SYN && sender == Role::Server && tcp.has_guessed_roles()
+            }
+            (Body::Sctp(chunks), State::Sctp(sctp)) => sctp.is_restart_by_server(sender, chunks),
+            _ => false,
+        }
     }
 
     /// Whether a mid-stream pickup probably guessed the roles wrongly: `packet` is the presumed
@@ -131,8 +138,10 @@ impl Flow {
     pub fn swap_roles(&mut self) {
         self.opener = self.opener.other();
         self.bytes.reverse();
-        if let State::Tcp(tcp) = &mut self.state {
-            tcp.swap_roles();
+        match &mut self.state {
+            State::Tcp(tcp) => tcp.swap_roles(),
+            State::Sctp(sctp) => sctp.swap_roles(),
+            State::Plain => {}
         }
     }
 
@@ -172,14 +181,6 @@ impl Flow {
         match (&packet.body, &mut self.state) {
             (Body::Tcp(segment), State::Tcp(tcp)) => {
                 tcp.update(sender, segment, sent).map(|()| tcp.phase())
-            }
-            // Only a collision of two openings gives the server cause to send an INIT.
-            (Body::Sctp(chunks), _)
-                if chunks.is_init()
-                    && sender == Role::Server
-                    && self.phase != Phase::SctpOpening =>
-            {
-                Err(DropReason::SctpTag)
             }
             (Body::Sctp(chunks), State::Sctp(sctp)) => {
                 sctp.update(sender, chunks).map(|()| sctp.phase)

@@ -342,6 +342,8 @@ impl Stored {
             Protocol::SCTP => State::Sctp(Sctp {
                 tags: numbers(0),
                 offers: numbers(1),
+                probes: [0, 0],
+                is_reversing: false,
                 phase,
                 is_picked_up: self.flags != 0,
             }),

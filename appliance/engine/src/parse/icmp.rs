@@ -21,9 +21,9 @@ enum Kind {
 /// traffic.
 fn kind(is_v6: bool, message: u8) -> Kind {
     match (is_v6, message) {
-        (false, 8 | 13 | 15 | 17) | (true, 128 | 139) => Kind::Request,
+        (false, 8 | 13 | 15 | 17 | 42) | (true, 128 | 139 | 160) => Kind::Request,
         (false, 0) => Kind::Reply(8),
-        (false, 14 | 16 | 18) | (true, 129 | 140) => Kind::Reply(message - 1),
+        (false, 14 | 16 | 18 | 43) | (true, 129 | 140 | 161) => Kind::Reply(message - 1),
         (false, 3 | 4 | 11 | 12) | (true, 1..=4) => Kind::Error,
         _ => Kind::OneWay,
     }

@@ -8,11 +8,14 @@ use super::cursor::Cursor;
 use super::ip::{self, ReadMode};
 use super::tunnel::{ETHERNET, Overlay, Tunnel};
 use super::{icmp, link, transport};
-use crate::wire::{Body, Extent, IpTuple, Key, Scope, ip_address};
+use crate::wire::{Body, Extent, IpTuple, Key, Scope, VRRP, ip_address};
 use crate::{Arrival, DropReason, Frame, Packet};
 
 /// The deepest nesting of tunnels.
 const MAX_DEPTH: u8 = 2;
+
+/// The authentication header (RFC 4302). Its first byte is the next protocol.
+const AH: Protocol = Protocol(51);
 
 /// Tells the parser that a frame is the first fragment of a complete datagram.
 #[derive(Clone, Copy)]
@@ -161,6 +164,10 @@ impl Walk<'_> {
                 (packet.key, packet.sender, packet.body) =
                     icmp::message(self.rest, scope, &{ *tuple })?;
                 return Ok(None);
+            }
+            AH if self.rest.bytes.first() == Some(&VRRP.0) => {
+                self.packet.body = Body::VrrpInAh;
+                [0, 0]
             }
             protocol => {
                 let is_udp = protocol == Protocol::UDP;

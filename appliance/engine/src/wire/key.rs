@@ -11,6 +11,8 @@ use picket_model::{Port, Protocol};
 use picket_policy::Side;
 use wide::{u8x16, u32x4};
 
+pub const VRRP: Protocol = Protocol(112);
+
 /// One of a key's two ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct End(pub bool);

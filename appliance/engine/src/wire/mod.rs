@@ -6,7 +6,7 @@ mod reject;
 mod sctp;
 mod tcp;
 
-pub use key::{Address, End, IpTuple, Key, Scope, ip_address, is_group, widen};
+pub use key::{Address, End, IpTuple, Key, Scope, VRRP, ip_address, is_group, widen};
 pub use packet::Packet;
 pub(crate) use packet::{Body, Extent, Offsets};
 pub(crate) use reject::is_rejectable;

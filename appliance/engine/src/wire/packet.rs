@@ -42,6 +42,8 @@ pub(crate) enum Body {
     /// UDP, or a protocol without ports.
     #[default]
     Datagram,
+    /// IPv4 with an authentication header that is followed by VRRP, as keepalived can send.
+    VrrpInAh,
     /// Any ICMP message but an error.
     Query {
         is_reply: bool,

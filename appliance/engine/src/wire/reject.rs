@@ -25,7 +25,7 @@ pub(crate) fn is_rejectable(frame: &[u8], packet: &Packet) -> bool {
     let is_request = match packet.body {
         Body::Tcp(segment) => !segment.flags.has(Flags::RST),
         Body::Query { is_reply, .. } => !is_reply,
-        Body::Datagram | Body::Sctp(_) => true,
+        Body::Datagram | Body::VrrpInAh | Body::Sctp(_) => true,
         _ => false,
     };
     let is_reachable = match packet.depth {

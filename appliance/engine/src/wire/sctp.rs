@@ -16,6 +16,7 @@ impl Chunks {
     pub const INIT: u8 = 1;
     pub const INIT_ACK: u8 = 2;
     pub const HEARTBEAT: u8 = 4;
+    pub const HEARTBEAT_ACK: u8 = 5;
     pub const ABORT: u8 = 6;
     pub const COOKIE_ECHO: u8 = 10;
     pub const COOKIE_ACK: u8 = 11;
@@ -40,6 +41,10 @@ impl Chunks {
         self.kinds & 1 << kind != 0
     }
 
+    pub fn is_only(&self, kind: u8) -> bool {
+        self.kinds == 1 << kind
+    }
+
     pub fn is_init(&self) -> bool {
         self.has(Self::INIT)
     }
@@ -47,6 +52,6 @@ impl Chunks {
     /// Whether the packet may open a flow. A multihomed association starts to use another pair of
     /// addresses with a heartbeat.
     pub fn can_open(&self) -> bool {
-        self.is_init() && self.tag == 0 || self.kinds == 1 << Self::HEARTBEAT
+        self.is_init() && self.tag == 0 || self.is_only(Self::HEARTBEAT)
     }
 }

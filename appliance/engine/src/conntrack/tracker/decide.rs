@@ -49,13 +49,15 @@ impl Tracker {
                 if self.is_new_connection(slot, packet) {
                     return self.open(Some(slot), hash, packet, bytes, cx, sink);
                 }
-                if self.table[slot].is_syn_from_presumed_server(packet)
-                    && let Some(denial) = self.reverse_flow(slot, cx, sink)
+                let flow = &self.table[slot];
+                if flow.ended.is_none()
+                    && flow.is_reopened_by_server(packet)
+                    && let Some(denial) = self.reverse_flow(slot, packet, cx, sink)
                 {
                     return denial;
                 }
                 if self.is_auditing() && self.may_be_reversed(slot, packet, cx) {
-                    self.reverse_flow(slot, cx, sink);
+                    self.reverse_flow(slot, packet, cx, sink);
                 }
                 let result = self.update_flow(slot, packet, bytes, cx);
                 audited.unwrap_or(result)
@@ -97,6 +99,7 @@ impl Tracker {
     fn reverse_flow<F>(
         &mut self,
         slot: Slot,
+        packet: &Packet,
         cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) -> Option<FrameResult> {
@@ -111,6 +114,10 @@ impl Tracker {
         );
         if !admission.result.verdict.forwards() {
             return Some(admission.result);
+        }
+        // An INIT alone does not replace an SCTP association. The COOKIE ECHO that follows does.
+        if matches!(packet.body, Body::Sctp(chunks) if chunks.is_init()) {
+            return None;
         }
         self.table.modify(slot, |flow| {
             flow.swap_roles();
@@ -160,7 +167,7 @@ impl Tracker {
         let can = match packet.body {
             Body::Tcp(segment) => match segment.flags {
                 Flags::SYN => true,
-                Flags::ACK if self.settings.tcp.pickup => true,
+                Flags::ACK | Flags::FIN_ACK if self.settings.tcp.pickup => true,
                 Flags::SYN_ACK => false,
                 flags if flags.is_possible() => self.is_loose(packet),
                 _ => return Err(DropReason::TcpFlags),
