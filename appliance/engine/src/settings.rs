@@ -142,7 +142,8 @@ section!(Fragments {
 
 section!(Tunnels {
     vxlan_ports: Vec<u16>["parsed_list"] = vec![4789, 8472],
-    geneve_ports: Vec<u16>["parsed_list"] = vec![6081],
+    /// The standard port, and Liqo's.
+    geneve_ports: Vec<u16>["parsed_list"] = vec![6081, 6091],
     ip_in_ip: bool["parsed"] = true,
 });
 

@@ -49,7 +49,7 @@ reasons! {
     NoBackends = "no_backends": "the service has no backend for this port",
     Spoofed = "spoofed": "the source address is not located on the side it came from",
     WrongSide = "wrong_side": "the destination is not located on the side it would go to",
-    TunnelSource = "tunnel_source": "an overlay packet for a node, from something that is not a node",
+    TunnelSource = "tunnel_source": "an overlay packet that a node or Liqo gateway would unwrap, but not between known tunnel ends",
     Martian = "martian": "an address that no real host has",
     Multicast = "multicast": "multicast or broadcast, whose receivers policy cannot know",
     LinkLocal = "link_local": "an IPv6 link-local address, which could be any pod's",

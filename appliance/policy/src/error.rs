@@ -13,6 +13,13 @@ pub enum Error {
     UnknownCluster { name: Name, declared: Vec<Name> },
 
     #[error(
+        "`{}` is a node of a second cluster: the ports may name nodes only of the one cluster that \
+         the box stands inside",
+        Plain(node)
+    )]
+    NodesOfTwoClusters { node: Name },
+
+    #[error(
         "{}: the rules so far combine into more than {MAX_LINKS} pairs of selectors, the limit: \
          shorten their lists",
         Plain(origin)

@@ -28,7 +28,8 @@ impl ClusterId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Side(pub u8);
 
-/// The names of the clusters behind each side.
+/// The names of the clusters behind each side. A name `CLUSTER/NODE` puts one node and its pods
+/// behind that side, apart from the rest of their cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sides(Option<Vec<Vec<Name>>>);
 
@@ -49,19 +50,38 @@ impl Sides {
             return Ok(Layout {
                 sides: vec![ClusterSet::ALL],
                 is_single: true,
+                split: None,
             });
         };
-        let id = |name: &Name| {
-            ClusterId::named(policy, name).ok_or_else(|| Error::UnknownCluster {
-                name: name.clone(),
-                declared: policy.clusters().iter().map(|c| c.name.clone()).collect(),
-            })
-        };
-        let sides = sides.iter().map(|names| names.iter().map(id).collect());
-        Ok(Layout {
-            sides: sides.collect::<Result<_, _>>()?,
+        let mut layout = Layout {
+            sides: vec![ClusterSet::default(); sides.len()],
             is_single: false,
-        })
+            split: None,
+        };
+        for (side, names) in sides.iter().enumerate() {
+            for name in names {
+                let (cluster, node) = match name.split_once('/') {
+                    Some((cluster, node)) => (cluster, Some(node)),
+                    None => (name.as_str(), None),
+                };
+                let cluster =
+                    ClusterId::named(policy, cluster).ok_or_else(|| Error::UnknownCluster {
+                        name: cluster.into(),
+                        declared: policy.clusters().iter().map(|c| c.name.clone()).collect(),
+                    })?;
+                let Some(node) = node else {
+                    layout.sides[side].0 |= 1 << cluster.0;
+                    continue;
+                };
+                let nodes = Vec::new();
+                let split = layout.split.get_or_insert(Split { cluster, nodes });
+                if split.cluster != cluster {
+                    return Err(Error::NodesOfTwoClusters { node: name.clone() });
+                }
+                split.nodes.push((node.into(), Side(side as u8)));
+            }
+        }
+        Ok(layout)
     }
 }
 
@@ -91,12 +111,27 @@ impl FromIterator<ClusterId> for ClusterSet {
 pub(crate) struct Layout {
     pub sides: Vec<ClusterSet>,
     is_single: bool,
+    pub split: Option<Split>,
+}
+
+/// The cluster that the box stands inside, between its workers and the nodes that lead to its peers.
+#[derive(Clone, Debug)]
+pub(crate) struct Split {
+    pub cluster: ClusterId,
+    /// The nodes that are behind another side than their cluster.
+    pub nodes: Vec<(Name, Side)>,
 }
 
 impl Layout {
     pub fn behind(&self, side: Side) -> ClusterSet {
         let clusters = self.sides.get(usize::from(side.0));
         clusters.copied().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn is_shared(&self, side: Side) -> bool {
+        let has_node = |split: &Split| split.nodes.iter().any(|(_, it)| *it == side);
+        self.behind(side).0.count_ones() > 1 || self.split.as_ref().is_some_and(has_node)
     }
 
     /// Whether traffic between these clusters crosses the box. Only then does the box see their

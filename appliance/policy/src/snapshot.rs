@@ -82,6 +82,12 @@ impl Snapshot {
         u8::try_from(at).ok().map(Side)
     }
 
+    /// Whether more than one cluster has hosts behind `side`.
+    #[inline]
+    pub fn is_shared(&self, side: Side) -> bool {
+        self.locator.ranges.layout.is_shared(side)
+    }
+
     /// The clusters that are behind no side. Their addresses count as spoofed on every side.
     pub fn clusters_without_side(&self) -> impl Iterator<Item = &Name> {
         let clusters = self.policy.clusters().iter().zip((0..).map(ClusterId));

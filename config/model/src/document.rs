@@ -126,7 +126,14 @@ impl Document {
     /// Every key that version 1 lacks must be tested here, so that an older picket refuses the
     /// file with advice to upgrade, and still reads the files that use no such key.
     pub fn version(&self) -> Version {
-        Version::V1
+        let uses_new_keys = self
+            .endpoints
+            .iter()
+            .any(|endpoint| endpoint.tunnel_gateway);
+        match uses_new_keys {
+            true => Version::V2,
+            false => Version::V1,
+        }
     }
 
     /// The document as a single policy file.

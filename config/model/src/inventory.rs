@@ -85,6 +85,10 @@ pub struct Endpoint {
     /// `picket run` does not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stand_in: bool,
+    /// A pod that ends Geneve tunnels from its cluster's nodes, as Liqo's gateway does. Those
+    /// tunnels are judged by the packets inside.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tunnel_gateway: bool,
     /// Its real addresses, before any remapping.
     #[serde(deserialize_with = "lenient::parsed_list")]
     pub addresses: Vec<IpAddr>,

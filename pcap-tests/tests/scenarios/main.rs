@@ -9,6 +9,7 @@ mod differential;
 mod explain;
 mod fragments;
 mod fuzzing;
+mod gateway;
 mod headers;
 mod icmp;
 mod overload;

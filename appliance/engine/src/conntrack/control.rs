@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use picket_model::{Port, Protocol};
 use picket_policy::{AddressKind, Location, Snapshot};
 
-use crate::parse::Overlay;
+use crate::parse::{Host, HostKind, Overlay};
 use crate::settings::{Control, Preset};
 use crate::wire::{Body, Flags, VRRP};
 use crate::{Packet, Settings};
@@ -101,7 +101,9 @@ pub fn quotes_untracked_traffic(
     let Port { protocol, number } = key.port(quoted_sender);
     let ends = locate_ends(error, snapshot);
     let is_tunnel = Overlay::of(&settings.tunnels, protocol, number).is_some()
-        && ends.iter().all(|end| end.kind() == AddressKind::Node);
+        && ends
+            .iter()
+            .all(|end| Host::at(end, snapshot).kind != HostKind::Other);
     let is_bgp = protocol == Protocol::TCP
         && key.ports.contains(&BGP_PORT)
         && ends

@@ -2,7 +2,7 @@
 
 use picket_policy::Snapshot;
 
-use super::node_cache::NodeCache;
+use super::host_cache::HostCache;
 use crate::settings::Tunnels;
 
 /// Whether a tunnel is opened depends on the settings and on who is at its ends.
@@ -10,5 +10,5 @@ use crate::settings::Tunnels;
 pub struct Parser<'a> {
     pub tunnels: &'a Tunnels,
     pub snapshot: &'a Snapshot,
-    pub nodes: &'a NodeCache,
+    pub hosts: &'a HostCache,
 }

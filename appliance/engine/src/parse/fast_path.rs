@@ -137,7 +137,7 @@ impl<'a, const AT: usize> Ip<'a, AT> {
             return self.fill_udp((ports, rest), scope, 0, packet);
         };
         matches!(overlay, Overlay::Vxlan).then_some(())?;
-        Tunnel::of(parser, scope, &self.tuple()).ok()??;
+        Tunnel::of(parser, Overlay::Vxlan, scope, &self.tuple()).ok()??;
         overlay.enter(&mut rest).ok()?;
         let start = AT + UDP_AND_VXLAN_LEN;
         match V4::new(rest.bytes, rest.len) {

@@ -3,16 +3,16 @@
 mod context;
 mod cursor;
 mod fast_path;
+mod host_cache;
 mod icmp;
 mod ip;
 mod link;
-mod node_cache;
 mod transport;
 mod tunnel;
 mod walk;
 
 pub use context::Parser;
-pub use node_cache::NodeCache;
+pub use host_cache::{Host, HostCache, HostKind};
 pub use tunnel::Overlay;
 pub use walk::Assembled;
 

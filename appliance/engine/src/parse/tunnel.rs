@@ -1,4 +1,4 @@
-//! The overlays of network plugins: VXLAN, Geneve and IP-in-IP.
+//! The overlays of network plugins and of Liqo: VXLAN, Geneve and IP-in-IP.
 
 use std::net::IpAddr;
 
@@ -8,6 +8,7 @@ use picket_policy::{ClusterId, Snapshot};
 
 use super::context::Parser;
 use super::cursor::{Cursor, be16};
+use super::host_cache::HostKind;
 use crate::DropReason;
 use crate::settings::Tunnels;
 use crate::wire::{IpTuple, Scope, ip_address};
@@ -63,11 +64,15 @@ impl Overlay {
     }
 }
 
-/// A tunnel from one node to another, or to the group address that the nodes flood to.
+/// A tunnel between two nodes, from a node to the group address that nodes flood to, or between a
+/// node and a gateway pod of its own cluster.
 #[derive(Clone, Copy)]
 pub struct Tunnel {
     /// The receiving node's cluster, if it is not the sending node's too.
     far_cluster: Option<ClusterId>,
+    /// The sender's cluster, if the sender is a gateway. A gateway relays only what other clusters
+    /// send, and they choose its source, so nothing inside may claim to be from this cluster.
+    pub gateway_cluster: Option<ClusterId>,
 }
 
 impl Tunnel {
@@ -75,29 +80,39 @@ impl Tunnel {
     #[inline(always)]
     pub fn of(
         parser: Parser<'_>,
+        overlay: Overlay,
         scope: Scope,
         tuple: &IpTuple,
     ) -> Result<Option<Self>, DropReason> {
-        let node = |address, side| {
-            parser
-                .nodes
-                .get(parser.snapshot, address, tuple.is_v6, side)
+        use HostKind::{Gateway, Node, Other};
+        let host = |address, side| {
+            let mut host = parser
+                .hosts
+                .get(parser.snapshot, address, tuple.is_v6, side);
+            if host.kind == Gateway && !matches!(overlay, Overlay::Geneve) {
+                host.kind = Other;
+            }
+            host
         };
-        let is_flooded = || ip_address(tuple.destination, tuple.is_v6).is_multicast();
-        match (
-            node(tuple.source, scope.from),
-            node(tuple.destination, scope.to),
-        ) {
-            (None, Some(_)) => Err(DropReason::TunnelSource),
-            (None, None) => Ok(None),
-            (Some(_), None) if !is_flooded() => Ok(None),
-            (Some(sender), _) if sender.is_elsewhere => Err(DropReason::Spoofed),
-            (Some(sender), receiver) => Ok(Some(Self {
-                far_cluster: receiver
-                    .and_then(|far| far.cluster)
-                    .filter(|far| Some(*far) != sender.cluster),
-            })),
+        let sender = host(tuple.source, scope.from);
+        let receiver = host(tuple.destination, scope.to);
+        match (sender.kind, receiver.kind) {
+            (Node, Node) => {}
+            (Node, Gateway) | (Gateway, Node) if sender.cluster == receiver.cluster => {}
+            (Node, Other) if ip_address(tuple.destination, tuple.is_v6).is_multicast() => {}
+            (Node | Other, Other) => return Ok(None),
+            // Passed unread, it would be unwrapped beyond the reach of policy. A gateway's
+            // receiver may be a node under an address that picket does not know.
+            _ => return Err(DropReason::TunnelSource),
         }
+        if sender.is_elsewhere {
+            return Err(DropReason::Spoofed);
+        }
+        let is_far = receiver.kind == Node && receiver.cluster != sender.cluster;
+        Ok(Some(Self {
+            far_cluster: receiver.cluster.filter(|_| is_far),
+            gateway_cluster: sender.cluster.filter(|_| sender.kind == Gateway),
+        }))
     }
 
     /// Whether an inner packet's source belongs to the cluster that receives the tunnel. This

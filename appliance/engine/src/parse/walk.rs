@@ -2,6 +2,7 @@
 
 use etherparse::EtherType;
 use picket_model::Protocol;
+use picket_policy::ClusterId;
 
 use super::context::Parser;
 use super::cursor::Cursor;
@@ -41,6 +42,7 @@ impl Parser<'_> {
             rest: Cursor::new(frame, arrival.frame.wire_len()),
             scope: Scope::of(arrival),
             assembled,
+            gateway_cluster: None,
             packet,
         };
         if let Err(reason) = walk.all_layers() {
@@ -67,6 +69,8 @@ struct Walk<'a> {
     rest: Cursor<'a>,
     scope: Scope,
     assembled: Option<Assembled>,
+    /// From any enclosing tunnel: see [`Tunnel::gateway_cluster`].
+    gateway_cluster: Option<ClusterId>,
     packet: &'a mut Packet,
 }
 
@@ -83,6 +87,7 @@ impl Walk<'_> {
         self.packet.offsets.outer_ip = self.packet.offsets.ip;
         for depth in 1..=MAX_DEPTH {
             self.packet.depth = depth;
+            self.gateway_cluster = self.gateway_cluster.or(inside.0.gateway_cluster);
             match self.layer(inside.1, Some(inside.0))? {
                 Some(deeper) => inside = deeper,
                 None => return Ok(()),
@@ -147,6 +152,14 @@ impl Walk<'_> {
         {
             return Err(DropReason::Spoofed);
         }
+        let source = || {
+            self.parser
+                .hosts
+                .get(snapshot, tuple.source, tuple.is_v6, scope.from)
+        };
+        if self.gateway_cluster.is_some() && source().cluster == self.gateway_cluster {
+            return Err(DropReason::Spoofed);
+        }
         self.packet.hop_limit = header.hop_limit;
         if let Some((piece, identification)) = header.fragment {
             self.fragment(*tuple, piece, identification);
@@ -177,7 +190,7 @@ impl Walk<'_> {
                     [0, 0]
                 };
                 if let Some(overlay) = Overlay::of(self.parser.tunnels, protocol, ports[1])
-                    && let Some(tunnel) = Tunnel::of(self.parser, scope, tuple)?
+                    && let Some(tunnel) = Tunnel::of(self.parser, overlay, scope, tuple)?
                 {
                     return Ok(Some((tunnel, overlay.enter(&mut self.rest)?)));
                 }

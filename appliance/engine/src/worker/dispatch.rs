@@ -9,7 +9,7 @@ use super::new_flows::{MAX_NEW_FLOWS, NewFlows};
 use super::output::Output;
 use super::steering::Steering;
 use crate::conntrack::{Context, Fragments, Hash, PolicyBatch, Progress, Tracker};
-use crate::parse::{NodeCache, Parser};
+use crate::parse::{HostCache, Parser};
 use crate::wire::{Body, Extent};
 use crate::{Arrival, DropReason, ForwardReason, Frame, FrameResult, Packet, Settings, Sink, Time};
 
@@ -28,7 +28,7 @@ pub struct Dispatcher<F> {
     pub steering: Steering,
     pub outbox: Outbox<F>,
     pub new_flows: NewFlows<F>,
-    pub nodes: NodeCache,
+    pub hosts: HostCache,
     pub output: Output,
     /// The later fragments of the current packet, which get its verdict.
     pub fragment_chain: Vec<Arrival<F>>,
@@ -190,7 +190,7 @@ impl<F: Frame> Dispatcher<F> {
         Parser {
             tunnels: &self.settings.tunnels,
             snapshot,
-            nodes: &self.nodes,
+            hosts: &self.hosts,
         }
     }
 

@@ -10,7 +10,7 @@ use super::output::Output;
 use super::pipeline::{STAGED, Staged};
 use super::steering::Steering;
 use crate::conntrack::{Fragments, Hasher, MAX_FRAMES, Table, Tracker};
-use crate::parse::NodeCache;
+use crate::parse::HostCache;
 use crate::{Counters, Frame, Settings, Time};
 
 pub const MAX_WORKERS: usize = 128;
@@ -108,7 +108,7 @@ impl<F: Frame> WorkerBuilder<F> {
                 steering: setup.steering.clone(),
                 outbox: self.outbox,
                 new_flows: NewFlows::new(),
-                nodes: NodeCache::new(),
+                hosts: HostCache::new(),
                 fragment_chain: Vec::with_capacity(MAX_FRAMES),
                 output: Output::new(&settings.enforcement, setup.workers, counters),
                 settings,

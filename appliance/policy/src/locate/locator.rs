@@ -8,7 +8,7 @@ use picket_model::{Port, Service};
 use super::endpoints::{EndpointIndex, Entry};
 use super::location::{AddressKind, Location};
 use super::ranges::{Fallback, RangeIndex, Region, Remap};
-use crate::sides::ClusterSet;
+use crate::sides::{ClusterSet, Split};
 use crate::{ClusterId, Side};
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ impl Locator {
                 *location = *fallback;
                 return location.set_address(address);
             }
-        } else if !self.ranges.has_remaps
+        } else if self.ranges.is_plain
             && let Some(endpoint) = self.endpoints.table.only(address)
             && let Some(cluster) = endpoint.cluster()
             && self.ranges.layout.behind(side).contains(cluster)
@@ -42,9 +42,36 @@ impl Locator {
 
     #[inline(never)]
     fn locate_slowly(&self, address: IpAddr, side: Side, location: &mut Location) {
+        if let Some(split) = &self.ranges.layout.split {
+            *location = self.inside(split, address, side);
+            return;
+        }
         let region = self.ranges.region(address);
         let fallback = region.fallback(side).location(address);
         *location = self.search(address, side, region).finish(fallback);
+    }
+
+    /// Inside a cluster, every address is as that cluster sees it.
+    fn inside(&self, split: &Split, address: IpAddr, side: Side) -> Location {
+        let location = self.seen_by(split.cluster, address);
+        let Some(cluster) = location.cluster() else {
+            return location;
+        };
+        let node = match self.endpoints.entry(&location) {
+            Some(Entry::Endpoint(it)) if cluster == split.cluster => match location.kind {
+                AddressKind::Node => Some(&it.name),
+                _ => it.node.as_ref(),
+            },
+            _ => None,
+        };
+        let is_here = match split.nodes.iter().find(|(name, _)| Some(name) == node) {
+            Some((_, home)) => *home == side,
+            None => self.ranges.layout.behind(side).contains(cluster),
+        };
+        Location {
+            is_elsewhere: !is_here,
+            ..location
+        }
     }
 
     fn search(&self, address: IpAddr, side: Side, region: &Region) -> Search<'_> {

@@ -166,6 +166,8 @@ pub(crate) struct RangeIndex {
     /// By cluster, the longest prefix first.
     remaps: Vec<Vec<Remap>>,
     pub has_remaps: bool,
+    /// No address is remapped, and no cluster is split between sides.
+    pub is_plain: bool,
     v4: Regions<u32>,
     v6: Regions<u128>,
 }
@@ -208,8 +210,9 @@ impl RangeIndex {
         Self {
             v4: Regions::new(&claims, &layout),
             v6: Regions::new(&claims, &layout),
-            layout,
             has_remaps: remaps.iter().any(|remaps| !remaps.is_empty()),
+            is_plain: layout.split.is_none() && remaps.iter().all(Vec::is_empty),
+            layout,
             remaps,
         }
     }
