@@ -46,7 +46,7 @@ pub struct Counters {
     pub flow_capacity: Counter,
     pub flows_opened: Counter,
     pub flows_expired: Counter,
-    /// Unanswered or finished flows that made room for new ones.
+    /// Cut, unanswered or finished flows that made room for new ones.
     pub flows_evicted: Counter,
     /// Flows cut by a change of policy, a change of pod or an operator.
     pub flows_revoked: Counter,

@@ -12,7 +12,7 @@ pub trait Frame {
         self.bytes().len()
     }
 
-    /// How many packet buffers the frame occupies.
+    /// How many packet buffers the frame occupies: at least one.
     fn buffers(&self) -> usize {
         1
     }

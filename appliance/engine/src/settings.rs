@@ -96,13 +96,15 @@ section!(Enforcement {
     mode: Mode["parsed"] = Mode::Enforce,
     /// What a `deny` does. A rule whose action is `reject` always rejects.
     deny: DenyAction["parsed"] = DenyAction::Drop,
+    /// For each side.
     rejects_per_second: Within<1, 10_000_000>["parsed"] = Within(1000),
 });
 
 section!(Flows {
     /// For all workers together. The default lets one cluster open a million.
     max: Within<1, 1_000_000_000>["parsed"] = Within(1_250_000),
-    /// How much of the table the flows that one cluster opens may take.
+    /// How much of the table one side's flows may take. It is also how much of the room that its
+    /// neighbours leave one source may take, or one of several clusters on a side.
     cluster_percent: Within<1, 100>["parsed"] = Within(80),
 });
 

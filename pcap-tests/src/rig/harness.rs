@@ -114,6 +114,16 @@ impl Rig {
         }
     }
 
+    pub fn set_stale(&mut self, clusters: &[&str]) {
+        let ids = clusters
+            .iter()
+            .filter_map(|name| self.snapshot.cluster_id(name));
+        let stale = ids.collect();
+        for worker in self.simulation.workers() {
+            worker.set_stale_clusters(stale);
+        }
+    }
+
     pub fn ip(&self, host: Host) -> IpAddr {
         host.address(self.variant.is_v6)
     }

@@ -17,6 +17,7 @@ mod reasons;
 mod reject;
 mod reload;
 mod sctp;
+mod shares;
 mod tcp_closing;
 mod tcp_opening;
 mod tcp_pickup;

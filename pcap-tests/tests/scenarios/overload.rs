@@ -51,14 +51,16 @@ fn full_table_refuses_new_flows_and_keeps_the_established() {
 #[test]
 fn cluster_cannot_take_more_than_its_quota() {
     small(50).run(|rig| {
-        assert_eq!(
-            fill(rig, from(rig, [WEB, DB], 1..200), DropReason::Quota).len(),
-            20
-        );
-        assert_eq!(
-            fill(rig, from(rig, [DB, WEB], 1..200), DropReason::Quota).len(),
-            20
-        );
+        for (net, server) in [(1, DB), (2, WEB)] {
+            let hosts = (2..200).map(|host| {
+                from(
+                    rig,
+                    [Host(net, 1, host), server],
+                    host.into()..u16::from(host) + 1,
+                )[0]
+            });
+            assert_eq!(fill(rig, hosts.collect(), DropReason::Quota).len(), 20);
+        }
     });
 }
 

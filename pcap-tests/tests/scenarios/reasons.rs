@@ -43,6 +43,10 @@ fn trigger(rig: &mut Rig, c: Connection, reason: DropReason) {
     let packets: Vec<Ip> = match reason {
         DropReason::Policy => vec![reply],
         DropReason::UnknownPod => vec![udp("10.1.0.99:1", "10.2.0.20:1")],
+        DropReason::StaleCluster => {
+            rig.set_stale(&["west"]);
+            vec![request]
+        }
         DropReason::Ambiguous => vec![udp("10.1.0.6:1", "10.2.0.20:1")],
         DropReason::NoBackends => vec![udp("10.1.0.5:1", "10.96.0.10:1")],
         DropReason::Spoofed => return frame(rig, WEST, request.frame()),
@@ -74,9 +78,10 @@ fn trigger(rig: &mut Rig, c: Connection, reason: DropReason) {
             .flat_map(|port| other(port).handshake().map(Ip::from))
             .collect(),
         DropReason::TableFull => {
-            rig.append(DB_MAY_OPEN);
-            let both_ways = |port| [other(port), Connection::new(rig.at(DB, port), c.ends[0])];
-            let connections = (1..99).flat_map(both_ways);
+            rig.append(ALLOW_ALL);
+            let from = |client, server| Connection::new(rig.at(client, 1), rig.at(server, 443));
+            let both_ways = |n| [from(Host(1, 1, n), DB), from(Host(2, 1, n), WEB)];
+            let connections = (2..99).flat_map(both_ways);
             connections
                 .flat_map(|mut c| c.handshake().map(Ip::from))
                 .collect()

@@ -131,3 +131,26 @@ fn pod_that_connects_before_it_is_known_succeeds_on_its_retry() {
         rig.establish(c);
     });
 }
+
+#[test]
+fn stale_cluster_opens_nothing_with_its_pods_and_keeps_its_flows() {
+    let rejecting = picket_engine::settings::DenyAction::Reject;
+    let plan = Plan::plain().settings(|settings| settings.enforcement.deny = rejecting);
+    plan.with(ALLOW_ALL).run(|rig| {
+        let mut old = rig.established();
+        rig.set_stale(&["west"]);
+        let to = |server| Connection::new(rig.at(WEB, 1), rig.at(server, 443));
+        let [new, to_node] = [DB, WEST_NODE].map(to);
+        for (who, flags) in [(Client, SYN), (Client, ACK), (Server, SYN)] {
+            rig.drops(new.peek(who, flags), DropReason::StaleCluster);
+        }
+        assert_eq!(rig.count(|counters| &counters.rejects_sent), 0);
+        rig.establish(to_node);
+        rig.append(DB_MAY_OPEN);
+        rig.wait(MINUTE);
+        assert_eq!(rig.verdicts(old.exchange()), [Some(TRACKED); 3]);
+
+        rig.set_stale(&[]);
+        rig.establish(new);
+    });
+}

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use picket_policy::{Connection, Decision, FinalAction, Location, RuleId, Snapshot};
+use picket_policy::{
+    AddressKind, ClusterSet, Connection, Decision, FinalAction, Location, RuleId, Snapshot,
+};
 
 use super::flow::Account;
 use super::record::Record;
@@ -67,6 +69,18 @@ impl Admission {
         }
     }
 
+    /// Denies a new connection if an end is a pod or Service of a `stale` cluster, since another
+    /// pod may have the address by now. Existing flows are not checked.
+    #[inline]
+    pub fn deny_if_stale(&mut self, key: &Key, stale: ClusterSet, snapshot: &Snapshot) {
+        if stale != ClusterSet::default()
+            && self.result.verdict != Verdict::Drop(DropReason::Spoofed)
+            && has_stale_end(key, stale, snapshot)
+        {
+            self.result = DropReason::StaleCluster.into();
+        }
+    }
+
     /// Why a flow that was allowed between the pods identified by `tokens` must now be cut. A token
     /// may change from zero: that means only that the pod has become known.
     pub fn cut_reason(&self, tokens: [u32; 2]) -> Option<DropReason> {
@@ -96,6 +110,17 @@ impl Record {
             ..cut_reason.map_or(ForwardReason::Tracked.into(), FrameResult::from)
         }
     }
+}
+
+#[cold]
+fn has_stale_end(key: &Key, stale: ClusterSet, snapshot: &Snapshot) -> bool {
+    [End(false), End(true)].into_iter().any(|end| {
+        let location = snapshot.locate(key.address(end), key.side(end));
+        matches!(
+            location.kind(),
+            AddressKind::Pod | AddressKind::Service | AddressKind::UnknownPod
+        ) && location.cluster().is_some_and(|id| stale.contains(id))
+    })
 }
 
 /// Fills `connection` with the located addresses and port of the flow `key`, as opened by `opener`.

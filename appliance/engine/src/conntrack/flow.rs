@@ -1,7 +1,7 @@
 //! One tracked connection.
 
 use picket_model::{MAX_CLUSTERS, Protocol};
-use picket_policy::ClusterId;
+use picket_policy::{ClusterId, Side};
 
 use super::phase::Phase;
 use super::role::Role;
@@ -10,12 +10,12 @@ use super::tcp::Tcp;
 use crate::wire::{Body, End, Flags, Key};
 use crate::{DropReason, Packet};
 
-/// Whose quota a flow counts against.
+/// The cluster that a flow is charged to, within the side that opened it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Account(u8);
 
 impl Account {
-    /// All addresses in no cluster share one.
+    /// All of a side's addresses that are in no cluster.
     pub const OUTSIDE: Self = Self(0);
     pub const COUNT: usize = MAX_CLUSTERS + 1;
 
@@ -103,6 +103,18 @@ impl Flow {
         } else {
             Role::Server
         }
+    }
+
+    /// The side that the flow was opened from.
+    #[inline]
+    pub fn side(&self) -> Side {
+        self.key.side(self.opener)
+    }
+
+    /// Whether the flow can be evicted without breaking a working connection.
+    #[inline]
+    pub fn is_evictable(&self) -> bool {
+        self.ended.is_some() || self.phase.is_evictable()
     }
 
     /// Whether `packet` starts a connection from this flow's server: a SYN from the end that a

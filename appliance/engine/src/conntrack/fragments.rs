@@ -2,7 +2,10 @@
 //!
 //! Frames are never reassembled or changed. Once all have arrived, the first is judged as the whole
 //! datagram and the others get its verdict. No part of a datagram with overlapping fragments is
-//! forwarded (RFC 5722). When space runs out, the oldest datagram is dropped.
+//! forwarded (RFC 5722).
+//!
+//! When space runs out, the side that holds the most buffers loses its oldest datagram. A side that
+//! holds less than an equal share therefore loses nothing to another.
 
 use std::time::Duration;
 
@@ -10,16 +13,13 @@ use slab::Slab;
 
 use super::hash::{Hash, Hasher};
 use super::index::Index;
+use super::lists::Lists;
 use crate::parse::Assembled;
 use crate::wire::Extent;
 use crate::{Arrival, DropReason, Frame, Packet, Time};
 
 /// The most frames in one datagram. The largest datagram takes 119 at an MTU of 576.
 pub const MAX_FRAMES: usize = 128;
-
-/// Datagram slots are reused in order. A datagram keeps its slot until this many times the buffer
-/// limit of newer datagrams have started.
-const SLOTS_PER_BUFFER: usize = 4;
 
 struct Held<F> {
     arrival: Arrival<F>,
@@ -32,6 +32,7 @@ struct Held<F> {
 struct Datagram {
     /// The first of its fragments to arrive.
     packet: Packet,
+    side: usize,
     hash: Hash,
     since: Time,
     /// The frames, highest offset first.
@@ -53,10 +54,11 @@ pub enum Progress<F> {
 pub struct Fragments<F> {
     hasher: Hasher,
     index: Index,
-    datagrams: Box<[Option<Datagram>]>,
-    /// The slots from `oldest` up to `next`, both modulo their number, may be in use.
-    oldest: usize,
-    next: usize,
+    datagrams: Slab<Datagram>,
+    /// Each side's datagrams, oldest first.
+    queues: Lists,
+    /// How many buffers each side holds.
+    side_buffers: Box<[usize]>,
     frames: Slab<Held<F>>,
     buffers: usize,
     max_buffers: usize,
@@ -64,14 +66,14 @@ pub struct Fragments<F> {
 }
 
 impl<F: Frame> Fragments<F> {
-    pub fn new(max_buffers: usize, timeout: Duration, hasher: Hasher) -> Self {
-        let slots = max_buffers * SLOTS_PER_BUFFER;
+    pub fn new(max_buffers: usize, sides: usize, timeout: Duration, hasher: Hasher) -> Self {
+        // Every datagram holds at least one buffer.
         Self {
             hasher,
-            index: Index::new(slots),
-            datagrams: (0..slots).map(|_| None).collect(),
-            oldest: 0,
-            next: 0,
+            index: Index::new(max_buffers),
+            datagrams: Slab::with_capacity(max_buffers),
+            queues: Lists::new(max_buffers, sides.max(1)),
+            side_buffers: vec![0; sides.max(1)].into(),
             frames: Slab::with_capacity(max_buffers),
             buffers: 0,
             max_buffers,
@@ -102,10 +104,18 @@ impl<F: Frame> Fragments<F> {
         if buffers > self.max_buffers {
             return Progress::Refused(arrival, DropReason::FragmentLimit);
         }
+        let side = usize::from(arrival.from.0).min(self.side_buffers.len() - 1);
         while self.buffers + buffers > self.max_buffers {
-            self.drop_oldest(DropReason::FragmentLimit, &mut discard);
+            let held = |it: &usize| self.side_buffers[*it] + if *it == side { buffers } else { 0 };
+            let heaviest = (0..self.side_buffers.len()).max_by_key(held);
+            let Some(oldest) = heaviest.and_then(|side| self.queues.first(side)) else {
+                return Progress::Refused(arrival, DropReason::FragmentLimit);
+            };
+            self.release(oldest as usize, |arrival, packet| {
+                discard(arrival, DropReason::FragmentLimit, packet)
+            });
         }
-        let slot = self.slot_for(packet, now, &mut discard);
+        let slot = self.slot_for(packet, side, now);
         if let Err(reason) = self.check(slot, piece, fragment_chain.len() + 1) {
             if reason != DropReason::FragmentDuplicate {
                 self.release(slot, |arrival, packet| discard(arrival, reason, packet));
@@ -136,47 +146,27 @@ impl<F: Frame> Fragments<F> {
 
     /// Drops the datagrams that have waited too long.
     pub fn expire(&mut self, now: Time, discard: &mut impl FnMut(Arrival<F>, DropReason, &Packet)) {
-        while self.oldest < self.next {
-            match &self.datagrams[self.oldest % self.datagrams.len()] {
-                Some(datagram) if now.since(datagram.since) <= self.timeout => break,
-                _ => self.drop_oldest(DropReason::FragmentTimeout, discard),
+        for side in 0..self.side_buffers.len() {
+            while let Some(oldest) = self.queues.first(side).map(|slot| slot as usize)
+                && now.since(self.datagrams[oldest].since) > self.timeout
+            {
+                self.release(oldest, |arrival, packet| {
+                    discard(arrival, DropReason::FragmentTimeout, packet)
+                });
             }
         }
     }
 
-    fn drop_oldest(
-        &mut self,
-        reason: DropReason,
-        discard: &mut impl FnMut(Arrival<F>, DropReason, &Packet),
-    ) {
-        let slot = self.oldest % self.datagrams.len();
-        self.oldest += 1;
-        self.release(slot, |arrival, packet| discard(arrival, reason, packet));
-    }
-
     /// Finds or creates the slot of the datagram that `packet` belongs to.
-    fn slot_for(
-        &mut self,
-        packet: &Packet,
-        now: Time,
-        discard: &mut impl FnMut(Arrival<F>, DropReason, &Packet),
-    ) -> usize {
+    fn slot_for(&mut self, packet: &Packet, side: usize, now: Time) -> usize {
         let hash = self.hasher.hash(&packet.key);
-        let matches_key = |slot: u32| {
-            let datagram = self.datagrams[slot as usize].as_ref();
-            datagram.is_some_and(|datagram| datagram.packet.key == packet.key)
-        };
+        let matches_key = |slot: u32| self.datagrams[slot as usize].packet.key == packet.key;
         if let Some(slot) = self.index.find(hash, matches_key) {
             return slot as usize;
         }
-        if self.next - self.oldest == self.datagrams.len() {
-            self.drop_oldest(DropReason::FragmentLimit, discard);
-        }
-        let slot = self.next % self.datagrams.len();
-        self.next += 1;
-        self.index.insert(hash, slot as u32);
-        self.datagrams[slot] = Some(Datagram {
+        let slot = self.datagrams.insert(Datagram {
             packet: *packet,
+            side,
             hash,
             since: now,
             head: None,
@@ -184,12 +174,14 @@ impl<F: Frame> Fragments<F> {
             received: 0,
             len: None,
         });
+        self.index.insert(hash, slot as u32);
+        self.queues.append(side, slot as u32);
         slot
     }
 
     /// Checks that `piece`, which arrived in `frames` frames, can join the datagram in `slot`.
     fn check(&self, slot: usize, piece: Extent, frames: usize) -> Result<(), DropReason> {
-        let datagram = self.datagrams[slot].as_ref().expect("the slot is in use");
+        let datagram = &self.datagrams[slot];
         for (start, end) in self.held(datagram.head).map(|at| self.frames[at].extent) {
             if (start, end) == (piece.start, piece.end) {
                 return Err(DropReason::FragmentDuplicate);
@@ -215,22 +207,21 @@ impl<F: Frame> Fragments<F> {
     }
 
     fn hold(&mut self, slot: usize, arrival: Arrival<F>, extent: (u32, u32)) -> &mut Datagram {
-        let head = self.datagrams[slot]
-            .as_ref()
-            .and_then(|datagram| datagram.head);
+        let head = self.datagrams[slot].head;
         let before = self
             .held(head)
             .take_while(|at| self.frames[*at].extent.0 > extent.0)
             .last();
         let next = before.map_or(head, |at| self.frames[at].next);
         self.buffers += arrival.frame.buffers();
+        self.side_buffers[self.datagrams[slot].side] += arrival.frame.buffers();
         let added = Some(self.frames.insert(Held {
             arrival,
             extent,
             next,
         }));
 
-        let datagram = self.datagrams[slot].as_mut().expect("the slot is in use");
+        let datagram = &mut self.datagrams[slot];
         match before {
             Some(at) => self.frames[at].next = added,
             None => datagram.head = added,
@@ -240,15 +231,15 @@ impl<F: Frame> Fragments<F> {
         datagram
     }
 
-    /// Frees `slot` if it is in use, and passes its frames to `take`, highest offset first.
+    /// Frees `slot`, and passes its frames to `take`, highest offset first.
     fn release(&mut self, slot: usize, mut take: impl FnMut(Arrival<F>, &Packet)) {
-        let Some(datagram) = self.datagrams[slot].take() else {
-            return;
-        };
+        let datagram = self.datagrams.remove(slot);
+        self.queues.remove(slot as u32);
         self.index.remove(datagram.hash, slot as u32);
         let mut next = datagram.head;
         while let Some(held) = next.map(|at| self.frames.remove(at)) {
             self.buffers -= held.arrival.frame.buffers();
+            self.side_buffers[datagram.side] -= held.arrival.frame.buffers();
             next = held.next;
             take(held.arrival, &datagram.packet);
         }

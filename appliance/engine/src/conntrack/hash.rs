@@ -28,6 +28,12 @@ impl Hash {
         ((self.0 >> 60) as usize, 1 << (self.0 >> 54 & 63))
     }
 
+    /// Thirty-two low bits, independent of those that [`Hash::among`] uses.
+    #[inline]
+    pub fn fingerprint(self) -> u32 {
+        self.0 as u32
+    }
+
     /// Sixteen low bits, never all zero.
     #[inline]
     pub fn tag(self) -> u16 {

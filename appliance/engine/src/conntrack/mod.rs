@@ -8,6 +8,7 @@ mod flow;
 mod fragments;
 mod hash;
 mod index;
+mod lists;
 mod phase;
 mod policy_batch;
 mod record;
@@ -16,6 +17,7 @@ mod sctp;
 mod sink;
 mod table;
 mod tcp;
+mod tombstones;
 mod tracker;
 
 pub use fragments::{Fragments, MAX_FRAMES, Progress};

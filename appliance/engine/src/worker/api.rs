@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use picket_policy::Snapshot;
+use picket_policy::{ClusterSet, Snapshot};
 
 use super::dispatch::Dispatcher;
 use super::handoff::{BATCH, Inbox};
@@ -106,6 +106,13 @@ impl<F: Frame> Worker<F> {
     /// once the box is active.
     pub fn set_standby(&mut self, is_standby: bool) {
         self.dispatcher.tracker.is_standby = is_standby;
+    }
+
+    /// Names the clusters whose last known state is too old. New connections from or to their pods
+    /// and Services are dropped, and existing flows continue. The ids must be those of the snapshot
+    /// that the next calls pass.
+    pub fn set_stale_clusters(&mut self, clusters: ClusterSet) {
+        self.dispatcher.tracker.stale_clusters = clusters;
     }
 
     /// Drops every held fragment as timed out.

@@ -5,6 +5,7 @@
 
 use rtrb::{Consumer, Producer, RingBuffer};
 
+use super::ring_shares::RingShares;
 use crate::conntrack::{Hash, MAX_FRAMES};
 use crate::wire::Body;
 use crate::{Arrival, Packet};
@@ -13,6 +14,8 @@ use crate::{Arrival, Packet};
 const BACKLOG: usize = 8192;
 /// Frames that are judged together. They stay in the ring meanwhile.
 pub const BATCH: usize = 128;
+
+const _: () = assert!(MAX_FRAMES <= u8::MAX as usize);
 
 pub struct Message<F> {
     pub packet: Packet,
@@ -37,13 +40,13 @@ pub type Inbox<F> = Consumer<Message<F>>;
 
 pub struct Outbox<F> {
     /// Indexed by worker. This worker's own entry is `None`.
-    rings: Vec<Option<Producer<Message<F>>>>,
+    rings: Vec<Option<(Producer<Message<F>>, RingShares)>>,
     /// A bit for each worker that has been sent frames and not yet woken.
     to_wake: u128,
 }
 
 /// Each worker's outbox and inboxes.
-pub fn connect<F>(workers: usize) -> Vec<(Outbox<F>, Vec<Inbox<F>>)> {
+pub fn connect<F>(workers: usize, sides: usize) -> Vec<(Outbox<F>, Vec<Inbox<F>>)> {
     let capacity = (BACKLOG / workers).max(2 * MAX_FRAMES) + BATCH;
     let outbox = || Outbox {
         rings: (0..workers).map(|_| None).collect(),
@@ -53,7 +56,7 @@ pub fn connect<F>(workers: usize) -> Vec<(Outbox<F>, Vec<Inbox<F>>)> {
     for from in 0..workers {
         for to in (0..workers).filter(|to| *to != from) {
             let (producer, consumer) = RingBuffer::new(capacity);
-            ends[from].0.rings[to] = Some(producer);
+            ends[from].0.rings[to] = Some((producer, RingShares::new(capacity, sides)));
             ends[to].1.push(consumer);
         }
     }
@@ -74,16 +77,18 @@ impl<F> Outbox<F> {
         (packet, hash): (&Packet, Hash),
         fragment_chain: &mut Vec<Arrival<F>>,
     ) -> Option<Arrival<F>> {
-        let Some(ring) = &mut self.rings[to] else {
+        let Some((ring, shares)) = &mut self.rings[to] else {
             return Some(arrival);
         };
         self.to_wake |= 1 << to;
+        // Checked first, because a push that may fail builds the message twice.
+        if !shares.admit(arrival.from, fragment_chain.len() as u8 + 1, || {
+            ring.slots()
+        }) {
+            return Some(arrival);
+        }
         if !fragment_chain.is_empty() {
             return send_chain(ring, arrival, (packet, hash), fragment_chain);
-        }
-        // Checked first, because a push that may fail builds the message twice.
-        if ring.is_full() {
-            return Some(arrival);
         }
         let pushed = ring.push(Message::new(arrival, *packet, hash));
         debug_assert!(pushed.is_ok(), "only this worker fills the ring");

@@ -8,6 +8,7 @@ mod new_flows;
 mod output;
 mod pipeline;
 mod records;
+mod ring_shares;
 mod setup;
 mod simulation;
 mod steering;

@@ -9,16 +9,22 @@ use crate::{Arrival, Counters, Frame, FrameResult, Packet, RateLimit, Sink, Time
 pub struct Output {
     pub counters: Arc<Counters>,
     is_auditing: bool,
-    rejects: RateLimit,
+    /// Indexed by the side that a reject goes back to.
+    rejects: Box<[RateLimit]>,
 }
 
 impl Output {
-    pub fn new(settings: &Enforcement, workers: usize, counters: Arc<Counters>) -> Self {
+    pub fn new(
+        settings: &Enforcement,
+        workers: usize,
+        sides: usize,
+        counters: Arc<Counters>,
+    ) -> Self {
         let per_second = settings.rejects_per_second.0.div_ceil(workers) as u64;
         Self {
             counters,
             is_auditing: settings.mode == Mode::Audit,
-            rejects: RateLimit::new(per_second),
+            rejects: (0..sides).map(|_| RateLimit::new(per_second)).collect(),
         }
     }
 
@@ -65,7 +71,8 @@ impl Output {
         }
         result.reject = result.reject && is_rejectable(arrival.frame.bytes(), packet);
         if result.reject {
-            result.reject = self.rejects.take(now);
+            let limit = self.rejects.get_mut(usize::from(arrival.from.0));
+            result.reject = limit.is_some_and(|limit| limit.take(now));
             match result.reject {
                 true => self.counters.rejects_sent.add(1),
                 false => self.counters.rejects_suppressed.add(1),

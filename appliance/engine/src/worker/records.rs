@@ -62,7 +62,9 @@ impl<F: Frame> Worker<F> {
 
     /// Removes a flow without reporting it as closed, and returns whether it was here.
     pub fn forget(&mut self, record: &Record) -> bool {
-        self.dispatcher.tracker.forget(record)
+        self.dispatcher
+            .tracker
+            .forget(record, self.latest.seconds())
     }
 
     /// Cuts a live flow, and returns whether it was here.

@@ -9,7 +9,7 @@ use super::new_flows::NewFlows;
 use super::output::Output;
 use super::pipeline::{STAGED, Staged};
 use super::steering::Steering;
-use crate::conntrack::{Fragments, Hasher, MAX_FRAMES, Table, Tracker};
+use crate::conntrack::{Fragments, Hasher, MAX_FRAMES, Tracker};
 use crate::parse::HostCache;
 use crate::{Counters, Frame, Settings, Time};
 
@@ -53,7 +53,9 @@ impl Setup {
             "the caller checks the number of workers"
         );
         let setup = Arc::new(self);
-        let ends = handoff::connect(setup.workers).into_iter().enumerate();
+        let ends = handoff::connect(setup.workers, setup.sides)
+            .into_iter()
+            .enumerate();
         ends.map(|(number, (outbox, inboxes))| WorkerBuilder {
             setup: setup.clone(),
             number,
@@ -93,9 +95,7 @@ impl<F: Frame> WorkerBuilder<F> {
         let settings = Arc::new(setup.settings.clone());
         let hasher = Hasher::new(setup.secret);
         let capacity = settings.flows.max.0.div_ceil(setup.workers);
-        let quota = (capacity * settings.flows.cluster_percent.0).div_ceil(100);
         counters.flow_capacity.set(capacity as u64);
-        let table = Table::new(capacity, quota, setup.sides, hasher.clone());
         let held = Setup::held_buffers(&settings, setup.workers) / setup.workers;
         Worker {
             staged: Box::new([Staged::default(); STAGED]),
@@ -103,14 +103,25 @@ impl<F: Frame> WorkerBuilder<F> {
             latest: Time::default(),
             dispatcher: Dispatcher {
                 number: self.number,
-                tracker: Tracker::new(table, settings.clone(), counters.clone()),
-                fragments: Fragments::new(held, settings.fragments.timeout.into(), hasher),
+                tracker: Tracker::new(
+                    capacity,
+                    setup.sides,
+                    hasher.clone(),
+                    settings.clone(),
+                    counters.clone(),
+                ),
+                fragments: Fragments::new(
+                    held,
+                    setup.sides,
+                    settings.fragments.timeout.into(),
+                    hasher,
+                ),
                 steering: setup.steering.clone(),
                 outbox: self.outbox,
                 new_flows: NewFlows::new(),
                 hosts: HostCache::new(),
                 fragment_chain: Vec::with_capacity(MAX_FRAMES),
-                output: Output::new(&settings.enforcement, setup.workers, counters),
+                output: Output::new(&settings.enforcement, setup.workers, setup.sides, counters),
                 settings,
             },
         }

@@ -1,36 +1,33 @@
-//! One worker's flows, in memory that is fixed at the start: 153 bytes for each.
+//! One worker's flows, in memory that is allocated once.
 //!
-//! Every flow is charged to the cluster that opened it. When that cluster has used its quota, or
-//! the table is full, the oldest unanswered or finished flow makes room. If there is none the new
-//! flow is refused: an established flow is never evicted.
+//! When a side has used its share (see `shares`), a cut, unanswered or finished flow is evicted to
+//! make room. If there is none, the new flow is refused: an established flow is never evicted.
 
 mod flow_index;
-mod lists;
+mod shares;
 mod slot_set;
+mod source_counts;
 
 use std::ops::{Index, IndexMut};
 
 use flow_index::FlowIndex;
-use lists::Lists;
+pub use shares::EvictFrom;
+use shares::Shares;
 use slot_set::SlotSet;
 
-use super::flow::{Account, Flow};
+use super::flow::Flow;
 use super::hash::{Hash, Hasher};
 use super::index::Slot;
+use super::lists::Lists;
 use super::phase::Phase;
 use crate::wire::Key;
 use crate::{DropReason, memory};
 
-#[derive(Clone, Copy, Default)]
-struct Usage {
-    flows: u32,
-    evictable: u32,
-}
-
-/// The lists of slots that have been used and freed. The lists before them hold each account's
-/// evictable flows, oldest first.
-const FREED_LOW: usize = Account::COUNT;
-const FREED_HIGH: usize = FREED_LOW + 1;
+/// The lists of slots that have been used and freed.
+const FREED_LOW: usize = 0;
+const FREED_HIGH: usize = 1;
+/// From here on, a list for each account of its evictable flows: cut ones first, then oldest first.
+const EVICTABLE: usize = 2;
 
 pub struct Table {
     hasher: Hasher,
@@ -40,26 +37,22 @@ pub struct Table {
     /// Slots whose flow was opened, changed phase, was cut or was removed since it was last
     /// reported. There is a set for each opening side, so that one's churn does not delay another's.
     pub changed: Box<[SlotSet]>,
-    usage: [Usage; Account::COUNT],
-    /// One more than the highest account ever charged.
-    accounts: usize,
-    quota: u32,
+    shares: Shares,
     /// Slots from here on have never been used.
     high_water: Slot,
 }
 
 impl Table {
-    pub fn new(capacity: usize, quota: usize, sides: usize, hasher: Hasher) -> Self {
+    pub fn new(capacity: usize, sides: usize, percent: usize, hasher: Hasher) -> Self {
+        let shares = Shares::new(capacity, sides, percent, hasher.clone());
         let vacant = Flow::vacant();
         Self {
             hasher,
             flow_index: FlowIndex::new(capacity),
             flows: memory::table(capacity, |_| vacant),
-            lists: Lists::new(capacity, FREED_HIGH + 1),
+            lists: Lists::new(capacity, EVICTABLE + shares.account_count()),
             changed: (0..sides).map(|_| SlotSet::new(capacity)).collect(),
-            usage: [Usage::default(); Account::COUNT],
-            accounts: 0,
-            quota: quota as u32,
+            shares,
             high_water: 0,
         }
     }
@@ -112,22 +105,29 @@ impl Table {
         self.flow_index.find(hash, |slot| self[slot].key == *key)
     }
 
-    /// The flow that must go before `account` can open another, if any must.
-    pub fn victim(&self, account: Account) -> Result<Option<Slot>, DropReason> {
-        let (payer, refusal) = if self.usage[account.index()].flows >= self.quota {
-            (account.index(), DropReason::Quota)
-        } else if self.len() == self.flows.len() {
-            let heaviest = (0..self.accounts).max_by_key(|at| self.usage[*at].evictable);
-            (heaviest.unwrap_or(0), DropReason::TableFull)
-        } else {
-            return Ok(None);
-        };
-        let victim = self.lists.first(payer).ok_or(refusal)?;
+    /// The flow that must be evicted before `flow` can be added, if any must.
+    #[inline]
+    pub fn victim(&self, flow: &Flow, from: EvictFrom) -> Result<Option<Slot>, DropReason> {
+        let payer = self.shares.payer(flow, from)?;
+        let victim = payer.and_then(|account| self.lists.first(EVICTABLE + account));
         // Under a flood, the next victim is needed one packet later.
+        if let Some(next) = victim.and_then(|victim| self.lists.after(victim)) {
+            self.prefetch(next);
+        }
+        Ok(victim)
+    }
+
+    /// Moves an evictable flow to the end of its queue.
+    pub fn defer_eviction(&mut self, slot: Slot) {
+        self.lists.remove(slot);
         self.lists
-            .after(victim)
-            .inspect(|next| self.prefetch(*next));
-        Ok(Some(victim))
+            .append(EVICTABLE + self.shares.account(&self[slot]), slot);
+    }
+
+    /// See [`Shares::may_pin`].
+    #[inline]
+    pub fn may_pin(&self, flow: &Flow, is_side_shared: impl FnOnce() -> bool) -> bool {
+        self.shares.may_pin(flow, is_side_shared)
     }
 
     /// Adds a flow whose key is new. The table must not be full.
@@ -167,7 +167,8 @@ impl Table {
         self.changed[usize::from(side.0).min(last)].insert(slot);
     }
 
-    /// Changes a flow's account or phase. Writing them any other way would corrupt the accounting.
+    /// Changes a flow's opener, tokens, account, phase or `ended`. Writing those any other way would
+    /// corrupt the shares.
     pub fn modify(&mut self, slot: Slot, change: impl FnOnce(&mut Flow)) {
         self.refund(slot);
         change(&mut self[slot]);
@@ -182,21 +183,21 @@ impl Table {
 
     #[inline]
     fn charge(&mut self, slot: Slot) {
-        let account = self[slot].account.index();
-        self.accounts = self.accounts.max(account + 1);
         self.mark_changed(slot);
-        self.usage[account].flows += 1;
-        if self[slot].phase.is_evictable() {
-            self.usage[account].evictable += 1;
-            self.lists.append(account, slot);
+        let flow = &self.flows[slot as usize];
+        self.shares.add(flow, 1);
+        let list = EVICTABLE + self.shares.account(flow);
+        if flow.ended.is_some() {
+            self.lists.prepend(list, slot);
+        } else if flow.is_evictable() {
+            self.lists.append(list, slot);
         }
     }
 
     fn refund(&mut self, slot: Slot) {
-        let account = self[slot].account.index();
-        self.usage[account].flows -= 1;
-        if self[slot].phase.is_evictable() {
-            self.usage[account].evictable -= 1;
+        let flow = &self.flows[slot as usize];
+        self.shares.add(flow, -1);
+        if flow.is_evictable() {
             self.lists.remove(slot);
         }
     }

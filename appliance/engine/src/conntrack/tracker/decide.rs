@@ -43,7 +43,10 @@ impl Tracker {
             None if control::passes(packet, &self.settings.control, cx.snapshot) => {
                 ForwardReason::Control.into()
             }
-            None => self.open(None, hash, packet, bytes, cx, sink),
+            None => match self.find_tombstone(packet, cx.seconds) {
+                Some(reason) => self.drop_as_cut(reason),
+                None => self.open(None, hash, packet, bytes, cx, sink),
+            },
             Some(slot) => {
                 let audited = self.reevaluate(slot, cx, sink);
                 if self.is_new_connection(slot, packet) {
@@ -105,13 +108,14 @@ impl Tracker {
     ) -> Option<FrameResult> {
         let flow = &self.table[slot];
         let hit = |rule| sink.rule_hit(rule);
-        let admission = Admission::of(
+        let mut admission = Admission::of(
             &flow.key,
             flow.opener.other(),
             cx.snapshot,
             &self.settings,
             hit,
         );
+        admission.deny_if_stale(&flow.key, self.stale_clusters, cx.snapshot);
         if !admission.result.verdict.forwards() {
             return Some(admission.result);
         }
@@ -119,10 +123,18 @@ impl Tracker {
         if matches!(packet.body, Body::Sctp(chunks) if chunks.is_init()) {
             return None;
         }
-        self.table.modify(slot, |flow| {
-            flow.swap_roles();
-            (flow.tokens, flow.account) = (admission.tokens, admission.account);
-        });
+        let mut reversed = *flow;
+        reversed.swap_roles();
+        (reversed.tokens, reversed.account) = (admission.tokens, admission.account);
+        if !self.may_pin(&reversed, cx.snapshot) {
+            return Some(DropReason::Quota.into());
+        }
+        if reversed.side() != flow.side()
+            && let Err(reason) = self.make_room(&reversed, Some(slot), cx.seconds, sink)
+        {
+            return Some(reason.into());
+        }
+        self.table.modify(slot, |flow| *flow = reversed);
         None
     }
 
@@ -135,19 +147,44 @@ impl Tracker {
     ) -> FrameResult {
         let flow = &mut self.table[slot];
         if let Some(reason) = flow.ended {
-            let reject = self.settings.enforcement.deny == DenyAction::Reject;
-            return FrameResult {
-                reject,
-                ..reason.into()
-            };
+            return self.drop_as_cut(reason);
         }
-        match flow.update(packet, cx.seconds) {
-            Ok(phase) => {
-                flow.count(packet.sender, bytes, cx.seconds);
-                self.table.set_phase(slot, phase);
-                ForwardReason::Tracked.into()
+        let phase = match flow.update(packet, cx.seconds) {
+            Ok(phase) => phase,
+            Err(reason) => return reason.into(),
+        };
+        // Without this, a source could open many flows at once and only then complete them.
+        let is_pinning = flow.is_evictable() && !phase.is_evictable();
+        if is_pinning && !self.may_pin(&self.table[slot], cx.snapshot) {
+            return DropReason::Quota.into();
+        }
+        self.table[slot].count(packet.sender, bytes, cx.seconds);
+        self.table.set_phase(slot, phase);
+        ForwardReason::Tracked.into()
+    }
+
+    fn drop_as_cut(&self, reason: DropReason) -> FrameResult {
+        FrameResult {
+            reject: self.settings.enforcement.deny == DenyAction::Reject,
+            ..reason.into()
+        }
+    }
+
+    /// Why `packet`, which has no flow, is dropped as part of a cut flow that was evicted. It passes
+    /// on to policy in the same cases as if that flow were still in the table.
+    #[inline]
+    fn find_tombstone(&self, packet: &Packet, now: u32) -> Option<DropReason> {
+        if self.tombstones.is_empty(now) {
+            return None;
+        }
+        let cut_flow_of = |client| self.tombstones.find(&packet.key, client, now);
+        match packet.body {
+            Body::Tcp(segment) if segment.flags == Flags::SYN => None,
+            Body::Tcp(_) => {
+                cut_flow_of(packet.sender).or_else(|| cut_flow_of(packet.sender.other()))
             }
-            Err(reason) => reason.into(),
+            Body::Sctp(chunks) if chunks.is_init() => None,
+            _ => cut_flow_of(packet.sender.other()),
         }
     }
 
@@ -216,6 +253,7 @@ impl Tracker {
         !matches!(packet.body, Body::Error { .. })
             && self.can_open(packet).is_ok()
             && !control::passes(packet, &self.settings.control, cx.snapshot)
+            && self.find_tombstone(packet, cx.seconds).is_none()
     }
 
     /// Applies policy's decision on a flow's first packet. If allowed, the new flow replaces `old`.
@@ -225,15 +263,13 @@ impl Tracker {
         (old, hash): (Option<Slot>, Hash),
         packet: &Packet,
         bytes: usize,
-        admission: Admission,
+        mut admission: Admission,
         cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) -> FrameResult {
+        admission.deny_if_stale(&packet.key, self.stale_clusters, cx.snapshot);
         if !admission.result.verdict.forwards() && !self.is_auditing() {
             return admission.result;
-        }
-        if let Some(old) = old {
-            self.remove(old, CloseReason::Replaced, cx.seconds, sink);
         }
         let mut flow = Flow::new(packet, self.is_loose(packet), cx.seconds);
         (flow.generation, flow.tokens, flow.account) = (
@@ -241,7 +277,17 @@ impl Tracker {
             admission.tokens,
             admission.account,
         );
-        if old.is_some() {
+        if !self.may_pin(&flow, cx.snapshot) {
+            return DropReason::Quota.into();
+        }
+        if let Some(old) = old {
+            // A cut flow must stay if its replacement, on the other side's share, finds no room.
+            if self.table[old].opener != flow.opener
+                && let Err(reason) = self.make_room(&flow, Some(old), cx.seconds, sink)
+            {
+                return reason.into();
+            }
+            self.remove(old, CloseReason::Replaced, cx.seconds, sink);
             flow.note_reuse();
         }
         flow.count(packet.sender, bytes, cx.seconds);

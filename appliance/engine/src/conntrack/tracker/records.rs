@@ -70,7 +70,9 @@ impl Tracker {
         flow.last_seen = cx
             .seconds
             .min(flow.last_seen.saturating_add(REFRESH_SECONDS));
-        self.forget(record);
+        if let Some(slot) = self.slot_of(record) {
+            self.table.remove(slot);
+        }
         if self.is_expired(&flow, cx.seconds) {
             return Err(DropReason::NoFlow);
         }
@@ -89,10 +91,14 @@ impl Tracker {
         ours.map(|ours| record.is_ahead_of(&ours))
     }
 
-    pub fn forget(&mut self, record: &Record) -> bool {
-        self.slot_of(record)
-            .map(|slot| self.table.remove(slot))
-            .is_some()
+    pub fn forget(&mut self, record: &Record, now: u32) -> bool {
+        let Some(slot) = self.slot_of(record) else {
+            return false;
+        };
+        // The box that this is a standby for may have evicted it.
+        self.leave_tombstone(slot, now);
+        self.table.remove(slot);
+        true
     }
 
     pub fn kill<F>(&mut self, record: &Record, now: u32, sink: &mut impl Sink<F>) -> bool {

@@ -33,7 +33,7 @@ impl Tracker {
 
     /// Whether `slot` holds a flow that should be judged again without waiting for its next packet.
     /// Audit mode waits, so that there is a packet to report.
-    pub(super) fn is_stale(&self, slot: Slot, cx: Context<'_>) -> bool {
+    pub(super) fn is_outdated(&self, slot: Slot, cx: Context<'_>) -> bool {
         let flow = &self.table[slot];
         flow.generation != cx.snapshot.generation()
             && !(self.is_auditing() || self.is_standby)
@@ -42,7 +42,7 @@ impl Tracker {
             && !self.is_expired(flow, cx.seconds)
     }
 
-    /// Judges the stale flows among `slots` again, as one batch.
+    /// Judges the outdated flows among `slots` again, as one batch.
     #[inline(never)]
     pub fn reevaluate_all<F>(
         &mut self,
@@ -50,7 +50,7 @@ impl Tracker {
         cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        slots.retain(|slot| self.is_stale(*slot, cx) && self.mark_current(*slot, cx));
+        slots.retain(|slot| self.is_outdated(*slot, cx) && self.mark_current(*slot, cx));
         if slots.is_empty() {
             return;
         }
@@ -83,15 +83,13 @@ impl Tracker {
         now: u32,
         sink: &mut impl Sink<F>,
     ) -> Option<FrameResult> {
-        let flow = &mut self.table[slot];
+        let flow = &self.table[slot];
         let cut_reason = admission.cut_reason(flow.tokens);
-        if cut_reason.is_none() && flow.tokens != admission.tokens {
-            flow.tokens = admission.tokens;
-            self.table.mark_changed(slot);
-        }
-        if self.table[slot].account != admission.account {
-            self.table
-                .modify(slot, |flow| flow.account = admission.account);
+        let tokens = cut_reason.map_or(admission.tokens, |_| flow.tokens);
+        if (flow.tokens, flow.account) != (tokens, admission.account) {
+            self.table.modify(slot, |flow| {
+                (flow.tokens, flow.account) = (tokens, admission.account);
+            });
         }
         let reason = cut_reason?;
         if self.is_auditing() {

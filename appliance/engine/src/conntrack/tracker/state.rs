@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use picket_policy::Snapshot;
+use picket_policy::{ClusterSet, Snapshot};
 
 use crate::conntrack::flow::Flow;
-use crate::conntrack::hash::Hash;
+use crate::conntrack::hash::{Hash, Hasher};
 use crate::conntrack::index::Slot;
 use crate::conntrack::policy_batch::PolicyBatch;
-use crate::conntrack::table::Table;
+use crate::conntrack::table::{EvictFrom, Table};
+use crate::conntrack::tombstones::Tombstones;
 use crate::settings::Mode;
 use crate::{CloseReason, Counters, DropReason, Phase, Record, Settings, Sink, Time};
+
+/// How many cut flows one new flow tries to evict, if their tombstones find no room.
+const EVICTION_ATTEMPTS: usize = 4;
 
 #[derive(Default)]
 pub struct SweepProgress {
@@ -31,6 +35,9 @@ pub struct Context<'a> {
 
 pub struct Tracker {
     pub table: Table,
+    pub(super) tombstones: Tombstones,
+    /// Clusters whose last known state is too old to identify their pods.
+    pub stale_clusters: ClusterSet,
     pub(super) settings: Arc<Settings>,
     pub(super) counters: Arc<Counters>,
     /// Idle timeouts in seconds, indexed by [`Phase`].
@@ -44,9 +51,22 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(table: Table, settings: Arc<Settings>, counters: Arc<Counters>) -> Self {
+    pub fn new(
+        capacity: usize,
+        sides: usize,
+        hasher: Hasher,
+        settings: Arc<Settings>,
+        counters: Arc<Counters>,
+    ) -> Self {
         Self {
-            table,
+            table: Table::new(
+                capacity,
+                sides,
+                settings.flows.cluster_percent.0,
+                hasher.clone(),
+            ),
+            tombstones: Tombstones::new(capacity, sides, hasher),
+            stale_clusters: ClusterSet::default(),
             timeouts: std::array::from_fn(|at| Phase::ALL[at].timeout(&settings.timeouts)),
             settings,
             counters,
@@ -65,11 +85,53 @@ impl Tracker {
         now: u32,
         sink: &mut impl Sink<F>,
     ) -> Result<Slot, DropReason> {
-        if let Some(victim) = self.table.victim(flow.account)? {
-            self.remove(victim, CloseReason::Evicted, now, sink);
-            self.counters.flows_evicted.add(1);
-        }
+        self.make_room(&flow, None, now, sink)?;
         Ok(self.table.insert(flow, hash))
+    }
+
+    /// Evicts a flow if that is needed for `flow` to fit its side's share. `moving` is the slot that
+    /// `flow` already has, if it is only changing sides.
+    #[inline]
+    pub(super) fn make_room<F>(
+        &mut self,
+        flow: &Flow,
+        moving: Option<Slot>,
+        now: u32,
+        sink: &mut impl Sink<F>,
+    ) -> Result<(), DropReason> {
+        let mut from = EvictFrom::AnySide;
+        for _ in 0..EVICTION_ATTEMPTS {
+            let victim = self.table.victim(flow, from)?;
+            let Some(victim) = victim.filter(|victim| Some(*victim) != moving) else {
+                return Ok(());
+            };
+            // An unanswered or finished flow could be evicted even if it were not cut.
+            if self.leave_tombstone(victim, now) || self.table[victim].phase.is_evictable() {
+                self.remove(victim, CloseReason::Evicted, now, sink);
+                self.counters.flows_evicted.add(1);
+                return Ok(());
+            }
+            self.table.defer_eviction(victim);
+            from = EvictFrom::OwnSide;
+        }
+        Err(DropReason::Quota)
+    }
+
+    /// Records the flow in `slot` if it is cut. Returns false if it is and there is no room.
+    #[inline]
+    pub(super) fn leave_tombstone(&mut self, slot: Slot, now: u32) -> bool {
+        let flow = &self.table[slot];
+        if flow.ended.is_none() {
+            return true;
+        }
+        let expires = flow.last_seen.saturating_add(self.timeout(flow) + 1);
+        self.tombstones.insert(flow, expires, now)
+    }
+
+    /// Whether the source and the cluster of `flow` have room for another established flow.
+    #[inline]
+    pub(super) fn may_pin(&self, flow: &Flow, snapshot: &Snapshot) -> bool {
+        self.table.may_pin(flow, || snapshot.is_shared(flow.side()))
     }
 
     pub(super) fn is_auditing(&self) -> bool {
@@ -83,19 +145,24 @@ impl Tracker {
         now: u32,
         sink: &mut impl Sink<F>,
     ) {
-        let flow = &mut self.table[slot];
-        (flow.ended, flow.generation, flow.last_seen) = (Some(reason), 0, now);
-        sink.flow_closed(&Record::of(flow, now), CloseReason::Cut);
-        self.table.mark_changed(slot);
+        self.table.modify(slot, |flow| {
+            (flow.ended, flow.generation, flow.last_seen) = (Some(reason), 0, now);
+        });
+        sink.flow_closed(&Record::of(&self.table[slot], now), CloseReason::Cut);
         self.counters.flows_revoked.add(1);
     }
 
-    pub(super) fn is_expired(&self, flow: &Flow, now: u32) -> bool {
-        let mut timeout = self.timeouts[flow.phase as usize];
-        if flow.ended.is_some() {
-            timeout = timeout.min(self.settings.timeouts.revoked.0);
+    /// How many seconds `flow` may idle.
+    fn timeout(&self, flow: &Flow) -> u32 {
+        let timeout = self.timeouts[flow.phase as usize];
+        match flow.ended {
+            Some(_) => timeout.min(self.settings.timeouts.revoked.0),
+            None => timeout,
         }
-        now.saturating_sub(flow.last_seen) > timeout
+    }
+
+    pub(super) fn is_expired(&self, flow: &Flow, now: u32) -> bool {
+        now.saturating_sub(flow.last_seen) > self.timeout(flow)
     }
 
     /// Removes the flow in `slot` if it has timed out, and returns whether it did.

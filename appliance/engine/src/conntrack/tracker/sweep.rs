@@ -1,4 +1,4 @@
-//! A background pass over the table that expires idle flows and judges stale ones again, a few at a
+//! A background pass over the table that expires idle flows and judges outdated ones again, a few at a
 //! time.
 
 use super::reevaluate::Slots;
@@ -67,7 +67,7 @@ impl Tracker {
         if is_turn && cx.seconds.saturating_sub(self.table[slot].last_seen) <= REFRESH_SECONDS {
             self.table.mark_changed(slot);
         }
-        if !self.is_stale(slot, cx) {
+        if !self.is_outdated(slot, cx) {
             return 1;
         }
         behind.push(slot);

@@ -43,7 +43,15 @@ impl Lists {
     }
 
     pub fn append(&mut self, list: usize, slot: u32) {
-        let next = self.head(list);
+        self.insert_before(self.head(list), slot);
+    }
+
+    pub fn prepend(&mut self, list: usize, slot: u32) {
+        self.insert_before(self.links[self.head(list) as usize].next, slot);
+    }
+
+    #[inline]
+    fn insert_before(&mut self, next: u32, slot: u32) {
         let previous = self.links[next as usize].previous;
         self.links[slot as usize] = Link { previous, next };
         self.links[previous as usize].next = slot;
