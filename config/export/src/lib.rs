@@ -22,8 +22,8 @@ mod lower;
 
 use picket_model::{Document, Error, Name};
 
-pub use config::{ClusterConfig, Config, Mode, Peering, access};
-pub use dialects::companions;
+pub use config::{ClusterConfig, Config, Mode, Peering, Reflection, access};
+pub use dialects::{check_peerings, companions};
 pub use lower::lower;
 pub use manifest::{Source, is_manifest_name, read_cluster};
 pub use notice::NoticeKind;
@@ -38,7 +38,10 @@ pub fn read(config: &Config, sources: &[(Name, Source<'_>)]) -> Result<Inventori
     Ok(inventories)
 }
 
-/// [`read`], then [`lower`].
+/// [`read`], [`check_peerings`], then [`lower`].
 pub fn export(config: &Config, sources: &[(Name, Source<'_>)]) -> Result<Document, Error> {
-    Ok(lower(config, &read(config, sources)?))
+    let inventories = read(config, sources)?;
+    check_peerings(config, &inventories)
+        .map_err(|why| Error::invalid("clusters.toml".as_ref(), why))?;
+    Ok(lower(config, &inventories))
 }

@@ -1,6 +1,5 @@
 //! Runs every dialect over the clusters' objects.
 
-use compact_str::format_compact;
 use picket_model::Document;
 
 use crate::config::Config;
@@ -51,6 +50,6 @@ fn report(cluster: &ClusterState<'_>, out: &mut Document) {
             "it has no running pods, so stand-in pods with made-up addresses were added ({count}); \
              `picket run` refuses this policy"
         );
-        NoticeKind::StandIn.report(out, &format_compact!("cluster {}", cluster.name()), message);
+        NoticeKind::StandIn.report(out, &cluster.own_origin(), message);
     }
 }

@@ -15,6 +15,12 @@ pub fn add(config: &Config, inventories: &mut Inventories) {
     let mut taken = HashSet::new();
     for inventory in inventories.values() {
         taken.extend(inventory.nodes.iter().flat_map(|node| &node.spec.addresses));
+        taken.extend(
+            inventory
+                .nodes
+                .iter()
+                .flat_map(|it| &it.spec.plugin_addresses),
+        );
         taken.extend(inventory.pods.iter().flat_map(|pod| &pod.spec.addresses));
     }
     for (at, (name, inventory)) in inventories.iter_mut().enumerate() {

@@ -12,6 +12,7 @@ use super::access::{Access, Check, check_https, require};
 pub struct ClusterConfig {
     pub name: Name,
     pub liqo_id: Option<Name>,
+    pub liqo_reflection: Reflection,
     #[serde(deserialize_with = "lenient::list")]
     pub pod_cidrs: Vec<Cidr>,
     /// The address ranges of the cluster's nodes and Services.
@@ -38,6 +39,18 @@ pub struct ClusterConfig {
     pub proxy: Option<String>,
     pub ca_file: Option<PathBuf>,
     pub nats: Option<Nats>,
+}
+
+picket_model::keywords! {
+    /// Which Services Liqo reflects from a cluster: its setting `offloading.reflection.service.type`.
+    #[derive(Default)]
+    pub enum Reflection {
+        /// All but those annotated `liqo.io/skip-reflection`.
+        #[default]
+        DenyList = "deny-list",
+        /// Only those annotated `liqo.io/allow-reflection`.
+        AllowList = "allow-list",
+    }
 }
 
 impl ClusterConfig {

@@ -5,5 +5,5 @@ pub mod access;
 mod cluster;
 mod file;
 
-pub use cluster::ClusterConfig;
+pub use cluster::{ClusterConfig, Reflection};
 pub use file::{Config, Mode, Peering};

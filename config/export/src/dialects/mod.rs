@@ -11,7 +11,7 @@ mod liqo;
 mod smi;
 
 pub use dialect::Dialect;
-pub use liqo::companions;
+pub use liqo::{check_peerings, companions};
 
 /// Stages are written in this order, so it decides which of several denials is reported.
 pub const DIALECTS: &[&dyn Dialect] =

@@ -34,6 +34,22 @@ pub fn anyone() -> Vec<Selector> {
     vec![Selector::default()]
 }
 
+/// Selects every address that is located in `cluster`.
+pub fn located(cluster: &Name) -> Selector {
+    Selector {
+        cluster: Some(cluster.clone()),
+        ..Selector::default()
+    }
+}
+
+/// Selects the pods that `cluster` owns, wherever they run, and its other addresses.
+pub fn owned(cluster: &Name) -> Selector {
+    Selector {
+        owner: Some(cluster.clone()),
+        ..Selector::default()
+    }
+}
+
 /// Writes the rules of one object into one tier.
 pub struct RuleWriter<'a> {
     pub stage: &'a Name,

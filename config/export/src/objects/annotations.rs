@@ -2,10 +2,12 @@
 
 /// A policy with this annotation set to `true` is left out.
 pub const IGNORE: &str = "picket.internal/ignore";
+pub const ALLOW_REFLECTION: &str = "liqo.io/allow-reflection";
 pub const SKIP_REFLECTION: &str = "liqo.io/skip-reflection";
 /// Follows a Service port's number, in the annotation that gives Kuma the port's protocol.
 pub const KUMA_PROTOCOL_SUFFIX: &str = ".service.kuma.io/protocol";
 
 pub fn is_read(annotation: &str) -> bool {
-    matches!(annotation, IGNORE | SKIP_REFLECTION) || annotation.ends_with(KUMA_PROTOCOL_SUFFIX)
+    matches!(annotation, IGNORE | ALLOW_REFLECTION | SKIP_REFLECTION)
+        || annotation.ends_with(KUMA_PROTOCOL_SUFFIX)
 }

@@ -28,7 +28,7 @@ impl FieldError {
         }
     }
 
-    /// The same error, seen from the mapping that holds it under `key`.
+    /// Puts `key` in front of the error's path.
     pub fn within(mut self, key: impl Display) -> Self {
         let joined = self.path.is_empty() || self.path.starts_with('[');
         self.path = format!("{key}{}{}", if joined { "" } else { "." }, self.path);

@@ -77,6 +77,7 @@ kinds! {
         FileFact, V1;
     Job: "batch", "Job", "jobs", Namespaced, Fact, V1;
     CronJob: "batch", "CronJob", "cronjobs", Namespaced, FileFact, WORKLOAD;
+    CiliumNode: "cilium.io", "CiliumNode", "ciliumnodes", Cluster, Fact, &["v2"];
 
     NetworkPolicy: "networking.k8s.io", "NetworkPolicy", "networkpolicies", Namespaced, Policy, V1;
     ClusterNetworkPolicy: ADMIN, "ClusterNetworkPolicy", "clusternetworkpolicies", Cluster, Policy,

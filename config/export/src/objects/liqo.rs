@@ -32,6 +32,18 @@ fn ranges(object: &Value, path: &str) -> Checked<Vec<Cidr>> {
     Ok(ranges.into_iter().map(|range| range.0).collect())
 }
 
+/// Whether a pod's `spec` has the flag that Liqo's chart sets for `fullMasquerade`.
+pub fn sets_full_masquerade(spec: &Value) -> bool {
+    let containers = spec["containers"].as_array().into_iter().flatten();
+    let mut arguments = containers.filter_map(|it| it["args"].as_array()).flatten();
+    arguments.any(|argument| {
+        let value = argument
+            .as_str()
+            .and_then(|it| it.strip_prefix("--fabric-full-masquerade-enabled"));
+        matches!(value, Some("" | "=true"))
+    })
+}
+
 /// A real address range, and the range that the other cluster uses for it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Mapping {

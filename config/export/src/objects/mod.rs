@@ -35,7 +35,7 @@ pub use inventory::{Inventories, Inventory};
 pub use key::Key;
 pub use kinds::{Kind, Scope};
 pub(crate) use meta::{Entry, Meta, Owner};
-pub use node::Node;
+pub use node::{CiliumNode, Node};
 pub use object::{Invalid, Object};
 pub use pod::Pod;
 pub use pod_query::PodQuery;

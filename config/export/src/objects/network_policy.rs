@@ -1,6 +1,6 @@
 //! Parses NetworkPolicy.
 
-use picket_model::{Cidr, Ports, Protocol, Selector};
+use picket_model::{Cidr, Ports, Protocol};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -95,15 +95,6 @@ impl TryFrom<RawBlock> for IpBlock {
         {
             Some(hole) => Err(format!("`except` {hole} is not strictly inside {cidr}")),
             None => Ok(Self { cidr, except }),
-        }
-    }
-}
-
-impl IpBlock {
-    pub fn selector(&self) -> Selector {
-        Selector {
-            except: self.except.iter().map(|&hole| hole.into()).collect(),
-            ..self.cidr.into()
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Parses Pods, and the pod templates of workloads.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use picket_model::{Labels, Name, NamedPorts, Port};
@@ -8,6 +9,7 @@ use serde_json::Value;
 
 use super::field::{self, Checked, FieldError};
 use super::kinds::Kind;
+use super::liqo;
 use super::meta::Meta;
 use super::schema::{Address, PortName, Transport};
 
@@ -22,12 +24,15 @@ pub struct Pod {
     /// Whether the object has a status, as one from a running cluster does.
     pub has_status: bool,
     pub stand_in: bool,
+    /// Whether it is Liqo's controller, set to masquerade all the cluster's pods.
+    pub sets_full_masquerade: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     containers: Vec<Container>,
+    init_containers: Vec<Container>,
     node_name: Name,
     service_account_name: Name,
     /// The deprecated name of `serviceAccountName`.
@@ -36,8 +41,9 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Container {
+    restart_policy: Name,
     ports: Vec<ContainerPort>,
 }
 
@@ -81,23 +87,30 @@ impl Pod {
         Ok(Self {
             addresses,
             has_status,
+            sets_full_masquerade: liqo::sets_full_masquerade(&object["spec"]),
             ..Self::from_spec(field::or_default(object, "spec")?)
         })
     }
 
     fn from_spec(spec: Spec) -> Self {
-        let mut ports = NamedPorts::default();
-        for port in spec.containers.into_iter().flat_map(|c| c.ports) {
+        // An init container that restarts is a sidecar: it runs as long as the pod does.
+        let sidecars = spec
+            .init_containers
+            .into_iter()
+            .filter(|it| it.restart_policy == "Always");
+        let containers = spec.containers.into_iter().chain(sidecars);
+        let mut ports = BTreeMap::<Name, Vec<Port>>::new();
+        for port in containers.flat_map(|container| container.ports) {
             if let (Ok(PortName(name)), Some(number)) = (port.name.try_into(), port.container_port)
             {
                 let port = Port::new(port.protocol.into(), number);
-                ports.update(&name, |ports| ports.push(port));
+                ports.entry(name).or_default().push(port);
             }
         }
         let accounts = [spec.service_account_name, spec.service_account];
         let account = accounts.into_iter().find(|account| !account.is_empty());
         Self {
-            ports,
+            ports: ports.into_iter().collect(),
             node: spec.node_name,
             service_account: account.unwrap_or("default".into()),
             host_network: spec.host_network,

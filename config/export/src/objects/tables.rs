@@ -9,7 +9,7 @@ use super::field::{self, Checked};
 use super::key::Key;
 use super::kinds::Kind;
 use super::meta::{Entry, Meta};
-use super::node::Node;
+use super::node::{CiliumNode, Node};
 use super::pod::{Pod, Workload};
 use super::service::{Service, Slice};
 use super::{admin, draft, kuma, liqo, network_policy, smi};
@@ -97,6 +97,7 @@ tables! {
     pods: Pod(Pod),
     namespaces: Namespace(Namespace),
     nodes: Node(Node),
+    cilium_nodes: CiliumNode(CiliumNode),
     services: Service(Service),
     slices: Slice(Slice),
     workloads: Workload(Workload),
@@ -130,6 +131,7 @@ pub fn read_body(key: &Key, version: &str, object: &Value) -> Checked<Body> {
     Ok(match key.kind {
         K::Namespace => Namespace.into(),
         K::Node => Node::read(object)?.into(),
+        K::CiliumNode => CiliumNode::read(object)?.into(),
         K::Pod => Pod::read(object)?.into(),
         K::Service => Service::read(object)?.into(),
         K::EndpointSlice => Slice::read(object)?.into(),

@@ -1,28 +1,31 @@
 //! Runs the steps that resolve addresses, in order.
 
+use std::net::IpAddr;
+
 use picket_model::{Document, Namespace};
 
 use super::claims::Claims;
 use super::cluster::ClusterState;
 use super::remaps::Remaps;
-use super::{endpoints, remap_claims, services};
+use super::{endpoints, pod_ranges, remap_claims, services};
 use crate::config::Config;
 use crate::objects::Inventories;
 
 /// All the clusters of one export.
 pub struct World<'a> {
     pub config: &'a Config,
+    pub inventories: &'a Inventories,
     /// In name order.
     pub clusters: Vec<ClusterState<'a>>,
+    remaps: Remaps<'a>,
 }
 
 impl<'a> World<'a> {
     /// Also writes the clusters, remaps, namespaces, endpoints and services of `out`.
     pub fn build(config: &'a Config, inventories: &'a Inventories, out: &mut Document) -> Self {
         let cluster = |(name, inventory)| ClusterState::new(config, inventories, name, inventory);
-        let clusters = inventories.iter().map(cluster).collect();
-        let mut world = Self { config, clusters };
-        for cluster in &world.clusters {
+        let mut clusters: Vec<_> = inventories.iter().map(cluster).collect();
+        for cluster in &clusters {
             let namespaces = cluster.namespaces.iter();
             out.namespaces
                 .extend(namespaces.map(|(name, labels)| Namespace {
@@ -31,15 +34,34 @@ impl<'a> World<'a> {
                     labels: labels.clone(),
                 }));
         }
-        let mut remaps = Remaps::read(&world.clusters);
-        remaps.check_second_hand(config, &world.clusters, out);
-        let mut claims = Claims::resolve(&world.clusters, &remaps, out);
-        remap_claims::check(&mut remaps, &world.clusters, &mut claims, out);
-        endpoints::place(&mut world.clusters, &claims, &remaps, out);
-        remap_claims::write(&remaps, &world.clusters, &claims, out);
-        services::resolve(&mut world.clusters);
-        services::write(&world.clusters, &claims, out);
-        world
+        let mut remaps = Remaps::read(&clusters);
+        remaps.check_second_hand(config, &clusters, out);
+        let mut claims = Claims::resolve(&clusters, &remaps, out);
+        remap_claims::check(&mut remaps, &clusters, &mut claims, out);
+        endpoints::place(&mut clusters, &claims, &remaps, out);
+        remap_claims::write(&remaps, &mut clusters, &claims, out);
+        remap_claims::find_remapped_nodes(&remaps, &mut clusters, out);
+        pod_ranges::report_outside(&clusters, &claims, out);
+        services::resolve(&mut clusters);
+        services::write(&clusters, &claims, out);
+        Self {
+            config,
+            inventories,
+            clusters,
+            remaps,
+        }
+    }
+
+    /// The address that `viewer` uses for the address `real` of `owner`.
+    pub fn seen(
+        &self,
+        viewer: &ClusterState<'_>,
+        owner: &ClusterState<'_>,
+        real: IpAddr,
+    ) -> IpAddr {
+        let position =
+            |of: &ClusterState<'_>| self.clusters.partition_point(|it| it.name() < of.name());
+        self.remaps.seen(position(viewer), position(owner), real)
     }
 
     pub fn cluster(&self, name: &str) -> Option<&ClusterState<'a>> {

@@ -1,41 +1,44 @@
-//! Decides whose each address is, since a cluster can report any address it likes.
+//! Decides which cluster has each address, since a cluster can report any address.
 //!
-//! Only `clusters.toml` is trusted. A cluster's own Nodes and Liqo objects count for less: they
-//! settle a dispute where the file is silent. Two clusters share an address only if the file gives
-//! it to both, or if one has remapped the other's range and so expects the overlap. Where the
-//! evidence is equal both keep it, told apart by the side they are on, and a notice asks for more.
+//! Only `clusters.toml` is trusted. A cluster's own Nodes and Liqo objects count for less, and decide
+//! a conflict only where the file is silent. Two clusters share an address if the file gives it to
+//! both, or if one has remapped the other's range and so expects the overlap. If the evidence is
+//! equal, both keep the address, the border tells them apart by port, and a notice asks for ranges.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use compact_str::format_compact;
 use hashbrown::HashMap;
 use picket_model::{Cidr, Cluster, Document, Name};
 
 use super::cluster::ClusterState;
 use super::liqo;
+use super::nodes::{Machine, machines};
 use super::ranges::Ranges;
 use super::remaps::Remaps;
 use crate::notice::NoticeKind;
 use crate::objects::{Entry, Key, Kind, Pod};
 
-/// The evidence that an address is its reporter's, from weakest to strongest.
+/// The evidence that an address belongs to the cluster that reports it, from weakest to strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Evidence {
     /// A pod outside its own cluster's pod ranges.
-    Stray,
-    Unplaced,
+    OutsidePodRanges,
+    None,
+    /// In a pod range that the cluster reports.
     Reported,
+    /// In a range that `clusters.toml` gives the cluster.
     Declared,
 }
 
-/// What one cluster has, or says it has.
+/// The addresses that one cluster is given or reports.
 #[derive(Default)]
 struct ClusterAddresses<'a> {
     declared: Ranges,
     declared_pods: Ranges,
-    /// The pod ranges that it reports itself, and that nothing contradicts.
+    /// The pod ranges that it reports, without those that conflict with another cluster's addresses
+    /// or that declared ranges replace.
     reported: Ranges,
     /// The pod or node that has each address, among this cluster's objects.
     holders: HashMap<IpAddr, &'a Key>,
@@ -51,9 +54,9 @@ impl ClusterAddresses<'_> {
         let reports_pods = self.reported.has_family_of(address);
         match () {
             () if self.declared.covers(address.into()) => Evidence::Declared,
-            () if !declares_pods && self.reported.covers(address.into()) => Evidence::Reported,
-            () if is_pod && (declares_pods || reports_pods) => Evidence::Stray,
-            () => Evidence::Unplaced,
+            () if self.reported.covers(address.into()) => Evidence::Reported,
+            () if is_pod && (declares_pods || reports_pods) => Evidence::OutsidePodRanges,
+            () => Evidence::None,
         }
     }
 
@@ -108,7 +111,8 @@ impl<'a> Claims<'a> {
         claims
     }
 
-    /// The other clusters that do not expect `cluster` to use `range` too.
+    /// The other clusters that do not expect `cluster` to use `range` too, as they would if they
+    /// had remapped it.
     fn rivals(
         &self,
         cluster: usize,
@@ -125,37 +129,30 @@ impl<'a> Claims<'a> {
         out: &mut Document,
     ) -> Ranges {
         let (cluster, own) = (&clusters[at], &self.0[at]);
-        let nodes = cluster
-            .inventory
-            .nodes
-            .iter()
-            .filter(|node| !liqo::is_virtual(node));
-        let of_nodes = nodes.map(|node| (&node.key, &node.spec.pod_cidrs));
-        let of_links = cluster
-            .inventory
-            .links
-            .iter()
-            .map(|l| (&l.key, &l.spec.local_pods));
+        let of_nodes = machines(cluster.inventory).map(|machine| machine.pod_ranges());
+        let links = cluster.inventory.links.iter();
+        let of_links = links.map(|link| (&link.key, link.spec.local_pods.as_slice()));
         let reports = of_nodes.chain(of_links);
         let reports = reports.flat_map(|(key, ranges)| ranges.iter().map(move |r| (key, *r)));
         let accept = |&(key, range): &(&Key, Cidr)| {
             if own.declared_pods.covers(range) {
                 return false;
             }
-            let is_backed =
-                own.held.overlaps(range) && !own.declared_pods.has_family_of(range.first());
+            // Calico's IPAM, for one, ignores the Nodes' ranges, so declared ranges replace them.
+            let is_overridden = own.declared_pods.has_family_of(range.first());
+            let has_hosts = own.held.overlaps(range) && !is_overridden;
             let rival = self.rivals(at, range).find(|(_, other)| {
-                other.declared.overlaps(range) || (other.held.overlaps(range) && !is_backed)
+                other.declared.overlaps(range) || (other.held.overlaps(range) && !has_hosts)
             });
             if let Some((rival, _)) = rival {
                 conflict(out, &cluster.origin(key), range, clusters[rival].name());
             }
-            rival.is_none()
+            rival.is_none() && !is_overridden
         };
         reports.filter(accept).map(|(_, range)| range).collect()
     }
 
-    /// The addresses that the cluster at `at` reports and may not have.
+    /// The addresses that the cluster at `at` reports, but to which another has a stronger claim.
     fn refuse(&self, clusters: &[ClusterState<'a>], at: usize, out: &mut Document) -> Vec<IpAddr> {
         let (cluster, own) = (&clusters[at], &self.0[at]);
         let (mut refused, mut tied) = (Vec::new(), BTreeMap::<usize, IpAddr>::new());
@@ -176,11 +173,11 @@ impl<'a> Claims<'a> {
         }
         for (rival, address) in tied.into_iter().filter(|(rival, _)| at < *rival) {
             let message = format!(
-                "`{}` also reports {address}, and nothing says whose it is: \
+                "`{}` also reports {address}, and nothing says which cluster has it: \
                  give both clusters `pod_cidrs` and `networks` in clusters.toml",
                 clusters[rival].name()
             );
-            let origin = format_compact!("cluster {}", cluster.name());
+            let origin = cluster.own_origin();
             NoticeKind::AddressConflict.report(out, &origin, message);
         }
         refused
@@ -189,12 +186,18 @@ impl<'a> Claims<'a> {
     fn outranked_by(&self, cluster: usize, address: IpAddr, evidence: Evidence) -> Option<usize> {
         let outranks = |other: &ClusterAddresses<'_>| match evidence {
             Evidence::Declared => false,
-            Evidence::Stray if other.reported.covers(address.into()) => true,
+            Evidence::OutsidePodRanges if other.reported.covers(address.into()) => true,
             _ if other.declared.covers(address.into()) => true,
             _ => other.evidence_as_holder(address) > Some(evidence),
         };
         let mut rivals = self.rivals(cluster, address.into());
         rivals.find(|(_, other)| outranks(other)).map(|(at, _)| at)
+    }
+
+    /// Whether any pod range of the cluster at `cluster` is known.
+    pub fn has_pod_ranges(&self, cluster: usize) -> bool {
+        let own = &self.0[cluster];
+        !(own.declared_pods.is_empty() && own.reported.is_empty())
     }
 
     /// The pod or node that has `address` in the cluster at `cluster`.
@@ -208,8 +211,8 @@ impl<'a> Claims<'a> {
         own.declared.overlaps(range) || own.reported.overlaps(range) || own.held.overlaps(range)
     }
 
-    /// Like [`Self::occupies`], but by the cluster's best evidence alone, so that it cannot void
-    /// another's remap by planting one pod or node.
+    /// Like [`Self::occupies`], but counts only the cluster's best evidence. Otherwise a cluster
+    /// could cancel another's remap by reporting one pod or node in its range.
     pub fn has_trusted_claim_in(&self, cluster: usize, range: Cidr) -> bool {
         let own = &self.0[cluster];
         let has_pods = |ranges: &Ranges| ranges.has_family_of(range.first());
@@ -221,7 +224,7 @@ impl<'a> Claims<'a> {
             }
     }
 
-    /// Takes from the cluster at `cluster` its addresses in `range`, which stands for `owner`.
+    /// Removes the pods and nodes of `cluster` from `range`, which it uses for the cluster `owner`.
     pub fn evict(
         &mut self,
         clusters: &[ClusterState<'_>],
@@ -266,17 +269,20 @@ impl<'a> Claims<'a> {
 }
 
 pub fn conflict(out: &mut Document, origin: &Name, claimed: impl std::fmt::Display, owner: &str) {
-    let message = format!("{claimed} is left out, as it belongs to the cluster `{owner}`");
+    let message = format!("{claimed} is left out, because it belongs to the cluster `{owner}`");
     NoticeKind::AddressConflict.report(out, origin, message);
 }
 
-/// Of two pods with one address, the one being deleted or else the older has lost it.
+/// The pods that can own an address, best claim first. Of two pods with one address, the one that
+/// is being deleted has lost it, or else the older one.
 pub fn by_precedence<'a>(pods: impl Iterator<Item = &'a Entry<Pod>>) -> Vec<&'a Entry<Pod>> {
     let mut pods: Vec<_> = pods.filter(|pod| !pod.spec.host_network).collect();
     pods.sort_by_key(|pod| (pod.meta.terminating, Reverse(pod.meta.created)));
     pods
 }
 
+/// The pod or node of `cluster` that has each address. A node's primary addresses come first, then
+/// pods, then the other addresses that a Node lists, then those of network plugins.
 fn holders<'a>(
     clusters: &[ClusterState<'a>],
     cluster: &ClusterState<'a>,
@@ -284,17 +290,24 @@ fn holders<'a>(
     let inventory = cluster.inventory;
     let providers = liqo::virtual_nodes(clusters, cluster);
     let runs_here = |pod: &&Entry<Pod>| !providers.contains_key(pod.spec.node.as_str());
-    let nodes = inventory
-        .nodes
-        .iter()
-        .filter(|node| !liqo::is_virtual(node));
-    let nodes = nodes.map(|node| (&node.key, &node.spec.addresses));
     let pods = by_precedence(inventory.pods.iter().filter(runs_here));
     let mut holders = HashMap::with_capacity(pods.len());
-    for (key, addresses) in nodes.chain(pods.iter().map(|pod| (&pod.key, &pod.spec.addresses))) {
-        for &address in addresses {
+    let mut claim = |key: &'a Key, addresses: &mut dyn Iterator<Item = IpAddr>| {
+        for address in addresses {
             holders.entry(address).or_insert(key);
         }
+    };
+    for Machine { node, .. } in machines(inventory) {
+        claim(&node.key, &mut node.spec.primary_addresses());
+    }
+    for pod in pods {
+        claim(&pod.key, &mut pod.spec.addresses.iter().copied());
+    }
+    for Machine { node, .. } in machines(inventory) {
+        claim(&node.key, &mut node.spec.addresses.iter().copied());
+    }
+    for machine in machines(inventory) {
+        claim(&machine.node.key, &mut machine.plugin_addresses());
     }
     holders
 }

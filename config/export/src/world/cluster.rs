@@ -4,18 +4,20 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use compact_str::format_compact;
 use hashbrown::HashMap;
 use picket_model::{Document, Labels, Name};
 
 use super::served::Served;
 use crate::config::{ClusterConfig, Config};
+use crate::objects::liqo::Mapping;
 use crate::objects::{Entry, Inventories, Inventory, Key, Pod};
 
 /// Set by the export on every pod, node and namespace, whatever the object says.
 pub const CLUSTER_LABEL: &str = "picket.internal/cluster";
 pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
-/// One cluster.
+/// One cluster's settings and objects, and what the export has worked out from them.
 pub struct ClusterState<'a> {
     pub config: Cow<'a, ClusterConfig>,
     pub inventory: &'a Inventory,
@@ -28,6 +30,11 @@ pub struct ClusterState<'a> {
     /// Positions in `pods`, by the address that this cluster knows the pod by.
     pub by_address: HashMap<IpAddr, usize>,
     pub services: Vec<Served<'a>>,
+    /// The addresses from which Liqo sends the traffic of its nodes and node port clients: the
+    /// first of each of its external ranges.
+    pub masquerade_addresses: Vec<IpAddr>,
+    /// The ranges of other clusters that it has remapped and that have nodes in them.
+    pub remapped_nodes: Vec<(Name, Mapping)>,
 }
 
 /// A Pod object and the endpoint that it describes.
@@ -104,15 +111,18 @@ impl<'a> ClusterState<'a> {
                 add(&key.namespace, &Labels::default());
             }
         }
-        let is_namesake = |other: &&Name| config.between(name, other).any(|p| p.namespace_sameness);
+        let has_sameness =
+            |other: &&Name| config.between(name, other).any(|p| p.namespace_sameness);
         Self {
             config: config.cluster(name),
             inventory,
             namespaces,
-            sameness_peers: all.keys().filter(is_namesake).cloned().collect(),
+            sameness_peers: all.keys().filter(has_sameness).cloned().collect(),
             pods: Vec::new(),
             by_address: HashMap::new(),
             services: Vec::new(),
+            masquerade_addresses: Vec::new(),
+            remapped_nodes: Vec::new(),
         }
     }
 
@@ -122,6 +132,11 @@ impl<'a> ClusterState<'a> {
 
     pub fn origin(&self, key: &Key) -> Name {
         key.origin(self.name())
+    }
+
+    /// The origin of a rule or notice that is about the whole cluster.
+    pub fn own_origin(&self) -> Name {
+        format_compact!("cluster {}", self.name())
     }
 
     pub fn namespace_label(&self, namespace: &str, key: &str) -> Option<&str> {

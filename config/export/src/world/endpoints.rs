@@ -9,6 +9,7 @@ use picket_model::{Alias, Document, Endpoint, Kind as EndpointKind};
 use super::claims::{Claims, by_precedence};
 use super::cluster::{ClusterState, ListedPod, PodRole, with_cluster};
 use super::liqo;
+use super::nodes::machines;
 use super::remaps::Remaps;
 use crate::notice::NoticeKind;
 use crate::objects::liqo::REMOTE_CLUSTER;
@@ -38,8 +39,8 @@ pub fn place(
                 .find(|s| Some(s.config.liqo_id()) == consumer)
             {
                 let message = format!(
-                    "labelled as hosted for `{}`, but its namespace or a twin does not confirm \
-                     that: it counts as this cluster's own pod",
+                    "it is labelled as hosted for `{}`, but its namespace or a twin does not \
+                     confirm that, so it counts as this cluster's own pod",
                     consumer.name()
                 );
                 NoticeKind::UnconfirmedPod.report(out, &cluster.origin(&listed.pod.key), message);
@@ -50,16 +51,22 @@ pub fn place(
 
 fn place_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out: &mut Document) {
     let inventory = cluster.inventory;
-    let kept = |key: &Key, reported: &[IpAddr]| {
-        let mut kept: Vec<IpAddr> = reported.to_vec();
-        kept.retain(|&address| claims.holder(at, address) == Some(key));
+    let kept = |key: &Key, reported: &mut dyn Iterator<Item = IpAddr>| {
+        let kept = reported.filter(|&address| claims.holder(at, address) == Some(key));
+        let mut kept: Vec<IpAddr> = kept.collect();
         kept.sort_unstable();
         kept.dedup();
-        Some(kept).filter(|kept| !kept.is_empty())
+        kept
     };
-    for node in inventory.nodes.iter() {
-        out.endpoints.extend(
-            kept(&node.key, &node.spec.addresses).map(|addresses| Endpoint {
+    for machine in machines(inventory) {
+        let node = machine.node;
+        // The listed addresses come first, so that a question that names the node uses one of them.
+        let mut addresses = kept(&node.key, &mut node.spec.addresses.iter().copied());
+        let mut of_plugin = kept(&node.key, &mut machine.plugin_addresses());
+        of_plugin.retain(|address| addresses.binary_search(address).is_err());
+        addresses.append(&mut of_plugin);
+        if !addresses.is_empty() {
+            out.endpoints.push(Endpoint {
                 kind: EndpointKind::Node,
                 cluster: cluster.name().clone(),
                 name: node.key.name.clone(),
@@ -67,8 +74,8 @@ fn place_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out
                 addresses,
                 labels: with_cluster(&node.meta.labels, cluster.name()),
                 ..Endpoint::default()
-            }),
-        );
+            });
+        }
     }
     for pod in inventory.pods.iter() {
         if pod.spec.host_network {
@@ -79,23 +86,26 @@ fn place_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out
             if !addresses.is_empty() {
                 out.endpoints.push(Endpoint {
                     kind: EndpointKind::HostPod,
-                    ..named(cluster, pod, addresses)
+                    ..pod_endpoint(cluster, pod, addresses)
                 });
             }
-        } else if let Some(addresses) = kept(&pod.key, &pod.spec.addresses) {
-            list(cluster, pod, &addresses, out.endpoints.len(), PodRole::Own);
+            continue;
+        }
+        let addresses = kept(&pod.key, &mut pod.spec.addresses.iter().copied());
+        if !addresses.is_empty() {
+            add_pod(cluster, pod, &addresses, out.endpoints.len(), PodRole::Own);
             out.endpoints.push(Endpoint {
                 uid: pod.meta.uid.clone(),
                 labels: with_cluster(&pod.meta.labels, cluster.name()),
                 ports: pod.spec.ports.clone(),
                 node: Some(pod.spec.node.clone()).filter(|node| !node.is_empty()),
-                ..named(cluster, pod, addresses)
+                ..pod_endpoint(cluster, pod, addresses)
             });
         }
     }
 }
 
-fn named(cluster: &ClusterState<'_>, pod: &Entry<Pod>, addresses: Vec<IpAddr>) -> Endpoint {
+fn pod_endpoint(cluster: &ClusterState<'_>, pod: &Entry<Pod>, addresses: Vec<IpAddr>) -> Endpoint {
     let workload = cluster.inventory.outermost(pod);
     Endpoint {
         cluster: cluster.name().clone(),
@@ -108,7 +118,7 @@ fn named(cluster: &ClusterState<'_>, pod: &Entry<Pod>, addresses: Vec<IpAddr>) -
     }
 }
 
-fn list<'a>(
+fn add_pod<'a>(
     cluster: &mut ClusterState<'a>,
     pod: &'a Entry<Pod>,
     at: &[IpAddr],
@@ -154,7 +164,7 @@ fn join_twins(
         else {
             if !addresses.is_empty() {
                 let message = format!(
-                    "left out: it is no twin of a pod that `{}` reports as hosted",
+                    "it is left out, because it is not the twin of a pod that `{}` reports as hosted",
                     clusters[provider].name()
                 );
                 NoticeKind::UnconfirmedPod.report(
@@ -173,12 +183,12 @@ fn join_twins(
         };
         let index = listed.endpoint;
         let endpoint = &mut out.endpoints[index];
-        adopt(endpoint, &clusters[consumer], twin);
+        add_twin(endpoint, &clusters[consumer], twin);
         let real = endpoint.addresses.iter();
         let seen: Vec<_> = real
             .map(|&real| remaps.seen(consumer, provider, real))
             .collect();
-        list(
+        add_pod(
             &mut clusters[consumer],
             twin,
             &seen,
@@ -217,7 +227,7 @@ fn hosted_for(
     hosted
 }
 
-fn adopt(endpoint: &mut Endpoint, consumer: &ClusterState<'_>, twin: &Entry<Pod>) {
+fn add_twin(endpoint: &mut Endpoint, consumer: &ClusterState<'_>, twin: &Entry<Pod>) {
     endpoint.owner = Some(consumer.name().clone());
     endpoint.aliases.push(Alias {
         listed_in: consumer.name().clone(),
@@ -227,7 +237,7 @@ fn adopt(endpoint: &mut Endpoint, consumer: &ClusterState<'_>, twin: &Entry<Pod>
         tags: Vec::new(),
     });
     // In the provider the pod's controller is Liqo's ShadowPod, so the twin's is more useful.
-    endpoint.workload = named(consumer, twin, Vec::new()).workload;
+    endpoint.workload = pod_endpoint(consumer, twin, Vec::new()).workload;
     for (name, ports) in twin.spec.ports.iter() {
         if endpoint.ports.get(name).is_none() {
             endpoint.ports.update(name, |new| new.clone_from(ports));

@@ -48,3 +48,12 @@ pub fn claimed_consumer(pod: &Entry<Pod>) -> Option<&str> {
     label("liqo.io/managed-by").filter(|by| *by == "shadowpod")?;
     label("offloading.liqo.io/origin").or(label("virtualkubelet.liqo.io/origin"))
 }
+
+/// If `pod` is a Liqo 1.x gateway, the id of the peer that it leads to. A tenant can label a pod as
+/// it likes, so the pod must also be in a namespace that Liqo made for that peer.
+pub fn gateway_peer<'a>(cluster: &'a ClusterState<'_>, pod: &Entry<Pod>) -> Option<&'a str> {
+    let namespace_label = |key| cluster.namespace_label(&pod.key.namespace, key);
+    let is_gateway = pod.meta.label("networking.liqo.io/component") == Some("gateway")
+        && namespace_label("liqo.io/tenant-namespace") == Some("true");
+    is_gateway.then(|| namespace_label(REMOTE_CLUSTER))?
+}

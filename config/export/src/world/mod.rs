@@ -9,6 +9,8 @@ mod cluster;
 mod endpoints;
 mod label_index;
 pub mod liqo;
+mod nodes;
+mod pod_ranges;
 mod ranges;
 mod remap_claims;
 mod remaps;

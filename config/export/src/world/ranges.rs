@@ -28,6 +28,10 @@ impl Ranges {
         ends.any(|range| range.first().is_ipv4() == address.is_ipv4())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Cidr> {
         self.0.iter().copied()
     }

@@ -11,12 +11,12 @@ use crate::notice::NoticeKind;
 use crate::objects::Key;
 use crate::objects::liqo::Mapping;
 
-/// How the cluster at `viewer` sees a range of the cluster at `owner`.
+/// The addresses that the cluster at `viewer` uses for a range of the cluster at `owner`.
 pub struct View<'a> {
     pub viewer: usize,
     pub owner: usize,
     pub mapping: Mapping,
-    /// The object that says so, and the position of its cluster.
+    /// The position of the cluster that reports this, and the object in which it does.
     pub source: (usize, &'a Key),
 }
 
@@ -55,7 +55,7 @@ impl<'a> Remaps<'a> {
                 second_hand.extend(link.spec.local.iter().map(view(peer, at)));
             }
         }
-        // A cluster's own word on what it sees goes before its peer's.
+        // What a cluster reports of its own view replaces what its peer reports of it.
         second_hand.retain(|h| {
             !views
                 .iter()
@@ -78,7 +78,7 @@ impl<'a> Remaps<'a> {
             .map(|view| view.mapping.real)
     }
 
-    /// What `viewer` calls the address `real` of `owner`.
+    /// The address that `viewer` uses for the address `real` of `owner`.
     pub fn seen(&self, viewer: usize, owner: usize, real: IpAddr) -> IpAddr {
         let view = self
             .between(viewer, owner)
@@ -87,8 +87,9 @@ impl<'a> Remaps<'a> {
             .unwrap_or(real)
     }
 
-    /// Leaves out what a cluster says of how another sees it, unless their peering is declared. A
-    /// remap also needs their declared pod ranges to overlap, so that there must be one.
+    /// Drops what a cluster reports of another's view of it, unless their peering is declared. A
+    /// remap changes which of the viewer's rules match, so it is also dropped unless their declared
+    /// pod ranges overlap, which proves that there must be one.
     pub fn check_second_hand(
         &mut self,
         config: &Config,
@@ -98,7 +99,7 @@ impl<'a> Remaps<'a> {
         self.views.retain(|view| {
             let [ours, theirs] = [view.viewer, view.owner].map(|at| &clusters[at].config);
             let (viewer, owner) = (&ours.name, &theirs.name);
-            let clashes = |a: &Cidr| {
+            let overlaps = |a: &Cidr| {
                 theirs
                     .pod_cidrs
                     .iter()
@@ -106,16 +107,12 @@ impl<'a> Remaps<'a> {
             };
             let is_kept = !view.is_second_hand()
                 || config.between(viewer, owner).next().is_some()
-                    && (!view.is_remap() || ours.pod_cidrs.iter().any(clashes));
+                    && (!view.is_remap() || ours.pod_cidrs.iter().any(overlaps));
             if view.is_second_hand() && view.is_remap() {
                 let Mapping { real, seen, .. } = view.mapping;
-                let fate = if is_kept {
-                    "taken on trust"
-                } else {
-                    "left out"
-                };
+                let result = if is_kept { "accepted" } else { "left out" };
                 let message = format!(
-                    "only `{owner}` says that `{viewer}` sees {real} as {seen}, which is {fate}: \
+                    "only `{owner}` says that `{viewer}` sees {real} as {seen}, which is {result}: \
                      export `{viewer}`'s TunnelEndpoint too"
                 );
                 let origin = clusters[view.owner].origin(view.source.1);

@@ -1,9 +1,11 @@
 //! Turns a policy's selection into selectors, which say in which clusters to look.
 
-use picket_model::{Kind, LabelSelector, Name, Selector};
+use ipnet::IpNet;
+use picket_model::{Cidr, Kind, LabelSelector, Name, Selector};
 
 use super::cluster::{CLUSTER_LABEL, ClusterState};
 use crate::objects::PodQuery;
+use crate::objects::liqo::Mapping;
 
 impl PodQuery {
     fn mentions_cluster(&self) -> bool {
@@ -46,10 +48,33 @@ impl ClusterState<'_> {
         if pods.mentions_cluster() {
             return vec![pods.selector(None, None)];
         }
-        let namesake = |peer| pods.selector(Some(peer), Some(self.name()));
+        let at_peer = |peer| pods.selector(Some(peer), Some(self.name()));
         let own = std::iter::once(self.subject(pods));
-        own.chain(self.sameness_peers.iter().map(namesake))
-            .collect()
+        own.chain(self.sameness_peers.iter().map(at_peer)).collect()
+    }
+
+    /// Selects the addresses of `range`, without those of `except`, for a policy of this cluster.
+    ///
+    /// A stage matches a remapped host by its remapped address. But Liqo remaps only what passes
+    /// its gateway, and nodes can also reach each other directly, so a node matches by both.
+    pub fn addresses(&self, range: Cidr, except: &[Cidr]) -> Vec<Selector> {
+        let mut selectors = vec![Selector {
+            except: except.iter().map(|&hole| hole.into()).collect(),
+            ..range.into()
+        }];
+        for (owner, mapping) in &self.remapped_nodes {
+            let Some(seen) = remapped_part(range, mapping) else {
+                continue;
+            };
+            let holes = except.iter().filter_map(|&it| remapped_part(it, mapping));
+            selectors.push(Selector {
+                cluster: Some(owner.clone()),
+                kind: Some(Kind::Node),
+                except: holes.map(Selector::from).collect(),
+                ..seen.into()
+            });
+        }
+        selectors
     }
 
     /// Selects the nodes that a policy of this cluster names as peers.
@@ -62,4 +87,13 @@ impl ClusterState<'_> {
             ..Selector::default()
         }
     }
+}
+
+/// The range that `mapping` turns its part of `range` into.
+fn remapped_part(range: Cidr, mapping: &Mapping) -> Option<Cidr> {
+    if range.covers(mapping.real) {
+        return Some(mapping.seen);
+    }
+    let first = mapping.seen.with_host_bits(range.first())?;
+    (mapping.real.covers(range)).then(|| IpNet::new_assert(first, range.prefix_len()).into())
 }

@@ -123,7 +123,7 @@ fn declared_overlap_keeps_both_pods_and_undeclared_overlap_is_reported() {
     let both = guarded().west([pod("shop/double", "10.1.0.1")]);
     let lines = "web audit tcp/1 allow\n double audit tcp/1 deny";
     both.expect(lines)
-        .notes("address-conflict", "nothing says whose it is");
+        .notes("address-conflict", "nothing says which cluster has it");
     both.config(&RANGES.replace("10.2.0.0/16", "10.0.0.0/8"))
         .expect(lines)
         .notes_nothing();

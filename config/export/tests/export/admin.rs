@@ -281,8 +281,8 @@ fn invalid_objects_are_refused() {
         ),
         (anp("a", 1, &to_all("ports: []")), "list an entry"),
         (
-            anp("a", 1, &to_all("ports: [{portRange: {start: 5, end: 5}}]")),
-            "below `end`",
+            anp("a", 1, &to_all("ports: [{portRange: {start: 6, end: 5}}]")),
+            "not be above `end`",
         ),
         (
             anp(
@@ -313,4 +313,45 @@ fn invalid_objects_are_refused() {
     ] {
         town().east([object]).fails(words);
     }
+}
+
+#[test]
+fn only_v1alpha1_takes_a_range_of_one_port() {
+    let rule = |ports| {
+        format!(
+            "subject: {{namespaces: {{}}}}, priority: 1, egress: [{{action: Deny, to: [{{namespaces: {{}}}}], {ports}}}]"
+        )
+    };
+    let old = object(
+        "policy.networking.k8s.io/v1alpha1",
+        "AdminNetworkPolicy",
+        "a",
+        "",
+    );
+    town()
+        .east([old.spec(&rule("ports: [{portRange: {start: 23, end: 23}}]"))])
+        .expect("web audit tcp/22 allow\n web audit tcp/23 deny\n web audit tcp/24 allow");
+    let new = object(
+        "policy.networking.k8s.io/v1alpha2",
+        "ClusterNetworkPolicy",
+        "a",
+        "spec: {tier: Admin}",
+    );
+    town()
+        .east([new.spec(&rule(
+            "protocols: [{tcp: {destinationPort: {range: {start: 23, end: 23}}}}]",
+        ))])
+        .fails("use `number` for one port");
+}
+
+#[test]
+fn in_v1alpha2_a_named_port_beside_networks_matches_the_pods_that_have_it() {
+    let policy = object("policy.networking.k8s.io/v1alpha2", "ClusterNetworkPolicy", "a", "").spec(
+        "tier: Admin, priority: 1, subject: {namespaces: {}},
+         egress: [{action: Deny, to: [{networks: [10.0.0.0/8]}], protocols: [{destinationNamedPort: api}]}]",
+    );
+    town()
+        .east([policy])
+        .expect("web ledger tcp/7000 deny\n web audit tcp/7000 allow\n web 10.9.9.9 tcp/7000 allow")
+        .notes("no-effect", "only pods have named ports");
 }

@@ -398,8 +398,8 @@ fn a_peer_cannot_void_or_squat_on_a_remap() {
     }
 }
 
-/// West's word that east sees `real` as `seen`.
-fn hearsay(real: &str, seen: &str) -> Value {
+/// West's report that east sees `real` as `seen`.
+fn second_hand(real: &str, seen: &str) -> Value {
     let spec = format!("clusterID: east, localPodCIDR: {real}, localNATPodCIDR: {seen}");
     object("net.liqo.io/v1alpha1", "TunnelEndpoint", "liqo/t", "").spec(&spec)
 }
@@ -424,7 +424,7 @@ fn a_peer_cannot_rename_itself_or_a_third_in_another_s_rules() {
     ];
     for shut in [shut.config(&mode("full")), shut] {
         let overlap = "localExternalCIDR: 10.1.0.0/16";
-        shut.west([hearsay("10.2.0.0/16", "198.18.0.0/16").spec(overlap)])
+        shut.west([second_hand("10.2.0.0/16", "198.18.0.0/16").spec(overlap)])
             .expect("p5 p1 tcp/1 deny\n 198.18.0.5 p1 tcp/1 allow")
             .notes("unresolved", "which is left out");
         let lending = shut.west(lending.clone());
@@ -442,11 +442,11 @@ fn one_side_s_word_does_for_a_declared_peering_with_overlapping_ranges() {
     let ranges = "cluster = [{name = 'east', pod_cidrs = '10.1.0.0/16'}, {name = 'west', pod_cidrs = '10.1.0.0/16'}]\n";
     let clusters = east([pod("home/p1", "10.1.0.1"), netpol("home/p", from_remapped)]).west([
         pod("own/p5", "10.1.0.5"),
-        hearsay("10.1.0.0/16", "10.72.0.0/16"),
+        second_hand("10.1.0.0/16", "10.72.0.0/16"),
     ]);
     (clusters.config(&format!("{ranges}{}", mode("full"))))
         .expect("p5 p1 tcp/1 allow")
-        .notes("unresolved", "taken on trust");
+        .notes("unresolved", "which is accepted");
     clusters.config(ranges).expect("p5 p1 tcp/1 deny");
 }
 
@@ -467,7 +467,7 @@ fn an_external_address_counts_only_if_it_resolves_to_a_pod() {
         .add("north", hosted("shop-east/p6", "10.3.0.6"));
     all.expect(
         "10.81.0.6 p4 tcp/1 allow\n 10.70.0.6 p4 tcp/1 allow\n p4 10.81.0.6 tcp/1 allow\n p5 10.81.0.6 tcp/1 deny
-         10.81.0.7 p4 tcp/1 deny\n 10.81.0.0 p4 tcp/1 deny\n p4 10.81.0.9 tcp/1 deny",
+         10.81.0.7 p4 tcp/1 deny\n 10.81.0.0 p5 tcp/1 deny\n p4 10.81.0.9 tcp/1 deny",
     );
     all.config("").expect("10.81.0.7 p4 tcp/1 allow");
 }
@@ -528,4 +528,146 @@ fn companions_let_the_provider_s_plugin_enforce_the_mode() {
         "p5 p4 tcp/1 deny\n p4 p8 tcp/1 deny\n p4 p5 tcp/81 allow\n p4 p5 tcp/82 deny
          p1 p4 tcp/1 allow\n p4 p1 tcp/1 allow\n p4 8.8.8.8 tcp/1 allow",
     );
+}
+
+#[test]
+fn the_first_external_address_gets_what_the_mode_gives_its_cluster_s_pods() {
+    let own_range = "spec: {local: {cidr: {external: [10.70.0.0/16]}}}";
+    for name in ["segregation", "protected-borders"] {
+        let remapped = overlapping_v1().config(&mode(name));
+        for clusters in [remapped.edit("east", "west", own_range), remapped] {
+            clusters.expect(
+                "10.81.0.0 p4 tcp/1 allow\n east/10.70.0.0 p4 tcp/1 allow\n 10.81.0.1 p4 tcp/1 deny
+                 10.81.0.0 p5 tcp/80 deny\n 10.82.0.0 p1 tcp/1 deny",
+            );
+        }
+    }
+    let invented = configuration("east", ["10.1.0.0/16"; 2], ["172.30.0.0/16"; 2]);
+    let link = configuration("west", ["10.2.0.0/16"; 2], ["10.80.0.0/16"; 2]).with(own_range);
+    peered("segregation")
+        .east([link])
+        .west([invented])
+        .expect("10.70.0.0 p4 tcp/1 allow\n 172.30.0.0 p4 tcp/1 deny\n 10.80.0.0 p2 tcp/1 allow");
+}
+
+#[test]
+fn a_node_in_a_remapped_range_matches_by_both_its_addresses() {
+    let clusters = overlapping_v1()
+        .config("")
+        .west([node("n2", "10.1.200.1"), pod("own/p6", "10.1.200.2")]);
+    let from = |block| {
+        clusters.east([netpol(
+            "home/p",
+            &format!("ingress: [{{from: [{{ipBlock: {{{block}}}}}]}}]"),
+        )])
+    };
+    from("cidr: 10.1.200.0/24").expect("n2 p1 tcp/1 allow\n p6 p1 tcp/1 deny");
+    from("cidr: 10.72.200.0/24").expect("n2 p1 tcp/1 allow\n p6 p1 tcp/1 allow");
+    from("cidr: 10.0.0.0/15, except: [10.1.200.0/30]").expect("n2 p1 tcp/1 deny");
+    from("cidr: 10.1.201.0/24").expect("n2 p1 tcp/1 deny");
+    let deny = "priority: 1, subject: {namespaces: {}}, egress: [{action: Deny, to: [{networks: [10.1.200.0/24]}]}]";
+    clusters
+        .east([object(
+            "policy.networking.k8s.io/v1alpha1",
+            "AdminNetworkPolicy",
+            "a",
+            "",
+        )
+        .spec(deny)])
+        .expect("p1 n2 tcp/80 deny\n p1 p6 tcp/80 allow");
+}
+
+#[test]
+fn a_slice_s_reflection_annotation_overrides_its_service_s() {
+    let marks = |words: &str| {
+        let marks = words
+            .split_whitespace()
+            .map(|word| format!("liqo.io/{word}-reflection: 'true'"));
+        format!(
+            "metadata: {{annotations: {{{}}}}}",
+            marks.collect::<Vec<_>>().join(",")
+        )
+    };
+    for (setting, service, slice, verdict) in [
+        ("deny-list", "", "skip", "deny"),
+        ("deny-list", "skip", "allow", "allow"),
+        ("deny-list", "", "skip allow", "deny"),
+        ("allow-list", "", "", "deny"),
+        ("allow-list", "allow", "", "allow"),
+        ("allow-list", "", "allow", "allow"),
+        ("allow-list", "allow", "skip", "deny"),
+    ] {
+        let cluster = format!("cluster = [{{name = 'east', liqo_reflection = '{setting}'}}]\n");
+        peered("full")
+            .config(&(cluster + &mode("segregation")))
+            .edit("east", "s2", &marks(service))
+            .edit("east", "s2-1", &marks(slice))
+            .expect(&format!("p5 p2 tcp/80 {verdict}"));
+    }
+}
+
+#[test]
+fn a_peering_with_an_unknown_id_is_refused_or_else_closed() {
+    let check = |clusters: &Clusters| {
+        let (config, inventories) = clusters.read().unwrap();
+        picket_export::check_peerings(&config, &inventories)
+    };
+    let id = "metadata: {labels: {liqo.io/remote-cluster-id: 7f3a-uuid}}";
+    let origin = "metadata: {labels: {offloading.liqo.io/origin: 7f3a-uuid}}";
+    let all = peered("full").add("north", [pod("own/p7", "10.3.0.7")]);
+    for (unknown, name) in [
+        (all.edit("east", "liqo-west", id), "west"),
+        (
+            all.edit("west", "shop-east", id).edit("west", "p4", origin),
+            "east",
+        ),
+    ] {
+        let message = check(&unknown).unwrap_err();
+        assert!(
+            message.contains("7f3a-uuid") && message.contains(&format!("`liqo_id` of `{name}`")),
+            "{message}"
+        );
+        unknown
+            .expect("p1 p5 tcp/1 deny\n p5 p1 tcp/1 deny\n p1 p7 tcp/1 allow\n p7 p5 tcp/1 allow")
+            .notes("unknown-liqo-id", "7f3a-uuid");
+        let named = format!(
+            "cluster = [{{name = '{name}', liqo_id = '7f3a-uuid'}}]\n{}",
+            mode("full")
+        );
+        assert_eq!(check(&unknown.config(&named)), Ok(()));
+    }
+    let without_liqo = town().config(&mode("full"));
+    assert_eq!(
+        check(
+            &without_liqo
+                .west(hosted("lab/rig", "10.2.0.1"))
+                .edit("west", "lab", id)
+                .edit("west", "rig", origin)
+        ),
+        Ok(())
+    );
+}
+
+#[test]
+fn gateways_and_full_masquerade_are_reported() {
+    let gateway = pod("tenant/gw", "10.1.9.9").labels("networking.liqo.io/component: gateway");
+    let tenant = namespace(
+        "tenant",
+        "liqo.io/tenant-namespace: 'true', liqo.io/remote-cluster-id: west",
+    );
+    let controller = |flag| {
+        let spec = format!("containers: [{{args: [--fabric-full-masquerade-enabled={flag}]}}]");
+        pod("liqo/controller", "10.1.9.8").spec(&spec)
+    };
+    let imitated = peered("full").east([gateway]);
+    imitated.east([controller(true)]).export().notes_nothing();
+    let real = imitated.east([tenant]);
+    let exported = real
+        .east([controller(false)])
+        .export()
+        .notes("liqo-gateway", "WireGuard");
+    assert_eq!(exported.0.notices().count(), 1);
+    real.east([controller(true)])
+        .export()
+        .notes("liqo-gateway", "fullMasquerade");
 }

@@ -8,6 +8,7 @@ mod kuma;
 mod liqo;
 mod manifests;
 mod network_policy;
+mod nodes;
 mod services;
 mod smi;
 mod support;

@@ -249,3 +249,17 @@ fn an_invalid_policy_is_named_with_its_file_and_field() {
         .edit("east", "p", "metadata: {namspace: shop}")
         .fails("did you mean `namespace`?");
 }
+
+#[test]
+fn a_sidecar_s_ports_have_names_and_other_init_containers_do_not() {
+    let init = "spec: {initContainers: [
+        {restartPolicy: Always, ports: [{name: metrics, containerPort: 9102}]},
+        {ports: [{name: setup, containerPort: 9103}]}]}";
+    town()
+        .edit("east", "ledger", init)
+        .east([netpol(
+            "bank/p",
+            "ingress: [{ports: [{port: metrics}, {port: setup}]}]",
+        )])
+        .expect("web ledger tcp/9102 allow\n web ledger tcp/9103 deny");
+}

@@ -93,6 +93,13 @@ impl Rule {
                 effect,
             );
         }
+        if self.has_named_port_for_addresses() {
+            report(
+                NoticeKind::NoEffect,
+                "only pods have named ports",
+                "that port matches no other address of `networks` or `nodes`",
+            );
+        }
         if !allows && (self.has_unknown_entry || has_domains) {
             let traffic = self.direction.traffic(subject, anyone(), vec![Ports::Any]);
             let name = format_compact!("{} (failed closed)", self.name);
@@ -113,7 +120,10 @@ impl Peer {
     fn selectors(&self, cluster: &ClusterState<'_>) -> Vec<Selector> {
         match self {
             Self::Pods(pods) => cluster.peers(pods),
-            Self::Networks(ranges) => ranges.iter().map(|&range| range.into()).collect(),
+            Self::Networks(ranges) => ranges
+                .iter()
+                .flat_map(|&range| cluster.addresses(range, &[]))
+                .collect(),
             Self::Nodes(labels) => vec![cluster.nodes(labels)],
             Self::DomainNames => Vec::new(),
         }

@@ -19,7 +19,7 @@ impl Rule {
             _ => cluster.peers(&pods.query),
         };
         let listed = self.peers().iter().flat_map(|peer| match peer {
-            Peer::Block(block) => vec![block.selector()],
+            Peer::Block(block) => cluster.addresses(block.cidr, &block.except),
             Peer::Pods(pods) => select(pods),
         });
         let mut peers = if self.peers().is_empty() {

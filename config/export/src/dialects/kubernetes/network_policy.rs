@@ -25,7 +25,7 @@ impl Entry<Policy> {
         let mut peers = Vec::with_capacity(rule.peers.len());
         for peer in rule.peers {
             match peer {
-                Peer::Block(block) => peers.push(block.selector()),
+                Peer::Block(block) => peers.extend(cluster.addresses(block.cidr, &block.except)),
                 Peer::Pods { namespaces, pods } => {
                     let mut query = PodQuery::matching(namespaces.as_ref(), pods.as_ref());
                     query.namespace = namespaces.is_none().then(|| self.key.namespace.clone());

@@ -8,7 +8,7 @@ use picket_model::{Action, Document, End, Kind, Name, Selector};
 
 use super::reflection;
 use crate::config::{Mode, Peering};
-use crate::dialects::writer::{RuleWriter, Traffic, declare};
+use crate::dialects::writer::{self, RuleWriter, Traffic, declare};
 use crate::notice::NoticeKind;
 use crate::objects::Direction;
 use crate::world::{ClusterState, World};
@@ -66,17 +66,11 @@ struct Border<'a> {
 }
 
 fn located(cluster: &ClusterState<'_>) -> Selector {
-    Selector {
-        cluster: Some(cluster.name().clone()),
-        ..Selector::default()
-    }
+    writer::located(cluster.name())
 }
 
 fn owned(cluster: &ClusterState<'_>) -> Selector {
-    Selector {
-        owner: Some(cluster.name().clone()),
-        ..Selector::default()
-    }
+    writer::owned(cluster.name())
 }
 
 fn of_kind(kind: Kind, selector: Selector) -> Selector {
@@ -126,8 +120,8 @@ impl<'a> Border<'a> {
             .filter(move |other| other.name() == name || is_peered(other.name()))
     }
 
-    /// Writes the rules that both restricted modes share. A connection that passes them has a known
-    /// pod or node at each end.
+    /// Writes the rules that both restricted modes share. Each end of a connection that passes them
+    /// is a known pod or node, or an address that Liqo masquerades to.
     fn common(&self, out: &mut Document) {
         let clusters = [located(self.consumer), located(self.provider)];
         let nodes = clusters.clone().map(|cluster| of_kind(Kind::Node, cluster));
@@ -139,10 +133,13 @@ impl<'a> Border<'a> {
         };
         self.deny_between(out, "an address of neither cluster", &[outside], &clusters);
         for (near, far) in self.both_ways() {
+            // The addresses from which Liqo sends a cluster's nodes count as that cluster's pods.
+            let masqueraded = near.masquerade_addresses.iter();
+            let masqueraded =
+                masqueraded.map(|&it| self.world.seen(self.provider, near, it).into());
+            let endpoints = [Kind::Pod, Kind::Node].map(|k| of_kind(k, Selector::default()));
             let unknown = Selector {
-                except: [Kind::Pod, Kind::Node]
-                    .map(|k| of_kind(k, Selector::default()))
-                    .into(),
+                except: endpoints.into_iter().chain(masqueraded).collect(),
                 ..located(near)
             };
             let name = format!("an address in {} that is no known pod or node", near.name());

@@ -6,10 +6,10 @@ use compact_str::format_compact;
 use hashbrown::HashSet;
 use picket_model::{Document, Name, Port, Ports, Selector};
 
-use crate::config::Peering;
-use crate::objects::Kind;
-use crate::objects::annotations::SKIP_REFLECTION;
+use crate::config::{Peering, Reflection};
+use crate::objects::annotations::{ALLOW_REFLECTION, SKIP_REFLECTION};
 use crate::objects::liqo::REMOTE_CLUSTER;
+use crate::objects::{Kind, Meta};
 use crate::world::liqo::is_virtual;
 use crate::world::{ClusterState, ListedPod};
 
@@ -62,6 +62,25 @@ pub fn open(
     })
 }
 
+fn is_marked(meta: &Meta, annotation: &str) -> bool {
+    let value = meta.annotations.get(annotation);
+    value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+}
+
+fn is_reflected(reflection: Reflection, meta: &Meta) -> bool {
+    match reflection {
+        Reflection::DenyList => !is_marked(meta, SKIP_REFLECTION),
+        Reflection::AllowList => is_marked(meta, ALLOW_REFLECTION),
+    }
+}
+
+/// A slice's own annotation overrides its Service's. Liqo does not reflect a slice that has both.
+fn is_slice_reflected(reflection: Reflection, slice: &Meta, service: Option<&Meta>) -> bool {
+    !is_marked(slice, SKIP_REFLECTION)
+        && (is_marked(slice, ALLOW_REFLECTION)
+            || is_reflected(reflection, service.unwrap_or(slice)))
+}
+
 fn for_each_backend(
     cluster: &ClusterState<'_>,
     peer: &ClusterState<'_>,
@@ -81,16 +100,9 @@ fn for_each_backend(
     let offloadings = inventory.offloadings.iter();
     let offloadings = offloadings.filter(|o| o.key.name == "offloading" && o.spec.reaches(&nodes));
     let offloaded: HashSet<&str> = offloadings.map(|o| o.key.namespace.as_str()).collect();
-    let is_reflected = |namespace: &str, service: &str| {
-        let service = inventory.services.get(Kind::Service, namespace, service);
-        let skip = service.and_then(|service| service.meta.annotations.get(SKIP_REFLECTION));
-        offloaded.contains(namespace) && skip.is_none_or(|skip| skip.eq_ignore_ascii_case("false"))
-    };
-    let is_at_peer = |node: &Name| {
-        nodes
-            .iter()
-            .any(|virtual_node| virtual_node.key.name == *node)
-    };
+    let reflection = cluster.config.liqo_reflection;
+    let nodes: HashSet<&Name> = nodes.iter().map(|node| &node.key.name).collect();
+    let is_at_peer = |node: &Name| nodes.contains(node);
     let pod_at = |namespace: &Name, address: IpAddr| {
         let listed = &cluster.pods[*cluster.by_address.get(&address)?];
         (listed.pod.key.namespace == *namespace && !is_at_peer(&listed.pod.spec.node))
@@ -99,9 +111,13 @@ fn for_each_backend(
 
     for slice in inventory.slices.iter() {
         let namespace = &slice.key.namespace;
+        let service = slice.service_name();
+        let service =
+            service.and_then(|name| inventory.services.get(Kind::Service, namespace, name));
         if slice.key.kind != Kind::EndpointSlice
             || slice.meta.label(MANAGED_BY) != Some(CONTROLLER)
-            || !is_reflected(namespace, slice.service_name().unwrap_or_default())
+            || !offloaded.contains(namespace.as_str())
+            || !is_slice_reflected(reflection, &slice.meta, service.map(|it| &it.meta))
         {
             continue;
         }
@@ -120,11 +136,12 @@ fn for_each_backend(
     // No controller has made slices for stand-in pods.
     for served in &cluster.services {
         let key = &served.service.key;
-        for backend in served
-            .backends
-            .iter()
-            .filter(|_| is_reflected(&key.namespace, &key.name))
+        if !offloaded.contains(key.namespace.as_str())
+            || !is_reflected(reflection, &served.service.meta)
         {
+            continue;
+        }
+        for backend in &served.backends {
             let listed = pod_at(&key.namespace, backend.address);
             if let Some(listed) = listed.filter(|listed| listed.pod.spec.stand_in) {
                 visit(

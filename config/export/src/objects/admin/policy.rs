@@ -40,3 +40,13 @@ pub enum Peer {
     Nodes(LabelSelector),
     DomainNames,
 }
+
+impl Rule {
+    /// Whether the rule has a named port and also a peer that is not a pod selector.
+    pub fn has_named_port_for_addresses(&self) -> bool {
+        self.ports
+            .iter()
+            .any(|it| matches!(it, Ports::Named { .. }))
+            && !self.peers.iter().all(|peer| matches!(peer, Peer::Pods(_)))
+    }
+}

@@ -83,7 +83,7 @@ impl Shape {
         let subject = &spec["subject"];
         let read = || {
             field::only(subject, &["namespaces", "pods"])?;
-            match the_field(subject, &["namespaces", "pods"])? {
+            match only_field(subject, &["namespaces", "pods"])? {
                 Some(key) => self.pods(subject, key),
                 None => Err(FieldError::custom("set `namespaces` or `pods`")),
             }
@@ -122,7 +122,7 @@ impl Shape {
 
     fn peer(&self, direction: Direction, entry: &Value) -> Checked<Option<Peer>> {
         let known = ["namespaces", "pods", "networks", "nodes", "domainNames"];
-        let Some(key) = the_field(entry, &known)? else {
+        let Some(key) = only_field(entry, &known)? else {
             return Ok(None);
         };
         Ok(Some(match key {
@@ -169,16 +169,7 @@ impl Shape {
             "list an entry, or leave it out for all traffic",
         )?;
 
-        let is_named = ports
-            .iter()
-            .any(|ports| matches!(ports, Some(Ports::Named { .. })));
-        let only_pods = peers
-            .iter()
-            .flatten()
-            .all(|peer| matches!(peer, Peer::Pods(_)));
-        let message = "a named port cannot share a rule with `networks`, `nodes` or `domainNames`";
-        ensure(!is_named || only_pods, ports_field, message)?;
-        Ok(Rule {
+        let rule = Rule {
             direction,
             name: match field::or_default::<Name>(rule, "name")?.as_str() {
                 "" => format_compact!("{direction}[{at}]"),
@@ -188,12 +179,20 @@ impl Shape {
             has_unknown_entry: peers.contains(&None) || ports.contains(&None),
             peers: peers.into_iter().flatten().collect(),
             ports: ports.into_iter().flatten().collect(),
-        })
+        };
+        // The standard v1alpha2 CRD accepts this. The v1alpha1 CRDs refuse it.
+        let message = "a named port cannot share a rule with `networks`, `nodes` or `domainNames`";
+        ensure(
+            self.is_v1alpha2 || !rule.has_named_port_for_addresses(),
+            ports_field,
+            message,
+        )?;
+        Ok(rule)
     }
 }
 
 /// The name of an entry's only field. `None` if the field is unknown, as in a newer schema.
-fn the_field<'a>(entry: &'a Value, known: &[&str]) -> Checked<Option<&'a str>> {
+fn only_field<'a>(entry: &'a Value, known: &[&str]) -> Checked<Option<&'a str>> {
     let keys: Vec<&str> = field::keys(entry).collect();
     let is_meant = |key: &&str| known.iter().any(|known| is_misspelling(key, known));
     if !keys.iter().any(is_meant) {
@@ -210,7 +209,7 @@ fn the_field<'a>(entry: &'a Value, known: &[&str]) -> Checked<Option<&'a str>> {
 
 fn range(protocol: Protocol, start: PortNumber, end: PortNumber) -> Checked<Ports> {
     let (first, last) = (start.0, end.0);
-    ensure(first < last, "", "`start` must be below `end`")?;
+    ensure(first <= last, "", "`start` must not be above `end`")?;
     Ok(Ports::Range {
         protocol,
         first,
@@ -251,7 +250,7 @@ fn ports_entry(entry: &Value) -> Checked<Option<Ports>> {
         }
         _ => named(entry, key),
     };
-    the_field(entry, &["portNumber", "portRange", "namedPort"])?
+    only_field(entry, &["portNumber", "portRange", "namedPort"])?
         .map(read)
         .transpose()
 }
@@ -281,12 +280,16 @@ fn protocols_entry(entry: &Value) -> Checked<Option<Ports>> {
         let port = field::required::<OfProtocol>(entry, key)?.destination_port;
         let ports = match (port.number, port.range) {
             (Some(number), None) => Ok(Port::new(protocol, number.0).into()),
+            // Unlike v1alpha1, this version's CRD refuses a range of one port.
+            (None, Some(span)) if span.start == span.end => Err(FieldError::custom(
+                "`start` must be below `end`: use `number` for one port",
+            )),
             (None, Some(span)) => range(protocol, span.start, span.end),
             _ => Err(FieldError::custom("set either `number` or `range`")),
         };
         ports.map_err(|error| error.within("destinationPort").within(key))
     };
-    the_field(entry, &["tcp", "udp", "sctp", "destinationNamedPort"])?
+    only_field(entry, &["tcp", "udp", "sctp", "destinationNamedPort"])?
         .map(read)
         .transpose()
 }
