@@ -98,6 +98,7 @@ fn place_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out
                 uid: pod.meta.uid.clone(),
                 labels: with_cluster(&pod.meta.labels, cluster.name()),
                 ports: pod.spec.ports.clone(),
+                tunnel_gateway: liqo::gateway_peer(cluster, pod).is_some(),
                 node: Some(pod.spec.node.clone()).filter(|node| !node.is_empty()),
                 ..pod_endpoint(cluster, pod, addresses)
             });

@@ -1,4 +1,4 @@
-//! The recipe in `docs/routed.md` for the clear side of a WireGuard peering.
+//! The recipe in `docs/routed.md` for the clear side of a WireGuard tunnel that the operator runs.
 
 use std::fs;
 use std::os::unix::net::UnixStream;

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
-use pcap_tests::live::{Border, Host, Testbed, at};
+use pcap_tests::live::{Border, EAST, Host, Testbed, WEST, at};
 use picket_lab::needs;
 
 /// In an ordinary namespace of east.
@@ -21,6 +21,8 @@ const NATIVE: Ipv4Addr = Ipv4Addr::new(10, 2, 1, 5);
 const EASTERN: [Ipv4Addr; 3] = [PLAIN, SERVING, PRIVATE];
 const WESTERN: [Ipv4Addr; 2] = [OFFLOADED, NATIVE];
 
+pub const EXPORT: &str = "export --config clusters.toml east=east.yaml west=west.yaml --out policy";
+
 const HOLE: &str = "
 ---
 apiVersion: networking.k8s.io/v1
@@ -34,14 +36,12 @@ spec:
 fn export(testbed: &Testbed, mode: &str, more_in_west: &str) -> Result<()> {
     let peering = format!("[[peering]]\nconsumer = 'east'\nprovider = 'west'\nmode = '{mode}'\n");
     fs::write(testbed.path("clusters.toml"), peering)?;
-    fs::write(testbed.path("east.yaml"), include_str!("liqo/east.yaml"))?;
+    fs::write(testbed.path("east.yaml"), include_str!("east.yaml"))?;
     fs::write(
         testbed.path("west.yaml"),
-        [include_str!("liqo/west.yaml"), more_in_west].concat(),
+        [include_str!("west.yaml"), more_in_west].concat(),
     )?;
-    testbed
-        .spawn_picket("export --config clusters.toml east=east.yaml west=west.yaml --out policy")?
-        .finish()?;
+    testbed.spawn_picket(EXPORT)?.finish()?;
     Ok(())
 }
 
@@ -104,4 +104,43 @@ fn under_protected_borders_owners_stay_apart_but_for_a_hole() -> Result<()> {
     expect_open(&border, |from, to| {
         same_owner(from, to) || (from, to) == (PLAIN, NATIVE)
     })
+}
+
+/// Placement A of `docs/liqo-placement.md`: Liqo's networking is off, so there is no
+/// `Configuration` and no gateway, and the box routes the pod ranges.
+#[test]
+fn with_liqos_networking_off_the_box_routes_and_filters_real_addresses() -> Result<()> {
+    needs!(root);
+    const EAST_ID: &str = "6f1c0c1e-7a52-4d0b-9d55-0e4f3b1a9c01";
+    const WEST_ID: &str = "b2a7e9d4-31c8-4f6e-8a10-5d7c2e6f4b02";
+    let testbed = Testbed::routed("")?;
+    testbed
+        .wire
+        .east_port
+        .add_route("10.1.1.0/24", Some(EAST))?;
+    testbed
+        .wire
+        .west_port
+        .add_route("10.2.1.0/24", Some(WEST))?;
+    for pod in EASTERN.into_iter().chain(WESTERN) {
+        host_of(&testbed, pod).add_address(pod.into())?;
+    }
+    let config = format!(
+        "[[cluster]]\nname = 'east'\nliqo_id = '{EAST_ID}'\npod_cidrs = ['10.1.1.0/24']\n\
+         [[cluster]]\nname = 'west'\nliqo_id = '{WEST_ID}'\npod_cidrs = ['10.2.1.0/24']\n\
+         [[peering]]\nconsumer = 'east'\nprovider = 'west'\nmode = 'segregation'\n"
+    );
+    let east = include_str!("east.yaml").replace(": west}", &format!(": {WEST_ID}}}"));
+    let west = include_str!("west.yaml").replace(": east}", &format!(": {EAST_ID}}}"));
+    for (name, text) in [
+        ("clusters.toml", config),
+        ("east.yaml", east),
+        ("west.yaml", west),
+    ] {
+        fs::write(testbed.path(name), text)?;
+    }
+    fs::remove_file(testbed.path("policy"))?;
+    testbed.spawn_picket(EXPORT)?.finish()?;
+
+    expect_open(&testbed.start()?, |_, to| to == OFFLOADED || to == SERVING)
 }

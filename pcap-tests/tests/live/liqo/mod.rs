@@ -1,0 +1,4 @@
+//! Liqo, from manifests to real packets.
+
+mod gateway;
+mod modes;
