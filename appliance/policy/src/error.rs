@@ -19,19 +19,11 @@ pub enum Error {
     )]
     NodesOfTwoClusters { node: Name },
 
-    #[error(
-        "{}: the rules so far combine into more than {MAX_LINKS} pairs of selectors, the limit: \
-         shorten their lists",
-        Plain(origin)
-    )]
-    TooManyPairs { origin: Name },
+    /// The rules that belong to no single cluster exceed a limit. A cluster's own rules never
+    /// cause an error: see [`crate::Snapshot::overruns`].
+    #[error("{}", Plain(cause))]
+    OverLimit { cause: String },
 
-    #[error(
-        "selectors match distinct kinds of endpoint more than {MAX_MEMBERSHIPS} times, the limit: \
-         use fewer different selectors that match nearly everything"
-    )]
-    TooManyMatches,
+    #[error(transparent)]
+    Invalid(#[from] picket_model::Error),
 }
-
-pub(crate) const MAX_LINKS: usize = 5_000_000;
-pub(crate) const MAX_MEMBERSHIPS: usize = 50_000_000;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use picket_model::{Endpoint, Isolation, Labels, Name, Policy, Port, Rule, Service};
+use picket_model::{Endpoint, Isolation, Labels, Name, Overrun, Policy, Port, Rule, Service};
 
 use crate::changes::Changes;
 use crate::locate::{Entry, Locator};
@@ -22,6 +22,7 @@ pub struct Snapshot {
     pub(crate) rule_ids: Numbering,
     pub(crate) tables: Tables,
     pub(crate) changes: Changes,
+    pub(crate) overruns: Vec<Overrun>,
 }
 
 /// The packet path. Nothing here allocates.
@@ -63,8 +64,14 @@ impl Snapshot {
 
 /// Clusters and addresses.
 impl Snapshot {
+    /// The policy in force. It is the one given to the compiler, unless there are overruns.
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// The clusters that are over a limit, and whose rules are therefore held or closed.
+    pub fn overruns(&self) -> &[Overrun] {
+        &self.overruns
     }
 
     pub fn cluster_id(&self, name: &str) -> Option<ClusterId> {

@@ -6,9 +6,18 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use fastrand::Rng;
 use picket_model::{
     Action, Alias, AllowOrDeny, Cidr, Cluster, Constraint, Document, End, Endpoint, Isolation,
-    Kind, Map, Name, Namespace, Policy, Port, Ports, Protocol, Remap, Rule, Selector, Service,
-    ServicePort, Stage,
+    Kind, LabelSelector, Map, Name, Namespace, Policy, Port, Ports, Protocol, Remap, Rule,
+    Selector, Service, ServicePort, Stage,
 };
+
+use crate::{Location, Snapshot};
+
+impl Snapshot {
+    /// How many table parts a lookup reads, each a cache line or a short binary search.
+    pub fn lookup_steps(&self, source: &Location, destination: &Location, port: Port) -> usize {
+        (self.tables).lookup_steps(&self.locator.ranges, [source, destination], port)
+    }
+}
 
 /// In the order declared. Pods of the `n`-th are in `10.n.0.0/24` and `fd00::a0n:0/120`, counting
 /// from 1, unless it overlaps the first.
@@ -291,7 +300,7 @@ impl Generator {
         }
     }
 
-    fn constraints(&mut self, odds: usize) -> Map<Constraint> {
+    fn constraints(&mut self, odds: usize) -> LabelSelector {
         let count = if self.one_in(odds) { 1..3 } else { 0..1 };
         let constraints = self.several(count, |g| {
             let values = g.several(1..3, |g| Name::from(g.pick(&VALUES)));

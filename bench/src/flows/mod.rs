@@ -1,5 +1,6 @@
 //! Connection tracking, from frame bytes to verdict, beside `rte_hash` looking up the same keys.
 
+mod not_in;
 mod parallel;
 mod traffic;
 mod workers;
@@ -43,6 +44,7 @@ pub fn run(dpdk: Option<&Dpdk>, quick: bool, report: &mut Report) -> Result<()> 
     };
     bench.two_workers(report)?;
     let core = Core::hold()?;
+    not_in::run(quick, report)?;
     bench.few_flows(&core, report)?;
     bench.many_flows(&core, &mut compiler, report)?;
     bench.most_flows(report)

@@ -139,7 +139,7 @@ impl Trace {
             .map(move |burst| burst.iter().map(frame))
     }
 
-    fn push(&mut self, frame: &[u8], side: Side) {
+    pub fn push(&mut self, frame: &[u8], side: Side) {
         let at = self.bytes.len() + self.bytes.as_ptr_range().end.align_offset(64);
         self.bytes.resize(at, 0);
         self.bytes.extend_from_slice(frame);

@@ -3,14 +3,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::plain::Plain;
+use crate::plain::{Plain, shorten};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
 
-    #[error("{}{}: {}", path.display(), line_suffix(*line), Plain(message))]
+    #[error("{}{}: {}", path.display(), line_suffix(*line), Plain(shorten(message)))]
     Invalid {
         path: PathBuf,
         line: Option<usize>,

@@ -31,7 +31,7 @@ pub struct Cluster {
 
 /// A one-to-one NAT: the cluster `seen_by` reaches the range `real` of `cluster` at `seen`. Host
 /// bits are kept.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Remap {
     pub cluster: Name,
@@ -41,7 +41,7 @@ pub struct Remap {
 }
 
 /// A namespace that is not declared has no labels.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Namespace {
     pub cluster: Name,
@@ -63,7 +63,7 @@ crate::keywords! {
 }
 
 /// A pod or node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Endpoint {
     #[serde(default, skip_serializing_if = "is_default")]
@@ -114,7 +114,7 @@ pub struct Endpoint {
 
 /// The same pod as another cluster's API server lists it. A Liqo consumer lists the pods that it
 /// has offloaded.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Alias {
     pub listed_in: Name,
@@ -180,7 +180,7 @@ impl fmt::Display for Identity<'_> {
 }
 
 /// Virtual addresses that forward to a set of backends.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Service {
     pub cluster: Name,
@@ -197,7 +197,7 @@ pub struct Service {
     pub ports: Vec<ServicePort>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ServicePort {
     pub port: Port,

@@ -4,42 +4,54 @@
 //! a list of documents that passed validation together, and later code trusts it.
 
 mod cidr;
+mod constraint;
 mod digest;
 mod document;
 mod error;
 mod inventory;
+mod label_selector;
 pub mod lenient;
 mod live;
 mod map;
 mod name;
 mod nats;
+mod overrun;
+mod ownership;
 mod part;
 mod plain;
 mod policy;
 mod port;
+mod restrict;
 mod rule;
 mod ruleset;
 mod selector;
+mod shared_labels;
+mod size;
 pub mod store;
 pub mod text;
+mod toml_pieces;
 mod validate;
 mod version;
 
 pub use cidr::Cidr;
+pub use constraint::Constraint;
 pub use document::{Document, Notice};
 pub use error::Error;
 pub use inventory::{
     Alias, Cluster, Endpoint, Identity, Kind, Namespace, Remap, Service, ServicePort,
 };
+pub use label_selector::LabelSelector;
 pub use live::LiveCluster;
 pub use map::{Labels, Map};
 pub use name::Name;
 pub use nats::Nats;
+pub use overrun::{Effect, Overrun};
+pub use ownership::RuleOwners;
 pub use part::Part;
 pub use policy::Policy;
 pub use port::{NamedPorts, Port, Ports, Protocol};
 pub use rule::{Action, AllowOrDeny, End, Isolation, Rule, Stage};
 pub use ruleset::Ruleset;
-pub use selector::{Constraint, LabelSelector, Selector};
+pub use selector::Selector;
 pub use validate::MAX_CLUSTERS;
 pub use version::Version;

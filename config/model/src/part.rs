@@ -1,11 +1,15 @@
 //! One file of a policy, with its path and line numbers.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use compact_str::format_compact;
 
 use crate::document::{EntryLines, Parsed};
 use crate::{Document, Stage};
+
+/// Stands for the path of a part that no file holds.
+const DERIVED: &str = "the held rules";
 
 /// One file of a policy. An unchanged file is the same `Arc` in successive revisions, so a reload
 /// can skip it by comparing pointers.
@@ -23,6 +27,19 @@ impl Part {
             document: parsed.document,
             lines: parsed.lines,
         }
+    }
+
+    /// A part that is made from other parts.
+    pub(crate) fn derived(document: Document) -> Arc<Self> {
+        Arc::new(Self {
+            path: DERIVED.into(),
+            document,
+            lines: EntryLines::new(),
+        })
+    }
+
+    pub(crate) fn is_derived(&self) -> bool {
+        self.path == Path::new(DERIVED)
     }
 
     /// Fills in what a hand-written file may omit: the stage and tier if there is only one, and the

@@ -1,5 +1,6 @@
 //! A whole policy that has passed validation.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -70,6 +71,17 @@ impl Policy {
             parts,
             revision,
             live,
+        })
+    }
+
+    /// The same revision with other parts. The clusters must be the same.
+    pub(crate) fn with_parts(&self, parts: Vec<Arc<Part>>) -> Result<Self, Error> {
+        let checked: HashSet<*const Part> = self.parts.iter().map(Arc::as_ptr).collect();
+        let was_checked = |part: &Arc<Part>| checked.contains(&Arc::as_ptr(part));
+        let Self { parts, .. } = Self::assemble(parts, self.revision.clone(), was_checked)?;
+        Ok(Self {
+            parts,
+            ..self.clone()
         })
     }
 

@@ -107,6 +107,11 @@ fn any_port() -> Vec<Ports> {
 }
 
 impl Rule {
+    /// Its `from` and `to` lists.
+    pub fn ends(&self) -> [&[Selector]; 2] {
+        [&self.from, &self.to]
+    }
+
     pub fn selectors(&self, end: End) -> &[Selector] {
         match end {
             End::Source => &self.from,

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::digest::digest;
-use crate::document::EntryLines;
 use crate::{Document, Error, Isolation, Part, Policy, Rule};
 
 /// The stages, rules and isolations of a policy. It shares the parts of an export instead of
@@ -20,7 +19,7 @@ impl Ruleset {
         };
         let with_rules = policy.parts().iter().filter(|part| has_rules(part));
         let parts = with_rules.map(|part| match has_inventory(part) {
-            true => derived(keep(&part.document)),
+            true => Part::derived(keep(&part.document)),
             false => part.clone(),
         });
         let parts = [declarations(policy, policy)].into_iter().chain(parts);
@@ -46,7 +45,7 @@ impl Ruleset {
         let mut parts = vec![declarations(inventory, &self.0)];
         for (at, part) in inventory.parts().iter().enumerate() {
             match at == 0 || has_rules(part) {
-                true => parts.push(derived(keep(&part.document))),
+                true => parts.push(Part::derived(keep(&part.document))),
                 false => parts.push(part.clone()),
             }
         }
@@ -87,17 +86,9 @@ fn has_inventory(part: &Part) -> bool {
 }
 
 fn declarations(clusters: &Policy, stages: &Policy) -> Arc<Part> {
-    derived(Document {
+    Part::derived(Document {
         clusters: clusters.clusters().to_vec(),
         stages: stages.stages().to_vec(),
         ..Document::default()
-    })
-}
-
-fn derived(document: Document) -> Arc<Part> {
-    Arc::new(Part {
-        path: "the held rules".into(),
-        document,
-        lines: EntryLines::new(),
     })
 }

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::lenient::{self, Form, Scalar, is_default};
-use crate::{Cidr, Kind, Labels, Map, Name};
+use crate::lenient::{self, Form, is_default};
+use crate::{Cidr, Kind, LabelSelector, Name};
 
 /// All the conditions that are set must hold, so the default matches every address.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -64,6 +64,16 @@ impl Selector {
             || !self.tags.is_empty();
         self.kind.or(identity.then_some(Kind::Pod))
     }
+
+    /// Calls `visit` with this selector and each of its exceptions, at any depth.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        self.except.iter().for_each(|except| except.walk(visit));
+    }
+
+    pub fn label_selectors(&self) -> [&LabelSelector; 2] {
+        [&self.namespace_labels, &self.labels]
+    }
 }
 
 impl From<Cidr> for Selector {
@@ -105,96 +115,5 @@ impl<'de> Deserialize<'de> for Selector {
             Form::Table(Long(selector)) => Ok(selector),
             Form::List(_) => Err(D::Error::custom("remove the inner brackets")),
         }
-    }
-}
-
-/// A constraint for each label key that matters.
-pub type LabelSelector = Map<Constraint>;
-
-impl LabelSelector {
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.iter()
-            .all(|(key, constraint)| constraint.admits(labels.get(key).map(Name::as_str)))
-    }
-}
-
-impl<'de> Deserialize<'de> for LabelSelector {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Self::read(from, |constraint| constraint)
-    }
-}
-
-/// A constraint on one label. Each `require_*` method narrows it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(remote = "Self", default, deny_unknown_fields)]
-pub struct Constraint {
-    /// The label must be present with one of these values.
-    #[serde(rename = "in", deserialize_with = "some_values")]
-    pub one_of: Option<Vec<Name>>,
-    /// The label must be absent, or have none of these values.
-    #[serde(
-        skip_serializing_if = "is_default",
-        deserialize_with = "lenient::parsed_list"
-    )]
-    pub not_in: Vec<Name>,
-    pub exists: Option<bool>,
-}
-
-fn some_values<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<Name>>, D::Error> {
-    lenient::parsed_list(from).map(Some)
-}
-
-impl Constraint {
-    pub fn one_of(values: impl IntoIterator<Item = impl Into<Name>>) -> Self {
-        Self {
-            one_of: Some(values.into_iter().map(Into::into).collect()),
-            ..Self::default()
-        }
-    }
-
-    pub fn require_one_of(&mut self, values: &[Name]) {
-        let allowed = self.one_of.get_or_insert_with(|| values.to_vec());
-        allowed.retain(|value| values.contains(value));
-    }
-
-    pub fn require_none_of(&mut self, values: &[Name]) {
-        self.not_in.extend_from_slice(values);
-    }
-
-    pub fn require_exists(&mut self, exists: bool) {
-        if *self.exists.get_or_insert(exists) != exists {
-            self.one_of = Some(Vec::new());
-        }
-    }
-
-    pub fn admits(&self, value: Option<&str>) -> bool {
-        let among =
-            |values: &Vec<Name>| value.is_some_and(|value| values.iter().any(|v| v == value));
-        self.exists.is_none_or(|exists| exists == value.is_some())
-            && self.one_of.as_ref().is_none_or(among)
-            && !among(&self.not_in)
-    }
-}
-
-impl Serialize for Constraint {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match (self.one_of.as_deref(), self.not_in.as_slice(), self.exists) {
-            (Some([value]), [], None) => value.serialize(to),
-            (Some(values), [], None) => values.serialize(to),
-            _ => Self::serialize(self, to),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Constraint {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(transparent)]
-        struct Long(#[serde(deserialize_with = "Constraint::deserialize")] Constraint);
-        Ok(match Form::<Scalar, Long>::deserialize(from)? {
-            Form::Scalar(value) => Self::one_of([value]),
-            Form::List(values) => Self::one_of(values.into_iter().map(|Scalar(value)| value)),
-            Form::Table(Long(constraint)) => constraint,
-        })
     }
 }

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Error;
 pub use crate::plain::Plain;
+use crate::toml_pieces::{MAX_MEMORY, Piece, pieces};
 
 /// The size limit of a TOML file. An export is split into much smaller files.
 pub const MAX_TOML_BYTES: u64 = 64 << 20;
@@ -43,10 +44,38 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
 
 /// Parses the TOML text of the file at `path`.
 pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Error> {
-    toml::from_str(text).map_err(|error: toml::de::Error| Error::Invalid {
+    let whole = Piece {
+        text,
+        parse_memory: pieces(text).map(|piece| piece.parse_memory).sum(),
+        ..Piece::default()
+    };
+    parse_piece(path, whole, 0)
+}
+
+/// Parses one piece of a file whose earlier pieces keep `memory_in_use` bytes.
+pub(crate) fn parse_piece<T: DeserializeOwned>(
+    path: &Path,
+    piece: Piece,
+    memory_in_use: usize,
+) -> Result<T, Error> {
+    let invalid = |line: Option<usize>, message| Error::Invalid {
         path: path.into(),
-        line: error.span().map(|span| Lines::of(text).at(span.start)),
-        message: explain_unknown_key(error.message()),
+        line: line.map(|line| piece.lines_before + line),
+        message,
+    };
+    if memory_in_use + piece.parse_memory > MAX_MEMORY {
+        let message = format!(
+            "too many keys and values: reading on from here could take more than {} MiB of \
+             memory, the limit",
+            MAX_MEMORY >> 20
+        );
+        return Err(invalid(Some(1), message));
+    }
+    toml::from_str(piece.text).map_err(|error: toml::de::Error| {
+        let line = error
+            .span()
+            .map(|span| Lines::of(piece.text).at(span.start));
+        invalid(line, explain_unknown_key(error.message()))
     })
 }
 

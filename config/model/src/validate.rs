@@ -7,6 +7,8 @@ use crate::{Cluster, Endpoint, Error, Kind, Name, Part, Remap, Selector, Stage, 
 
 pub const MAX_CLUSTERS: usize = 128;
 const MAX_STAGES: usize = 1024;
+/// Room beyond the limit for the stages that picket adds to close clusters.
+const SPARE_STAGES: usize = 8;
 const MAX_TIERS: usize = 64;
 
 type Check = Result<(), String>;
@@ -60,6 +62,7 @@ fn undeclared<'a>(what: &str, name: &str, declared: impl Iterator<Item = &'a Nam
 pub(crate) struct Scope<'a> {
     clusters: HashSet<&'a Name>,
     stages: HashMap<&'a Name, &'a Stage>,
+    spare_stages: usize,
 }
 
 impl<'a> Scope<'a> {
@@ -76,6 +79,7 @@ impl<'a> Scope<'a> {
         let mut scope = Self {
             clusters: HashSet::new(),
             stages: HashMap::new(),
+            spare_stages: 0,
         };
         each(first, "cluster", &document.clusters, |c| {
             scope.add_cluster(c)
@@ -100,7 +104,10 @@ impl<'a> Scope<'a> {
         ensure(self.stages.insert(name, stage).is_none(), || {
             format!("`{name}` is declared twice")
         })?;
-        ensure(self.stages.len() <= MAX_STAGES, || {
+        if stage.closes_clusters() && self.spare_stages < SPARE_STAGES {
+            self.spare_stages += 1;
+        }
+        ensure(self.stages.len() <= MAX_STAGES + self.spare_stages, || {
             format!("more than {MAX_STAGES} stages, the limit")
         })?;
         ensure(stage.tiers.len() <= MAX_TIERS, || {
@@ -190,6 +197,12 @@ impl<'a> Scope<'a> {
                 "a host-network pod uses its node's address: select `kind = \"node\"` instead"
                     .into()
             })?;
+            if let Some(name) = s.label_selectors().iter().find_map(|it| it.reference()) {
+                return Err(format!(
+                    "this file has no [[label_selector]] named `{name}`: declare it, or write a \
+                     table such as {{ app = \"web\" }}"
+                ));
+            }
             s.except
                 .iter()
                 .try_for_each(|except| exception(s, except))?;

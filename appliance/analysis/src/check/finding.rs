@@ -8,7 +8,12 @@ use picket_policy::Citation;
 use serde::Serialize;
 
 /// The exporter's notices that are problems.
-const PROBLEM_NOTICES: [&str; 3] = ["address-conflict", "invalid-object", "priority-tie"];
+const PROBLEM_NOTICES: [&str; 4] = [
+    "address-conflict",
+    "invalid-object",
+    "over-limit",
+    "priority-tie",
+];
 
 picket_model::keywords! {
     pub enum Severity {

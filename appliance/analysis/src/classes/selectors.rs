@@ -1,5 +1,6 @@
 //! Iterates over the selectors of a policy.
 
+use indexmap::IndexSet;
 use picket_model::{Name, Policy, Selector};
 
 /// The selectors of every rule and isolation, each with the name of its stage.
@@ -10,11 +11,8 @@ pub(super) fn written_selectors(policy: &Policy) -> impl Iterator<Item = (&Name,
     lists.flat_map(|(stage, selectors)| selectors.iter().map(move |selector| (stage, selector)))
 }
 
-/// Visits every selector of `policy`, including those inside `except`.
+/// Visits every distinct selector of `policy`, including those inside `except`.
 pub(super) fn each_selector<'a>(policy: &'a Policy, visit: &mut impl FnMut(&'a Selector)) {
-    let mut pending: Vec<&Selector> = written_selectors(policy).map(|(_, s)| s).collect();
-    while let Some(selector) = pending.pop() {
-        visit(selector);
-        pending.extend(&selector.except);
-    }
+    let distinct: IndexSet<&Selector> = written_selectors(policy).map(|(_, s)| s).collect();
+    distinct.iter().for_each(|selector| selector.walk(visit));
 }

@@ -42,7 +42,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let words: Vec<&str> = words.into_iter().flatten().map(String::as_str).collect();
     let question = (!arguments.batch).then(|| Question::from_words(&words));
     let question = question.transpose()?;
-    let snapshot = explain::compile(&input::load_policy(&arguments.policy)?);
+    let snapshot = input::load_snapshot(&arguments.policy)?;
     let explainer = Explainer::new(&snapshot);
     match question {
         Some(question) => {

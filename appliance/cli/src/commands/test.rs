@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use picket_analysis::expectations::Report;
-use picket_analysis::explain::{self, Explainer};
+use picket_analysis::explain::Explainer;
 
 use crate::exit::Exit;
 use crate::{input, output};
@@ -23,7 +23,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
-    let snapshot = explain::compile(&input::load_policy(&arguments.policy)?);
+    let snapshot = input::load_snapshot(&arguments.policy)?;
     let explainer = Explainer::new(&snapshot);
     let mut report = Report::default();
     for file in &arguments.files {

@@ -5,6 +5,7 @@ mod diff;
 mod explain;
 mod export;
 mod fleet;
+mod large;
 mod matrix;
 mod replay;
 mod support;

@@ -4,37 +4,97 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use picket_model::{Document, Policy};
+use picket_model::{Document, Overrun, Policy};
 
+use super::budget::Excess;
 use super::classes::Classes;
+use super::fallback;
 use super::revision::Revision;
 use super::rules::Rules;
 use crate::changes::Changes;
 use crate::locate::{EndpointIndex, Locator, RangeIndex};
 use crate::namespaces::Namespaces;
 use crate::numbering::{Block, Numbering};
+use crate::sides::Layout;
 use crate::tables::Tables;
-use crate::{Error, Sides, Snapshot};
+use crate::{Error, Limits, Sides, Snapshot};
 
 pub struct Compiler {
     sides: Sides,
+    limits: Limits,
     last: Option<Arc<Snapshot>>,
     /// The intermediate results behind the tables of `last`.
     work: Option<(Rules, Classes)>,
+    /// The policy that was in force before this compiler's first.
+    resumed: Option<Policy>,
+    /// The policy given for `last`, if the compiler had to restrict it, and how it did.
+    restricted: Option<(Policy, Vec<Overrun>)>,
 }
 
 impl Compiler {
     pub fn new(sides: Sides) -> Self {
+        Self::with_limits(sides, Limits::default())
+    }
+
+    pub fn with_limits(sides: Sides, limits: Limits) -> Self {
         Self {
             sides,
+            limits,
             last: None,
             work: None,
+            resumed: None,
+            restricted: None,
         }
     }
 
+    /// Gives the first compilation last good rules to fall back on, such as those in force before a
+    /// restart. Without any, a cluster that is over a limit is closed.
+    pub fn resume_from(&mut self, last_good: &Policy) {
+        self.resumed = Some(last_good.clone());
+    }
+
     /// Compiles the next revision. On error, no generation or rule id is used up.
+    ///
+    /// A cluster that is over a limit causes no error. It keeps its last good rules or is closed,
+    /// and is listed in [`Snapshot::overruns`].
     pub fn compile(&mut self, policy: &Policy) -> Result<Arc<Snapshot>, Error> {
         let layout = self.sides.resolve(policy)?;
+        let in_force = self.last.as_ref().map(|last| &last.policy);
+        let last_good = in_force.or(self.resumed.as_ref()).cloned();
+        let mut overruns = match &self.restricted {
+            Some((before, overruns))
+                if same_declarations(before, policy)
+                    && fallback::still_apply(overruns, before, policy) =>
+            {
+                overruns.clone()
+            }
+            _ => Vec::new(),
+        };
+        loop {
+            let enforced = match overruns.is_empty() {
+                true => policy.clone(),
+                false => policy.restricted(&overruns, last_good.as_ref())?,
+            };
+            match self.attempt(&enforced, layout.clone(), &overruns) {
+                Ok(snapshot) => {
+                    self.restricted = (!overruns.is_empty()).then(|| (policy.clone(), overruns));
+                    (self.last, self.resumed) = (Some(snapshot.clone()), None);
+                    return Ok(snapshot);
+                }
+                Err(excess) => {
+                    fallback::escalate(&mut overruns, excess, policy, last_good.as_ref())?
+                }
+            }
+        }
+    }
+
+    /// Compiles `policy`, in which `overruns` have been applied.
+    fn attempt(
+        &mut self,
+        policy: &Policy,
+        layout: Layout,
+        overruns: &[Overrun],
+    ) -> Result<Arc<Snapshot>, Excess> {
         let generation = self.last.as_ref().map_or(1, |last| last.generation + 1);
         let last = self.last.clone();
         let last = (last.as_deref()).filter(|last| same_declarations(&last.policy, policy));
@@ -57,10 +117,13 @@ impl Compiler {
         let earlier = last.map(|last| EndpointIndex::clone(&last.locator.endpoints));
         let mut endpoints = earlier.unwrap_or_default();
         let update = endpoints.update(policy);
+        let limits = self.limits;
         let revision = Revision {
             policy,
             rule_ids: &rule_ids,
             namespaces: &namespaces,
+            limits: &limits,
+            overruns,
         };
         if last.is_none() {
             self.work = None;
@@ -79,7 +142,14 @@ impl Compiler {
             None => Changes::of_everything(generation),
         };
         let endpoints = Arc::new(endpoints);
-        let snapshot = Arc::new(Snapshot {
+        let mut reported = policy.closed_clusters();
+        reported.retain(|closed| {
+            overruns
+                .iter()
+                .all(|it| it.cluster != closed.cluster || !it.closes_cluster())
+        });
+        reported.extend_from_slice(overruns);
+        Ok(Arc::new(Snapshot {
             policy: policy.clone(),
             generation,
             locator: Locator { ranges, endpoints },
@@ -87,9 +157,8 @@ impl Compiler {
             rule_ids,
             tables,
             changes,
-        });
-        self.last = Some(snapshot.clone());
-        Ok(snapshot)
+            overruns: reported,
+        }))
     }
 
     /// Updates the tables and the endpoints' classes. `added` holds the new endpoints if nothing
@@ -99,20 +168,26 @@ impl Compiler {
         revision: Revision,
         endpoints: &mut EndpointIndex,
         added: Option<&[Block]>,
-    ) -> Result<Tables, Error> {
-        let (rules, mut classes, blocks) = match (self.work.take(), added) {
-            (Some((rules, classes)), Some(added)) if !classes.has_too_many_unused() => {
-                (rules, classes, added.to_vec())
-            }
-            (work, _) => {
-                let mut rules = work.map(|(rules, _)| rules).unwrap_or_default();
-                rules.update(revision)?;
-                let classes = Classes::new(&rules, revision)?;
-                (rules, classes, endpoints.blocks())
+    ) -> Result<Tables, Excess> {
+        let (mut rules, classes) = self
+            .work
+            .take()
+            .map_or_else(Default::default, |(r, c)| (r, Some(c)));
+        let extended = (classes.zip(added))
+            .and_then(|(it, added)| it.extend(&rules, revision, endpoints, added));
+        let classes = match extended {
+            Some(classes) => classes,
+            None => {
+                rules.lower(revision)?;
+                Classes::new(&mut rules, revision, endpoints)?
             }
         };
-        classes.assign(&rules, revision, endpoints, &blocks)?;
-        let tables = Tables::new(rules.stages(), rules.ranks(), classes.table());
+        let tables = Tables::new(
+            rules.stages.clone(),
+            rules.ranks.clone(),
+            classes.table(),
+            rules.destination_conditions.clone(),
+        );
         self.work = Some((rules, classes));
         Ok(tables)
     }

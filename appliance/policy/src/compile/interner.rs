@@ -1,5 +1,6 @@
 //! Gives each distinct value a small number, which it keeps for as long as it is in use.
 
+use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -21,19 +22,16 @@ impl<T: ?Sized> Default for Interner<T> {
     }
 }
 
-impl<T: ?Sized + Hash + Eq> Interner<T>
-where
-    for<'a> Arc<T>: From<&'a T>,
-{
-    pub fn intern(&mut self, value: &T) -> u32 {
-        if let Some(number) = self.number(value) {
+impl<T: ?Sized + Hash + Eq> Interner<T> {
+    pub fn intern(&mut self, value: impl Borrow<T> + Into<Arc<T>>) -> u32 {
+        if let Some(number) = self.number(value.borrow()) {
             return number;
         }
         let number = self.free.pop().unwrap_or_else(|| {
             self.values.push(None);
             self.values.len() as u32 - 1
         });
-        let value = Arc::from(value);
+        let value: Arc<T> = value.into();
         self.values[number as usize] = Some(value.clone());
         self.numbers.insert(value, number);
         number

@@ -5,30 +5,22 @@
 //! rule that share a condition become one term, with the union of their addresses.
 
 use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::slice;
 
 use hashbrown::HashMap;
-use picket_model::{Action, End, Name, Policy, Ports, Selector};
+use picket_model::{Action, End, Name, Policy, Ports, RuleOwners, Selector};
 
-use super::interner::Interner;
+use super::budget::{Excess, Owner};
 use super::spans;
-use crate::RuleId;
-use crate::error::{Error, MAX_LINKS};
+use super::symbols::{Symbols, needs_pod};
 use crate::key::{Key, Span};
 use crate::numbering::Block;
-use crate::tables::{ConditionId, GridBuilder, Hit, Sets, TierId};
+use crate::tables::{BitRow, ConditionId, GridBuilder, Hit, Sets, TierId};
+use crate::{ClusterId, Limits, RuleId};
 
 /// How far the product of a rule's lists may exceed their sum before its conditions are joined.
 const SPREAD: usize = 16;
-
-/// The numbered conditions and port names of all rules. A condition holds if any of its selectors
-/// does.
-#[derive(Default)]
-pub(super) struct Symbols {
-    pub conditions: Interner<[Selector]>,
-    pub port_names: Interner<str>,
-}
 
 #[derive(Clone)]
 pub(super) struct Term {
@@ -37,17 +29,17 @@ pub(super) struct Term {
     picks: Range<u32>,
 }
 
+/// The terms of one end, each with its number of ranges.
+type Terms = Vec<(Term, usize)>;
+
 pub(super) struct Link {
+    pub owner: Owner,
+    /// The number of its ranges and ports.
+    pub size: u32,
     pub tier: TierId,
     pub hit: Hit,
     pub subject: Term,
     pub peer: Term,
-}
-
-impl Link {
-    pub fn weight(&self) -> usize {
-        1 + self.subject.picks.len() + self.peer.picks.len()
-    }
 }
 
 pub(super) struct Lowered {
@@ -57,6 +49,8 @@ pub(super) struct Lowered {
     /// Positions in a rule's list of selectors.
     picks: Vec<u32>,
     pub port_names: Vec<u32>,
+    /// The total size of each owner's links.
+    pub sizes: HashMap<Owner, usize>,
 }
 
 /// A rule or an isolation.
@@ -95,20 +89,36 @@ impl<'a> Written<'a> {
     }
 }
 
-/// Each declared tier by its stage's name and its own, with the stage's subject.
-pub(super) type Tiers<'a> = HashMap<(&'a Name, &'a Name), (TierId, End)>;
+/// A policy's declarations, indexed by name.
+pub(super) struct Declarations<'a> {
+    /// Each tier by its stage's name and its own, with the stage's subject.
+    tiers: HashMap<(&'a Name, &'a Name), (TierId, End)>,
+    clusters: HashMap<&'a Name, ClusterId>,
+    owners: RuleOwners,
+}
 
-pub(super) fn tiers(policy: &Policy) -> Tiers<'_> {
-    let mut tiers = Tiers::new();
-    for (declared, stage) in policy.stages().iter().zip(0..) {
-        for (name, tier) in declared.tiers.iter().zip(0..) {
-            tiers.insert(
-                (&declared.name, name),
-                (TierId { stage, tier }, declared.subject),
-            );
+impl<'a> Declarations<'a> {
+    pub fn of(policy: &'a Policy) -> Self {
+        let mut tiers = HashMap::new();
+        for (declared, stage) in policy.stages().iter().zip(0..) {
+            for (name, tier) in declared.tiers.iter().zip(0..) {
+                tiers.insert(
+                    (&declared.name, name),
+                    (TierId { stage, tier }, declared.subject),
+                );
+            }
+        }
+        let names = policy.clusters().iter().map(|cluster| &cluster.name);
+        Self {
+            tiers,
+            clusters: names.zip((0..).map(ClusterId)).collect(),
+            owners: RuleOwners::new(policy.stages()),
         }
     }
-    tiers
+
+    pub fn cluster(&self, name: &Name) -> ClusterId {
+        self.clusters[name]
+    }
 }
 
 /// Reorders `[source, destination]` into `[subject, peer]`, or back.
@@ -120,47 +130,63 @@ fn orient<T>(subject: End, [one, other]: [T; 2]) -> [T; 2] {
 }
 
 impl Lowered {
-    /// Lowers `block`, given that other files have `spent` links.
+    /// Lowers `block`, and adds the size of its links to each owner's total in `sizes`.
     pub fn new(
         block: &Block,
-        tiers: &Tiers,
+        declared: &Declarations,
         symbols: &mut Symbols,
-        spent: usize,
-    ) -> Result<Self, Error> {
+        sizes: &mut HashMap<Owner, usize>,
+        limits: &Limits,
+    ) -> Result<Self, Excess> {
         let mut lowered = Self {
             block: block.clone(),
             links: Vec::new(),
             picks: Vec::new(),
             port_names: Vec::new(),
+            sizes: HashMap::new(),
         };
-        let document = block.document();
+        let (document, anyone) = (block.document(), [Selector::default()]);
         for at in 0..document.rules.len() + document.isolations.len() {
             let rule = Written::at(block, at);
-            let (tier, subject) = tiers[&rule.tier];
+            let (tier, subject) = declared.tiers[&rule.tier];
             let [subjects, peers] = orient(subject, [rule.from, rule.to]);
-            let anyone = [Selector::default()];
-            let peers = if at < document.rules.len() {
-                peers
-            } else {
-                &anyone
+            let (owner, peers) = match at.checked_sub(document.rules.len()) {
+                None => (declared.owners.of_rule(&document.rules[at]), peers),
+                Some(at) => (
+                    declared.owners.of_isolation(&document.isolations[at]),
+                    &anyone[..],
+                ),
             };
-            let [subjects, peers] = lowered.ends([subjects, peers], rule.ports.len(), symbols);
-            if spent + lowered.links.len() + subjects.len() * peers.len() > MAX_LINKS {
-                let origin = rule.origin.clone();
-                return Err(Error::TooManyPairs { origin });
+            let (owner, ports) = (
+                owner.map(|name| declared.cluster(name)),
+                rule.ports.len().max(1),
+            );
+            let [subjects, peers] = lowered.ends([subjects, peers], ports, owner, symbols);
+            let size = size_of_links([&subjects, &peers], ports);
+            let total = sizes.entry(owner).or_default();
+            *total = total.saturating_add(size);
+            if *total > limits.pairs {
+                return Err(Excess::pairs(owner, rule.origin, limits));
             }
+            *lowered.sizes.entry(owner).or_default() += size;
             let hit = Hit::new(RuleId(block.first + at as u32), rule.action);
-            for subject in &subjects {
-                lowered.links.extend(peers.iter().map(|peer| Link {
-                    tier,
-                    hit,
-                    subject: subject.clone(),
-                    peer: peer.clone(),
-                }));
+            for (subject, subject_ranges) in &subjects {
+                lowered
+                    .links
+                    .extend(peers.iter().map(|(peer, peer_ranges)| Link {
+                        owner,
+                        size: (ports + subject_ranges + peer_ranges) as u32,
+                        tier,
+                        hit,
+                        subject: subject.clone(),
+                        peer: peer.clone(),
+                    }));
             }
             for entry in rule.ports {
                 if let Ports::Named { name, .. } = entry {
-                    lowered.port_names.push(symbols.port_names.intern(name));
+                    lowered
+                        .port_names
+                        .push(symbols.port_names.intern(name.as_str()));
                 }
             }
         }
@@ -175,68 +201,103 @@ impl Lowered {
         &mut self,
         ends: [&[Selector]; 2],
         ports: usize,
+        owner: Owner,
         symbols: &mut Symbols,
-    ) -> [Vec<Term>; 2] {
-        let mut terms = ends.map(|selectors| self.terms(selectors, false, symbols));
+    ) -> [Terms; 2] {
+        let mut terms = ends.map(|selectors| self.terms(selectors, false, owner, symbols));
         let written = ends[0].len() + ends[1].len() + ports;
         for (end, selectors) in ends.into_iter().enumerate() {
-            let [subjects, peers] = &terms;
-            let ranges = |terms: &[Term]| terms.iter().map(|t| t.picks.len()).sum::<usize>();
-            let copied = (subjects.len() * peers.len())
-                .saturating_mul(ports)
-                .saturating_add(ranges(subjects) * peers.len() + ranges(peers) * subjects.len());
-            if copied > SPREAD * written && terms[end].len() > 1 {
-                terms[end] = self.terms(selectors, true, symbols);
+            if size_of_links(terms.each_ref(), ports) > SPREAD * written && terms[end].len() > 1 {
+                terms[end] = self.terms(selectors, true, owner, symbols);
             }
         }
         terms
     }
 
-    fn terms(&mut self, selectors: &[Selector], join: bool, symbols: &mut Symbols) -> Vec<Term> {
-        let mut intern = |alternatives: &[Selector]| match alternatives {
-            [only] if only.is_any() => ConditionId::NONE,
-            _ => ConditionId(symbols.conditions.intern(alternatives)),
-        };
-        let (mut joined, mut members) = (Vec::new(), Vec::new());
+    fn terms(
+        &mut self,
+        selectors: &[Selector],
+        join: bool,
+        owner: Owner,
+        symbols: &mut Symbols,
+    ) -> Terms {
+        // Selectors of pods are joined apart from the others, since a lookup may want only those.
+        let (mut joined, mut members) = ([Vec::new(), Vec::new()], Vec::new());
         for (selector, at) in selectors.iter().zip(0..) {
             match condition(selector) {
-                Cow::Borrowed(plain) if join => joined.push(plain.clone()),
-                Cow::Borrowed(plain) => members.push((intern(slice::from_ref(plain)), None)),
-                Cow::Owned(rest) => members.push((intern(&[rest]), Some(at))),
+                Cow::Borrowed(plain) if join => {
+                    joined[usize::from(needs_pod(plain))].push(plain.clone())
+                }
+                Cow::Borrowed(plain) => {
+                    members.push((symbols.intern(owner, vec![plain.clone()]), None))
+                }
+                Cow::Owned(rest) => members.push((symbols.intern(owner, vec![rest]), Some(at))),
             }
         }
-        if !joined.is_empty() {
-            members.push((intern(&joined), None));
+        for alternatives in joined.into_iter().filter(|it| !it.is_empty()) {
+            members.push((symbols.intern(owner, alternatives), None));
         }
         members.sort_unstable();
         let term = |alike: &[(ConditionId, Option<u32>)]| {
-            let start = self.picks.len() as u32;
+            let start = self.picks.len();
             // A selector without a range sorts first, and covers the ranges of the others.
             self.picks.extend(alike.iter().map_while(|(_, at)| *at));
-            Term {
+            let ranges =
+                (self.picks[start..].iter()).map(|&at| 1 + selectors[at as usize].except.len());
+            let term = Term {
                 condition: alike[0].0,
-                picks: start..self.picks.len() as u32,
-            }
+                picks: start as u32..self.picks.len() as u32,
+            };
+            (term, ranges.sum::<usize>())
         };
         members.chunk_by(|a, b| a.0 == b.0).map(term).collect()
     }
 
-    /// Adds the addresses and ports of `link`, one of this file's, to `grid`.
+    fn position(&self, link: &Link) -> usize {
+        (link.hit.id().0 - self.block.first) as usize
+    }
+
+    pub fn is_isolation(&self, link: &Link) -> bool {
+        self.position(link) >= self.block.document().rules.len()
+    }
+
+    /// Adds the addresses and ports of `link`, one of this file's, to `grid` and to `content`.
     pub fn add_to_grid(
         &self,
         link: &Link,
         subject: End,
         symbols: &Symbols,
         grid: &mut GridBuilder,
+        content: &mut impl Hasher,
     ) {
-        let rule = Written::at(&self.block, (link.hit.id().0 - self.block.first) as usize);
+        let rule = Written::at(&self.block, self.position(link));
         let ports = spans::ports(rule.ports, &symbols.port_names);
         let terms = orient(subject, [&link.subject, &link.peer]);
-        if terms.iter().all(|term| term.picks.is_empty()) {
+        let is_unranged = terms.iter().all(|term| term.picks.is_empty());
+        (is_unranged, &ports).hash(content);
+        if is_unranged {
             return grid.add_unranged(&ports, link.hit);
         }
-        grid.v4.add(self.sets(&rule, terms, &ports), link.hit);
-        grid.v6.add(self.sets(&rule, terms, &ports), link.hit);
+        let (v4, v6) = (
+            self.sets(&rule, terms, &ports),
+            self.sets(&rule, terms, &ports),
+        );
+        (&v4[..2], &v6[..2]).hash(content);
+        grid.v4.add(v4, link.hit);
+        grid.v6.add(v6, link.hit);
+    }
+
+    /// `link`, one of this file's, as a row of a bit table.
+    pub fn bit_row(&self, link: &Link, subject: End, symbols: &Symbols) -> BitRow {
+        let rule = Written::at(&self.block, self.position(link));
+        let ports = spans::ports(rule.ports, &symbols.port_names);
+        let terms = orient(subject, [&link.subject, &link.peer]);
+        BitRow {
+            hit: link.hit,
+            peer_needs_pod: link.peer.condition.needs_pod(),
+            v4: self.sets(&rule, terms, &ports),
+            v6: self.sets(&rule, terms, &ports),
+        }
     }
 
     fn sets<K: Key>(&self, rule: &Written, [from, to]: [&Term; 2], ports: &[Span<u32>]) -> Sets<K> {
@@ -255,6 +316,15 @@ impl Lowered {
             ports.collect(),
         ]
     }
+}
+
+/// The total size of the links between each of the subjects and each of the peers.
+fn size_of_links([subjects, peers]: [&Terms; 2], ports: usize) -> usize {
+    let ranges = |terms: &Terms| terms.iter().map(|(_, ranges)| ranges).sum::<usize>();
+    let copied_ranges = ranges(subjects) * peers.len() + ranges(peers) * subjects.len();
+    (subjects.len() * peers.len())
+        .saturating_mul(ports)
+        .saturating_add(copied_ranges)
 }
 
 /// `selector` without its ranges. It is borrowed exactly when it has none.

@@ -40,6 +40,16 @@ fn entries(block: &Block) -> impl Iterator<Item = (u32, Entry<'_>)> {
     (block.first..).zip(endpoints.chain(services))
 }
 
+fn addressed_endpoints(blocks: &[Block]) -> impl Iterator<Item = (u32, &Endpoint)> {
+    blocks
+        .iter()
+        .flat_map(entries)
+        .filter_map(|(number, entry)| match (entry, entry.addresses()) {
+            (Entry::Endpoint(endpoint), [_, ..]) => Some((number, endpoint)),
+            _ => None,
+        })
+}
+
 pub(crate) struct Update {
     pub added: Vec<Block>,
     /// The real addresses whose entries differ.
@@ -81,24 +91,20 @@ impl EndpointIndex {
         self.numbering.in_order().cloned().collect()
     }
 
-    /// Sets the class of each endpoint in `blocks` to the result of `class_of`.
-    pub fn classify<'a, E>(
-        &mut self,
-        blocks: &'a [Block],
-        mut class_of: impl FnMut(&'a Endpoint) -> Result<ClassId, E>,
-    ) -> Result<(), E> {
-        for (number, entry) in blocks.iter().flat_map(entries) {
-            let (Entry::Endpoint(endpoint), [_, ..]) = (entry, entry.addresses()) else {
-                continue;
-            };
-            let class = class_of(endpoint)?;
-            for &real in entry.addresses() {
+    /// The endpoints of `blocks` that need a class: those that have an address.
+    pub fn to_classify(blocks: &[Block]) -> impl Iterator<Item = &Endpoint> {
+        addressed_endpoints(blocks).map(|(_, endpoint)| endpoint)
+    }
+
+    /// Sets the classes of the endpoints that [`Self::to_classify`] returns, in that order.
+    pub fn classify(&mut self, blocks: &[Block], classes: impl Iterator<Item = ClassId>) {
+        for ((number, endpoint), class) in addressed_endpoints(blocks).zip(classes) {
+            for &real in &endpoint.addresses {
                 if let Some(location) = self.table.get_mut(real, number) {
                     location.class = class;
                 }
             }
         }
-        Ok(())
     }
 
     /// Updates the index to `policy`. The caller must then classify the added endpoints.

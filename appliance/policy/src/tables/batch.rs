@@ -141,7 +141,7 @@ fn prefetch_groups(tables: &Tables, connections: &[Connection]) {
     let groups = || ends().flat_map(|(end, location)| &*tables.class(location).groups[end]);
     ends().for_each(|(_, location)| prefetch_index(&tables.classes, location.class.0 as usize));
     for (end, location) in ends() {
-        prefetch_index(&tables.class(location).conditions, 0);
+        prefetch_index(&tables.class(location).peer.conditions, 0);
         prefetch_index(&tables.class(location).groups[end], 0);
     }
     groups().for_each(|(_, group)| prefetch_index(slice::from_ref(&**group), 0));

@@ -21,8 +21,15 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
+    /// The most blocks that one search may have to scan in order.
+    pub fn longest_scan(&self) -> usize {
+        let ranged = self.ranged.as_deref();
+        ranged.map_or(0, |(v4, v6)| v4.longest_scan().max(v6.longest_scan()))
+    }
+
     #[inline(always)]
     pub(super) fn search<'a>(&'a self, query: &Query, visitor: &mut impl Visitor<'a>) {
+        visitor.count(|| 1 + self.longest_scan());
         if !self.ports.is_empty() {
             visitor.hit(self.ports.find(query.port));
         }
@@ -55,6 +62,14 @@ struct Ranged<K> {
 }
 
 impl<K: Key> Ranged<K> {
+    fn longest_scan(&self) -> usize {
+        self.exact
+            .iter()
+            .chain(&self.inexact)
+            .map(Tree::longest_run)
+            .sum()
+    }
+
     #[inline(always)]
     fn search_inexact<'a>(&self, point: &Point<K>, visitor: &mut impl Visitor<'a>) {
         if let Some(tree) = &self.inexact {

@@ -20,6 +20,11 @@ impl Hit {
         RuleId(self.0 >> 2)
     }
 
+    /// A number that is equal for equal actions.
+    pub fn action_code(self) -> u32 {
+        self.0 & 3
+    }
+
     /// Tests the action without a `match`, which would be an unpredictable jump. [`Self::NONE`]
     /// counts as `pass`, since both lead to the next tier.
     #[inline(always)]

@@ -6,7 +6,20 @@ pub(crate) struct ConditionId(pub u32);
 
 impl ConditionId {
     /// The empty condition. Every address meets it, so no class lists it.
-    pub const NONE: Self = Self(u32::MAX);
+    pub const NONE: Self = Self(u32::MAX - 1);
+
+    /// `needs_pod` says that only pods can meet the condition.
+    pub fn new(number: u32, needs_pod: bool) -> Self {
+        Self(number << 1 | u32::from(needs_pod))
+    }
+
+    pub fn number(self) -> u32 {
+        self.0 >> 1
+    }
+
+    pub fn needs_pod(self) -> bool {
+        self.0 & 1 == 1
+    }
 }
 
 /// A tier, ordered as tiers are tried. The alignment lets it be copied as one word.

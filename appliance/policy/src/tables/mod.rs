@@ -3,7 +3,12 @@
 //! The subject's class selects groups of rules. The peer's class selects grids within each group.
 //! The addresses and port select a rule within each grid.
 
+mod backends;
 mod batch;
+mod bit_table;
+pub(crate) mod bits;
+#[cfg(feature = "testing")]
+mod cost;
 mod decide;
 mod grid;
 mod group;
@@ -16,8 +21,9 @@ mod visitor;
 mod walk;
 
 pub(crate) use batch::Batch;
+pub(crate) use bit_table::{BitRow, BitTable};
 pub(crate) use grid::{GridBuilder, Sets};
-pub(crate) use group::Group;
+pub(crate) use group::{Content, Group, Peer, PeerRows};
 pub(crate) use hit::Hit;
 pub(crate) use ids::{ConditionId, TierId};
-pub(crate) use walk::{Class, Stage, Tables};
+pub(crate) use walk::{Class, Stage, Tables, TierGroup};

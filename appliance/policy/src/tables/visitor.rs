@@ -47,4 +47,8 @@ pub(super) trait Visitor<'a> {
     fn hit(&mut self, hit: Hit);
     fn tree_v4(&mut self, tree: &'a Tree<u32>, point: Point<u32>);
     fn tree_v6(&mut self, tree: &'a Tree<u128>, point: Point<u128>);
+
+    /// Reports steps of work, for a visitor that measures the cost of a lookup.
+    #[inline(always)]
+    fn count(&mut self, _steps: impl FnOnce() -> usize) {}
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use hashbrown::HashSet;
 use picket_model::{End, Port};
 
-use super::group::Group;
+use super::group::{Group, Peer};
 use super::ids::{ConditionId, TierId};
 use super::ports;
 use super::visitor::{Query, Visitor};
@@ -14,12 +15,20 @@ use crate::{ClusterId, FinalAction, Location};
 /// Endpoints that match the same label selectors and named ports.
 #[derive(Clone)]
 pub(crate) struct Class {
-    /// The conditions that they meet, sorted.
-    pub conditions: Arc<[ConditionId]>,
-    /// Their named ports that some rule uses: the port, and the key of its name on the port axis.
+    pub peer: Peer,
+    /// Their named ports that some rule uses, sorted: the port, and its name's key on the port axis.
     pub names: Arc<[(Port, u32)]>,
     /// The groups whose subject they are, in tier order: first as a source, then as a destination.
     pub groups: [Arc<[TierGroup]>; 2],
+}
+
+impl Class {
+    /// The keys of the names that this class gives `port`.
+    #[inline(always)]
+    pub(super) fn names_of(&self, port: Port) -> impl Iterator<Item = u32> {
+        let first = self.names.partition_point(|(named, _)| *named < port);
+        (self.names[first..].iter()).map_while(move |&(named, key)| (named == port).then_some(key))
+    }
 }
 
 pub(crate) type TierGroup = (TierId, Arc<Group>);
@@ -29,6 +38,7 @@ pub(crate) struct Stage {
     pub subject: End,
     pub view: Option<ClusterId>,
     pub default: FinalAction,
+    pub sees_dialled: bool,
 }
 
 pub(crate) struct Tables {
@@ -38,10 +48,17 @@ pub(crate) struct Tables {
     pub(super) next_denial: Box<[u32]>,
     pub(super) ranks: Arc<[u32]>,
     pub(super) classes: Box<[Class]>,
+    /// The conditions that the groups of each source-subject stage put on the destination.
+    pub(super) destination_conditions: Arc<HashSet<(u16, ConditionId)>>,
 }
 
 impl Tables {
-    pub fn new(stages: Arc<[Stage]>, ranks: Arc<[u32]>, classes: Box<[Class]>) -> Self {
+    pub fn new(
+        stages: Arc<[Stage]>,
+        ranks: Arc<[u32]>,
+        classes: Box<[Class]>,
+        destination_conditions: Arc<HashSet<(u16, ConditionId)>>,
+    ) -> Self {
         let mut next_denial = vec![u32::MAX; stages.len() + 1];
         for (at, stage) in stages.iter().enumerate().rev() {
             let denies = stage.default != FinalAction::Allow;
@@ -56,6 +73,7 @@ impl Tables {
             next_denial: next_denial.into(),
             ranks,
             classes,
+            destination_conditions,
         }
     }
 
@@ -73,34 +91,71 @@ impl Tables {
         port: Port,
         visitor: &mut impl Visitor<'a>,
     ) {
-        let (source, destination) = (self.class(ends[0]), self.class(ends[1]));
-        let (mut outgoing, mut incoming) = (&*source.groups[0], &*destination.groups[1]);
-        loop {
-            let ((tier, group), peer) = match (outgoing, incoming) {
-                ([], []) => return,
-                ([next, rest @ ..], others) if others.first().is_none_or(|o| next.0 < o.0) => {
-                    outgoing = rest;
-                    (next, destination)
-                }
-                (_, others) => {
-                    incoming = &others[1..];
-                    (&others[0], source)
-                }
-            };
-            if !visitor.enter(*tier) {
+        let (mut groups, destination) = (self.groups(ends), self.class(ends[1]));
+        while let Some((&(tier, ref group), peer)) = groups.next_with_peer() {
+            if !visitor.enter(tier) {
                 continue;
             }
-            let stage = || self.stages[usize::from(tier.stage)];
-            let query = |port| Query {
-                ends,
-                port,
-                view: (ranges.has_remaps.then(stage)).and_then(|stage| Some((ranges, stage.view?))),
-            };
-            // Search once by port number, and once for each name that the destination gives the
-            // port.
-            group.search(&peer.conditions, &query(ports::numbered(port)), visitor);
-            for &(_, name) in destination.names.iter().filter(|(named, _)| *named == port) {
-                group.search_again(&peer.conditions, &query(name), visitor);
+            let query = |port| self.query(ranges, tier, ends, port);
+            group.search(peer, &query(ports::numbered(port)), visitor);
+            if !destination.names.is_empty() {
+                (destination.names_of(port))
+                    .for_each(|name| group.search_again(peer, &query(name), visitor));
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn groups(&self, ends: [&Location; 2]) -> Groups<'_> {
+        let (source, destination) = (self.class(ends[0]), self.class(ends[1]));
+        Groups {
+            outgoing: &source.groups[0],
+            incoming: &destination.groups[1],
+            source,
+            destination,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn query<'q>(
+        &self,
+        ranges: &'q RangeIndex,
+        tier: TierId,
+        ends: [&'q Location; 2],
+        port: u32,
+    ) -> Query<'q> {
+        let stage = ranges
+            .has_remaps
+            .then(|| self.stages[usize::from(tier.stage)]);
+        Query {
+            ends,
+            port,
+            view: stage.and_then(|stage| Some((ranges, stage.view?))),
+        }
+    }
+}
+
+/// Merges the groups of a connection's source with those of its destination, in tier order.
+pub(super) struct Groups<'a> {
+    outgoing: &'a [TierGroup],
+    incoming: &'a [TierGroup],
+    source: &'a Class,
+    destination: &'a Class,
+}
+
+impl<'a> Groups<'a> {
+    /// The next group, and the end that is not its subject.
+    #[inline(always)]
+    pub fn next_with_peer(&mut self) -> Option<(&'a TierGroup, &'a Peer)> {
+        match (self.outgoing, self.incoming) {
+            ([], []) => None,
+            ([next, rest @ ..], others) if others.first().is_none_or(|o| next.0 < o.0) => {
+                self.outgoing = rest;
+                Some((next, &self.destination.peer))
+            }
+            (_, others) => {
+                self.incoming = &others[1..];
+                Some((&others[0], &self.source.peer))
             }
         }
     }

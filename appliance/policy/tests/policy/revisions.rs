@@ -103,7 +103,7 @@ fn a_token_is_a_fixed_digest_of_the_pods_identity() {
 }
 
 #[test]
-fn a_rule_past_the_limit_is_refused_and_the_next_revision_compiles() {
+fn a_rule_of_no_cluster_past_the_limit_is_refused_and_the_next_revision_compiles() {
     let mut rig = Rig::new();
     rig.after(|_| ()).unwrap();
     let distinct = (0..2300).map(|n| Selector {
@@ -114,7 +114,7 @@ fn a_rule_past_the_limit_is_refused_and_the_next_revision_compiles() {
         d.rules[0].from = distinct.collect();
         d.rules[0].to = d.rules[0].from.clone();
     });
-    assert!(matches!(refusal, Err(Error::TooManyPairs { .. })));
+    assert!(matches!(refusal, Err(Error::OverLimit { .. })));
 
     let snapshot = rig.after(|d| {
         d.rules[0].from = vec![Selector::default()];

@@ -197,7 +197,7 @@ fn one_subject_with_very_many_ranges_or_ports() {
     );
 }
 
-/// Enough groups to be merged, and enough candidates to overflow a batch.
+/// Enough selectors to be crowded, in rules that belong to no cluster.
 #[test]
 fn many_selectors_that_pick_the_same_pods() {
     let all_but = |n: u32| {

@@ -6,6 +6,7 @@
 //! truncated or from another revision, and let a reader skip the files that it has already parsed.
 
 mod layout;
+mod limits;
 mod mirror;
 mod read;
 mod split;

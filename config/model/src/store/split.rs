@@ -5,22 +5,28 @@
 //! kept.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use compact_str::format_compact;
 
-use crate::{Document, Name, Stage};
+use super::limits;
+use crate::size::Size;
+use crate::{Document, Name, Selector, Stage};
 
 /// On average, one name in this many starts a new file.
 const SPACING: u16 = 256;
 const MIN_ENTRIES: usize = 192;
 /// Parsing this many entries takes about 20 ms, which bounds the reload after one of them changes.
 const MAX_ENTRIES: usize = 1024;
+/// Several times what that many ordinary entries take, as [`Size`] counts.
+const MAX_BYTES: usize = 1 << 20;
 
 /// The files of `document` with their titles. The first holds the declarations.
 pub fn split(mut document: Document) -> Vec<(Name, Document)> {
     if document.stages.is_empty() {
         document.stages.push(Stage::default());
     }
+    limits::enforce(&mut document);
     let declarations = Document {
         clusters: document.clusters,
         stages: document.stages,
@@ -32,13 +38,16 @@ pub fn split(mut document: Document) -> Vec<(Name, Document)> {
     /// boundaries within a group.
     macro_rules! table {
         ($table:ident, |$entry:ident| $group:expr, $name:expr) => {
+            table!($table, |$entry| $group, $name, |_| [&[], &[]]);
+        };
+        ($table:ident, |$entry:ident| $group:expr, $name:expr, $selectors:expr) => {
             let mut groups = BTreeMap::<Name, Vec<_>>::new();
             for $entry in document.$table {
                 groups.entry($group.clone()).or_default().push($entry);
             }
             for (group, entries) in groups {
                 let title = title(&group, stringify!($table));
-                for $table in cut(entries, |$entry| $name) {
+                for $table in cut(entries, |$entry| $name, $selectors) {
                     let file = Document {
                         $table,
                         ..Document::default()
@@ -52,8 +61,11 @@ pub fn split(mut document: Document) -> Vec<(Name, Document)> {
     table!(namespaces, |e| e.cluster, [&e.cluster, &e.name]);
     table!(endpoints, |e| e.cluster, [&e.namespace, &e.name]);
     table!(services, |e| e.cluster, [&e.namespace, &e.name]);
-    table!(rules, |e| e.stage, [&e.origin, &e.name]);
-    table!(isolations, |e| e.stage, [&e.origin, &e.tier]);
+    table!(rules, |e| e.stage, [&e.origin, &e.name], |e| e.ends());
+    table!(isolations, |e| e.stage, [&e.origin, &e.tier], |e| [
+        &e.subjects,
+        &[]
+    ]);
     table!(notices, |e| e.kind, [&e.origin, &e.kind]);
     files
 }
@@ -65,7 +77,11 @@ fn title(group: &str, table: &str) -> Name {
     format_compact!("{table}.{group}")
 }
 
-fn cut<T>(entries: Vec<T>, name: impl Fn(&T) -> [&Name; 2]) -> Vec<Vec<T>> {
+fn cut<T: Hash>(
+    entries: Vec<T>,
+    name: impl Fn(&T) -> [&Name; 2],
+    selectors: impl Fn(&T) -> [&[Selector]; 2],
+) -> Vec<Vec<T>> {
     let starts_a_file = |entry: &T| {
         let [first, second] = name(entry).map(|part| part.as_bytes());
         let hash = blake3::Hasher::new()
@@ -74,12 +90,26 @@ fn cut<T>(entries: Vec<T>, name: impl Fn(&T) -> [&Name; 2]) -> Vec<Vec<T>> {
             .finalize();
         u16::from_le_bytes([hash.as_bytes()[0], hash.as_bytes()[1]]).is_multiple_of(SPACING)
     };
-    let mut files = vec![Vec::new()];
+    let (mut files, mut size, mut first_bytes) = (Vec::<Vec<T>>::new(), Size::default(), 0);
     for entry in entries {
+        let is_full = if size.shares_with(selectors(&entry)) {
+            // Each new file repeats the shared selector, so this one is filled as far as it can be.
+            size.bytes - first_bytes >= MAX_BYTES
+        } else {
+            size.bytes >= MAX_BYTES
+                || size.entries >= MAX_ENTRIES
+                || size.entries >= MIN_ENTRIES && starts_a_file(&entry)
+        };
         match files.last_mut() {
-            Some(file) if file.len() < MIN_ENTRIES => file.push(entry),
-            Some(file) if file.len() < MAX_ENTRIES && !starts_a_file(&entry) => file.push(entry),
-            _ => files.push(vec![entry]),
+            Some(file) if !is_full => {
+                size.add(&entry, selectors(&entry));
+                file.push(entry);
+            }
+            _ => {
+                size = Size::default();
+                first_bytes = size.add(&entry, selectors(&entry));
+                files.push(vec![entry]);
+            }
         }
     }
     files

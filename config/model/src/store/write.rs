@@ -16,9 +16,6 @@ use crate::digest::digest;
 use crate::text::MAX_TOML_BYTES;
 use crate::{Document, Error, LiveCluster, Name, Part, Policy, Version};
 
-/// A longer file is split in two. Files of ordinary entries are several times smaller.
-const LONG_FILE_BYTES: usize = 4 << 20;
-
 /// Writes revisions into one folder. It remembers the last one, so that the next renders and
 /// writes only the files that differ.
 pub struct Writer {
@@ -57,11 +54,13 @@ impl Writer {
         commit(&self.folder, std::iter::empty(), &self.names, &self.live)
     }
 
-    /// Replaces the folder's policy atomically. On error the old policy stays.
+    /// Replaces the folder's policy atomically. On error the old policy stays. A cluster that
+    /// exceeds its share is closed in the new one, with a notice.
     pub fn write(&mut self, document: Document) -> Result<Policy, Error> {
         let mut files = Vec::new();
         for (title, document) in split(document) {
-            self.plan(&title, document, &mut files)?;
+            let file = self.plan(&title, document)?;
+            files.push((title, file));
         }
         if files.len() > MAX_FILES {
             let message = format!("the policy needs more than {MAX_FILES} files, the limit");
@@ -82,26 +81,12 @@ impl Writer {
         Ok(policy.with_live(self.live.clone()))
     }
 
-    /// Adds the file that holds `document`, or several if its entries are very long.
-    fn plan(
-        &self,
-        title: &Name,
-        mut document: Document,
-        files: &mut Vec<(Name, PlannedFile)>,
-    ) -> Result<(), Error> {
+    /// The file that holds `document`.
+    fn plan(&self, title: &Name, document: Document) -> Result<PlannedFile, Error> {
         if let Some(file) = self.reuse(title, &document) {
-            files.push((title.clone(), file));
-            return Ok(());
+            return Ok(file);
         }
         let (name, text) = render(title, &document);
-        // The first file holds the declarations, and is never split.
-        if text.len() > LONG_FILE_BYTES
-            && !files.is_empty()
-            && let Some(half) = document.split_off_half()
-        {
-            self.plan(title, document, files)?;
-            return self.plan(title, half, files);
-        }
         if text.len() as u64 > MAX_TOML_BYTES {
             let limit = MAX_TOML_BYTES >> 20;
             let message = format!("one entry of {title} takes more than {limit} MiB, the limit");
@@ -113,8 +98,7 @@ impl Writer {
             lines: HashMap::new(),
         });
         let text = Some(text);
-        files.push((title.clone(), PlannedFile { name, part, text }));
-        Ok(())
+        Ok(PlannedFile { name, part, text })
     }
 
     fn reuse(&self, title: &Name, document: &Document) -> Option<PlannedFile> {

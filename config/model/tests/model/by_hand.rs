@@ -8,7 +8,7 @@ use picket_model::{Document, Error, MAX_CLUSTERS, Policy};
 
 pub const EXAMPLE: &str = include_str!("../../../examples/by-hand.toml");
 
-const HEAD: &str = "version = 1\n[[cluster]]\nname = \"east\"\n";
+pub const HEAD: &str = "version = 1\n[[cluster]]\nname = \"east\"\n";
 
 fn load(bytes: impl AsRef<[u8]>) -> Result<Policy, Error> {
     let folder = tempfile::tempdir().unwrap();
@@ -21,7 +21,7 @@ pub fn document(bytes: impl AsRef<[u8]>) -> Document {
     load(bytes).unwrap().parts()[0].document.clone()
 }
 
-fn refusal(text: &str) -> String {
+pub fn refusal(text: &str) -> String {
     let outcome = Policy::parse(Path::new("policy.toml"), text);
     outcome.expect_err(text).to_string()
 }
@@ -103,6 +103,10 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_cause() {
             "split it",
         ),
         ("from = { labels = { version = 1.10 } }", "text in quotes"),
+        (
+            "from = { labels = 'app=web' }",
+            "no [[label_selector]] named `app=web`",
+        ),
         ("ports = 80", "start with a protocol"),
         ("ports = 'tcp/65536'", "from 0 to 65535"),
         ("ports = 'tcp/90-80'", "ends before it starts"),

@@ -13,20 +13,20 @@ use tempfile::TempDir;
 
 use crate::by_hand::{EXAMPLE, document};
 
-fn export(document: Document) -> TempDir {
+pub fn export(document: Document) -> TempDir {
     let folder = TempDir::new().unwrap();
     Writer::new(folder.path()).write(document).unwrap();
     folder
 }
 
-fn files(folder: &TempDir) -> BTreeMap<PathBuf, Vec<u8>> {
+pub fn files(folder: &TempDir) -> BTreeMap<PathBuf, Vec<u8>> {
     let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
     entries
         .map(|e| (e.file_name().into(), fs::read(e.path()).unwrap()))
         .collect()
 }
 
-fn whole(policy: &Policy) -> Document {
+pub fn whole(policy: &Policy) -> Document {
     let mut whole = Document::default();
     for part in policy.parts() {
         whole.append(part.document.clone());

@@ -35,6 +35,15 @@ pub(in crate::tables) struct Tree<K> {
 }
 
 impl<K: Key> Tree<K> {
+    /// The number of blocks in the longest [`Node::Run`].
+    pub fn longest_run(&self) -> usize {
+        let length = |node: &Node<K>| match node {
+            Node::Run(run) => run.len(),
+            Node::Cut { .. } | Node::Both { .. } => 0,
+        };
+        self.nodes.iter().map(length).max().unwrap_or(0)
+    }
+
     /// The first rule that has a box containing `point`, and whose position `confirm` accepts.
     #[inline]
     pub fn find(&self, point: &Point<K>, confirm: impl Fn(usize) -> bool + Copy) -> Hit {
