@@ -1,10 +1,11 @@
-//! Reads pcap and pcapng from a stream, one packet at a time.
+//! Reads pcap and pcapng from a stream, one packet at a time. gzip is decompressed as it is read.
 
 use std::cell::Cell;
-use std::io::{self, BufRead, BufReader, Chain, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::rc::Rc;
 use std::time::Duration;
 
+use flate2::read::MultiGzDecoder;
 use pcap_file::pcap::{PcapHeader, PcapTsResolution};
 use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketOption;
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionOption;
@@ -31,50 +32,50 @@ pub struct Record {
 }
 
 /// Records whether its input has ended, to distinguish a truncated capture from a damaged one.
-struct EofDetector<R> {
-    input: R,
+struct EofDetector {
+    input: Box<dyn Read>,
     has_ended: Rc<Cell<bool>>,
 }
 
-impl<R: Read> Read for EofDetector<R> {
+impl Read for EofDetector {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.input.read(buffer)?;
-        self.has_ended.set(count == 0 && !buffer.is_empty());
-        Ok(count)
+        let result = self.input.read(buffer);
+        self.has_ended.set(match &result {
+            Ok(count) => *count == 0 && !buffer.is_empty(),
+            // This is how the decoder reports a truncated gzip stream.
+            Err(error) => error.kind() == io::ErrorKind::UnexpectedEof,
+        });
+        result
     }
 }
 
-type Input<R> = Chain<Cursor<[u8; 4]>, EofDetector<R>>;
-
-enum Format<R: Read> {
-    Pcap(PcapHeader, BufReader<Input<R>>),
-    PcapNg(PcapNgReader<Input<R>>),
+enum Format {
+    Pcap(PcapHeader, BufReader<EofDetector>),
+    PcapNg(PcapNg),
 }
 
-pub struct Capture<R: Read> {
-    format: Format<R>,
+pub struct Capture {
+    format: Format,
     has_ended: Rc<Cell<bool>>,
     count: u64,
     time: Duration,
 }
 
-impl<R: Read> Capture<R> {
-    pub fn open(mut input: R) -> Result<Self, Error> {
+impl Capture {
+    /// Reads the header of a pcap or pcapng capture, which may be compressed with gzip.
+    pub fn open(input: impl Read + 'static) -> Result<Self, Error> {
         const PCAPNG: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
-        let mut magic = [0; 4];
-        input
-            .read_exact(&mut magic)
-            .map_err(|error| match error.kind() {
-                io::ErrorKind::UnexpectedEof => Error::NotACapture,
-                _ => error.into(),
-            })?;
+        let (magic, input) = match peek_magic(input)? {
+            ([0x1f, 0x8b, ..], input) => peek_magic(MultiGzDecoder::new(input))?,
+            uncompressed => uncompressed,
+        };
         let has_ended = Rc::new(Cell::new(false));
-        let input = Cursor::new(magic).chain(EofDetector {
+        let input = EofDetector {
             input,
             has_ended: has_ended.clone(),
-        });
+        };
         let format = match magic {
-            PCAPNG => PcapNgReader::new(input).map(Format::PcapNg).ok(),
+            PCAPNG => PcapNg::new(input).map(Format::PcapNg),
             _ => {
                 let mut input = BufReader::new(input);
                 pcap_header(&mut input).map(|header| Format::Pcap(header, input))
@@ -94,7 +95,7 @@ impl<R: Read> Capture<R> {
             Format::Pcap(header, input) => {
                 from_pcap(header, input, number).map_err(|error| describe(&error))
             }
-            Format::PcapNg(reader) => from_pcapng(reader, number, self.time),
+            Format::PcapNg(reader) => reader.next_record(number, self.time),
         };
         match record {
             Ok(Some(mut record)) => {
@@ -106,6 +107,16 @@ impl<R: Read> Capture<R> {
             Err(_) if self.has_ended.get() => Err(Error::CutOff(self.count)),
             Err(cause) => Err(Error::Damaged(self.count, cause)),
         }
+    }
+}
+
+/// The first four bytes of `input`, and a reader that still starts with them.
+fn peek_magic(mut input: impl Read + 'static) -> Result<([u8; 4], Box<dyn Read>), Error> {
+    let mut magic = [0; 4];
+    match input.read_exact(&mut magic) {
+        Ok(()) => Ok((magic, Box::new(Cursor::new(magic).chain(input)))),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(Error::NotACapture),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -164,57 +175,89 @@ fn from_pcap(
     }))
 }
 
-/// A simple packet block has no time of its own, and gets `last_time`.
-fn from_pcapng<R: Read>(
-    reader: &mut PcapNgReader<R>,
-    number: u64,
-    last_time: Duration,
-) -> Result<Option<Record>, String> {
-    const DIRECTION: u32 = 0b11;
-    const OUTBOUND: u32 = 0b10;
-    while let Some((block, state)) = reader
-        .next_block()
-        .transpose()
-        .map_err(|error| describe(&error))?
-    {
-        let (id, time, len, bytes, is_outbound) = match block {
-            Block::EnhancedPacket(p) => {
-                let is_outbound = p.options.iter().any(
-                    |option| matches!(option, EnhancedPacketOption::Flags(flags) if flags & DIRECTION == OUTBOUND),
-                );
-                (
-                    p.interface_id,
+struct PcapNg {
+    reader: PcapNgReader<EofDetector>,
+    /// The size of the current section's interface descriptions, all of which the reader keeps.
+    interface_bytes: u64,
+}
+
+impl PcapNg {
+    /// Enough for tens of thousands of interfaces.
+    const MAX_INTERFACE_BYTES: u64 = 4 << 20;
+
+    fn new(input: EofDetector) -> Option<Self> {
+        Some(Self {
+            reader: PcapNgReader::new(input).ok()?,
+            interface_bytes: 0,
+        })
+    }
+
+    /// A simple packet block has no time of its own, and gets `last_time`.
+    fn next_record(&mut self, number: u64, last_time: Duration) -> Result<Option<Record>, String> {
+        loop {
+            let start = self.reader.bytes_parsed();
+            let next = self.reader.next_block().transpose();
+            let Some((block, state)) = next.map_err(|error| describe(&error))? else {
+                return Ok(None);
+            };
+            let (id, time, len, bytes, is_outbound) = match block {
+                Block::EnhancedPacket(p) => {
+                    let is_outbound = p.options.iter().any(marks_outbound);
+                    (
+                        p.interface_id,
+                        p.timestamp,
+                        p.original_len,
+                        p.data,
+                        is_outbound,
+                    )
+                }
+                Block::Packet(p) => (
+                    p.interface_id.into(),
                     p.timestamp,
                     p.original_len,
                     p.data,
-                    is_outbound,
-                )
-            }
-            Block::Packet(p) => (
-                p.interface_id.into(),
-                p.timestamp,
-                p.original_len,
-                p.data,
-                false,
-            ),
-            Block::SimplePacket(p) => (0, last_time, p.original_len, p.data, false),
-            _ => continue,
-        };
-        let interface = state.interfaces().get(id as usize);
-        let interface = interface.ok_or_else(|| format!("interface {id} is not described"))?;
-        let name = interface.options.iter().find_map(|option| match option {
-            InterfaceDescriptionOption::IfName(name) => Some(name.trim_end_matches('\0').into()),
-            _ => None,
-        });
-        return Ok(Some(Record {
-            number,
-            time,
-            link: interface.linktype,
-            bytes: bytes.into_owned(),
-            len,
-            interface: (id, name),
-            is_outbound,
-        }));
+                    false,
+                ),
+                Block::SimplePacket(p) => (0, last_time, p.original_len, p.data, false),
+                Block::SectionHeader(_) => {
+                    self.interface_bytes = 0;
+                    continue;
+                }
+                Block::InterfaceDescription(_) => {
+                    self.interface_bytes += self.reader.bytes_parsed() - start;
+                    if self.interface_bytes > Self::MAX_INTERFACE_BYTES {
+                        let limit = Self::MAX_INTERFACE_BYTES >> 20;
+                        return Err(format!(
+                            "its interface descriptions exceed the limit of {limit} MiB"
+                        ));
+                    }
+                    continue;
+                }
+                _ => continue,
+            };
+            let interface = state.interfaces().get(id as usize);
+            let interface = interface.ok_or_else(|| format!("interface {id} is not described"))?;
+            let name = interface.options.iter().find_map(|option| match option {
+                InterfaceDescriptionOption::IfName(name) => {
+                    Some(name.trim_end_matches('\0').into())
+                }
+                _ => None,
+            });
+            return Ok(Some(Record {
+                number,
+                time,
+                link: interface.linktype,
+                bytes: bytes.into_owned(),
+                len,
+                interface: (id, name),
+                is_outbound,
+            }));
+        }
     }
-    Ok(None)
+}
+
+fn marks_outbound(option: &EnhancedPacketOption) -> bool {
+    const DIRECTION: u32 = 0b11;
+    const OUTBOUND: u32 = 0b10;
+    matches!(option, EnhancedPacketOption::Flags(flags) if flags & DIRECTION == OUTBOUND)
 }

@@ -5,6 +5,7 @@ use picket_engine::Frame;
 
 use super::capture::Record;
 use super::error::Error;
+use super::nflog;
 
 /// A cooked header has no destination address. This one lets LLDP, LACP and STP be recognised, and
 /// no verdict on anything else reads it.
@@ -18,12 +19,15 @@ pub struct ReplayFrame {
     pub record: Record,
     /// `None` if the record already is an Ethernet frame.
     ethernet: Option<Vec<u8>>,
+    /// How many bytes at the end of the frame were not captured.
+    missing: usize,
 }
 
 impl ReplayFrame {
     /// Also copies the link header's interface and direction, if it has them, into the record.
     pub fn new(mut record: Record) -> Result<Self, Error> {
         let bytes = record.bytes.as_slice();
+        let mut missing = (record.len as usize).saturating_sub(bytes.len());
         let by_version = |payload: &[u8]| match payload.first().map(|byte| byte >> 4) {
             Some(6) => [0x86, 0xdd],
             _ => [0x08, 0x00],
@@ -33,6 +37,7 @@ impl ReplayFrame {
                 return Ok(Self {
                     record,
                     ethernet: None,
+                    missing,
                 });
             }
             (DataLink::LINUX_SLL, Some(header)) => {
@@ -46,6 +51,16 @@ impl ReplayFrame {
                 ([header[0], header[1]], &bytes[20..])
             }
             (DataLink::LINUX_SLL | DataLink::LINUX_SLL2, _) => (by_version(&[]), &[][..]),
+            (DataLink::NFLOG, _) => {
+                let logged = nflog::parse(bytes);
+                record.is_outbound = logged.received_on.is_none();
+                record.interface.0 = logged.received_on.or(logged.sent_on).unwrap_or_default();
+                if !logged.payload.is_empty() {
+                    missing = logged.len - logged.payload.len();
+                }
+                let ether_type = logged.ether_type.unwrap_or(by_version(logged.payload));
+                (ether_type, logged.payload)
+            }
             // Its header is an address family, whose numbers differ from system to system.
             (DataLink::NULL | DataLink::LOOP, _) => {
                 let payload = bytes.get(4..).unwrap_or_default();
@@ -58,7 +73,11 @@ impl ReplayFrame {
             (other, _) => return Err(Error::LinkType(record.number, format!("{other:?}"))),
         };
         let ethernet = Some([&ADDRESSES[..], &ether_type, payload].concat());
-        Ok(Self { record, ethernet })
+        Ok(Self {
+            record,
+            ethernet,
+            missing,
+        })
     }
 }
 
@@ -68,7 +87,6 @@ impl Frame for ReplayFrame {
     }
 
     fn wire_len(&self) -> usize {
-        let not_captured = (self.record.len as usize).saturating_sub(self.record.bytes.len());
-        self.bytes().len() + not_captured
+        self.bytes().len() + self.missing
     }
 }

@@ -5,6 +5,7 @@ mod capture;
 mod dropped;
 mod error;
 mod link;
+mod nflog;
 mod replayer;
 mod report;
 mod sides;

@@ -12,9 +12,9 @@ use super::error::Error;
 use super::link::ReplayFrame;
 use super::sides::{self, SideMap};
 
-/// Packets that may wait behind a held fragment. Past this limit the fragment is dropped, so that
-/// memory stays bounded even if the capture's clock stands still.
-const MAX_WAITING: usize = 250_000;
+/// The memory for packets that wait behind a held fragment. Past this limit the fragment is dropped,
+/// so that memory stays bounded even if the capture's clock stands still.
+const MAX_WAITING_BYTES: usize = 256 << 20;
 
 /// A packet with its final verdict.
 pub struct PacketResult {
@@ -30,6 +30,15 @@ pub struct PacketResult {
 struct ReorderBuffer {
     first: u64,
     packets: VecDeque<Option<PacketResult>>,
+    /// The sum of their [`footprint`]s.
+    bytes: usize,
+}
+
+/// Roughly the memory that a waiting packet takes.
+fn footprint(record: &Record) -> usize {
+    let name = record.interface.1.as_ref().map_or(0, |name| name.len());
+    // The queue's capacity is up to twice its length.
+    2 * size_of::<PacketResult>() + record.bytes.len() + name
 }
 
 impl Sink<ReplayFrame> for ReorderBuffer {
@@ -41,7 +50,7 @@ impl Sink<ReplayFrame> for ReorderBuffer {
     ) {
         let mut record = arrival.frame.record;
         if result.verdict.forwards() {
-            record.bytes = Vec::new();
+            self.bytes -= std::mem::take(&mut record.bytes).len();
         }
         let at = (record.number - self.first) as usize;
         self.packets[at] = Some(PacketResult {
@@ -77,6 +86,7 @@ impl Replayer {
             waiting: ReorderBuffer {
                 first: 1,
                 packets: VecDeque::new(),
+                bytes: 0,
             },
         })
     }
@@ -93,10 +103,11 @@ impl Replayer {
             1 => 0,
             _ => sides::queue(frame.bytes()),
         };
-        if self.waiting.packets.len() >= MAX_WAITING {
+        if self.waiting.bytes >= MAX_WAITING_BYTES {
             self.finish();
         }
         self.waiting.packets.push_back(None);
+        self.waiting.bytes += footprint(&frame.record);
         self.simulation
             .advance(&self.snapshot, frame.record.time.into(), &mut self.waiting);
         self.simulation.deliver(
@@ -115,11 +126,9 @@ impl Replayer {
 
     /// The next packet in capture order, if its verdict is final.
     pub fn next_result(&mut self) -> Option<PacketResult> {
-        let result = self
-            .waiting
-            .packets
-            .pop_front_if(|result| result.is_some())?;
+        let result = self.waiting.packets.pop_front_if(|it| it.is_some())??;
         self.waiting.first += 1;
-        result
+        self.waiting.bytes -= footprint(&result.record);
+        Some(result)
     }
 }

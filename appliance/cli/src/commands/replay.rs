@@ -26,7 +26,7 @@ pub struct Arguments {
     /// Take the engine's settings from this picket.toml, and its policy unless --policy is given
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A pcap or pcapng file, or - for standard input
+    /// A pcap or pcapng file, which may be compressed with gzip, or - for standard input
     capture: PathBuf,
     /// Spread packets over this many simulated workers, as an asymmetric NIC would
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=MAX_WORKERS as i64))]

@@ -12,6 +12,7 @@ use picket_lab::{Netns, needs, wait_for};
 use crate::support::{Folder, Run};
 
 const ETHERNET: u32 = 1;
+const NFLOG: u32 = 239;
 const MICROSECONDS: u32 = 0xa1b2_c3d4;
 const NANOSECONDS: u32 = 0xa1b2_3c4d;
 
@@ -157,6 +158,107 @@ fn link_type_changes_nothing() {
         .warns("link type");
 }
 
+/// A packet as the kernel logs it, cut to `kept` bytes, on a host with the byte order `order`.
+fn nflog(ip: &Ip, kept: usize, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    let (mut record, packet) = (vec![2, 0, 0, 5], ip.bytes());
+    let payload = &packet[..kept.min(packet.len())];
+    for (kind, value) in [(1, &[0, 0, 3, 0][..]), (10, b"x\0"), (9, payload)] {
+        record.extend([order(4 + value.len() as u16), order(kind)].concat());
+        record.extend(value);
+        record.resize(record.len().next_multiple_of(4), 0);
+    }
+    record
+}
+
+#[test]
+fn nflog_is_read_in_both_byte_orders_and_with_cut_payloads() {
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        for kept in [usize::MAX, 97] {
+            let records: Vec<_> = traffic().iter().map(|ip| nflog(ip, kept, order)).collect();
+            let folder = folder_with(&pcap_as(MICROSECONDS, NFLOG, u32::to_le_bytes, &records));
+            assert_eq!(judged(&folder, "capture"), REASONS);
+        }
+    }
+    let whole = nflog(&traffic()[0], usize::MAX, u16::to_le_bytes);
+    let prefixes: Vec<_> = (0..60).map(|len| whole[..len].to_vec()).collect();
+    let folder = folder_with(&pcap_as(MICROSECONDS, NFLOG, u32::to_le_bytes, &prefixes));
+    (replay(&folder, "capture").exits(0)).prints("60 packets: 0 forwarded");
+}
+
+#[test]
+fn nflog_captures_from_tcpdump_are_read() -> anyhow::Result<()> {
+    needs!(root, "tcpdump", "nft");
+    let (host, folder) = (Netns::new()?, folder_with(&[]));
+    let loopback = host.link("lo")?;
+    loopback.add_address("10.1.0.5/32")?;
+    loopback.add_address("10.2.0.20/32")?;
+    host.exec("nft add table inet t")?;
+    host.exec("nft add chain inet t c { type filter hook output priority 0 ; }")?;
+    host.exec("nft add rule inet t c log group 5 snaplen 80")?;
+    let mut command = Command::new("tcpdump");
+    command.args("-i nflog:5 -c 3 -Z root -w".split(' '));
+    let tcpdump = host.spawn(command.arg(folder.path().join("capture")))?;
+    wait_for("tcpdump to listen", || {
+        tcpdump.stderr().contains("listening")
+    })?;
+    let client = host.run(|| UdpSocket::bind("10.1.0.5:4000"))?;
+    client.send_to(&[0; 201], "10.2.0.20:443")?;
+    client.send_to(&[0; 1], "10.2.0.20:22")?;
+    tcpdump.finish()?;
+    assert_eq!(judged(&folder, "capture"), "new related policy");
+    Ok(())
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    tool(&folder_with(bytes), "gzip -c capture")
+}
+
+#[test]
+fn gzip_changes_nothing() {
+    needs!("gzip", "editcap");
+    let plain = pcap(&traffic());
+    let pcapng = tool(&folder_with(&plain), "editcap -F pcapng capture -");
+    let two_members = [gzip(&plain[..100]), gzip(&plain[100..])].concat();
+    for compressed in [gzip(&plain), gzip(&pcapng), two_members] {
+        let folder = folder_with(&compressed);
+        assert_eq!(judged(&folder, "capture"), REASONS);
+
+        let cut = &compressed[..compressed.len() - 30];
+        let run = folder.feed("replay --policy policy.toml -", cut);
+        run.exits(0).prints("1 forward").warns("cut off");
+
+        let mut wrong_checksum = compressed.clone();
+        wrong_checksum[compressed.len() - 6] ^= 1;
+        let run = folder.feed("replay --policy policy.toml -", wrong_checksum);
+        run.exits(2).warns("damaged");
+    }
+}
+
+#[test]
+fn gzip_that_expands_past_the_memory_cap_is_streamed_or_refused() {
+    needs!("gzip", "editcap");
+    const SUMMARY: &str = "replay --policy policy.toml --summary -";
+    // Dropped packets of 250 kB wait behind a held fragment, while the clock stands still.
+    let fragment = udp("10.1.0.5:4000", "10.2.0.20:443").fragment(1, 104..208);
+    let large = pcap_as(
+        MICROSECONDS,
+        ETHERNET,
+        u32::to_le_bytes,
+        &[vec![0xee; 250_000]],
+    );
+    let capture = [gzip(&pcap(&[fragment])), gzip(&large[24..]).repeat(4_400)];
+    let folder = folder_with(&pcap(&[]));
+    let run = folder.feed_capped(SUMMARY, capture.concat());
+    run.exits(0).prints("4401 packets: 0 forwarded");
+
+    let interface = [1, 20, ETHERNET, 0, 20].map(u32::to_ne_bytes).concat();
+    let header = tool(&folder, "editcap -F pcapng capture -");
+    let capture = [gzip(&header), gzip(&interface.repeat(50_000)).repeat(2_000)];
+    let run = folder.feed_capped(SUMMARY, capture.concat());
+    run.exits(2)
+        .warns("interface descriptions exceed the limit");
+}
+
 #[test]
 fn files_that_editcap_writes_get_the_same_verdicts() {
     needs!("editcap");
@@ -267,10 +369,10 @@ fn damaged_capture_gives_the_verdicts_so_far_and_an_error() {
 }
 
 #[test]
-fn what_is_no_capture_is_refused_and_an_empty_one_is_not() {
+fn other_files_are_refused_but_an_empty_capture_is_read() {
     for bytes in [
         &b""[..],
-        b"\x1f\x8b\x08\0 and more than a header's worth",
+        b"\x28\xb5\x2f\xfd and more than a header's worth",
         POLICY.as_bytes(),
     ] {
         replay(&folder_with(bytes), "capture")
@@ -336,7 +438,7 @@ fn dropped_packets_are_written_for_other_tools() {
 }
 
 #[test]
-fn summary_says_whose_the_traffic_is() {
+fn summary_classifies_the_traffic() {
     let nodes = ["10.1.1.1", "10.2.1.1"].map(|node| node.parse().unwrap());
     let pods = udp("10.1.0.5:4000", "10.2.0.20:443");
     let frames = [

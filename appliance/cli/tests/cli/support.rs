@@ -42,11 +42,24 @@ impl Folder {
         self.feed(arguments, "")
     }
 
+    /// Runs with at most 1 GiB of memory and 60 seconds of CPU time. The input comes through a pipe.
+    pub fn feed_capped(&self, arguments: &str, input: impl AsRef<[u8]>) -> Run {
+        let script = r#"ulimit -v 1048576 && ulimit -t 60 && cat | "$0" "$@""#;
+        let mut command = Command::new("sh");
+        command.args(["-c", script, env!("CARGO_BIN_EXE_picket")]);
+        command.args(arguments.split(' ')).current_dir(&self.0);
+        self.output(command, input)
+    }
+
     pub fn feed(&self, arguments: &str, input: impl AsRef<[u8]>) -> Run {
+        self.output(self.command(arguments), input)
+    }
+
+    fn output(&self, mut command: Command, input: impl AsRef<[u8]>) -> Run {
         let path = self.0.path().join("stdin");
         fs::write(&path, input).unwrap();
         let input = File::open(path).unwrap();
-        let output = self.command(arguments).stdin(input).output().unwrap();
+        let output = command.stdin(input).output().unwrap();
         Run {
             status: output.status.code().expect("no signal ends picket"),
             out: String::from_utf8(output.stdout).unwrap(),
