@@ -22,3 +22,4 @@ mod routed;
 mod shares;
 mod startup;
 mod state_dir;
+mod tutorial;
