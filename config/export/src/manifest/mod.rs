@@ -8,7 +8,7 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use hashbrown::HashMap;
-use picket_model::{Error, Name, text};
+use picket_model::{Error, Name};
 use walkdir::{DirEntry, WalkDir};
 
 use self::document::{Found, Objects};
@@ -21,8 +21,6 @@ const MAX_OBJECTS: usize = 2_000_000;
 const MAX_DEPTH: usize = 127;
 /// YAML nodes that aliases may expand to in one document.
 const MAX_ALIAS_NODES: usize = 10_000_000;
-/// The largest unreadable file that is searched for signs of being a manifest.
-const MAX_UNRELATED_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Source<'a> {
@@ -116,11 +114,7 @@ impl Reader<'_> {
             if !entry.file_type().is_file() || !is_manifest_name(path) {
                 continue;
             }
-            match parse_file(path) {
-                Ok(found) => self.add(path, found)?,
-                Err(error) if may_be_manifest(path) => return Err(error),
-                Err(error) => log::warn!("{error}; passed over, as it holds no Kubernetes object"),
-            }
+            self.add(path, parse_file(path)?)?;
         }
         Ok(())
     }
@@ -173,12 +167,6 @@ fn has_extension(path: &Path, extensions: &[&str]) -> bool {
 /// Whether `path` is a dangling link that does not look like a manifest's.
 fn is_unrelated_link(path: &Path) -> bool {
     path.is_symlink() && matches!(path.try_exists(), Ok(false)) && !is_manifest_name(path)
-}
-
-/// Whether a file that does not parse could be hiding a policy.
-fn may_be_manifest(path: &Path) -> bool {
-    let mentions_type = |text: String| text.contains("apiVersion") || text.contains("kind");
-    text::read(path, MAX_UNRELATED_BYTES).map_or(true, mentions_type)
 }
 
 fn parse_file(path: &Path) -> Result<Vec<Found>, Error> {

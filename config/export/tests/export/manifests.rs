@@ -124,7 +124,6 @@ fn unrelated_files_and_kinds_are_passed_over() {
             "values.yaml",
             b"items: [1, 2]\n8080: .inf\nkind: Deployment\n",
         ),
-        ("tsconfig.json", b"// no JSON\n{}"),
         ("empty.json", b""),
         ("play.yml", b"- hosts: all\n- text\n"),
         (
@@ -172,6 +171,7 @@ fn a_file_that_may_hide_a_policy_is_an_error() {
         &CLEAN.replace("{name: web}", "{{ .Values.metadata }}"),
         "helm template",
     );
+    refuses("a.json", "// no JSON\n{}", "line 1");
     refuses("a.yaml", &format!("{CLEAN}  ingress: []\n"), "ingress");
     refuses(
         "a.json",
