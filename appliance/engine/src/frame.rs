@@ -4,6 +4,10 @@ use picket_policy::Side;
 
 /// An owned handle on an Ethernet frame.
 pub trait Frame {
+    /// Whether frames come from a capture. One that was taken above segmentation offload has long
+    /// packets whose IP length is 0, and the frame's length is used for those.
+    const IS_CAPTURED: bool = false;
+
     /// The frame's start: all of it, its first buffer, or as much as was captured.
     fn bytes(&self) -> &[u8];
 

@@ -82,6 +82,8 @@ impl ReplayFrame {
 }
 
 impl Frame for ReplayFrame {
+    const IS_CAPTURED: bool = true;
+
     fn bytes(&self) -> &[u8] {
         self.ethernet.as_ref().unwrap_or(&self.record.bytes)
     }

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::UdpSocket;
 use std::process::{Command, Stdio};
 
-use pcap_tests::frames::{Connection, Ip, Who, Wrapping, arp};
+use pcap_tests::frames::{Connection, Encap, Ip, Who, arp};
 use pcap_tests::rig::world::POLICY;
 use picket_lab::{Netns, needs, wait_for};
 
@@ -207,6 +207,38 @@ fn nflog_captures_from_tcpdump_are_read() -> anyhow::Result<()> {
     tcpdump.finish()?;
     assert_eq!(judged(&folder, "capture"), "new related policy");
     Ok(())
+}
+
+#[test]
+fn a_long_segment_with_an_ip_length_of_zero_has_the_length_of_its_frame() {
+    for (ends, length_at) in [
+        (["10.1.0.5:4000", "10.2.0.20:443"], 16),
+        (["[fd00:1::5]:4000", "[fd00:2::20]:443"], 18),
+    ] {
+        let [client, server] = ends.map(|end| end.parse().unwrap());
+        // The last one is longer than the field could say.
+        for (parts, reason) in [(0, "malformed"), (1, "tracked"), (3, "tracked")] {
+            let mut c = Connection::new(client, server);
+            c.scales = [Some(7); 2];
+            let mut frames: Vec<_> = c.handshake().map(|it| Ip::from(it).frame()).into();
+            frames.push(Ip::from(c.data(Who::Server, 1)).frame());
+            let mut long = Ip::from(c.data(Who::Client, 1)).frame();
+            long[length_at..length_at + 2].fill(0);
+            for _ in 0..parts {
+                c.data(Who::Client, 40_000);
+                long.extend([0; 40_000]);
+            }
+            frames.push(long);
+            let mut expected = format!("new tracked tracked tracked {reason}");
+            if parts > 0 {
+                // This passes only if all the bytes that it acknowledges were counted.
+                frames.push(Ip::from(c.data(Who::Server, 1)).frame());
+                expected += " tracked";
+            }
+            let folder = folder_with(&pcap_as(MICROSECONDS, ETHERNET, u32::to_le_bytes, &frames));
+            assert_eq!(judged(&folder, "capture"), expected);
+        }
+    }
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -443,7 +475,7 @@ fn summary_classifies_the_traffic() {
     let pods = udp("10.1.0.5:4000", "10.2.0.20:443");
     let frames = [
         pods.frame(),
-        Wrapping::Vxlan.frame(&pods, nodes),
+        Encap::Vxlan.frame(&pods, nodes),
         udp("10.1.0.99:1", "10.2.0.20:443").frame(),
         udp("10.1.1.1:1", "10.2.0.20:443").frame(),
         Ip::new(nodes[0], nodes[1], 50, vec![1; 64]).frame(),

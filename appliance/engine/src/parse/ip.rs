@@ -14,6 +14,8 @@ const MAX_EXTENSION_HEADERS: usize = 8;
 pub enum ReadMode {
     /// As received: a fragment is reported as a fragment.
     AsIs,
+    /// As received, but from a capture: a long packet may have a length of 0.
+    Captured,
     /// As the first fragment of a complete datagram with this many bytes of payload.
     Whole(u32),
     /// As quoted in an ICMP error: truncated, and usable only if it includes the transport header.
@@ -38,9 +40,7 @@ pub fn v4(rest: &mut Cursor<'_>, read_mode: ReadMode) -> Result<Header, DropReas
             DropReason::Malformed
         });
     };
-    if read_mode != ReadMode::Quoted {
-        rest.limit(header.total_len().into())?;
-    }
+    limit(rest, header.total_len(), read_mode)?;
     rest.skip(header_len)?;
     if header_len > 20 {
         check_options(header.options())?;
@@ -61,6 +61,18 @@ pub fn v4(rest: &mut Cursor<'_>, read_mode: ReadMode) -> Result<Header, DropReas
         hop_limit: header.ttl(),
         fragment,
     })
+}
+
+/// Ends the packet at the length that its IP header gives.
+#[inline(always)]
+fn limit(rest: &mut Cursor<'_>, len: u16, read_mode: ReadMode) -> Result<(), DropReason> {
+    /// No host needs to split a packet that is this short (RFC 791).
+    const NEVER_SEGMENTED: usize = 576;
+    match read_mode {
+        ReadMode::Quoted => Ok(()),
+        ReadMode::Captured if len == 0 && rest.len > NEVER_SEGMENTED => Ok(()),
+        _ => rest.limit(len.into()),
+    }
 }
 
 #[cold]
@@ -84,9 +96,7 @@ fn check_options(mut options: &[u8]) -> Result<(), DropReason> {
 pub fn v6(rest: &mut Cursor<'_>, read_mode: ReadMode) -> Result<Header, DropReason> {
     let header =
         Ipv6HeaderSlice::from_slice(rest.take::<40>()?).map_err(|_| DropReason::Malformed)?;
-    if read_mode != ReadMode::Quoted {
-        rest.limit(header.payload_length().into())?;
-    }
+    limit(rest, header.payload_length(), read_mode)?;
     let (mut next, mut fragment) = (header.next_header(), None);
     if !matches!(next, IpNumber::TCP | IpNumber::UDP) {
         (*rest, next, fragment) = extension_headers(*rest, next, read_mode)?;
@@ -157,7 +167,7 @@ fn piece(
     more: bool,
 ) -> Result<Option<Extent>, DropReason> {
     match read_mode {
-        ReadMode::AsIs => {
+        ReadMode::AsIs | ReadMode::Captured => {
             let end = usize::from(start) + rest.len;
             let is_valid =
                 rest.len > 0 && end <= u16::MAX.into() && (!more || rest.len.is_multiple_of(8));

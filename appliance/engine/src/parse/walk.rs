@@ -43,6 +43,7 @@ impl Parser<'_> {
             scope: Scope::of(arrival),
             assembled,
             gateway_cluster: None,
+            is_captured: F::IS_CAPTURED,
             packet,
         };
         if let Err(reason) = walk.all_layers() {
@@ -71,6 +72,7 @@ struct Walk<'a> {
     assembled: Option<Assembled>,
     /// From any enclosing tunnel: see [`Tunnel::gateway_cluster`].
     gateway_cluster: Option<ClusterId>,
+    is_captured: bool,
     packet: &'a mut Packet,
 }
 
@@ -132,6 +134,7 @@ impl Walk<'_> {
             Some(whole) if whole.depth == self.packet.depth => ReadMode::Whole(whole.payload_len),
             // This outer packet's length was checked when it was completed.
             Some(whole) if whole.depth > self.packet.depth => ReadMode::Whole(u16::MAX.into()),
+            _ if self.is_captured => ReadMode::Captured,
             _ => ReadMode::AsIs,
         }
     }
