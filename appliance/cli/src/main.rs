@@ -4,6 +4,7 @@ mod commands;
 mod daemon;
 mod exit;
 mod input;
+mod kubectl;
 mod output;
 
 use std::io;

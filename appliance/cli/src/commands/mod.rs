@@ -13,6 +13,7 @@ mod explain;
 mod export;
 mod fleet;
 mod flows;
+mod kinds;
 mod manual;
 mod matrix;
 mod monitor;
@@ -65,6 +66,7 @@ macro_rules! commands {
 commands! {
     Demo => demo,
     Export => export,
+    Kinds => kinds,
     Check => check,
     Explain => explain,
     Diff => diff,

@@ -11,6 +11,7 @@ use picket_model::{AllowOrDeny, Document, Policy};
 
 use super::border::{Border, Endpoint};
 use super::example;
+use crate::kubectl;
 
 const HEADING: Style = Style::new().bold();
 const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -61,10 +62,9 @@ pub fn run<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
         "\npicket forwarded {forwarded} packets and dropped {dropped}."
     )?;
     heading("Now ask about your own clusters, with no traffic and no privileges:")?;
-    writeln!(
-        out,
-        "   kubectl get namespaces,pods,networkpolicies -A -o yaml > east.yaml"
-    )?;
+    for command in kubectl::save_commands() {
+        writeln!(out, "   {command}")?;
+    }
     writeln!(
         out,
         "   picket export east=east.yaml west=west.yaml --out policy"

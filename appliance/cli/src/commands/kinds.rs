@@ -1,0 +1,29 @@
+//! `picket kinds`
+
+use std::io::{self, IsTerminal, Write};
+
+use crate::exit::Exit;
+use crate::kubectl;
+
+/// List the Kubernetes resources that an export needs
+///
+/// On a terminal, it also shows the `kubectl` commands that save them to a file.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// List only those that a cluster may lack, such as CRDs
+    #[arg(long)]
+    optional: bool,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
+    let names = match arguments.optional {
+        true => kubectl::resource_names(|kind| !kubectl::is_built_in(kind)),
+        false => kubectl::resource_names(|_| true),
+    };
+    writeln!(io::stdout(), "{}", names.join("\n"))?;
+    if io::stdout().is_terminal() {
+        let commands = kubectl::save_commands().join("\n  ");
+        writeln!(io::stderr(), "\nTo save a cluster:\n  {commands}")?;
+    }
+    Ok(Exit::Success)
+}
