@@ -6,6 +6,7 @@ mod demo;
 mod doctor;
 mod failover;
 mod filtering;
+mod kubectl;
 mod lifecycle;
 mod links;
 mod liqo;

@@ -17,7 +17,7 @@ use crate::exit::Exit;
 /// Turn clusters' pods and policies into a policy folder
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Read cluster NAME from a manifest file or folder; a NAME may be given several times
+    /// Read cluster NAME from a manifest file or folder, or - for standard input; a NAME may be given several times
     #[arg(value_name = "NAME=PATH", value_parser = cluster_source)]
     sources: Vec<(Name, PathBuf)>,
 
@@ -56,6 +56,11 @@ fn cluster_source(text: &str) -> Result<(Name, PathBuf), String> {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
+    let from_stdin = arguments.sources.iter().filter(|(_, path)| path == "-");
+    anyhow::ensure!(
+        from_stdin.count() <= 1,
+        "standard input can be read only once: save the other clusters to files"
+    );
     let config = arguments.config.as_deref().map(Config::load).transpose()?;
     let mut exporter = Exporter {
         config: config.unwrap_or_default(),

@@ -53,7 +53,14 @@ pub struct Peering {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Error> {
-        Self::parse(path, &text::read(path, text::MAX_TOML_BYTES)?)
+        let text = text::read(path, text::MAX_TOML_BYTES)?;
+        // An empty file would drop every peering's mode and every pod range, and so open traffic.
+        if (text.lines().map(str::trim)).all(|line| line.is_empty() || line.starts_with('#')) {
+            let why =
+                "the file is empty: add a [[cluster]] for each cluster, or leave out --config";
+            return Err(Error::invalid(path, why));
+        }
+        Self::parse(path, &text)
     }
 
     /// Parses the text of the file at `path`. Relative paths in it start at that file's folder.

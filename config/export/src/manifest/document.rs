@@ -1,23 +1,15 @@
-//! Finds the objects in one YAML or JSON document.
-//!
-//! A list's items become trees one at a time, each dropped once it is parsed, so memory follows
-//! the number of objects and not the size of the file.
-
-use std::cell::Cell;
-use std::fmt;
+//! Finds the Kubernetes objects in the tree of one YAML or JSON document.
 
 use picket_model::Name;
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{MAX_OBJECTS, too_many_objects};
+use super::unrendered;
 use crate::objects::kinds::{Recognised, recognise};
 use crate::objects::{Invalid, Kind, Object, field};
 
-/// The memory that one object's tree may take. An API server stores at most 1.5 MiB of text.
-const MAX_OBJECT_BYTES: usize = 64 << 20;
-/// What a value costs beside its text.
-const NODE_BYTES: usize = 64;
+/// A mapping that sets a key twice, to different values, gets this extra entry, whose value is the
+/// key. That is an error only if the mapping turns out to be in an object that picket reads.
+pub const DUPLICATE_KEY: &str = "\0duplicate";
 
 pub enum Found {
     Object(Result<Box<Object>, Box<Invalid>>),
@@ -25,22 +17,29 @@ pub enum Found {
         kind: String,
         name: String,
     },
-    /// A fault that is not one known object's.
+    /// An error that always stops the read, even in `export --watch`.
     Invalid(String),
 }
 
-pub struct Objects(pub Vec<Found>);
+/// What a document or a file holds. A file has the greatest value of its documents.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Content {
+    #[default]
+    Comments,
+    /// Nothing at all, or plain text such as a table or an error message from `kubectl`.
+    Text,
+    /// Structured data of another tool.
+    Settings,
+    /// An object of any kind, or a list, which may be empty.
+    Kubernetes,
+}
 
-impl<'de> Deserialize<'de> for Objects {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut list = List::default();
-        let tree = Tree {
-            room: &Cell::new(MAX_OBJECT_BYTES),
-            place: Place::Document(&mut list),
-        };
-        let document = tree.deserialize(from)?;
-        Ok(Self(list.finish(&document)))
-    }
+#[derive(Default)]
+pub struct Document {
+    pub found: Vec<Found>,
+    pub content: Content,
+    /// The top-level `kind`, such as `PodList`.
+    pub kind: Name,
 }
 
 /// A manifest's `apiVersion` and `kind`, either of which may be missing.
@@ -63,10 +62,18 @@ impl Type {
         Self::of(object.get("apiVersion"), object.get("kind"))
     }
 
-    /// If this is a list, the type of items that do not state theirs.
+    fn is_complete(&self) -> bool {
+        !self.api_version.is_empty() && !self.kind.is_empty()
+    }
+
+    fn group(&self) -> &str {
+        self.api_version.split_once('/').unwrap_or_default().0
+    }
+
+    /// If this is a list, the type of the items that do not state their own.
     fn of_items(&self) -> Option<Self> {
-        let kind = self.kind.strip_suffix("List")?;
-        Some(match kind {
+        let (kind, suffix) = (self.kind).split_at_checked(self.kind.len().checked_sub(4)?)?;
+        suffix.eq_ignore_ascii_case("List").then(|| match kind {
             "" => Self::default(),
             _ => Self {
                 api_version: self.api_version.clone(),
@@ -86,235 +93,190 @@ impl Type {
     }
 }
 
-/// The items of a document's list, so far.
+/// Takes the items of a document's list one at a time, and then the rest of the document.
 #[derive(Default)]
-struct List {
-    /// The items' type, if the document named it before them.
+pub struct Collector {
+    /// The items' type, if the document stated it before them.
     implied: Option<Type>,
-    found: Vec<Found>,
-    /// The JSON of items that wait for the list's `kind`, which sorts after `items`.
+    document: Document,
+    /// The JSON of items that need the list's `kind`, which `kubectl` prints after `items`.
     untyped: Vec<Box<str>>,
 }
 
-impl List {
-    fn push(&mut self, item: &Value) {
-        let stated = Type::of_object(item);
+impl Collector {
+    /// Gives the list's `apiVersion` and `kind`, as far as they came before its `items`.
+    pub fn start_items(&mut self, api_version: Option<&Value>, kind: Option<&Value>) {
+        let stated = Type::of(api_version, kind);
+        self.implied = stated.of_items().filter(|_| stated.is_complete());
+    }
+
+    pub fn push(&mut self, item: &Value) {
         match &self.implied {
-            None if stated.kind.is_empty() || stated.api_version.is_empty() => {
+            None if !Type::of_object(item).is_complete() => {
                 self.untyped.push(item.to_string().into());
             }
-            implied => collect(item, &implied.clone().unwrap_or_default(), &mut self.found),
+            implied => (self.document).collect(item, &implied.clone().unwrap_or_default()),
         }
     }
 
-    fn finish(mut self, document: &Value) -> Vec<Found> {
-        let stated = Type::of_object(document);
+    /// How many items it holds.
+    pub fn count(&self) -> usize {
+        self.document.found.len() + self.untyped.len()
+    }
+
+    /// `tree` is the whole document, without the items that were pushed.
+    pub fn finish(self, tree: &Value) -> Document {
+        let (mut document, stated) = (self.document, Type::of_object(tree));
+        let has_objects = document.content == Content::Kubernetes;
+        let has_items = !stated.api_version.is_empty() && tree.get("items").is_some();
         let implied = match stated.of_items() {
             Some(implied) => implied,
-            None if document.is_array() => Type::default(),
-            None if stated.kind.is_empty() && !self.found.is_empty() => {
-                let message = "the list has no `kind`: was the file cut short?";
-                return vec![Found::Invalid(message.into())];
+            None if tree.is_array() => Type::default(),
+            None if stated.kind.is_empty() && (has_objects || has_items) => {
+                return Document::invalid("the list has no `kind`: was the file cut short?");
             }
-            None => {
-                let mut found = Vec::new();
-                collect(document, &Type::default(), &mut found);
-                return found;
-            }
+            None => return Document::of_single(tree),
         };
-        let next_page = document["metadata"]["continue"].as_str();
+        let next_page = tree["metadata"]["continue"].as_str();
         if next_page.is_some_and(|token| !token.is_empty()) {
             let message = "this is one page of a longer list: `metadata.continue` is set";
-            return vec![Found::Invalid(message.into())];
+            return Document::invalid(message);
         }
+        // An empty array is an empty list.
+        document.note(match self.untyped.is_empty() {
+            true => Content::Kubernetes,
+            false => Content::Settings,
+        });
         for text in self.untyped {
             match serde_json::from_str(&text) {
-                Ok(item) => collect(&item, &implied, &mut self.found),
-                Err(error) => self.found.push(Found::Invalid(error.to_string())),
+                Ok(item) => document.collect(&item, &implied),
+                Err(error) => document.found.push(Found::Invalid(error.to_string())),
             }
         }
-        self.found
+        // The tree still has items if a merge key brought them in.
+        document.collect(tree, &Type::default());
+        document.kind = stated.kind;
+        document
     }
 }
 
-fn collect(object: &Value, implied: &Type, found: &mut Vec<Found>) {
-    let stated = Type::of_object(object).or(implied);
-    if let Some(implied) = stated.of_items() {
-        let items = object["items"].as_array().into_iter().flatten();
-        return items.for_each(|item| collect(item, &implied, found));
+impl Document {
+    fn invalid(message: &str) -> Self {
+        Self {
+            found: vec![Found::Invalid(message.into())],
+            ..Self::default()
+        }
     }
+
+    fn of_single(tree: &Value) -> Self {
+        let mut document = Self::default();
+        document.note(match tree.as_object() {
+            // A line such as `error: You must be logged in` is a mapping too.
+            Some(fields) if fields.len() > 1 || !fields.values().all(Value::is_string) => {
+                Content::Settings
+            }
+            _ => Content::Text,
+        });
+        document.collect(tree, &Type::default());
+        document
+    }
+
+    fn note(&mut self, content: Content) {
+        self.content = self.content.max(content);
+    }
+
+    fn collect(&mut self, object: &Value, implied: &Type) {
+        let stated = Type::of_object(object).or(implied);
+        // Two objects with no `---` between them look like this, and either could be a policy.
+        if let Some(key @ ("apiVersion" | "kind")) = object[DUPLICATE_KEY].as_str() {
+            let message = format!("{}: is a `---` missing?", set_twice(key));
+            return self.found.push(Found::Invalid(message));
+        }
+        if let Some(implied) = stated.of_items() {
+            self.note(Content::Kubernetes);
+            let items = object["items"].as_array().into_iter().flatten();
+            return items.for_each(|item| self.collect(item, &implied));
+        }
+        if stated.is_complete() && object.get("metadata").is_some() {
+            self.note(Content::Kubernetes);
+        }
+        match read(object, &stated) {
+            Ok(found) => self.found.extend(found),
+            Err(why) => self.found.push(Found::Invalid(why)),
+        }
+    }
+}
+
+/// Returns `None` for anything that has no effect on a verdict.
+fn read(object: &Value, stated: &Type) -> Result<Option<Found>, String> {
     let name = || {
         let part = |key| object["metadata"][key].as_str();
         let parts: Vec<&str> = part("namespace").into_iter().chain(part("name")).collect();
         parts.join("/")
     };
-    let Type { api_version, kind } = &stated;
+    let Type { api_version, kind } = stated;
     if kind.is_empty() {
-        let group = api_version.split('/').next().unwrap_or_default();
-        let is_ours = |k: &Kind| k.group() == group || api_version == "v1";
-        let has_type = !api_version.is_empty() && Kind::ALL.iter().any(is_ours);
+        let is_known = |k: &Kind| api_version.split('/').next() == Some(k.group());
+        let has_type =
+            api_version == "v1" || !api_version.is_empty() && Kind::ALL.iter().any(is_known);
         if has_type && field::keys(object).any(|key| key == "metadata") {
-            let message = format!("the {api_version} object `{}` has no `kind`", name());
-            found.push(Found::Invalid(message));
+            return Err(format!(
+                "the {api_version} object `{}` has no `kind`",
+                name()
+            ));
         }
-        return;
+        return Ok(None);
     }
-    found.push(match recognise(api_version, kind) {
+    let about = |why| format!("{kind} {}: {why}", name());
+    match recognise(api_version, kind) {
         Recognised::Known(kind, version) => {
-            Found::Object(Object::read(kind, version, object).map(Box::new))
+            if let Some(key) = duplicate_key(object) {
+                return Err(about(set_twice(&key)));
+            }
+            unrendered::check_placeholders(kind, object).map_err(about)?;
+            let object = Object::read(kind, version, object);
+            Ok(Some(Found::Object(object.map(Box::new))))
         }
-        Recognised::Unsupported => Found::Unsupported {
+        Recognised::Unsupported => Ok(Some(Found::Unsupported {
             kind: format!(
                 "{kind}.{}",
                 api_version.split('/').next().unwrap_or_default()
             ),
             name: name(),
-        },
-        // Such as a reference in another tool's settings: `{kind: Service, name: web}`.
-        Recognised::Mistaken(_) if api_version.is_empty() && !is_manifest(object) => return,
-        Recognised::Mistaken(remedy) => {
-            Found::Invalid(format!("{kind} {} ({api_version}): {remedy}", name()))
+        })),
+        // This is a reference in another tool's settings, such as `{kind: Service, name: web}`.
+        Recognised::Mistaken(_) if api_version.is_empty() && !is_manifest(object) => Ok(None),
+        Recognised::Mistaken(remedy) => Err(format!("{kind} {} ({api_version}): {remedy}", name())),
+        Recognised::Unrelated if (api_version.as_str(), kind.as_str()) == ("v1", "Status") => {
+            Err(format!(
+                "this is an error from the API server: {}",
+                object["message"]
+            ))
         }
-        Recognised::Unrelated => return,
-    });
+        Recognised::Unrelated if api_version.is_empty() => Ok(None),
+        Recognised::Unrelated => {
+            unrendered::check_kind(stated.group(), kind, object).map_err(about)?;
+            Ok(None)
+        }
+    }
 }
 
 fn is_manifest(object: &Value) -> bool {
     field::keys(object).any(|key| matches!(key, "metadata" | "spec"))
 }
 
-/// Builds a tree of bounded size, refusing a key that has two values.
-struct Tree<'a> {
-    /// The bytes left for the object being read.
-    room: &'a Cell<usize>,
-    place: Place<'a>,
+pub fn set_twice(key: &str) -> String {
+    format!("`{key}` is set twice, to different values")
 }
 
-enum Place<'a> {
-    Document(&'a mut List),
-    /// The `items` of a document.
-    Items(&'a mut List),
-    Inside,
-}
-
-impl<'a> Tree<'a> {
-    fn inside(room: &'a Cell<usize>) -> Self {
-        let place = Place::Inside;
-        Self { room, place }
-    }
-
-    fn spend<E: de::Error>(&self, bytes: usize) -> Result<(), E> {
-        let left = self.room.get().checked_sub(bytes).ok_or_else(|| {
-            let limit = MAX_OBJECT_BYTES >> 20;
-            E::custom(format_args!(
-                "one object, with its aliases expanded, takes more than {limit} MiB, the limit"
-            ))
-        })?;
-        self.room.set(left);
-        Ok(())
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Tree<'_> {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
-        self.spend(NODE_BYTES)?;
-        from.deserialize_any(self)
-    }
-}
-
-macro_rules! scalars {
-    ($($method:ident: $type:ty,)+) => {$(
-        fn $method<E>(self, value: $type) -> Result<Value, E> {
-            Ok(value.into())
-        }
-    )+};
-}
-
-impl<'de> Visitor<'de> for Tree<'_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value")
-    }
-
-    scalars! {
-        visit_bool: bool,
-        visit_i64: i64,
-        visit_u64: u64,
-        visit_f64: f64,
-    }
-
-    fn visit_i128<E: de::Error>(self, number: i128) -> Result<Value, E> {
-        self.visit_str(&number.to_string())
-    }
-
-    fn visit_u128<E: de::Error>(self, number: u128) -> Result<Value, E> {
-        self.visit_str(&number.to_string())
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
-        self.spend(text.len()).map(|()| text.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Value, A::Error> {
-        let mut items = Vec::new();
-        let (Place::Document(list) | Place::Items(list)) = self.place else {
-            while let Some(item) = seq.next_element_seed(Tree::inside(self.room))? {
-                items.push(item);
-            }
-            return Ok(items.into());
-        };
-        while let Some(item) = seq.next_element_seed(Tree::inside(&Cell::new(MAX_OBJECT_BYTES)))? {
-            list.push(&item);
-            if list.found.len() + list.untyped.len() > MAX_OBJECTS {
-                return Err(de::Error::custom(too_many_objects()));
-            }
-        }
-        Ok(items.into())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Value, A::Error> {
-        let mut fields = Map::new();
-        while let Some(key) = map.next_key_seed(Tree::inside(self.room))? {
-            let key = match key {
-                Value::String(key) => key,
-                Value::Array(_) | Value::Object(_) => {
-                    let message =
-                        "`{{` starts a template: render it first, as with `helm template`";
-                    return Err(de::Error::custom(message));
-                }
-                scalar => scalar.to_string(),
-            };
-            let place = match (&mut self.place, key.as_str()) {
-                (Place::Document(list), "items") => {
-                    let stated = Type::of(fields.get("apiVersion"), fields.get("kind"));
-                    list.implied = stated.of_items().filter(|_| !stated.api_version.is_empty());
-                    Place::Items(list)
-                }
-                _ => Place::Inside,
-            };
-            let room = self.room;
-            let value = map.next_value_seed(Tree { room, place })?;
-            // Charts often set a label twice, and mean one thing by it.
-            let is_list = key == "items" && matches!(self.place, Place::Document(_));
-            if fields
-                .get(&key)
-                .is_some_and(|earlier| is_list || *earlier != value)
-            {
-                let message = format_args!("`{key}` is set twice, to different values");
-                return Err(de::Error::custom(message));
-            }
-            // The bulk of a dump, and of no use to an item that must wait for its kind.
-            if key != "managedFields" {
-                fields.insert(key, value);
-            }
-        }
-        Ok(fields.into())
+/// The path of the first key that is marked with [`DUPLICATE_KEY`].
+fn duplicate_key(value: &Value) -> Option<String> {
+    match value {
+        Value::Array(items) => items.iter().find_map(duplicate_key),
+        Value::Object(fields) => fields.iter().find_map(|(key, value)| match key.as_str() {
+            DUPLICATE_KEY => value.as_str().map(String::from),
+            _ => duplicate_key(value).map(|path| format!("{key}.{path}")),
+        }),
+        _ => None,
     }
 }

@@ -181,8 +181,9 @@ pub(crate) fn recognise<'a>(api_version: &'a str, name: &str) -> Recognised<'a> 
             "picket cannot read this `apiVersion` and `kind`; it knows {name} as {wanted}"
         ))
     };
-    if let Some(kind) = all().find(|kind| kind.name() == name && kind.group() == group) {
-        return match kind.versions().contains(&version) {
+    let is_named = |kind: &Kind| kind.name().eq_ignore_ascii_case(name);
+    if let Some(kind) = all().find(|kind| is_named(kind) && kind.group() == group) {
+        return match kind.name() == name && kind.versions().contains(&version) {
             true => Recognised::Known(kind, version),
             false => use_instead(kind),
         };
@@ -191,14 +192,16 @@ pub(crate) fn recognise<'a>(api_version: &'a str, name: &str) -> Recognised<'a> 
         return use_instead(Kind::DraftPolicy);
     }
     let meant = |kind: &Kind| {
-        let same_name = kind.name() == name;
         let group_is_near = is_misspelling(group, kind.group())
             || kind.group().strip_suffix(".k8s.io") == Some(group)
             || matches!(group, "extensions" | "networking.k8s.io" | ADMIN)
             // A kubeconfig-style `v1` Policy belongs to the scheduler.
             || (group.is_empty() && (name != "Policy" || version != "v1"));
         let name_is_near = kind.group() == group && is_misspelling(name, kind.name());
-        (same_name && group_is_near) || (name_is_near && (kind.is_policy() || group.is_empty()))
+        // In another project's group, a similar name may be a real kind that picket does not read.
+        let is_kubernetes_group = !group.contains('.') || group.ends_with(".k8s.io");
+        (is_named(kind) && group_is_near)
+            || (name_is_near && (kind.is_policy() || is_kubernetes_group))
     };
     match all().find(meant) {
         Some(kind) => use_instead(kind),

@@ -1,8 +1,10 @@
 //! Files as people keep them.
 
 use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
 
-use picket_export::{Config, Source};
+use picket_export::{Config, Kind, Source};
 use picket_model::{Document, Error};
 use serde_json::json;
 
@@ -124,12 +126,8 @@ fn unrelated_files_and_kinds_are_passed_over() {
             "values.yaml",
             b"items: [1, 2]\n8080: .inf\nkind: Deployment\n",
         ),
-        ("empty.json", b""),
+        ("disabled.yaml", b"# kind: NetworkPolicy\n"),
         ("play.yml", b"- hosts: all\n- text\n"),
-        (
-            "kustomization.yaml",
-            b"apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n",
-        ),
         (
             "k.yaml",
             b"{apiVersion: kyverno.io/v1, kind: Policy, metadata: {name: a}}",
@@ -279,6 +277,249 @@ fn a_key_that_is_repeated_with_one_value_is_read_once() {
     refuses(
         "a.yaml",
         &unclear,
-        "`app` is set twice, to different values at line 5",
+        "Pod web: `metadata.labels.app` is set twice, to different values",
+    );
+}
+
+/// Reads one file that is named on the command line.
+fn export_file(config: &str, name: &str, text: &str) -> Result<Document, Error> {
+    let config = Config::parse(Path::new("clusters.toml"), config).unwrap();
+    picket_export::export(&config, &[("east".into(), Source::Text { name, text })])
+}
+
+#[test]
+fn the_file_that_a_failed_command_leaves_is_an_error() {
+    for text in [
+        "",
+        "\u{feff}\r\n",
+        "No resources found\n",
+        "NAME   POD-SELECTOR   AGE\nweb    app=web        3d\n",
+        "error: You must be logged in to the server (Unauthorized)\n",
+        "{}",
+    ] {
+        let alone = export_file("", "west.yaml", text).unwrap_err();
+        let in_folder = export(&[("a.yaml", CLEAN.as_bytes()), ("west.yaml", text.as_bytes())]);
+        for error in [alone, in_folder.unwrap_err()] {
+            let message = error.to_string();
+            assert!(
+                message.contains("west.yaml: holds no Kubernetes object"),
+                "{message}"
+            );
+        }
+    }
+    let kubeconfig = "apiVersion: v1\nkind: Config\nclusters: []\n";
+    for text in [
+        "# nothing\n---\n",
+        "a: 1\nb: 2\n",
+        "- hosts: all\n",
+        kubeconfig,
+    ] {
+        let alone = export_file("", "west.yaml", text).unwrap_err();
+        for error in [alone, export(&[("a.yaml", text.as_bytes())]).unwrap_err()] {
+            assert!(
+                error.to_string().contains("no Kubernetes object"),
+                "{error}"
+            );
+        }
+    }
+    assert!(export(&[]).is_err());
+    let status =
+        r#"{"kind": "Status", "apiVersion": "v1", "metadata": {}, "message": "forbidden"}"#;
+    refuses("a.json", status, "error from the API server: \"forbidden\"");
+    refuses("a.yaml", "apiVersion: v1\nitems:\n", "cut short");
+}
+
+#[test]
+fn an_empty_list_is_a_cluster_without_policy() {
+    for text in [
+        "apiVersion: v1\nitems: []\nkind: List\nmetadata: {resourceVersion: ''}\n",
+        r#"{"kind": "PodList", "apiVersion": "v1", "items": null}"#,
+        "[]",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}",
+    ] {
+        assert_eq!(export_file("", "a.yaml", text).unwrap().clusters.len(), 1);
+    }
+}
+
+#[test]
+fn files_that_replace_a_live_cluster_must_say_where_its_pods_are() {
+    let live = "cluster = [{name = 'east', kubeconfig = 'east.kubeconfig'}]";
+    let policy = CLEAN.split("---\n").nth(1).unwrap();
+    let workload =
+        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {template: {}}}";
+    let node = "{apiVersion: v1, kind: Node, metadata: {name: a}, spec: {podCIDR: 10.1.0.0/24}}";
+    for other in ["", workload, &node.replace("podCIDR: 10.1.0.0/24", "")] {
+        let text = format!("{policy}---\n{other}");
+        let message = export_file(live, "git.yaml", &text)
+            .unwrap_err()
+            .to_string();
+        assert!(message.starts_with("git.yaml: "), "{message}");
+        assert!(message.contains("no running Pod and no Node"), "{message}");
+        export_file("", "git.yaml", &text).unwrap();
+    }
+    export_file(live, "a.yaml", CLEAN).unwrap();
+    export_file(live, "a.yaml", &format!("{policy}---\n{node}")).unwrap();
+}
+
+#[test]
+fn sources_that_are_not_rendered_are_refused_with_the_command_that_renders_them() {
+    let refused = |files: &[(&str, &str)], command: &str| {
+        let files: Vec<_> = files
+            .iter()
+            .map(|(name, text)| (*name, text.as_bytes()))
+            .collect();
+        let message = export(&files).expect_err(command).to_string();
+        assert!(
+            message.contains(&format!("render it with `{command}")),
+            "{message}"
+        );
+    };
+    for name in [
+        "kustomization.yaml",
+        "overlay/kustomization.yml",
+        "Kustomization",
+    ] {
+        let patch = ("a.yaml", "kind: Deployment\nmetadata: {name: a}\n");
+        refused(&[patch, (name, "namespace: shop\n")], "kubectl kustomize");
+    }
+    refused(
+        &[("Chart.yaml", "name: a"), ("templates/a.yaml", CLEAN)],
+        "helm template",
+    );
+    for (api_version, kind, command) in [
+        (
+            "kustomize.config.k8s.io/v1beta1",
+            "Kustomization",
+            "kubectl kustomize",
+        ),
+        (
+            "kustomize.toolkit.fluxcd.io/v1",
+            "Kustomization",
+            "flux build",
+        ),
+        ("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helm template"),
+        (
+            "argoproj.io/v1alpha1",
+            "Application",
+            "argocd app manifests",
+        ),
+        ("template.openshift.io/v1", "Template", "oc process"),
+        ("v1", "Template", "oc process"),
+    ] {
+        let source = object(api_version, kind, "shop/a", "");
+        refused(
+            &[("a.yaml", CLEAN), ("b.yaml", &source.to_string())],
+            command,
+        );
+        let dumped = source.with("metadata: {uid: x}").to_string();
+        reads_as_clean(&[("a.yaml", CLEAN.as_bytes()), ("b.yaml", dumped.as_bytes())]);
+    }
+    for (text, command) in [
+        (
+            format!("{{{{- if .Values.on }}}}\n{CLEAN}{{{{- end }}}}\n"),
+            "helm template",
+        ),
+        (
+            "{{- include \"common.policy\" . }}\n".into(),
+            "helm template",
+        ),
+        (
+            CLEAN.replace("name: web\n", "name: web-{{ .Release.Name }}\n"),
+            "helm template",
+        ),
+        (
+            CLEAN.replace("app: web}}}]", "app: '{{ .Values.app }}'}}}]"),
+            "helm template",
+        ),
+        (
+            CLEAN.replace("{name: web}", "{name: web, namespace: '${NS}'}"),
+            "envsubst",
+        ),
+    ] {
+        refused(&[("a.yaml", &text)], command);
+    }
+    let annotated = CLEAN.replace(
+        "  labels:",
+        "  annotations: {vault: '{{- with secret }}'}\n  labels:",
+    );
+    reads_as_clean(&[("a.yaml", annotated.as_bytes())]);
+}
+
+#[test]
+fn no_kind_is_passed_over_for_its_case() {
+    for kind in Kind::ALL {
+        let api_version = format!("{}/{}", kind.group(), kind.versions()[0]);
+        let api_version = api_version.trim_start_matches('/');
+        for name in [kind.name().to_uppercase(), kind.name().to_lowercase()] {
+            if name != kind.name() {
+                let text = object(api_version, &name, "a", "").to_string();
+                refuses("a.json", &text, &format!("it knows {} as", kind.name()));
+            }
+        }
+    }
+    let misspelt = object("apps/v1", "Deploymnet", "a", "").to_string();
+    refuses("a.json", &misspelt, "it knows Deployment as");
+    let items: Vec<_> = CLEAN.split("---\n").map(yaml).collect();
+    let list = json!({"apiVersion": "v1", "kind": "list", "items": items});
+    reads_as_clean(&[("a.json", list.to_string().as_bytes())]);
+}
+
+#[test]
+fn a_repeated_key_matters_only_in_an_object_that_is_read() {
+    let unread = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {k: a, k: b}}";
+    let items: Vec<_> = CLEAN
+        .split("---\n")
+        .map(|it| yaml(it).to_string())
+        .collect();
+    let list = format!("{{kind: List, items: [{unread}, {}]}}", items.join(","));
+    for text in [format!("{unread}\n---\n{CLEAN}"), format!("[{list}]"), list] {
+        reads_as_clean(&[("a.yaml", text.as_bytes())]);
+    }
+    let unread = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+    let policy = CLEAN.split("---\n").nth(1).unwrap();
+    for joined in [format!("{unread}{policy}"), format!("{policy}{unread}")] {
+        refuses("a.yaml", &joined, "is a `---` missing?");
+    }
+    let untyped = r#"{"items": [{"metadata": {"name": "a", "name": "b"}}], "kind": "PodList", "apiVersion": "v1"}"#;
+    refuses("a.json", untyped, "`metadata.name` is set twice");
+}
+
+#[test]
+fn merge_keys_take_the_mapping_s_own_value_and_then_the_first_source_s() {
+    let merged = "{<<: [{app: db, id: '010'}, {id: x, enabled: 'yes'}], app: web, shard: '7'}";
+    let text = CLEAN.replace("{app: web, enabled: 'yes', id: '010', shard: '7'}", merged);
+    assert_ne!(text, CLEAN);
+    reads_as_clean(&[("a.yaml", text.as_bytes())]);
+}
+
+#[test]
+fn links_do_not_multiply_a_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let level = |depth: u32| folder.path().join(depth.to_string());
+    for depth in 0..12 {
+        fs::create_dir(level(depth)).unwrap();
+    }
+    for (depth, name) in (0..11).flat_map(|depth| [(depth, "a"), (depth, "b")]) {
+        symlink(level(depth + 1), level(depth).join(name)).unwrap();
+    }
+    fs::write(level(11).join("a.yaml"), CLEAN).unwrap();
+    assert_eq!(picket_export::manifest_files(&level(0)).unwrap().len(), 1);
+}
+
+#[test]
+fn thousands_of_objects_may_share_an_anchor() {
+    let mut text = "kind: List\nitems:\n".to_owned();
+    let ports: String = (1..20)
+        .map(|port| format!("{{containerPort: {port}}},"))
+        .collect();
+    let first = format!("&spec {{containers: [{{name: a, ports: [{ports}]}}]}}");
+    for at in 0..2_000 {
+        let spec = if at == 0 { &first } else { "*spec" };
+        text +=
+            &format!("- {{apiVersion: v1, kind: Pod, metadata: {{name: p{at}}}, spec: {spec}}}\n");
+    }
+    assert_eq!(
+        export_file("", "a.yaml", &text).unwrap().endpoints.len(),
+        2_000
     );
 }
