@@ -22,7 +22,7 @@ mod lower;
 
 use picket_model::{Document, Error, Name};
 
-pub use config::{ClusterConfig, Config, Mode, Peering, Reflection, access};
+pub use config::{ClusterConfig, Config, Limits, Mode, Peering, Reflection, access};
 pub use dialects::{check_peerings, companions};
 pub use lower::lower;
 pub use manifest::{Source, is_manifest_name, manifest_files, read_cluster};

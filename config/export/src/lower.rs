@@ -3,8 +3,8 @@
 use picket_model::Document;
 
 use crate::config::Config;
-use crate::dialects::{DIALECTS, direction};
-use crate::notice::NoticeKind;
+use crate::dialects::{DIALECTS, direction, over_limit};
+use crate::notice::{self, NoticeKind};
 use crate::objects::Inventories;
 use crate::world::{ClusterState, World};
 
@@ -19,10 +19,10 @@ pub fn lower(config: &Config, inventories: &Inventories) -> Document {
     for cluster in &world.clusters {
         let tiers = DIALECTS.iter().flat_map(|dialect| dialect.tiers(cluster));
         direction::set_tiers(cluster, tiers.collect(), &mut out);
+        over_limit::close(cluster, &mut out);
         report(cluster, &mut out);
     }
-    out.notices.sort();
-    out.notices.dedup();
+    notice::sort_and_limit(&mut out.notices, config.limits.notices);
     out
 }
 
@@ -30,7 +30,7 @@ fn report(cluster: &ClusterState<'_>, out: &mut Document) {
     for (key, rejection) in &cluster.inventory.rejections {
         let effect = match rejection.keeps_valid_version {
             true => "its last valid version stays in force",
-            false => "it grants nothing, and what it could deny is denied",
+            false => "it grants nothing, and everything that it could deny is denied",
         };
         let message = format!("{}; {effect}", rejection.reason);
         NoticeKind::InvalidObject.report(out, &cluster.origin(key), message);

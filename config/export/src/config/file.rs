@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::access::{Check, Issuer, Metrics, check_https};
 use super::cluster::ClusterConfig;
+use super::limits::Limits;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -24,6 +25,8 @@ pub struct Config {
     pub state_dir: Option<PathBuf>,
     pub metrics: Option<Metrics>,
     pub issuer: Option<Issuer>,
+    #[serde(skip)]
+    pub limits: Limits,
 }
 
 picket_model::keywords! {

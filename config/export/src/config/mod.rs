@@ -4,6 +4,8 @@
 pub mod access;
 mod cluster;
 mod file;
+mod limits;
 
 pub use cluster::{ClusterConfig, Reflection};
 pub use file::{Config, Mode, Peering};
+pub use limits::Limits;

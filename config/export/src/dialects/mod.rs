@@ -3,6 +3,7 @@
 
 mod dialect;
 pub mod direction;
+pub mod over_limit;
 mod writer;
 
 mod kubernetes;

@@ -4,6 +4,8 @@ use picket_model::{
     Action, AllowOrDeny, Document, End, Isolation, Name, Ports, Rule, Selector, Stage,
 };
 
+use crate::world::budget::{Allowance, Metered};
+
 /// Declares a stage that allows any connection that none of its tiers decides.
 pub fn declare(out: &mut Document, name: &Name, subject: End, view: Option<&Name>, tiers: &[&str]) {
     out.stages.push(Stage {
@@ -80,6 +82,32 @@ impl RuleWriter<'_> {
             to,
             ports,
         });
+    }
+
+    /// Pays for a rule, and adds it. Every rule that comes from a cluster's object is added this way.
+    pub fn metered_rule(
+        &self,
+        allowance: &Allowance<'_>,
+        out: &mut Document,
+        name: impl Into<Name>,
+        action: Action,
+        traffic: Traffic,
+    ) -> Metered {
+        let (name, selectors) = (name.into(), traffic.from.iter().chain(&traffic.to));
+        allowance.spend_rule(self.origin.len() + name.len(), selectors, &traffic.ports)?;
+        self.rule(out, name, action, traffic);
+        Ok(())
+    }
+
+    pub fn metered_isolate(
+        &self,
+        allowance: &Allowance<'_>,
+        out: &mut Document,
+        subject: Selector,
+    ) -> Metered {
+        allowance.spend_rule(self.origin.len(), [&subject], &[])?;
+        self.isolate(out, subject);
+        Ok(())
     }
 
     pub fn isolate(&self, out: &mut Document, subject: Selector) {

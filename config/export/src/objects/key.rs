@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::field;
 use super::kinds::{Kind, Scope};
+use super::schema::clip;
 
 /// Names an object within its cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,7 +24,11 @@ impl Key {
     pub fn of(kind: Kind, object: &Value) -> Self {
         let text = |key| {
             let found = field::optional::<Name>(&object["metadata"], key);
-            found.ok().flatten().filter(|text| !text.is_empty())
+            found
+                .ok()
+                .flatten()
+                .filter(|text| !text.is_empty())
+                .map(clip)
         };
         let namespace = match kind.scope() {
             Scope::Namespaced => text("namespace").or(Some("default".into())),

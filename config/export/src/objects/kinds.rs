@@ -109,6 +109,8 @@ kinds! {
         Cluster, Policy, ALPHA;
 
     Dataplane: KUMA, "Dataplane", "dataplanes", Namespaced, Fact, ALPHA;
+    Mesh: KUMA, "Mesh", "meshes", Cluster, Fact, ALPHA;
+    MeshIdentity: KUMA, "MeshIdentity", "meshidentities", Namespaced, Fact, ALPHA;
     MeshTrafficPermission: KUMA, "MeshTrafficPermission", "meshtrafficpermissions", Namespaced,
         Policy, ALPHA;
     TrafficPermission: KUMA, "TrafficPermission", "trafficpermissions", Cluster, Policy, ALPHA;

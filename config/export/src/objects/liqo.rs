@@ -215,6 +215,15 @@ impl Offloading {
         Ok(Self { terms })
     }
 
+    /// How many comparisons [`Self::reaches`] may make for each node.
+    pub fn comparisons(&self) -> usize {
+        let requirements = self
+            .terms
+            .iter()
+            .flat_map(|it| it.match_expressions.iter().chain(&it.match_fields));
+        self.terms.len() + requirements.map(|it| 1 + it.values.len()).sum::<usize>()
+    }
+
     /// Whether the namespace is offloaded to the provider that has these virtual nodes.
     pub fn reaches(&self, nodes: &[&Entry<Node>]) -> bool {
         let picks = |term: &Term| nodes.iter().any(|node| term.picks(node));

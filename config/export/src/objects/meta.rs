@@ -85,18 +85,28 @@ impl Meta {
             annotations.insert(key, value.map_err(|error| error.within("annotations"))?);
         }
         let mut owners = raw.owner_references.into_iter();
+        let controller = owners.find(|owner| owner.controller).map(|owner| Owner {
+            kind: schema::clip(owner.kind),
+            name: schema::clip(owner.name),
+            uid: owner.uid.map(schema::clip),
+            ..owner
+        });
         Ok(Self {
             labels: raw.labels,
             annotations: annotations.into_iter().collect(),
             uid: raw.uid,
             created,
             terminating: raw.deletion_timestamp.is_some(),
-            controller: owners.find(|owner| owner.controller).map(Box::new),
+            controller: controller.map(Box::new),
         })
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(Name::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(Name::as_str)
     }
 
     pub fn is_ignored(&self) -> bool {

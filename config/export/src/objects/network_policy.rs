@@ -166,15 +166,18 @@ impl Policy {
     }
 
     /// The rules of one direction. They apply only if the policy isolates in that direction.
-    pub fn rules(&self, direction: Direction) -> Vec<Rule<'_>> {
-        let rule = |peers, ports| Rule { peers, ports };
-        match direction {
-            Direction::Ingress => self
-                .ingress
-                .iter()
-                .map(|r| rule(&r.from, &r.ports))
-                .collect(),
-            Direction::Egress => self.egress.iter().map(|r| rule(&r.to, &r.ports)).collect(),
-        }
+    pub fn rules(&self, direction: Direction) -> impl Iterator<Item = Rule<'_>> {
+        let (ingress, egress) = match direction {
+            Direction::Ingress => (self.ingress.as_slice(), [].as_slice()),
+            Direction::Egress => ([].as_slice(), self.egress.as_slice()),
+        };
+        let ingress = ingress.iter().map(|it| Rule {
+            peers: &it.from,
+            ports: &it.ports,
+        });
+        ingress.chain(egress.iter().map(|it: &Egress| Rule {
+            peers: &it.to,
+            ports: &it.ports,
+        }))
     }
 }

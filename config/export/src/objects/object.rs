@@ -85,7 +85,7 @@ impl Object {
         let Body::Permission(permission) = &self.body else {
             return Ok(self);
         };
-        match permission.check_reach(&self.key, cluster) {
+        match permission.check_namespace(&self.key, cluster) {
             Ok(()) => Ok(self),
             Err(error) => Err(Box::new(Invalid {
                 closed: Some((self.meta, permission.closed().into())),

@@ -11,7 +11,7 @@ use super::field::{self, Checked, FieldError};
 use super::kinds::Kind;
 use super::liqo;
 use super::meta::Meta;
-use super::schema::{Address, PortName, Transport};
+use super::schema::{Address, PortName, Transport, clip};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -112,7 +112,7 @@ impl Pod {
         Self {
             ports: ports.into_iter().collect(),
             node: spec.node_name,
-            service_account: account.unwrap_or("default".into()),
+            service_account: account.map_or("default".into(), clip),
             host_network: spec.host_network,
             ..Self::default()
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use hashbrown::HashSet;
 use ipnet::IpNet;
 use picket_model::{Cidr, Constraint, LabelSelector, Labels, Name, Protocol};
 use serde::{Deserialize, Deserializer};
@@ -12,6 +13,15 @@ pub fn is_misspelling(word: &str, wanted: &str) -> bool {
     let slips = if wanted.len() > 6 { 2 } else { 1 };
     word.len().abs_diff(wanted.len()) <= slips
         && strsim::osa_distance(&word.to_lowercase(), &wanted.to_lowercase()) <= slips
+}
+
+/// Cuts a name that is far longer than Kubernetes allows. Rules and tags copy names many times.
+pub fn clip(mut name: Name) -> Name {
+    const MAX_NAME_BYTES: usize = 512;
+    if name.len() > MAX_NAME_BYTES {
+        name = name[..name.floor_char_boundary(MAX_NAME_BYTES)].into();
+    }
+    name
 }
 
 /// For `deserialize_with`: a mapping of text to text.
@@ -61,7 +71,14 @@ impl TryFrom<RawSelector> for KubeSelector {
                 (Operator::In | Operator::NotIn, []) => {
                     return Err(format!("`{key}`: {operator:?} needs at least one value"));
                 }
-                (Operator::In, values) => constraint.require_one_of(values),
+                (Operator::In, values) => {
+                    let listed: HashSet<&Name> = values.iter().collect();
+                    let allowed = constraint.one_of.get_or_insert_with(|| values.to_vec());
+                    allowed.retain(|value| listed.contains(value));
+                    // Repeats would make each further `In` on this key cost the whole list again.
+                    let mut seen = HashSet::new();
+                    allowed.retain(|value| seen.insert(value.clone()));
+                }
                 (Operator::NotIn, values) => constraint.require_none_of(values),
                 (Operator::Exists, []) => constraint.require_exists(true),
                 (Operator::DoesNotExist, []) => constraint.require_exists(false),

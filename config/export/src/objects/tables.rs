@@ -114,6 +114,8 @@ tables! {
     roles: Role(smi::Role),
     bindings: Binding(smi::Binding),
     dataplanes: Dataplane(kuma::Dataplane),
+    meshes: Mesh(kuma::Mesh),
+    mesh_identities: MeshIdentity(kuma::MeshIdentity),
     permissions: Permission(kuma::Permission),
     ignored: Ignored(Ignored),
 }
@@ -162,6 +164,8 @@ pub fn read_body(key: &Key, version: &str, object: &Value) -> Checked<Body> {
             smi::Binding::read(key, object)?.into()
         }
         K::Dataplane => kuma::Dataplane::read(object)?.into(),
+        K::Mesh => kuma::Mesh::read(object).into(),
+        K::MeshIdentity => kuma::MeshIdentity::read(object)?.into(),
         K::MeshTrafficPermission => kuma::Permission::read_targeted(object)?.into(),
         K::TrafficPermission | K::NamespacedTrafficPermission => {
             kuma::Permission::read_legacy(object)?.into()

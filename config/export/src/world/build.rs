@@ -1,15 +1,16 @@
 //! Runs the steps that resolve addresses, in order.
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
-use picket_model::{Document, Namespace};
+use picket_model::{Document, Name};
 
 use super::claims::Claims;
 use super::cluster::ClusterState;
 use super::remaps::Remaps;
-use super::{endpoints, pod_ranges, remap_claims, services};
+use super::{endpoints, oversize, pod_ranges, remap_claims, services};
 use crate::config::Config;
-use crate::objects::Inventories;
+use crate::objects::{Inventories, Inventory};
 
 /// All the clusters of one export.
 pub struct World<'a> {
@@ -23,16 +24,22 @@ pub struct World<'a> {
 impl<'a> World<'a> {
     /// Also writes the clusters, remaps, namespaces, endpoints and services of `out`.
     pub fn build(config: &'a Config, inventories: &'a Inventories, out: &mut Document) -> Self {
-        let cluster = |(name, inventory)| ClusterState::new(config, inventories, name, inventory);
+        static EMPTY: LazyLock<Inventory> = LazyLock::new(Inventory::default);
+        let cluster = |(name, inventory): (&'a Name, &'a Inventory)| {
+            let oversize = oversize::cause(inventory, &config.limits);
+            let inventory = if oversize.is_some() {
+                &*EMPTY
+            } else {
+                inventory
+            };
+            ClusterState {
+                oversize,
+                ..ClusterState::new(config, inventories, name, inventory)
+            }
+        };
         let mut clusters: Vec<_> = inventories.iter().map(cluster).collect();
-        for cluster in &clusters {
-            let namespaces = cluster.namespaces.iter();
-            out.namespaces
-                .extend(namespaces.map(|(name, labels)| Namespace {
-                    cluster: cluster.name().clone(),
-                    name: (*name).into(),
-                    labels: labels.clone(),
-                }));
+        for cluster in &mut clusters {
+            cluster.write_namespaces(out);
         }
         let mut remaps = Remaps::read(&clusters);
         remaps.check_second_hand(config, &clusters, out);
@@ -42,6 +49,11 @@ impl<'a> World<'a> {
         remap_claims::write(&remaps, &mut clusters, &claims, out);
         remap_claims::find_remapped_nodes(&remaps, &mut clusters, out);
         pod_ranges::report_outside(&clusters, &claims, out);
+        for (at, inventory) in inventories.values().enumerate() {
+            if clusters[at].oversize.is_some() {
+                oversize::locate_pods(at, inventory, &claims, &config.limits, out);
+            }
+        }
         services::resolve(&mut clusters);
         services::write(&clusters, &claims, out);
         Self {
@@ -59,9 +71,13 @@ impl<'a> World<'a> {
         owner: &ClusterState<'_>,
         real: IpAddr,
     ) -> IpAddr {
-        let position =
-            |of: &ClusterState<'_>| self.clusters.partition_point(|it| it.name() < of.name());
-        self.remaps.seen(position(viewer), position(owner), real)
+        self.remaps
+            .seen(self.position(viewer), self.position(owner), real)
+    }
+
+    pub fn position(&self, cluster: &ClusterState<'_>) -> usize {
+        self.clusters
+            .partition_point(|it| it.name() < cluster.name())
     }
 
     pub fn cluster(&self, name: &str) -> Option<&ClusterState<'a>> {

@@ -1,21 +1,26 @@
 //! One cluster's objects, with its namespaces, pods and Services resolved.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use compact_str::format_compact;
 use hashbrown::HashMap;
-use picket_model::{Document, Labels, Name};
+use picket_model::{Document, Labels, Name, NamedPorts, Namespace, Port};
 
+use super::budget::{Budget, OverLimit, labels_size};
 use super::served::Served;
 use crate::config::{ClusterConfig, Config};
+use crate::notice::NoticeKind;
 use crate::objects::liqo::Mapping;
-use crate::objects::{Entry, Inventories, Inventory, Key, Pod};
+use crate::objects::{Entry, Inventories, Inventory, Key, Kind, Pod};
 
 /// Set by the export on every pod, node and namespace, whatever the object says.
 pub const CLUSTER_LABEL: &str = "picket.internal/cluster";
 pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+/// The tag of a pod or node that is over a limit. All its connections are denied.
+pub const OVER_LIMIT_TAG: &str = "over-limit";
 
 /// One cluster's settings and objects, and what the export has worked out from them.
 pub struct ClusterState<'a> {
@@ -35,6 +40,13 @@ pub struct ClusterState<'a> {
     pub masquerade_addresses: Vec<IpAddr>,
     /// The ranges of other clusters that it has remapped and that have nodes in them.
     pub remapped_nodes: Vec<(Name, Mapping)>,
+    pub budget: Budget<'a>,
+    /// Why the whole cluster is over a limit. If it is, `inventory` is empty.
+    pub oversize: Option<String>,
+    /// The namespaces whose own labels are over a limit. Their pods are closed.
+    pub oversize_namespaces: HashMap<&'a str, OverLimit>,
+    /// Whether any of its pods or nodes has [`OVER_LIMIT_TAG`].
+    pub has_closed_endpoints: Cell<bool>,
 }
 
 /// A Pod object and the endpoint that it describes.
@@ -60,19 +72,45 @@ pub enum PodRole {
 }
 
 impl ListedPod<'_> {
-    /// Tags the identity that this object gives the endpoint.
-    pub fn tag(&self, out: &mut Document, tag: Name) {
+    /// Adds tags to the identity that this object gives the endpoint.
+    pub fn add_tags(&self, out: &mut Document, new: impl IntoIterator<Item = Name>) {
         let endpoint = &mut out.endpoints[self.endpoint];
         let tags = match self.role {
             PodRole::Twin { .. } => &mut endpoint.aliases[0].tags,
             _ => &mut endpoint.tags,
         };
-        insert_sorted(tags, tag);
+        tags.extend(new);
+        tags.sort();
+        tags.dedup();
     }
 
-    /// Adds `port` to the endpoint's port name `name`. Generated names must contain a `:`, so that
-    /// they differ from containers' names.
-    pub fn name_port(&self, out: &mut Document, name: &str, port: picket_model::Port) {
+    /// Adds ports to the endpoint's port names. Generated names must contain a `:`, so that they
+    /// differ from containers' names. Each call copies the endpoint's names, so add all at once.
+    pub fn add_ports(&self, out: &mut Document, new: impl IntoIterator<Item = (Name, Port)>) {
+        let mut added = BTreeMap::<Name, Vec<Port>>::new();
+        for (name, port) in new {
+            added.entry(name).or_default().push(port);
+        }
+        if added.is_empty() {
+            return;
+        }
+        let named = &mut out.endpoints[self.endpoint].ports;
+        for (name, ports) in &mut added {
+            ports.extend(named.get(name).into_iter().flatten());
+            ports.sort_unstable();
+            ports.dedup();
+        }
+        let earlier = named
+            .iter()
+            .map(|(name, ports)| (name.clone(), ports.clone()));
+        *named = earlier.chain(added).collect::<NamedPorts>();
+    }
+
+    pub fn tag(&self, out: &mut Document, tag: Name) {
+        self.add_tags(out, [tag]);
+    }
+
+    pub fn name_port(&self, out: &mut Document, name: &str, port: Port) {
         let ports = &mut out.endpoints[self.endpoint].ports;
         ports.update(name, |ports| insert_sorted(ports, port));
     }
@@ -123,7 +161,43 @@ impl<'a> ClusterState<'a> {
             services: Vec::new(),
             masquerade_addresses: Vec::new(),
             remapped_nodes: Vec::new(),
+            budget: Budget::new(&config.limits),
+            oversize: None,
+            oversize_namespaces: HashMap::new(),
+            has_closed_endpoints: Cell::new(false),
         }
+    }
+
+    pub(super) fn write_namespaces(&mut self, out: &mut Document) {
+        for (&name, labels) in &mut self.namespaces {
+            if let Err(over) = self.budget.allowance(name).spend_entry(labels_size(labels)) {
+                let kept = [
+                    (CLUSTER_LABEL, self.config.name.clone()),
+                    (NAMESPACE_LABEL, name.into()),
+                ];
+                *labels = kept.into_iter().collect();
+                self.oversize_namespaces.insert(name, over);
+                let origin = Key::new(Kind::Namespace, "", name).origin(&self.config.name);
+                NoticeKind::OverLimit.report(
+                    out,
+                    &origin,
+                    format!("{over}, so its pods are closed"),
+                );
+            }
+            out.namespaces.push(Namespace {
+                cluster: self.config.name.clone(),
+                name: name.into(),
+                labels: labels.clone(),
+            });
+        }
+    }
+
+    /// Reports that the pod or node `key` is over a limit. Returns the tag that closes it.
+    pub fn close(&self, out: &mut Document, key: &Key, over: OverLimit) -> Name {
+        self.has_closed_endpoints.set(true);
+        let message = format!("{over}, so all its connections are denied");
+        NoticeKind::OverLimit.report(out, &self.origin(key), message);
+        OVER_LIMIT_TAG.into()
     }
 
     pub fn name(&self) -> &Name {

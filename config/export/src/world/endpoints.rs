@@ -6,6 +6,7 @@ use compact_str::format_compact;
 use hashbrown::{HashMap, HashSet};
 use picket_model::{Alias, Document, Endpoint, Kind as EndpointKind};
 
+use super::budget::{Metered, labels_size, text_size};
 use super::claims::{Claims, by_precedence};
 use super::cluster::{ClusterState, ListedPod, PodRole, with_cluster};
 use super::liqo;
@@ -66,7 +67,7 @@ fn place_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out
         of_plugin.retain(|address| addresses.binary_search(address).is_err());
         addresses.append(&mut of_plugin);
         if !addresses.is_empty() {
-            out.endpoints.push(Endpoint {
+            let mut endpoint = Endpoint {
                 kind: EndpointKind::Node,
                 cluster: cluster.name().clone(),
                 name: node.key.name.clone(),
@@ -74,7 +75,13 @@ fn place_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out
                 addresses,
                 labels: with_cluster(&node.meta.labels, cluster.name()),
                 ..Endpoint::default()
-            });
+            };
+            let size = labels_size(&node.meta.labels) + text_size(node.meta.uid.as_deref());
+            if let Err(over) = cluster.budget.allowance("").spend_entry(size) {
+                (endpoint.uid, endpoint.labels) = Default::default();
+                endpoint.tags.push(cluster.close(out, &node.key, over));
+            }
+            out.endpoints.push(endpoint);
         }
     }
     for pod in inventory.pods.iter() {
@@ -94,16 +101,39 @@ fn place_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out
         let addresses = kept(&pod.key, &mut pod.spec.addresses.iter().copied());
         if !addresses.is_empty() {
             add_pod(cluster, pod, &addresses, out.endpoints.len(), PodRole::Own);
-            out.endpoints.push(Endpoint {
-                uid: pod.meta.uid.clone(),
-                labels: with_cluster(&pod.meta.labels, cluster.name()),
-                ports: pod.spec.ports.clone(),
-                tunnel_gateway: liqo::gateway_peer(cluster, pod).is_some(),
-                node: Some(pod.spec.node.clone()).filter(|node| !node.is_empty()),
-                ..pod_endpoint(cluster, pod, addresses)
-            });
+            let endpoint = match pay_for(cluster, pod) {
+                Ok(()) => Endpoint {
+                    uid: pod.meta.uid.clone(),
+                    labels: with_cluster(&pod.meta.labels, cluster.name()),
+                    ports: pod.spec.ports.clone(),
+                    tunnel_gateway: liqo::gateway_peer(cluster, pod).is_some(),
+                    node: Some(pod.spec.node.clone()).filter(|node| !node.is_empty()),
+                    ..pod_endpoint(cluster, pod, addresses)
+                },
+                Err(over) => Endpoint {
+                    tags: vec![cluster.close(out, &pod.key, over)],
+                    ..pod_endpoint(cluster, pod, addresses)
+                },
+            };
+            out.endpoints.push(endpoint);
         }
     }
+}
+
+/// Pays for the text that `pod` puts into its endpoint.
+fn pay_for(cluster: &ClusterState<'_>, pod: &Entry<Pod>) -> Metered {
+    let namespace = pod.key.namespace.as_str();
+    if let Some(&over) = cluster.oversize_namespaces.get(namespace) {
+        return Err(over);
+    }
+    let ports = pod
+        .spec
+        .ports
+        .iter()
+        .flat_map(|(name, ports)| ports.iter().map(move |_| name));
+    let names = ports.chain(&pod.meta.uid).chain([&pod.spec.node]);
+    let size = labels_size(&pod.meta.labels) + text_size(names.map(|name| name.as_str()));
+    cluster.budget.allowance(namespace).spend_entry(size)
 }
 
 fn pod_endpoint(cluster: &ClusterState<'_>, pod: &Entry<Pod>, addresses: Vec<IpAddr>) -> Endpoint {
@@ -183,9 +213,8 @@ fn join_twins(
             twin: position,
         };
         let index = listed.endpoint;
-        let endpoint = &mut out.endpoints[index];
-        add_twin(endpoint, &clusters[consumer], twin);
-        let real = endpoint.addresses.iter();
+        add_twin(out, index, &clusters[consumer], twin);
+        let real = out.endpoints[index].addresses.iter();
         let seen: Vec<_> = real
             .map(|&real| remaps.seen(consumer, provider, real))
             .collect();
@@ -228,20 +257,29 @@ fn hosted_for(
     hosted
 }
 
-fn add_twin(endpoint: &mut Endpoint, consumer: &ClusterState<'_>, twin: &Entry<Pod>) {
-    endpoint.owner = Some(consumer.name().clone());
-    endpoint.aliases.push(Alias {
+/// Gives the endpoint at `index` its owner, and the identity that it has there.
+fn add_twin(out: &mut Document, index: usize, consumer: &ClusterState<'_>, twin: &Entry<Pod>) {
+    let mut alias = Alias {
         listed_in: consumer.name().clone(),
         namespace: twin.key.namespace.clone(),
         name: twin.key.name.clone(),
-        labels: with_cluster(&twin.meta.labels, consumer.name()),
-        tags: Vec::new(),
-    });
+        ..Alias::default()
+    };
+    match pay_for(consumer, twin) {
+        Ok(()) => {
+            alias.labels = with_cluster(&twin.meta.labels, consumer.name());
+            // Of two ports with one name, the provider's is kept.
+            let named = &mut out.endpoints[index].ports;
+            let all = twin.spec.ports.iter().chain(named.iter());
+            *named = all
+                .map(|(name, ports)| (name.clone(), ports.clone()))
+                .collect();
+        }
+        Err(over) => alias.tags.push(consumer.close(out, &twin.key, over)),
+    }
+    let endpoint = &mut out.endpoints[index];
+    endpoint.owner = Some(consumer.name().clone());
+    endpoint.aliases.push(alias);
     // In the provider the pod's controller is Liqo's ShadowPod, so the twin's is more useful.
     endpoint.workload = pod_endpoint(consumer, twin, Vec::new()).workload;
-    for (name, ports) in twin.spec.ports.iter() {
-        if endpoint.ports.get(name).is_none() {
-            endpoint.ports.update(name, |new| new.clone_from(ports));
-        }
-    }
 }

@@ -23,6 +23,23 @@ impl<'a> LabelIndex<'a> {
         Self(index)
     }
 
+    /// How many entries [`Self::candidates`] would visit, without visiting them.
+    pub fn count(&self, namespace: &'a str, labels: impl Iterator<Item = Label<'a>>) -> usize {
+        self.lists(namespace, labels).map(Vec::len).sum()
+    }
+
+    fn lists(
+        &self,
+        namespace: &'a str,
+        labels: impl Iterator<Item = Label<'a>>,
+    ) -> impl Iterator<Item = &Vec<usize>> {
+        let keys = labels
+            .map(Some)
+            .chain([None])
+            .flat_map(move |label| [(None, label), (Some(namespace), label)]);
+        keys.filter_map(|key| self.0.get(&key))
+    }
+
     /// The positions, ascending, of a superset of the selectors that match.
     pub fn candidates(
         &self,
@@ -33,11 +50,7 @@ impl<'a> LabelIndex<'a> {
         if self.0.is_empty() {
             return found;
         }
-        for label in labels.map(Some).chain([None]) {
-            for namespace in [None, Some(namespace)] {
-                found.extend(self.0.get(&(namespace, label)).into_iter().flatten());
-            }
-        }
+        found.extend(self.lists(namespace, labels).flatten());
         found.sort_unstable();
         found.dedup();
         found

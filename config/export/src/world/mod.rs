@@ -3,6 +3,7 @@
 //! Every pod and node that keeps an address becomes exactly one endpoint of the document. A pod
 //! that Liqo offloaded is listed by two clusters and is still one endpoint, in the provider.
 
+pub mod budget;
 mod build;
 mod claims;
 mod cluster;
@@ -10,6 +11,7 @@ mod endpoints;
 mod label_index;
 pub mod liqo;
 mod nodes;
+mod oversize;
 mod pod_ranges;
 mod ranges;
 mod remap_claims;
@@ -20,6 +22,6 @@ mod services;
 
 pub use build::World;
 pub use cluster::{
-    CLUSTER_LABEL, ClusterState, ListedPod, NAMESPACE_LABEL, PodRole, insert_sorted,
+    CLUSTER_LABEL, ClusterState, ListedPod, NAMESPACE_LABEL, OVER_LIMIT_TAG, PodRole,
 };
 pub use label_index::LabelIndex;

@@ -3,13 +3,13 @@ use serde_json::Value;
 use crate::liqo::{hosted, twin, virtual_node};
 use crate::support::*;
 
-const ON: &str = "[[cluster]]\nname = 'east'\nkuma_meshes = ['default']\n";
-const INJECTED: &str = "metadata: {labels: {kuma.io/sidecar-injection: enabled}}";
+pub const ON: &str = "[[cluster]]\nname = 'east'\nkuma_meshes = ['default']\n";
+pub const INJECTED: &str = "metadata: {labels: {kuma.io/sidecar-injection: enabled}}";
 const EVERYONE: &str = "kind: Mesh";
 const WEB: &str = "kind: MeshSubset, tags: {app: web}";
 
 /// `shop` and `bank` are meshed. `ledger` has inbounds on 7000 and 9000, and `audit` on 7001.
-fn mesh() -> Clusters {
+pub fn mesh() -> Clusters {
     town().edit("east", "shop", INJECTED).edit("east", "bank", INJECTED).config(ON).east([
         service("bank/books", "selector: {app: ledger}, ports: [{name: main, port: 80, targetPort: api}, {name: stats, port: 9000}]"),
         service("bank/logs", "selector: {app: audit}, ports: [{port: 81, targetPort: 7001}]"),
@@ -22,7 +22,7 @@ fn legacy(id: &str, source: &str, destination: &str) -> Value {
     object("kuma.io/v1alpha1", "TrafficPermission", id, "mesh: default").spec(&spec)
 }
 
-fn mtp(id: &str, target: &str, from: &[(&str, &str)]) -> Value {
+pub fn mtp(id: &str, target: &str, from: &[(&str, &str)]) -> Value {
     let entry = |(client, action): &(&str, &str)| {
         format!("{{targetRef: {{{client}}}, default: {{action: {action}}}}}")
     };
@@ -33,12 +33,12 @@ fn mtp(id: &str, target: &str, from: &[(&str, &str)]) -> Value {
     ))
 }
 
-fn rules(id: &str, lists: &str) -> Value {
+pub fn rules(id: &str, lists: &str) -> Value {
     object("kuma.io/v1alpha1", "MeshTrafficPermission", id, "")
         .spec(&format!("rules: [{{default: {{{lists}}}}}]"))
 }
 
-fn allow_all() -> Value {
+pub fn allow_all() -> Value {
     mtp("kuma-system/all", EVERYONE, &[(EVERYONE, "Allow")])
 }
 
@@ -139,7 +139,7 @@ fn a_dataplane_replaces_what_would_be_derived() {
 }
 
 #[test]
-fn inbounds_that_share_a_port_must_all_allow() {
+fn inbounds_that_share_a_port_pool_their_permissions() {
     let shared = mesh().east([service(
         "bank/more",
         "selector: {app: ledger}, ports: [{port: 82, targetPort: 7000}]",
@@ -149,10 +149,18 @@ fn inbounds_that_share_a_port_must_all_allow() {
     let [books, more] = ["books_bank_svc_80", "more_bank_svc_82"];
     for [wide, narrow] in [[books, more], [more, books]] {
         let half = shared.east([on("bank/a", wide, &[(EVERYONE, "Allow")])]);
-        half.expect("web ledger tcp/7000 deny");
+        half.expect("web ledger tcp/7000 allow");
         half.east([on("bank/b", narrow, &[(EVERYONE, "Deny"), (WEB, "Allow")])])
+            .expect("cart ledger tcp/7000 allow");
+        half.east([on("bank/0", narrow, &[(EVERYONE, "Deny"), (WEB, "Allow")])])
             .expect("web ledger tcp/7000 allow\n cart ledger tcp/7000 deny");
     }
+    let to = |id, client, service| legacy(id, client, &format!("kuma.io/service: {service}"));
+    let first = shared.east([to("a", "app: web", books)]);
+    first.expect("web ledger tcp/7000 allow");
+    first
+        .east([to("b", "app: cart", more)])
+        .expect("web ledger tcp/7000 deny\n cart ledger tcp/7000 allow");
 }
 
 #[test]
@@ -494,4 +502,134 @@ fn a_permission_that_governs_nothing_is_reported() {
     denial("kind: MeshService, name: books_bank_svc_80")
         .expect("web ledger tcp/7000 deny")
         .notes_nothing();
+}
+
+#[test]
+fn proxy_types_in_a_from_entry_is_ignored() {
+    let gateways = "kind: Mesh, proxyTypes: [Gateway]";
+    mesh()
+        .east([mtp(
+            "bank/p",
+            EVERYONE,
+            &[(EVERYONE, "Allow"), (gateways, "Deny"), (WEB, "Allow")],
+        )])
+        .expect("web ledger tcp/7000 allow\n cart ledger tcp/7000 deny")
+        .notes("no-effect", "ignores `proxyTypes`");
+}
+
+#[test]
+fn permissions_do_not_guard_a_gateway_which_stays_a_client() {
+    let networking = "networking: {gateway: {tags: {app: web}}}";
+    let dataplane = object("kuma.io/v1alpha1", "Dataplane", "shop/web", "").spec(networking);
+    let closed = mesh().east([mtp("bank/p", EVERYONE, &[(WEB, "Allow")])]);
+    let annotated = closed.edit(
+        "east",
+        "web",
+        "metadata: {annotations: {kuma.io/gateway: enabled}}",
+    );
+    let with_service = annotated.east([service(
+        "shop/edge",
+        "selector: {app: web}, ports: [{port: 80}]",
+    )]);
+    for clusters in [closed.east([dataplane]), annotated, with_service] {
+        clusters.expect(
+            "8.8.8.8 web tcp/80 allow\n probe web udp/443 allow\n probe cart tcp/80 deny
+             web ledger tcp/7000 allow\n cart ledger tcp/7000 deny",
+        );
+    }
+}
+
+#[test]
+fn members_and_zone_egresses_reach_a_zone_proxy_s_listeners() {
+    let marked = |id, address, kind| {
+        pod(id, address).with(&format!(
+            "metadata: {{annotations: {{kuma.io/{kind}: enabled}}}}"
+        ))
+    };
+    let zones = mesh()
+        .config(&(ON.to_owned() + &ON.replace("east", "west")))
+        .east([
+            marked("kuma-system/egress", "10.1.9.1", "egress"),
+            marked("ops/imitation", "10.1.9.2", "egress"),
+            pod("shop/other", "10.1.9.3").labels("kuma.io/mesh: other"),
+        ]);
+    let ingress = pod("kuma-system/ingress", "10.2.0.9").with(INJECTED);
+    let exposed = service(
+        "kuma-system/in",
+        "selector: {app: ingress}, ports: [{port: 443, targetPort: 10443}]",
+    );
+    let listener = "networking: {listeners: [{type: ZoneIngress, port: 10443}]}";
+    let dataplane =
+        object("kuma.io/v1alpha1", "Dataplane", "kuma-system/ingress", "").spec(listener);
+    let labelled = exposed
+        .clone()
+        .labels("k8s.kuma.io/zone-proxy-type: ingress");
+    let lines = "web ingress tcp/10443 allow\n egress ingress tcp/10443 allow\n probe ingress tcp/10443 deny
+                 imitation ingress tcp/10443 deny\n 8.8.8.8 ingress tcp/10443 deny";
+    for member in [[ingress.clone(), dataplane], [ingress, labelled]] {
+        (zones.west(member).expect(lines))
+            .expect("web ingress tcp/9901 deny\n other ingress tcp/10443 deny")
+            .notes("unenforceable", "cluster west: its Kuma zone proxies");
+    }
+    zones
+        .west([marked("kuma-system/ingress", "10.2.0.9", "ingress"), exposed])
+        .expect(lines)
+        .expect("other ingress tcp/10443 allow\n probe ingress tcp/5680 allow\n probe egress tcp/10002 deny")
+        .notes("unenforceable", "cluster west: its Kuma zone proxies");
+}
+
+#[test]
+fn a_spiffe_id_has_the_form_that_is_in_use() {
+    let mtls = object(
+        "kuma.io/v1alpha1",
+        "Mesh",
+        "default",
+        "spec: {mtls: {enabledBackend: ca}}",
+    );
+    let identity = |id, labels: &str, spiffe: &str| {
+        let spec = format!(
+            "selector: {{dataplane: {{matchLabels: {{{labels}}}}}}}, spiffeID: {{{spiffe}}}"
+        );
+        object("kuma.io/v1alpha1", "MeshIdentity", id, "").spec(&spec)
+    };
+    let denies = |clusters: &Clusters, kind: &str, id: &str, verdict: &str| {
+        let lists = format!(
+            "allow: [{{sni: {{type: Exact, value: any}}}}], deny: [{{spiffeID: {{type: {kind}, value: 'spiffe://{id}'}}}}]"
+        );
+        clusters
+            .east([rules("bank/p", &lists)])
+            .expect(&format!("web ledger tcp/7000 {verdict}"))
+    };
+    let (old, new) = (
+        "default/web_shop_svc",
+        "default.east.mesh.local/ns/shop/sa/default",
+    );
+    let legacy = mesh().east([mtls]);
+    let migrated = legacy.east([identity("kuma-system/all", "", "")]);
+    let others = legacy.east([
+        identity("kuma-system/cart", "app: cart", ""),
+        identity("shop/own", "", ""),
+    ]);
+    for (clusters, by_old, by_new) in [
+        (&legacy, "deny", "allow"),
+        (&others, "deny", "allow"),
+        (&migrated, "allow", "deny"),
+        (&mesh(), "deny", "deny"),
+    ] {
+        denies(clusters, "Prefix", old, by_old);
+        denies(clusters, "Exact", old, "allow");
+        denies(clusters, "Exact", new, by_new);
+    }
+    let custom = |path: &str| {
+        migrated.east([identity(
+            "kuma-system/web",
+            "app: web",
+            &format!("trustDomain: '{{{{ .Zone }}}}.example', path: '{path}'"),
+        )])
+    };
+    let by_label = custom(r#"/{{ .Namespace }}/{{ label "app" }}"#);
+    denies(&by_label, "Exact", "east.example/shop/web", "deny");
+    denies(&by_label, "Exact", new, "allow");
+    denies(&custom("/{{ .Future }}"), "Exact", "anything", "deny")
+        .notes("unresolved", "Pod east/shop/web");
 }

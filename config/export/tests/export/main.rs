@@ -5,6 +5,7 @@ mod admin;
 mod draft;
 mod examples;
 mod kuma;
+mod limits;
 mod liqo;
 mod manifests;
 mod network_policy;

@@ -2,13 +2,14 @@
 //! and below NetworkPolicy. The first that matches acts, and none isolates.
 
 use compact_str::format_compact;
-use picket_model::{Action, Document, Ports, Selector};
+use picket_model::{Action, Document, Name, Ports, Selector};
 
-use super::tiers;
-use crate::dialects::writer::{RuleWriter, anyone};
+use super::{closed, tiers};
+use crate::dialects::over_limit::try_lower;
+use crate::dialects::writer::{RuleWriter, Traffic, anyone};
 use crate::notice::NoticeKind;
 use crate::objects::admin::{Peer, Policy, Rule, Tier};
-use crate::objects::{Entry, Kind};
+use crate::objects::{Direction, Entry, Kind};
 use crate::world::ClusterState;
 
 pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
@@ -36,83 +37,97 @@ pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
             Tier::Admin => tiers::ADMIN,
             Tier::Baseline => tiers::BASELINE,
         };
-        for rule in &policy.spec.rules {
-            let stage = &rule.direction.stage(cluster);
-            rule.lower(
-                cluster,
-                &RuleWriter {
-                    stage,
+        let rules = &policy.spec.rules;
+        let fits = try_lower(
+            cluster,
+            &policy.key,
+            closed::EFFECT,
+            out,
+            |allowance, out| {
+                for rule in rules {
+                    rule.report(origin, out);
+                    if let Some((name, action, traffic)) = rule.lower(cluster, &subject) {
+                        let stage = &rule.direction.stage(cluster);
+                        RuleWriter {
+                            stage,
+                            tier,
+                            origin,
+                        }
+                        .metered_rule(allowance, out, name, action, traffic)?;
+                    }
+                }
+                Ok(())
+            },
+        );
+        for direction in Direction::BOTH {
+            if !fits && rules.iter().any(|rule| rule.direction == direction) {
+                closed::deny_all(
+                    cluster,
+                    &policy.key,
+                    &policy.spec.subject,
+                    direction,
                     tier,
-                    origin,
-                },
-                &subject,
-                out,
-            );
+                    out,
+                );
+            }
         }
     }
 }
 
 impl Rule {
-    fn lower(
-        &self,
-        cluster: &ClusterState<'_>,
-        writer: &RuleWriter<'_>,
-        subject: &Selector,
-        out: &mut Document,
-    ) {
-        let allows = self.action == Action::Allow;
-        let has_domains = self.peers.contains(&Peer::DomainNames);
+    fn has_domain_names(&self) -> bool {
+        self.peers.contains(&Peer::DomainNames)
+    }
+
+    /// Reports the parts of the rule that picket cannot enforce as they are written.
+    fn report(&self, origin: &Name, out: &mut Document) {
         let mut report = |kind: NoticeKind, cause: &str, effect: &str| {
-            kind.report(
-                out,
-                writer.origin,
-                format!("{}: {cause}, so {effect}", self.name),
-            );
+            kind.report(out, origin, format!("{}: {cause}, so {effect}", self.name));
         };
-        let closed = "the rule denies all peers and ports";
+        let unless_allow = |effect| match self.action {
+            Action::Allow => effect,
+            _ => "the rule denies all peers and ports",
+        };
         if self.has_unknown_entry {
-            let effect = if allows {
-                "the rule matches nothing"
-            } else {
-                closed
-            };
+            let cause = "an entry has no field that picket knows";
             report(
                 NoticeKind::FailedClosed,
-                "an entry has no field that picket knows",
-                effect,
+                cause,
+                unless_allow("the rule matches nothing"),
             );
-        } else if has_domains {
-            let effect = if allows {
-                "that entry matches nothing"
-            } else {
-                closed
-            };
+        } else if self.has_domain_names() {
+            let cause = "picket cannot see `domainNames`";
             report(
                 NoticeKind::Unenforceable,
-                "picket cannot see `domainNames`",
-                effect,
+                cause,
+                unless_allow("that entry matches nothing"),
             );
         }
         if self.has_named_port_for_addresses() {
-            report(
-                NoticeKind::NoEffect,
-                "only pods have named ports",
-                "that port matches no other address of `networks` or `nodes`",
-            );
+            let effect = "that port matches no other address of `networks` or `nodes`";
+            report(NoticeKind::NoEffect, "only pods have named ports", effect);
         }
-        if !allows && (self.has_unknown_entry || has_domains) {
+    }
+
+    /// The rule to write, unless it matches nothing.
+    fn lower(
+        &self,
+        cluster: &ClusterState<'_>,
+        subject: &Selector,
+    ) -> Option<(Name, Action, Traffic)> {
+        if self.action != Action::Allow && (self.has_unknown_entry || self.has_domain_names()) {
             let traffic = self.direction.traffic(subject, anyone(), vec![Ports::Any]);
-            let name = format_compact!("{} (failed closed)", self.name);
-            writer.rule(out, name, Action::Deny, traffic);
-        } else if !self.has_unknown_entry {
-            let peers = self
-                .peers
-                .iter()
-                .flat_map(|peer| peer.selectors(cluster))
-                .collect();
-            let traffic = self.direction.traffic(subject, peers, self.ports.clone());
-            writer.rule(out, self.name.clone(), self.action, traffic);
+            return Some((
+                format_compact!("{} (failed closed)", self.name),
+                Action::Deny,
+                traffic,
+            ));
         }
+        let peers = self.peers.iter().flat_map(|peer| peer.selectors(cluster));
+        let traffic = self
+            .direction
+            .traffic(subject, peers.collect(), self.ports.clone());
+        (!self.has_unknown_entry).then(|| (self.name.clone(), self.action, traffic))
     }
 }
 

@@ -2,6 +2,7 @@
 //! to the same two stages of each cluster.
 
 mod admin;
+mod closed;
 mod draft;
 mod network_policy;
 mod tiers;

@@ -1,9 +1,10 @@
 //! NetworkPolicy: a selected pod is isolated, and accepts the union of its policies' rules.
 
 use compact_str::format_compact;
-use picket_model::{Action, Document, Selector};
+use picket_model::{Action, Document};
 
 use super::tiers;
+use crate::dialects::over_limit::{closed_subject, try_lower};
 use crate::dialects::writer::{RuleWriter, Traffic, anyone};
 use crate::notice::NoticeKind;
 use crate::objects::network_policy::{Peer, Policy, Rule, ports};
@@ -11,9 +12,8 @@ use crate::objects::{Direction, Entry, PodQuery};
 use crate::world::ClusterState;
 
 impl Entry<Policy> {
-    fn subject(&self, cluster: &ClusterState<'_>) -> Selector {
-        let pods = PodQuery::matching(None, Some(&self.spec.pod_selector));
-        cluster.subject(&pods.within(&self.key.namespace))
+    fn subjects(&self) -> PodQuery {
+        PodQuery::matching(None, Some(&self.spec.pod_selector)).within(&self.key.namespace)
     }
 
     pub fn traffic(
@@ -36,7 +36,7 @@ impl Entry<Policy> {
         if rule.peers.is_empty() {
             peers = anyone();
         }
-        direction.traffic(&self.subject(cluster), peers, ports(rule.ports))
+        direction.traffic(&cluster.subject(&self.subjects()), peers, ports(rule.ports))
     }
 }
 
@@ -45,9 +45,9 @@ pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
         let (stage, tier) = (&direction.stage(cluster), tiers::NETWORK_POLICY);
         for policy in cluster.inventory.network_policies.iter() {
             let origin = &cluster.origin(&policy.key);
-            let rules = policy.spec.rules(direction);
+            let mut rules = policy.spec.rules(direction);
             if !policy.spec.isolates(direction) {
-                if !rules.is_empty() {
+                if rules.next().is_some() {
                     let message = format!("`policyTypes` leaves out its {direction} rules");
                     NoticeKind::NoEffect.report(out, origin, message);
                 }
@@ -58,15 +58,17 @@ pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
                 tier,
                 origin,
             };
-            writer.isolate(out, policy.subject(cluster));
-            for (at, rule) in rules.iter().enumerate() {
-                let traffic = policy.traffic(cluster, direction, rule);
-                writer.rule(
-                    out,
-                    format_compact!("{direction}[{at}]"),
-                    Action::Allow,
-                    traffic,
-                );
+            let effect = format!("it isolates its pods and allows no {direction}");
+            let fits = try_lower(cluster, &policy.key, &effect, out, |allowance, out| {
+                writer.metered_isolate(allowance, out, cluster.subject(&policy.subjects()))?;
+                rules.enumerate().try_for_each(|(at, rule)| {
+                    let name = format_compact!("{direction}[{at}]");
+                    let traffic = policy.traffic(cluster, direction, &rule);
+                    writer.metered_rule(allowance, out, name, Action::Allow, traffic)
+                })
+            });
+            if !fits {
+                writer.isolate(out, closed_subject(cluster, &policy.subjects()));
             }
         }
     }

@@ -1,213 +1,297 @@
-//! Which policies govern an inbound.
+//! Gives each member its tags and port names: for the permissions that govern it, and for those that
+//! mention it as a client.
+//!
+//! This costs members times permissions. A pod pays for its own cluster's permissions, and is closed
+//! if it cannot. Another cluster's permissions are paid from an allowance that belongs to that pair
+//! of clusters. If that runs out, those permissions are not applied to this cluster's pods, since
+//! closing the pods would let one cluster shut another down.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
-use picket_model::{Labels, Name};
+use compact_str::format_compact;
+use picket_model::{Document, Name, Port, Protocol};
 
-use super::proxy::{Inbound, Proxy};
-use crate::objects::Entry;
-use crate::objects::kuma::labels::{ANY, DISPLAY_NAME, NAMESPACE, ORIGIN, ZONE};
-use crate::objects::kuma::permission::{Form, Permission, TargetKind, TargetRef, reach};
-use crate::world::{ClusterState, LabelIndex, World};
+use super::clients::{Mentions, member_tag, unknown_id_tag};
+use super::identity::Issuers;
+use super::policies::Policies;
+use super::proxy::Proxy;
+use crate::notice::NoticeKind;
+use crate::objects::kuma::permission::Form;
+use crate::world::World;
+use crate::world::budget::{Allowance, Metered, STEP, check_count, text_size};
 
-pub struct Policy<'a> {
-    pub cluster: &'a ClusterState<'a>,
-    pub entry: &'a Entry<Permission>,
-    /// The one namespace whose pods it may pick, if it is confined.
-    reach: Option<&'a str>,
-    /// Whether its `kuma.io/zone` label names the zone of another cluster.
-    is_synced: bool,
+/// What the rules need to know of the tags that were given.
+#[derive(Default)]
+pub struct Attached {
+    /// The policies that govern some port, each with whether all those ports are in its own cluster.
+    pub governing: BTreeMap<usize, bool>,
+    /// The clusters for which some member has the [`unknown_id_tag`].
+    pub has_unknown_ids: BTreeSet<Name>,
 }
 
-/// The policies of one mesh, from every cluster that enforces it.
-pub struct Policies<'a> {
-    /// The strongest first, as the `from` form ranks them.
-    pub all: Vec<Policy<'a>>,
-    /// For each entry of `index`, the position of its policy.
-    indexed: Vec<usize>,
-    index: LabelIndex<'a>,
+/// How the permissions of one cluster bear on one proxy.
+#[derive(Default)]
+struct Matches {
+    /// Positions of an inbound and of a policy that selects it.
+    selections: Vec<(usize, usize)>,
+    /// `None` if its id could not be compared.
+    id_tags: Option<Vec<Name>>,
+    /// The size of the tags and port names that these may become.
+    text: usize,
 }
 
-impl<'a> Policies<'a> {
-    pub fn of_mesh(world: &'a World<'a>, mesh: &Name) -> Self {
-        let mut all = Vec::new();
-        for cluster in world
-            .clusters
-            .iter()
-            .filter(|cluster| cluster.config.kuma_meshes.contains(mesh))
-        {
-            let is_another = |zone: &str| {
-                let others = world
-                    .clusters
+pub struct Attacher<'a> {
+    pub world: &'a World<'a>,
+    pub mesh: &'a str,
+    pub policies: &'a Policies<'a>,
+    /// For each cluster.
+    pub mentions: &'a [Mentions<'a>],
+}
+
+/// A proxy and its SPIFFE ids, which are `None` if they are not known.
+type Identified<'a> = (&'a Proxy<'a>, Option<Vec<String>>);
+
+impl<'a> Attacher<'a> {
+    /// `members` has the proxies of each cluster.
+    pub fn attach(&self, members: &'a [Vec<Proxy<'a>>], out: &mut Document) -> Attached {
+        let mut attached = Attached::default();
+        for (owner, proxies) in members.iter().enumerate() {
+            let (proxies, own) = self.match_own(owner, proxies, out);
+            let mut by_author = vec![(owner, own)];
+            for author in
+                (0..members.len()).filter(|&it| it != owner && self.policies.has_any_of(it))
+            {
+                by_author.push((author, self.match_foreign(author, owner, &proxies, out)));
+            }
+            for (at, (proxy, _)) in proxies.iter().enumerate() {
+                let matches = by_author
                     .iter()
-                    .filter(|other| other.name() != cluster.name());
-                others
-                    .map(|o| o.config.kuma_zone.as_ref().unwrap_or(o.name()))
-                    .any(|z| z == zone)
-            };
-            let entries = cluster
-                .inventory
-                .permissions
-                .iter()
-                .filter(|entry| entry.mesh() == mesh);
-            let entries =
-                entries.filter(|entry| entry.meta.label("kuma.io/effect") != Some("shadow"));
-            all.extend(entries.map(|entry| Policy {
-                cluster,
-                entry,
-                reach: reach(&entry.key, &cluster.config),
-                is_synced: entry.meta.label(ZONE).is_some_and(is_another),
-            }));
-        }
-        all.sort_by_cached_key(|policy| Reverse(policy.strength()));
-        let (mut indexed, mut selectors) = (Vec::new(), Vec::new());
-        for (at, policy) in all.iter().enumerate() {
-            for required in policy.required_labels() {
-                indexed.push(at);
-                selectors.push((policy.reach, required));
+                    .map(|(author, matches)| (*author, &matches[at]));
+                self.write(proxy, matches, &mut attached, out);
             }
         }
-        let index = LabelIndex::new(selectors);
-        Self {
-            all,
-            indexed,
-            index,
-        }
+        attached
     }
 
-    /// The positions of the policies that decide for `inbound`, ascending. All have one form.
-    pub fn governing(&self, proxy: &Proxy<'_>, inbound: &Inbound<'_>) -> Vec<usize> {
-        let labels = inbound.tags.pairs().chain(proxy.labels.pairs());
-        let candidates = self.index.candidates(proxy.namespace(), labels);
-        let mut picking: Vec<usize> = candidates.into_iter().map(|at| self.indexed[at]).collect();
-        picking.dedup();
-        picking.retain(|&at| self.all[at].picks(proxy, inbound));
+    /// The proxies that are within their limits, and how their own cluster's permissions match them.
+    fn match_own(
+        &self,
+        owner: usize,
+        proxies: &'a [Proxy<'a>],
+        out: &mut Document,
+    ) -> (Vec<Identified<'a>>, Vec<Matches>) {
+        let cluster = &self.world.clusters[owner];
+        let issuers = Issuers::of(cluster, self.mesh);
+        let needs_ids = self.mentions.iter().any(Mentions::has_ids);
+        let (mut kept, mut all) = (Vec::new(), Vec::new());
+        for proxy in proxies {
+            let (key, allowance) = (
+                &proxy.listed.pod.key,
+                cluster.budget.allowance(proxy.namespace()),
+            );
+            let ids = if needs_ids {
+                issuers.ids(proxy, &allowance)
+            } else {
+                Ok(Some(Vec::new()))
+            };
+            let matched = ids.and_then(|ids| {
+                let identified = (proxy, ids);
+                Ok((
+                    self.matches(
+                        owner,
+                        &identified,
+                        cluster.budget.limits.own_permissions,
+                        &allowance,
+                    )?,
+                    identified,
+                ))
+            });
+            match matched {
+                Ok((matches, identified)) => {
+                    if identified.1.is_none() {
+                        let message = "picket cannot render the template of its MeshIdentity, so every \
+                                       `deny` by SPIFFE id matches it and no `allow` does";
+                        NoticeKind::Unresolved.report(out, &cluster.origin(key), message);
+                    }
+                    kept.push(identified);
+                    all.push(matches);
+                }
+                Err(over) => {
+                    let tag = cluster.close(out, key, over);
+                    proxy.listed.add_tags(out, [tag]);
+                }
+            }
+        }
+        (kept, all)
+    }
 
-        let level = |&at: &usize| match self.all[at].entry.spec.form {
-            Form::Legacy { .. } => 0,
+    fn match_foreign(
+        &self,
+        author: usize,
+        owner: usize,
+        proxies: &[Identified<'_>],
+        out: &mut Document,
+    ) -> Vec<Matches> {
+        let [author_cluster, owner] = [author, owner].map(|at| &self.world.clusters[at]);
+        let (limits, allowance) = (
+            owner.budget.limits,
+            owner.budget.joint_allowance(proxies.len()),
+        );
+        let clusters = self.world.clusters.iter();
+        let members =
+            clusters.filter(|it| it.config.kuma_meshes.iter().any(|mesh| mesh == self.mesh));
+        let share = |limit: usize| limit.div_ceil(members.clone().count().saturating_sub(1).max(1));
+        let per_port = share(limits.foreign_permissions);
+        let match_all = || {
+            let all = proxies
+                .iter()
+                .map(|it| self.matches(author, it, per_port, &allowance));
+            let all = all.collect::<Metered<Vec<_>>>()?;
+            // The tags count towards the owner's share of the export, so they must stay well below it.
+            let texts = || all.iter().map(|it| it.text);
+            check_count(
+                texts().max().unwrap_or(0),
+                limits.entry_bytes / 4,
+                "bytes of tags on one pod",
+            )?;
+            check_count(texts().sum(), limits.object_bytes, "bytes of tags")?;
+            let used: BTreeSet<usize> = all
+                .iter()
+                .flat_map(|it| &it.selections)
+                .map(|it| it.1)
+                .collect();
+            let rules = used
+                .iter()
+                .map(|&at| self.policies.all[at].rule_count())
+                .sum();
+            check_count(
+                rules,
+                share(limits.foreign_rules),
+                "rules for another cluster's pods",
+            )?;
+            Metered::Ok(all)
+        };
+        match_all().unwrap_or_else(|over| {
+            let (author, owner) = (author_cluster.name(), owner.name());
+            let origin = format_compact!("Permissions {author}/{} in {owner}", self.mesh);
+            let message = format!(
+                "{over}, so the Kuma permissions of `{author}` govern no pod of `{owner}`, and deny \
+                 those pods wherever they deny a SPIFFE id"
+            );
+            NoticeKind::OverLimit.report(out, &origin, message);
+            proxies.iter().map(|_| Matches::default()).collect()
+        })
+    }
+
+    fn matches(
+        &self,
+        author: usize,
+        (proxy, ids): &Identified<'_>,
+        per_port: usize,
+        allowance: &Allowance<'_>,
+    ) -> Metered<Matches> {
+        let (mut selections, mut text) = (Vec::new(), 0);
+        for (at, inbound) in proxy.inbounds.iter().enumerate() {
+            for policy in self.policies.selecting(author, proxy, inbound, allowance)? {
+                // Each may become a tag and a port name.
+                let size = STEP + 2 * self.policies.all[policy].id.len();
+                text += size;
+                allowance.check_entry(text)?;
+                allowance.spend(size)?;
+                selections.push((at, policy));
+            }
+        }
+        // A port obeys only one TrafficPermission, so those do not count.
+        let pooled = selections
+            .iter()
+            .filter(|it| !matches!(self.policies.all[it.1].form, Form::Legacy { .. }));
+        let pooled: BTreeSet<_> = pooled
+            .map(|&(inbound, policy)| (proxy.inbounds[inbound].port, policy))
+            .collect();
+        for of_port in Vec::from_iter(pooled).chunk_by(|a, b| a.0 == b.0) {
+            check_count(of_port.len(), per_port, "permissions for one port")?;
+        }
+        let id_tags = ids
+            .as_ref()
+            .map(|ids| self.mentions[author].id_tags(ids, allowance));
+        let id_tags = id_tags.transpose()?;
+        text += text_size(id_tags.iter().flatten().map(Name::as_str));
+        Ok(Matches {
+            selections,
+            id_tags,
+            text,
+        })
+    }
+
+    fn write<'m>(
+        &self,
+        proxy: &Proxy<'_>,
+        matches: impl Iterator<Item = (usize, &'m Matches)>,
+        attached: &mut Attached,
+        out: &mut Document,
+    ) {
+        let mut tags = vec![member_tag(self.mesh)];
+        let mut by_port = BTreeMap::<u16, Vec<(usize, usize)>>::new();
+        for (author, matches) in matches {
+            let (mentions, author) = (&self.mentions[author], self.world.clusters[author].name());
+            tags.extend(mentions.pair_tags(proxy));
+            match &matches.id_tags {
+                Some(id_tags) => tags.extend_from_slice(id_tags),
+                None if mentions.has_ids() => {
+                    tags.push(unknown_id_tag(author));
+                    attached.has_unknown_ids.insert(author.clone());
+                }
+                None => {}
+            }
+            for &(inbound, policy) in &matches.selections {
+                by_port
+                    .entry(proxy.inbounds[inbound].port)
+                    .or_default()
+                    .push((inbound, policy));
+            }
+        }
+        let mut ports = Vec::new();
+        for (port, selections) in by_port {
+            for at in self.governing(proxy, selections) {
+                let policy = &self.policies.all[at];
+                *attached.governing.entry(at).or_insert(true) &=
+                    policy.cluster.name() == proxy.cluster.name();
+                tags.push(policy.id.clone());
+                ports.push((policy.id.clone(), Port::new(Protocol::TCP, port)));
+            }
+        }
+        proxy.listed.add_tags(out, tags);
+        proxy.listed.add_ports(out, ports);
+    }
+
+    /// The policies that decide for one port, out of those that select any of its inbounds. Kuma
+    /// keeps one set of permissions for each port, so inbounds that share a port pool theirs.
+    fn governing(&self, proxy: &Proxy<'_>, mut selections: Vec<(usize, usize)>) -> Vec<usize> {
+        const LEGACY: u8 = 0;
+        let all = &self.policies.all;
+        let level = |&(_, at): &(usize, usize)| match all[at].form {
+            Form::Legacy { .. } => LEGACY,
             Form::From(..) => 1,
             Form::Rules(..) => 2,
             Form::Closed => 3,
         };
-        let highest = picking.iter().map(level).max();
-        picking.retain(|at| Some(level(at)) == highest);
-        if highest != Some(0) {
-            return picking;
+        let highest = selections.iter().map(level).max();
+        selections.retain(|it| Some(level(it)) == highest);
+        if highest != Some(LEGACY) {
+            return selections.into_iter().map(|(_, at)| at).collect();
         }
-        let rank = |&at: &usize| {
-            let policy = &self.all[at];
-            let (entry, fit) = (policy.entry, policy.best_fit(inbound));
+        // A port obeys one TrafficPermission: the best fit for the last inbound that has any.
+        let rank = |&(inbound, at): &(usize, usize)| {
+            let (entry, fit) = (all[at].entry, all[at].best_fit(&proxy.inbounds[inbound]));
             (
+                inbound,
                 fit,
                 entry.meta.created,
                 Reverse(&entry.key.name),
                 Reverse(at),
             )
         };
-        Vec::from_iter(picking.into_iter().max_by_key(rank))
-    }
-}
-
-impl<'a> Policy<'a> {
-    fn target(&self) -> Option<&'a TargetRef> {
-        match &self.entry.spec.form {
-            Form::From(target, _) | Form::Rules(target, _) => Some(target),
-            Form::Legacy { .. } | Form::Closed => None,
-        }
-    }
-
-    fn strength(&self) -> impl Ord + use<'a> {
-        let (key, meta) = (&self.entry.key, &self.entry.meta);
-        let kind = self.target().map(|target| {
-            let by_name = target.kind == TargetKind::Dataplane && target.name.is_some();
-            (target.kind, by_name, target.section_name.is_some())
-        });
-        let origin = match meta.label(ORIGIN) {
-            Some("global") => 0,
-            Some("zone") => 2,
-            _ => 1,
-        };
-        let name = meta.label(DISPLAY_NAME).unwrap_or(&key.name);
-        (kind, origin, self.reach.is_some(), Reverse(name))
-    }
-
-    /// For each way in which it may pick an inbound, labels or tags that this needs.
-    fn required_labels(&self) -> Vec<Vec<(&'a str, &'a str)>> {
-        if let Form::Legacy { destinations, .. } = &self.entry.spec.form {
-            let exact =
-                |tags: &'a Labels| tags.pairs().filter(|(_, value)| *value != ANY).collect();
-            return destinations.iter().map(exact).collect();
-        }
-        let of_target = |target: &'a TargetRef| {
-            let name = target
-                .name
-                .as_deref()
-                .filter(|_| target.kind == TargetKind::Dataplane);
-            let labels = target
-                .labels
-                .pairs()
-                .chain(name.map(|name| (DISPLAY_NAME, name)));
-            target.required_tags().chain(labels).collect()
-        };
-        vec![self.target().map(of_target).unwrap_or_default()]
-    }
-
-    fn picks(&self, proxy: &Proxy<'_>, inbound: &Inbound<'_>) -> bool {
-        if self.reach.is_some_and(|own| own != proxy.namespace()) || !self.reaches_zone_of(proxy) {
-            return false;
-        }
-        let Some(target) = self.target() else {
-            return self.entry.spec.form == Form::Closed || self.best_fit(inbound).is_some();
-        };
-        let has = |labels: &Labels, (key, value)| labels.get(key).is_some_and(|v| v == value);
-        let is_named = |name: &Name| {
-            let namespace = target
-                .namespace
-                .as_ref()
-                .unwrap_or(&self.entry.key.namespace);
-            *name == proxy.listed.pod.key.name && namespace == proxy.namespace()
-        };
-        target.required_tags().all(|tag| has(&inbound.tags, tag))
-            && target.labels.pairs().all(|label| has(&proxy.labels, label))
-            && (target.proxy_types.is_empty() || target.proxy_types.contains(&proxy.proxy_type))
-            && (target.kind != TargetKind::Dataplane || target.name.as_ref().is_none_or(is_named))
-            && target
-                .section_name
-                .as_ref()
-                .is_none_or(|name| proxy.has_section(inbound, name))
-    }
-
-    fn reaches_zone_of(&self, proxy: &Proxy<'_>) -> bool {
-        let is_local = self.cluster.name() == proxy.cluster.name();
-        match (self.entry.meta.label(ORIGIN), self.entry.meta.label(ZONE)) {
-            // An invalid object of one cluster must not close another's pods.
-            _ if self.entry.spec.form == Form::Closed => is_local,
-            (Some("zone"), None) => is_local,
-            // Where no zone is stated, the label is the only word on what it is called.
-            (Some("zone"), Some(zone)) => {
-                zone == proxy.zone() || (is_local && proxy.stated_zone.is_none() && !self.is_synced)
-            }
-            _ => true,
-        }
-    }
-
-    /// For a legacy permission, the number of tags and of exact values in its best selector that
-    /// matches. A namespace's own name counts as one more of each.
-    fn best_fit(&self, inbound: &Inbound<'_>) -> Option<(usize, usize)> {
-        let Form::Legacy { destinations, .. } = &self.entry.spec.form else {
-            return None;
-        };
-        let fit = |selector: &Labels| {
-            let written = selector
-                .pairs()
-                .filter(|(key, _)| self.reach.is_none() || *key != NAMESPACE);
-            let mut tags = written.chain(self.reach.map(|own| (NAMESPACE, own)));
-            tags.try_fold((0, 0), |(all, exact), (key, wanted)| {
-                let value = inbound.tags.get(key)?;
-                (wanted == ANY || value == wanted)
-                    .then_some((all + 1, exact + usize::from(wanted != ANY)))
-            })
-        };
-        destinations.iter().filter_map(fit).max()
+        Vec::from_iter(selections.into_iter().max_by_key(rank).map(|(_, at)| at))
     }
 }

@@ -1,22 +1,23 @@
-//! The members of a mesh, with their inbounds and tags: from their `Dataplane` objects, or else
-//! derived from the Services that select them, as Kuma would.
+//! One member of a mesh, with its inbounds and tags. They come from its Dataplane, or else are
+//! derived from the Services that select it, as Kuma would derive them.
 
-use compact_str::{ToCompactString, format_compact};
-use hashbrown::{HashMap, HashSet};
-use picket_model::{Labels, Name, Protocol};
+use compact_str::ToCompactString;
+use picket_model::{Labels, Name, Port, Protocol};
 
-use crate::objects::annotations::KUMA_PROTOCOL_SUFFIX;
+use crate::objects::annotations::{KUMA_GATEWAY, KUMA_PROTOCOL_SUFFIX};
 use crate::objects::kuma::Dataplane;
 use crate::objects::kuma::labels::{
-    DEFAULT_MESH, DISPLAY_NAME, MESH, NAMESPACE, ORIGIN, PROXY_TYPE, SERVICE, ZONE,
+    DISPLAY_NAME, MESH, NAMESPACE, ORIGIN, PROXY_TYPE, SERVICE, ZONE,
 };
 use crate::objects::kuma::permission::ProxyType;
-use crate::objects::{Entry, Kind, Service};
-use crate::world::{CLUSTER_LABEL, ClusterState, ListedPod, PodRole, World};
+use crate::objects::{Entry, Pod, Service};
+use crate::world::budget::{Allowance, Metered, STEP, text_size};
+use crate::world::{CLUSTER_LABEL, ClusterState, ListedPod};
 
-const INJECTION: &str = "kuma.io/sidecar-injection";
 const PROTOCOL: &str = "kuma.io/protocol";
 const INSTANCE: &str = "kuma.io/instance";
+/// A Service with this label gives its pods zone proxy listeners instead of inbounds.
+const ZONE_PROXY_TYPE: &str = "k8s.kuma.io/zone-proxy-type";
 /// The port that Kuma writes for a pod with no Service. Nothing listens on it.
 const RESERVED_PORT: u16 = 49151;
 
@@ -24,12 +25,14 @@ pub struct Proxy<'a> {
     /// The cluster that owns the pod.
     pub cluster: &'a ClusterState<'a>,
     pub listed: &'a ListedPod<'a>,
-    /// Its zone, if the settings or its `Dataplane` state one.
+    /// Its zone, if the settings or its Dataplane state one.
     pub stated_zone: Option<&'a str>,
     pub proxy_type: ProxyType,
-    /// What the kind `Dataplane` selects by.
+    /// The labels that a target of the kind `Dataplane` selects by.
     pub labels: Labels,
     pub inbounds: Vec<Inbound<'a>>,
+    /// The ports on which it is a zone ingress or zone egress.
+    pub listeners: Vec<u16>,
     /// Tags that it presents as a client without having an inbound for them.
     client_tags: Vec<Labels>,
 }
@@ -40,107 +43,65 @@ pub struct Inbound<'a> {
     pub tags: Labels,
 }
 
-pub fn of_mesh<'a>(world: &'a World<'a>, mesh: &Name) -> Vec<Proxy<'a>> {
-    let is_member = |cluster: &ClusterState<'_>| cluster.config.kuma_meshes.contains(mesh);
-    // A consumer writes its hosted pods' labels, but not those of the provider's namespace.
-    let invited = world
-        .clusters
-        .iter()
-        .filter(|cluster| is_member(cluster))
-        .flat_map(|cluster| {
-            let injects = |namespace| is_enabled(cluster.namespace_label(namespace, INJECTION));
-            let pods = cluster
-                .pods
-                .iter()
-                .filter(move |it| injects(&it.pod.key.namespace));
-            pods.map(|listed| listed.endpoint)
-        });
-    let (invited, mut proxies) = (invited.collect::<HashSet<_>>(), Vec::new());
-    for cluster in &world.clusters {
-        let mut services = vec![Vec::new(); cluster.pods.len()];
-        for served in &cluster.services {
-            for &at in &served.selected {
-                services[at].push(served.service);
-            }
+pub fn is_enabled(value: Option<&str>) -> bool {
+    matches!(value, Some("enabled" | "true"))
+}
+
+/// The value of `kuma.io/gateway`, which is an annotation or, in later versions, a label.
+pub fn gateway_mark(pod: &Entry<Pod>) -> Option<&str> {
+    (pod.meta.annotation(KUMA_GATEWAY)).or(pod.meta.label(KUMA_GATEWAY))
+}
+
+/// Builds the sets of tags of one proxy, and pays for each before it is copied.
+struct TagSets<'a> {
+    allowance: Allowance<'a>,
+    /// The size of all the sets. Any of their tags may become a tag of the endpoint.
+    text: usize,
+}
+
+impl TagSets<'_> {
+    /// Of two pairs with one key, the later is kept.
+    fn build<'p>(&mut self, pairs: impl Iterator<Item = (&'p str, &'p str)>) -> Metered<Labels> {
+        let mut paid = Vec::new();
+        for (key, value) in pairs {
+            let text = text_size([key, value]);
+            self.text += text;
+            self.allowance.check_entry(self.text)?;
+            self.allowance.spend(STEP + text)?;
+            paid.push((key, Name::from(value)));
         }
-        // One that belongs to a pod must not pass to the next pod to have its address.
-        let is_free = |d: &&Entry<Dataplane>| {
-            let namesake = (cluster.inventory.pods).get(Kind::Pod, &d.key.namespace, &d.key.name);
-            namesake.is_none() && d.meta.controller.as_ref().is_none_or(|it| it.kind != "Pod")
-        };
-        let dataplanes = cluster.inventory.dataplanes.iter().filter(is_free);
-        let by_address: HashMap<_, _> = dataplanes
-            .map(|d| ((&d.key.namespace, d.spec.address), d))
-            .collect();
-        for (listed, services) in cluster.pods.iter().zip(services) {
-            let counts = match listed.role {
-                PodRole::Own => is_member(cluster),
-                PodRole::Twin { .. } => is_member(cluster) || invited.contains(&listed.endpoint),
-                PodRole::Hosted { .. } => false,
-            };
-            let (key, pod) = (&listed.pod.key, &listed.pod.spec);
-            let at_address = |&address| by_address.get(&(&key.namespace, Some(address))).copied();
-            let named =
-                cluster
-                    .inventory
-                    .dataplanes
-                    .get(Kind::Dataplane, &key.namespace, &key.name);
-            let dataplane = named.or_else(|| pod.addresses.iter().find_map(at_address));
-            let dataplane = dataplane.filter(|_| is_member(cluster));
-            if counts && mesh_of(cluster, listed, dataplane) == Some(mesh) {
-                proxies.push(Proxy::new(cluster, listed, mesh, dataplane, &services));
-            }
-        }
+        Ok(paid.into_iter().collect())
     }
-    proxies
-}
-
-fn mesh_of<'a>(
-    cluster: &'a ClusterState<'_>,
-    listed: &'a ListedPod<'_>,
-    dataplane: Option<&'a Entry<Dataplane>>,
-) -> Option<&'a str> {
-    let pod = listed.pod;
-    let label = |key| {
-        pod.meta
-            .label(key)
-            .or_else(|| cluster.namespace_label(&pod.key.namespace, key))
-    };
-    let recorded = dataplane.and_then(|d| d.spec.mesh.as_deref().or(d.meta.label(MESH)));
-    let is_meshed = dataplane.is_some() || is_enabled(label(INJECTION));
-    is_meshed.then(|| recorded.or(label(MESH)).unwrap_or(DEFAULT_MESH))
-}
-
-fn is_enabled(injection: Option<&str>) -> bool {
-    matches!(injection, Some("enabled" | "true"))
-}
-
-/// `labels`, overridden by `more`.
-fn with<'a>(labels: &'a Labels, more: impl IntoIterator<Item = (&'a str, &'a str)>) -> Labels {
-    labels
-        .pairs()
-        .chain(more)
-        .map(|(key, value)| (key, value.into()))
-        .collect()
 }
 
 impl<'a> Proxy<'a> {
-    fn new(
+    pub fn new(
         cluster: &'a ClusterState<'a>,
         listed: &'a ListedPod<'a>,
         mesh: &str,
         dataplane: Option<&'a Entry<Dataplane>>,
         services: &[&'a Entry<Service>],
-    ) -> Self {
-        let reported_zone = dataplane.and_then(|d| {
-            let tagged = d
+    ) -> Metered<Self> {
+        let pod = listed.pod;
+        let allowance = cluster.budget.allowance(&pod.key.namespace);
+        allowance.spend(
+            dataplane.map_or(0, |it| it.spec.inbounds.len() + it.spec.listeners.len()) * STEP,
+        )?;
+        let reported_zone = dataplane.and_then(|dataplane| {
+            let tagged = dataplane
                 .spec
                 .inbounds
                 .iter()
-                .find_map(|inbound| inbound.tags.get(ZONE));
-            d.meta.label(ZONE).or(tagged.map(Name::as_str))
+                .find_map(|it| it.tags.get(ZONE));
+            dataplane.meta.label(ZONE).or(tagged.map(Name::as_str))
         });
-        let is_gateway = dataplane.is_some_and(|d| d.spec.gateway.is_some());
+        let is_gateway = match dataplane {
+            Some(dataplane) => dataplane.spec.gateway.is_some(),
+            None => matches!(
+                gateway_mark(pod),
+                Some("enabled" | "true" | "provided" | "builtin")
+            ),
+        };
         let mut proxy = Self {
             cluster,
             listed,
@@ -152,11 +113,11 @@ impl<'a> Proxy<'a> {
             },
             labels: Labels::default(),
             inbounds: Vec::new(),
+            listeners: Vec::new(),
             client_tags: Vec::new(),
         };
-        let pod = listed.pod;
-        let recorded = dataplane.into_iter().flat_map(|d| d.meta.labels.pairs());
-        let kumas_own = [
+        let recorded = dataplane.into_iter().flat_map(|it| it.meta.labels.pairs());
+        let set_by_kuma = [
             (MESH, mesh),
             (ORIGIN, "zone"),
             (DISPLAY_NAME, &pod.key.name),
@@ -164,15 +125,14 @@ impl<'a> Proxy<'a> {
             ("kuma.io/env", "kubernetes"),
             ("k8s.kuma.io/service-account", &pod.spec.service_account),
         ];
-        proxy.labels = with(
-            &pod.meta.labels,
-            recorded.chain(kumas_own).chain(proxy.place()),
-        );
+        let mut sets = TagSets { allowance, text: 0 };
+        let labels = pod.meta.labels.pairs().chain(recorded).chain(set_by_kuma);
+        proxy.labels = sets.build(labels.chain(proxy.location_tags()))?;
         match dataplane {
-            Some(dataplane) => proxy.copy(&dataplane.spec),
-            None => proxy.derive(services),
+            Some(dataplane) => proxy.copy(&dataplane.spec, &mut sets)?,
+            None => proxy.derive(services, &mut sets)?,
         }
-        proxy
+        Ok(proxy)
     }
 
     pub fn namespace(&self) -> &'a str {
@@ -183,8 +143,8 @@ impl<'a> Proxy<'a> {
         self.stated_zone.unwrap_or(self.cluster.name())
     }
 
-    /// The tags that say where it is, which no object may set otherwise.
-    fn place(&self) -> [(&'a str, &'a str); 3] {
+    /// The tags that say where it is. They replace whatever an object sets.
+    fn location_tags(&self) -> [(&'a str, &'a str); 3] {
         [
             (NAMESPACE, self.namespace()),
             (ZONE, self.zone()),
@@ -192,107 +152,99 @@ impl<'a> Proxy<'a> {
         ]
     }
 
-    fn copy(&mut self, dataplane: &'a Dataplane) {
-        let place = self.place();
-        self.client_tags
-            .extend(dataplane.gateway.iter().map(|tags| with(tags, place)));
-        for inbound in dataplane
-            .inbounds
-            .iter()
-            .filter(|inbound| inbound.state != "Ignored")
-        {
-            let (port, name, tags) = (inbound.port, &*inbound.name, with(&inbound.tags, place));
-            match port {
+    fn copy(&mut self, dataplane: &'a Dataplane, sets: &mut TagSets<'_>) -> Metered {
+        let location = self.location_tags();
+        if let Some(tags) = &dataplane.gateway {
+            self.client_tags
+                .push(sets.build(tags.pairs().chain(location))?);
+        }
+        for inbound in dataplane.inbounds.iter().filter(|it| it.state != "Ignored") {
+            let tags = sets.build(inbound.tags.pairs().chain(location))?;
+            match inbound.port {
                 0 | RESERVED_PORT => self.client_tags.push(tags),
-                _ => self.inbounds.push(Inbound { port, name, tags }),
+                port => self.inbounds.push(Inbound {
+                    port,
+                    name: &inbound.name,
+                    tags,
+                }),
             }
         }
+        self.listeners.clone_from(&dataplane.listeners);
+        Ok(())
     }
 
-    fn derive(&mut self, services: &[&'a Entry<Service>]) {
+    fn derive(&mut self, services: &[&'a Entry<Service>], sets: &mut TagSets<'_>) -> Metered {
         let (pod, namespace) = (self.listed.pod, self.namespace());
         let own = pod.meta.labels.pairs();
         let own = own.filter(|(key, value)| !value.is_empty() && !key.contains("kuma.io/"));
-        let common = with(&Labels::default(), own.chain(self.place()));
+        let common: Vec<_> = own.chain(self.location_tags()).collect();
         let instance = (INSTANCE, pod.key.name.as_str());
         for service in services {
-            for port in service
-                .spec
-                .ports
-                .iter()
-                .filter(|p| p.port().protocol == Protocol::TCP)
-            {
+            sets.allowance.spend(service.spec.ports.len() * STEP)?;
+            let ports = service.spec.ports.iter();
+            for port in ports.filter(|it| it.port().protocol == Protocol::TCP) {
                 let Some(target) = port.target_on(&pod.spec) else {
                     continue;
                 };
+                if matches!(
+                    service.meta.label(ZONE_PROXY_TYPE),
+                    Some("ingress" | "egress")
+                ) {
+                    self.listeners.push(target.number);
+                    continue;
+                }
                 let (name, number) = (&service.key.name, port.port().number.to_compact_string());
                 let annotated = service
                     .meta
-                    .annotations
-                    .get(&format!("{number}{KUMA_PROTOCOL_SUFFIX}"));
-                let protocol = port
-                    .app_protocol
-                    .as_ref()
-                    .or(annotated)
-                    .map(|p| p.to_lowercase());
-                let tags = [
-                    (SERVICE, &*format!("{name}_{namespace}_svc_{number}")),
+                    .annotation(&format!("{number}{KUMA_PROTOCOL_SUFFIX}"));
+                let protocol = port.app_protocol.as_deref().or(annotated).unwrap_or("tcp");
+                sets.allowance.check(protocol.len())?;
+                let (service_tag, protocol) = (
+                    format!("{name}_{namespace}_svc_{number}"),
+                    protocol.to_lowercase(),
+                );
+                let of_port = [
+                    (SERVICE, service_tag.as_str()),
                     ("k8s.kuma.io/service-name", name),
                     ("k8s.kuma.io/service-port", &number),
-                    (PROTOCOL, protocol.as_deref().unwrap_or("tcp")),
+                    (PROTOCOL, &protocol),
                 ];
+                let tags = common.iter().copied().chain(of_port);
+                let tags = sets.build(tags.chain(service.spec.headless.then_some(instance)))?;
                 self.inbounds.push(Inbound {
                     port: target.number,
                     name: &port.name,
-                    tags: with(
-                        &common,
-                        tags.into_iter()
-                            .chain(service.spec.headless.then_some(instance)),
-                    ),
+                    tags,
                 });
             }
         }
         if self.inbounds.is_empty() {
-            let workload = self
-                .cluster
-                .inventory
-                .outermost(pod)
-                .map_or(&*pod.key.name, |(_, name)| name);
-            let service = format!("{workload}_{namespace}_svc");
-            self.client_tags.push(with(
-                &common,
-                [(SERVICE, &*service), (PROTOCOL, "tcp"), instance],
-            ));
+            let workload = self.cluster.inventory.outermost(pod);
+            let service = format!(
+                "{}_{namespace}_svc",
+                workload.map_or(&*pod.key.name, |it| it.1)
+            );
+            let own = [(SERVICE, &*service), (PROTOCOL, "tcp"), instance];
+            self.client_tags
+                .push(sets.build(common.iter().copied().chain(own))?);
+        } else if self.proxy_type == ProxyType::Gateway {
+            // A gateway has no inbounds. As a client, it has the tags that its first would have.
+            let first = std::mem::take(&mut self.inbounds).into_iter().next();
+            self.client_tags.extend(first.map(|inbound| inbound.tags));
         }
+        Ok(())
     }
 
-    /// All that it presents as a client. A key may come with several values.
+    /// The tags that it presents as a client. A key may come with several values.
     pub fn presented(&self) -> impl Iterator<Item = (&str, &str)> {
-        let sets = self
-            .inbounds
-            .iter()
-            .map(|inbound| &inbound.tags)
-            .chain(&self.client_tags);
-        sets.flat_map(Labels::pairs)
-            .chain([(PROXY_TYPE, self.proxy_type.as_label())])
-    }
-
-    pub fn spiffe_id(&self, mesh: &str) -> String {
-        let default = || format_compact!("{mesh}.{}.mesh.local", self.zone());
-        let domain = self
-            .cluster
-            .config
-            .trust_domain
-            .clone()
-            .unwrap_or_else(default);
-        let account = &self.listed.pod.spec.service_account;
-        format!("spiffe://{domain}/ns/{}/sa/{account}", self.namespace())
+        let of_inbounds = self.inbounds.iter().map(|inbound| &inbound.tags);
+        of_inbounds.chain(&self.client_tags).flat_map(Labels::pairs)
     }
 
     /// Whether `section` names `inbound`: by its Service's or its container's name for the port,
-    /// or by number if the Service has none.
+    /// or by number if the Service has no name for it.
     pub fn has_section(&self, inbound: &Inbound<'_>, section: &str) -> bool {
-        let port = picket_model::Port::new(Protocol::TCP, inbound.port);
+        let port = Port::new(Protocol::TCP, inbound.port);
         let named = self.listed.pod.spec.ports.get(section);
         inbound.name == section
             || (inbound.name.is_empty() && section.parse() == Ok(inbound.port))

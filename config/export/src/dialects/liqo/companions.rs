@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use picket_model::{Cidr, Document, LabelSelector, Name, Ports};
+use picket_model::{Cidr, Document, LabelSelector, Labels, Name, Ports};
 use serde_json::{Value, json};
 
 use crate::config::{Config, Mode};
@@ -13,7 +13,13 @@ use crate::objects::annotations::IGNORE;
 use crate::objects::liqo::REMOTE_CLUSTER;
 use crate::objects::network_policy::{Peer, PortEntry};
 use crate::objects::{Direction, Inventories};
+use crate::world::budget::{Allowance, Metered, STEP, selector_size};
 use crate::world::{CLUSTER_LABEL, ClusterState, NAMESPACE_LABEL, World};
+
+/// The cost of one range, port or requirement in a policy's JSON.
+const VALUE_BYTES: usize = 64;
+/// The cost of a policy, beside those.
+const POLICY_BYTES: usize = 2 << 10;
 
 /// A YAML file for each provider in a protected-borders peering, by the provider's name.
 pub fn companions(config: &Config, inventories: &Inventories) -> BTreeMap<Name, String> {
@@ -43,8 +49,25 @@ pub fn companions(config: &Config, inventories: &Inventories) -> BTreeMap<Name, 
         for namespace in
             namespaces.filter(|n| provider.namespace_label(n, REMOTE_CLUSTER) == Some(id))
         {
-            let shield = shield(consumer, provider, &placed);
-            let holes = holes(provider, namespace, &placed).into_iter().enumerate();
+            let allowance = provider.budget.allowance(namespace);
+            let policies = || {
+                let ranges =
+                    pod_ranges(consumer, &placed).len() + pod_ranges(provider, &placed).len();
+                allowance.spend((ranges + placed.remaps.len()) * VALUE_BYTES)?;
+                let holes = holes(provider, namespace, &placed, &allowance)?;
+                Metered::Ok((shield(consumer, provider, &placed), holes))
+            };
+            let (shield, holes) = policies().unwrap_or_else(|over| {
+                log::warn!(
+                    "Namespace {}/{namespace}: {over}, so its companion policy allows nothing",
+                    provider.name()
+                );
+                (
+                    json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}),
+                    Vec::new(),
+                )
+            });
+            let holes = holes.into_iter().enumerate();
             let holes = holes.map(|(at, spec)| (format!("picket-hole-{at}"), spec));
             for (name, spec) in [("picket-shield".into(), shield)].into_iter().chain(holes) {
                 let policy = json!({
@@ -107,51 +130,78 @@ fn shield(consumer: &ClusterState<'_>, provider: &ClusterState<'_>, placed: &Doc
 }
 
 /// An egress policy for each hole that applies to the hosted pods of `namespace`.
-fn holes(provider: &ClusterState<'_>, namespace: &str, placed: &Document) -> Vec<Value> {
+fn holes(
+    provider: &ClusterState<'_>,
+    namespace: &str,
+    placed: &Document,
+    allowance: &Allowance<'_>,
+) -> Metered<Vec<Value>> {
     let labels = &provider.namespaces[namespace];
     let ranges = pod_ranges(provider, placed);
-    let policies = provider.inventory.network_policies.iter();
-    let policies = policies.filter(|policy| policy.spec.isolates(Direction::Ingress));
     let mut holes = Vec::new();
-    for policy in policies.filter(|p| {
-        provider
-            .namespace_label(&p.key.namespace, REMOTE_CLUSTER)
-            .is_none()
-    }) {
-        let server = json!({
-            "namespaceSelector": {"matchLabels": {NAMESPACE_LABEL: policy.key.namespace}},
-            "podSelector": selector(&policy.spec.pod_selector.0),
-        });
+    for policy in provider.inventory.network_policies.iter() {
+        allowance.spend(STEP)?;
+        let is_hosted = provider
+            .namespace_label(&policy.key.namespace, REMOTE_CLUSTER)
+            .is_some();
+        if is_hosted || !policy.spec.isolates(Direction::Ingress) {
+            continue;
+        }
+        let servers = &policy.spec.pod_selector.0;
         for rule in policy.spec.rules(Direction::Ingress) {
-            let clients = rule.peers.iter().filter_map(|peer| match peer {
-                Peer::Pods { namespaces, pods } => {
-                    let pods = pods.clone().unwrap_or_default().0;
-                    let here = pods
-                        .get(CLUSTER_LABEL)
-                        .is_none_or(|c| c.admits(Some(provider.name())));
-                    (here && namespaces.as_ref()?.0.matches(labels)).then_some(pods)
-                }
-                // A block that covers only some pods cannot be written as labels, so it opens
-                // nothing.
-                Peer::Block(block) => {
-                    let is_whole = |range: &Cidr| {
-                        block.cidr.covers(*range)
-                            && !block.except.iter().any(|e| e.overlaps(*range))
-                    };
-                    (!ranges.is_empty() && ranges.iter().all(is_whole)).then(LabelSelector::default)
-                }
-            });
-            let ports: Vec<Value> = rule.ports.iter().map(port).collect();
-            holes.extend(clients.map(|clients| {
-                json!({
+            allowance.spend(STEP)?;
+            for peer in rule.peers {
+                let Some(clients) = clients(provider, labels, ranges, peer, allowance)? else {
+                    continue;
+                };
+                let selectors = selector_size(servers) + selector_size(&clients);
+                allowance.spend(POLICY_BYTES + selectors + rule.ports.len() * VALUE_BYTES)?;
+                let server = json!({
+                    "namespaceSelector": {"matchLabels": {NAMESPACE_LABEL: policy.key.namespace}},
+                    "podSelector": selector(servers),
+                });
+                let ports: Vec<Value> = rule.ports.iter().map(port).collect();
+                holes.push(json!({
                     "podSelector": selector(&clients),
                     "policyTypes": ["Egress"],
                     "egress": [{"to": [server], "ports": ports}],
-                })
-            }));
+                }));
+            }
         }
     }
-    holes
+    Ok(holes)
+}
+
+/// The pods that `peer` matches in a hosted namespace that has these `labels`, if there can be any.
+fn clients(
+    provider: &ClusterState<'_>,
+    labels: &Labels,
+    ranges: &[Cidr],
+    peer: &Peer,
+    allowance: &Allowance<'_>,
+) -> Metered<Option<LabelSelector>> {
+    Ok(match peer {
+        Peer::Pods {
+            namespaces: None, ..
+        } => allowance.spend(STEP).map(|()| None)?,
+        Peer::Pods {
+            namespaces: Some(namespaces),
+            pods,
+        } => {
+            let pods = pods.clone().unwrap_or_default().0;
+            allowance.spend(STEP + selector_size(&namespaces.0) + selector_size(&pods))?;
+            let is_here = (pods.get(CLUSTER_LABEL)).is_none_or(|c| c.admits(Some(provider.name())));
+            (is_here && namespaces.0.matches(labels)).then_some(pods)
+        }
+        // A block that covers only some pods cannot be written as labels, so it opens nothing.
+        Peer::Block(block) => {
+            allowance.spend(STEP + ranges.len() * (1 + block.except.len()))?;
+            let is_whole = |range: &Cidr| {
+                block.cidr.covers(*range) && !block.except.iter().any(|e| e.overlaps(*range))
+            };
+            (!ranges.is_empty() && ranges.iter().all(is_whole)).then(LabelSelector::default)
+        }
+    })
 }
 
 /// Converts a selector to Kubernetes' form, without the cluster label, which only picket knows.

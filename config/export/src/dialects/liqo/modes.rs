@@ -8,6 +8,7 @@ use picket_model::{Action, Document, End, Kind, Name, Selector};
 
 use super::reflection;
 use crate::config::{Mode, Peering};
+use crate::dialects::over_limit::try_lower;
 use crate::dialects::writer::{self, RuleWriter, Traffic, declare};
 use crate::notice::NoticeKind;
 use crate::objects::Direction;
@@ -234,27 +235,32 @@ impl<'a> Border<'a> {
         for policy in policies.filter(|policy| policy.spec.isolates(ingress)) {
             let origin = &cluster.origin(&policy.key);
             let rules = policy.spec.rules(ingress);
-            for (at, rule) in rules
-                .iter()
-                .enumerate()
-                .filter(|(_, rule)| !rule.peers.is_empty())
-            {
-                let mut traffic = policy.traffic(cluster, ingress, rule);
-                for (selectors, owner) in [
-                    (&mut traffic.from, self.consumer),
-                    (&mut traffic.to, cluster),
-                ] {
-                    for selector in selectors {
-                        selector.owner = Some(owner.name().clone());
-                    }
-                }
-                let name = format_compact!("ingress[{at}] as a hole");
-                RuleWriter {
-                    origin,
-                    ..self.writer
-                }
-                .rule(out, name, Action::Allow, traffic);
-            }
+            let writer = RuleWriter {
+                origin,
+                ..self.writer
+            };
+            try_lower(
+                cluster,
+                &policy.key,
+                "it opens no hole",
+                out,
+                |allowance, out| {
+                    let mut holes = rules.enumerate().filter(|(_, rule)| !rule.peers.is_empty());
+                    holes.try_for_each(|(at, rule)| {
+                        let mut traffic = policy.traffic(cluster, ingress, &rule);
+                        for (selectors, owner) in [
+                            (&mut traffic.from, self.consumer),
+                            (&mut traffic.to, cluster),
+                        ] {
+                            for selector in selectors {
+                                selector.owner = Some(owner.name().clone());
+                            }
+                        }
+                        let name = format_compact!("ingress[{at}] as a hole");
+                        writer.metered_rule(allowance, out, name, Action::Allow, traffic)
+                    })
+                },
+            );
         }
     }
 }

@@ -7,9 +7,11 @@ use hashbrown::HashSet;
 use picket_model::{Document, Name, Port, Ports, Selector};
 
 use crate::config::{Peering, Reflection};
+use crate::dialects::over_limit::try_lower;
 use crate::objects::annotations::{ALLOW_REFLECTION, SKIP_REFLECTION};
 use crate::objects::liqo::REMOTE_CLUSTER;
-use crate::objects::{Kind, Meta};
+use crate::objects::{Entry, Kind, Meta, Node};
+use crate::world::budget::STEP;
 use crate::world::liqo::is_virtual;
 use crate::world::{ClusterState, ListedPod};
 
@@ -35,7 +37,8 @@ pub fn open(
         peering.service_ports_only,
         peering.consumer == *cluster.name(),
     );
-    for_each_backend(cluster, peer, is_consumer, |listed, address, ports| {
+    let offloaded = offloaded_namespaces(cluster, peer, is_consumer, out);
+    for_each_backend(cluster, peer, &offloaded, |listed, address, ports| {
         let tag = tag(address.is_ipv4());
         for port in ports.filter(|_| ports_only) {
             listed.name_port(out, &tag, port);
@@ -62,6 +65,48 @@ pub fn open(
     })
 }
 
+/// The virtual nodes of `cluster` that represent `peer`.
+fn virtual_nodes<'a>(
+    cluster: &ClusterState<'a>,
+    peer: &ClusterState<'_>,
+) -> impl Iterator<Item = &'a Entry<Node>> {
+    let (nodes, id) = (cluster.inventory.nodes.iter(), Some(peer.config.liqo_id()));
+    nodes.filter(move |node| is_virtual(node) && node.meta.label(REMOTE_CLUSTER) == id)
+}
+
+/// The namespaces that `cluster` offloads to `peer`.
+fn offloaded_namespaces<'a>(
+    cluster: &ClusterState<'a>,
+    peer: &ClusterState<'_>,
+    is_consumer: bool,
+    out: &mut Document,
+) -> HashSet<&'a str> {
+    let (nodes, mut offloaded) = (Vec::from_iter(virtual_nodes(cluster, peer)), HashSet::new());
+    // Manifests from git have no Nodes, so the declared consumer needs none.
+    if nodes.is_empty() && !is_consumer {
+        return offloaded;
+    }
+    for Entry { key, spec, .. } in cluster
+        .inventory
+        .offloadings
+        .iter()
+        .filter(|it| it.key.name == "offloading")
+    {
+        try_lower(
+            cluster,
+            key,
+            "no Service of its namespace counts as reflected",
+            out,
+            |allowance, _| {
+                allowance.spend(spec.comparisons().saturating_mul(nodes.len() * STEP))?;
+                offloaded.extend(spec.reaches(&nodes).then_some(key.namespace.as_str()));
+                Ok(())
+            },
+        );
+    }
+    offloaded
+}
+
 fn is_marked(meta: &Meta, annotation: &str) -> bool {
     let value = meta.annotations.get(annotation);
     value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
@@ -84,24 +129,14 @@ fn is_slice_reflected(reflection: Reflection, slice: &Meta, service: Option<&Met
 fn for_each_backend(
     cluster: &ClusterState<'_>,
     peer: &ClusterState<'_>,
-    is_consumer: bool,
+    offloaded: &HashSet<&str>,
     mut visit: impl FnMut(&ListedPod<'_>, IpAddr, &mut dyn Iterator<Item = Port>),
 ) {
     let inventory = cluster.inventory;
-    let id = Some(peer.config.liqo_id());
-    let nodes = inventory.nodes.iter();
-    let nodes: Vec<_> = nodes
-        .filter(|n| is_virtual(n) && n.meta.label(REMOTE_CLUSTER) == id)
-        .collect();
-    // Manifests from git have no Nodes, so the declared consumer needs none.
-    if nodes.is_empty() && !is_consumer {
-        return;
-    }
-    let offloadings = inventory.offloadings.iter();
-    let offloadings = offloadings.filter(|o| o.key.name == "offloading" && o.spec.reaches(&nodes));
-    let offloaded: HashSet<&str> = offloadings.map(|o| o.key.namespace.as_str()).collect();
     let reflection = cluster.config.liqo_reflection;
-    let nodes: HashSet<&Name> = nodes.iter().map(|node| &node.key.name).collect();
+    let nodes: HashSet<&Name> = virtual_nodes(cluster, peer)
+        .map(|node| &node.key.name)
+        .collect();
     let is_at_peer = |node: &Name| nodes.contains(node);
     let pod_at = |namespace: &Name, address: IpAddr| {
         let listed = &cluster.pods[*cluster.by_address.get(&address)?];

@@ -6,6 +6,9 @@ use crate::dialects::writer::RuleWriter;
 use crate::notice::NoticeKind;
 use crate::world::{ClusterState, World};
 
+/// The cost of resolving one reference, which may end in a notice.
+pub const REFERENCE_BYTES: usize = 256;
+
 pub const GRANTS: &str = "grants";
 pub const DENIALS: &str = "denials";
 
@@ -28,7 +31,7 @@ impl Mesh<'_> {
 
     /// Reports a grant that is limited to certain HTTP requests. Returns whether to write the
     /// grant.
-    pub fn allows_unseen(&self, out: &mut Document, origin: &Name, rule: &str) -> bool {
+    pub fn keeps_http_grant(&self, out: &mut Document, origin: &Name, rule: &str) -> bool {
         let strict = self.world.config.strict;
         let effect = match strict {
             true => "its TCP grant is withheld",
@@ -41,7 +44,7 @@ impl Mesh<'_> {
     }
 
     /// Reports a grant in a namespace where SMI is not enforced.
-    pub fn note_if_off(&self, out: &mut Document, origin: &Name, namespace: &Name) {
+    pub fn report_if_not_enforced(&self, out: &mut Document, origin: &Name, namespace: &Name) {
         if !self.cluster.config.smi_namespaces.contains(namespace) {
             let message =
                 format!("`smi_namespaces` lacks `{namespace}`, so SMI closes nothing there");

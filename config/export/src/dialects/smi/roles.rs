@@ -3,12 +3,14 @@
 use picket_model::{Action, Document, Kind as EndpointKind, Name, Ports, Protocol, Selector};
 
 use super::identity::{self, ACCOUNT, SERVICE, WORKLOADS};
-use super::mesh::{GRANTS, Mesh, every_port};
+use super::mesh::{GRANTS, Mesh, REFERENCE_BYTES, every_port};
+use crate::dialects::over_limit::try_lower;
 use crate::dialects::writer::Traffic;
 use crate::notice::NoticeKind;
 use crate::objects::smi::{ANY, Binding, Reference, Role, limits};
 use crate::objects::{Entry, Kind, PodQuery};
 use crate::world::ClusterState;
+use crate::world::budget::{Allowance, Metered, STEP, text_size};
 
 const POD: &str = "Pod";
 const NODE: &str = "Node";
@@ -63,7 +65,7 @@ impl Reference {
     fn servers(
         &self,
         cluster: &ClusterState<'_>,
-        reach: Option<&Name>,
+        scope: Option<&Name>,
     ) -> Option<Vec<(Selector, Ports)>> {
         let all = || [POD, SERVICE].into_iter().chain(WORKLOADS.iter().copied());
         let kinds: Vec<&str> = match (self.kind.as_str(), self.name.as_str()) {
@@ -75,9 +77,9 @@ impl Reference {
             .namespace
             .as_ref()
             .filter(|namespace| *namespace != ANY);
-        if reach
+        if scope
             .zip(named)
-            .is_some_and(|(reach, named)| reach != named)
+            .is_some_and(|(scope, named)| scope != named)
         {
             return Some(Vec::new());
         }
@@ -87,7 +89,7 @@ impl Reference {
             } else {
                 identity::pods(kind, &self.name)
             };
-            pods.namespace = reach.or(named).cloned();
+            pods.namespace = scope.or(named).cloned();
             let name = self.exact_name().filter(|_| kind == POD);
             let ports = match kind {
                 SERVICE => Ports::Named {
@@ -120,7 +122,15 @@ pub fn lower(mesh: &Mesh<'_>, out: &mut Document) {
             ""
         };
         match inventory.roles.get(*role_kind, namespace, role) {
-            Some(role) => bind(mesh, binding, role, out),
+            Some(role) => {
+                try_lower(
+                    mesh.cluster,
+                    &binding.key,
+                    "it grants nothing",
+                    out,
+                    |allowance, out| bind(mesh, binding, role, allowance, out),
+                );
+            }
             None => {
                 let message = format!(
                     "{} {role} is missing, so it grants nothing",
@@ -132,12 +142,18 @@ pub fn lower(mesh: &Mesh<'_>, out: &mut Document) {
     }
 }
 
-fn bind(mesh: &Mesh<'_>, binding: &Entry<Binding>, role: &Entry<Role>, out: &mut Document) {
+fn bind(
+    mesh: &Mesh<'_>,
+    binding: &Entry<Binding>,
+    role: &Entry<Role>,
+    allowance: &Allowance<'_>,
+    out: &mut Document,
+) -> Metered {
     let cluster = mesh.cluster;
     let (origin, role_origin) = (&cluster.origin(&binding.key), &cluster.origin(&role.key));
-    let reach = Some(&binding.key.namespace).filter(|namespace| !namespace.is_empty());
-    if let Some(namespace) = reach {
-        mesh.note_if_off(out, origin, namespace);
+    let scope = Some(&binding.key.namespace).filter(|namespace| !namespace.is_empty());
+    if let Some(namespace) = scope {
+        mesh.report_if_not_enforced(out, origin, namespace);
     }
     let unknown = |out: &mut Document, origin, reference: &Reference| {
         let message = format!(
@@ -154,18 +170,23 @@ fn bind(mesh: &Mesh<'_>, binding: &Entry<Binding>, role: &Entry<Role>, out: &mut
                            `namespace`: use the kind `Pod`";
             NoticeKind::NoEffect.report(out, origin, message);
         }
-        match subject.clients(cluster, reach) {
+        match subject.clients(cluster, scope) {
             Some(clients) => from.extend(clients),
             None => unknown(out, origin, subject),
         }
     }
     for (at, rule) in role.spec.rules.iter().enumerate() {
+        allowance.spend(REFERENCE_BYTES + STEP * (rule.methods.len() + rule.paths.len()))?;
         let is_limited = limits(&rule.methods) || limits(&rule.paths);
-        if is_limited && !mesh.allows_unseen(out, role_origin, &format!("rules[{at}]")) {
+        if is_limited && !mesh.keeps_http_grant(out, role_origin, &format!("rules[{at}]")) {
             continue;
         }
         for resource in &rule.resources {
-            let Some(servers) = resource.servers(cluster, reach) else {
+            let names = [&resource.kind, &resource.name]
+                .into_iter()
+                .chain(&resource.namespace);
+            allowance.spend(REFERENCE_BYTES + text_size(names.map(Name::as_str)))?;
+            let Some(servers) = resource.servers(cluster, scope) else {
                 unknown(out, role_origin, resource);
                 continue;
             };
@@ -176,9 +197,15 @@ fn bind(mesh: &Mesh<'_>, binding: &Entry<Binding>, role: &Entry<Role>, out: &mut
             for (to, ports) in servers {
                 let (from, to, ports) = (from.clone(), vec![to], vec![ports]);
                 let traffic = Traffic { from, to, ports };
-                mesh.writer(GRANTS, origin)
-                    .rule(out, name.as_str(), Action::Allow, traffic);
+                mesh.writer(GRANTS, origin).metered_rule(
+                    allowance,
+                    out,
+                    name.as_str(),
+                    Action::Allow,
+                    traffic,
+                )?;
             }
         }
     }
+    Ok(())
 }

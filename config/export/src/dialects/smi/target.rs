@@ -5,23 +5,38 @@ use std::borrow::Cow;
 use picket_model::{Action, Document, Name, NamedPorts, Port, Ports, Protocol};
 
 use super::identity::ACCOUNT;
-use super::mesh::{GRANTS, Mesh, every_port};
+use super::mesh::{GRANTS, Mesh, REFERENCE_BYTES, every_port};
+use crate::dialects::over_limit::try_lower;
 use crate::dialects::writer::Traffic;
 use crate::notice::NoticeKind;
 use crate::objects::Kind;
 use crate::objects::schema::PortNumber;
 use crate::objects::smi::{Identities, RouteEntry, RouteRef, Subject, Target};
+use crate::world::budget::{Allowance, Metered, STEP, text_size};
+
+/// Each source gets a rule of its own, which names it in `explain`, while that copies no more than
+/// this many destinations and ports.
+const MAX_COPIED: usize = 1024;
 
 pub fn lower(mesh: &Mesh<'_>, out: &mut Document) {
     for entry in mesh.cluster.inventory.targets.iter() {
-        let mut grant = Grant {
-            mesh,
-            target: &entry.spec,
-            namespace: &entry.key.namespace,
-            origin: &mesh.cluster.origin(&entry.key),
+        try_lower(
+            mesh.cluster,
+            &entry.key,
+            "it grants nothing",
             out,
-        };
-        grant.lower();
+            |allowance, out| {
+                let mut grant = Grant {
+                    mesh,
+                    target: &entry.spec,
+                    namespace: &entry.key.namespace,
+                    origin: &mesh.cluster.origin(&entry.key),
+                    allowance,
+                    out,
+                };
+                grant.lower()
+            },
+        );
     }
 }
 
@@ -30,29 +45,43 @@ struct Grant<'a> {
     target: &'a Target,
     namespace: &'a Name,
     origin: &'a Name,
+    allowance: &'a Allowance<'a>,
     out: &'a mut Document,
 }
 
 impl<'a> Grant<'a> {
-    fn lower(&mut self) {
+    fn lower(&mut self) -> Metered {
         let (mesh, target, namespace) = (self.mesh, self.target, self.namespace);
         if self.namespace_of(&target.destination) != namespace {
             let message = "its destination is in another namespace, so it grants nothing";
-            return NoticeKind::NoEffect.report(self.out, self.origin, message);
+            NoticeKind::NoEffect.report(self.out, self.origin, message);
+            return Ok(());
         }
-        mesh.note_if_off(self.out, self.origin, namespace);
+        mesh.report_if_not_enforced(self.out, self.origin, namespace);
         let to = self
-            .identities(&target.destination)
+            .identities(&target.destination)?
             .servers(mesh, namespace);
-        let ports = self.ports();
+        let ports = self.ports()?;
+        let mut sources = Vec::new();
         for (at, source) in target.sources.iter().enumerate() {
             let from = self
-                .identities(source)
+                .identities(source)?
                 .clients(mesh, self.namespace_of(source));
-            let (to, ports) = (to.clone(), ports.clone());
-            let (writer, name) = (mesh.writer(GRANTS, self.origin), format!("sources[{at}]"));
-            writer.rule(self.out, name, Action::Allow, Traffic { from, to, ports });
+            sources.push((format!("sources[{at}]"), from));
         }
+        if sources.len() > 1 && sources.len() * (to.len() + ports.len()) > MAX_COPIED {
+            let from = sources.into_iter().flat_map(|(_, from)| from);
+            sources = vec![("sources".into(), from.collect())];
+        }
+        let writer = mesh.writer(GRANTS, self.origin);
+        sources.into_iter().try_for_each(|(name, from)| {
+            let traffic = Traffic {
+                from,
+                to: to.clone(),
+                ports: ports.clone(),
+            };
+            writer.metered_rule(self.allowance, self.out, name, Action::Allow, traffic)
+        })
     }
 
     fn unresolved(&mut self, what: String) {
@@ -71,33 +100,40 @@ impl<'a> Grant<'a> {
         }
     }
 
-    fn identities(&mut self, subject: &'a Subject) -> Cow<'a, Identities> {
+    fn identities(&mut self, subject: &'a Subject) -> Metered<Cow<'a, Identities>> {
+        self.allowance.spend(REFERENCE_BYTES)?;
         let (Subject { kind, name, .. }, namespace) = (subject, self.namespace_of(subject));
         let (mesh, binding) = (self.mesh, Kind::IdentityBinding);
         if kind == ACCOUNT {
-            return Cow::Owned(Identities::of_account(name));
+            return Ok(Cow::Owned(Identities::of_account(name)));
         } else if kind != binding.name() || !self.target.knows_bindings {
-            self.unresolved(format!("`{kind}` is no kind of identity in this version"));
+            self.unresolved(format!(
+                "`{kind}` is not a kind of identity in this version"
+            ));
         } else if let Some(found) = mesh
             .cluster
             .inventory
             .identities
             .get(binding, namespace, name)
         {
+            let entries = &found.spec.spiffe_identities;
+            self.allowance.spend(entries.len() * REFERENCE_BYTES)?;
+            let names = entries.iter().chain(&found.spec.service_account);
+            self.allowance.spend(text_size(names.map(Name::as_str)))?;
             for entry in found.spec.unknown_entries(mesh) {
                 self.unresolved(format!(
-                    "`{entry}` is no account under a cluster's `trust_domain`"
+                    "`{entry}` is not an account under a cluster's `trust_domain`"
                 ));
             }
-            return Cow::Borrowed(&found.spec);
+            return Ok(Cow::Borrowed(&found.spec));
         } else {
             self.unresolved(format!("{kind} {namespace}/{name} is missing"));
         }
-        Cow::Owned(Identities::default())
+        Ok(Cow::Owned(Identities::default()))
     }
 
     /// The entries that one rule picks from its route.
-    fn entries(&mut self, kind: Kind, rule: &'a RouteRef) -> Vec<&'a RouteEntry> {
+    fn entries(&mut self, kind: Kind, rule: &'a RouteRef) -> Metered<Vec<&'a RouteEntry>> {
         let route = self
             .mesh
             .cluster
@@ -106,29 +142,36 @@ impl<'a> Grant<'a> {
             .get(kind, self.namespace, &rule.name);
         let Some(route) = route.map(|route| &route.spec) else {
             self.unresolved(format!("{} {} is missing", rule.kind, rule.name));
-            return Vec::new();
+            return Ok(Vec::new());
         };
+        self.allowance
+            .spend(route.len().saturating_mul(STEP * (1 + rule.matches.len())))?;
+        self.allowance
+            .spend(rule.matches.len() * (REFERENCE_BYTES + rule.name.len()))?;
         for name in rule.matches.iter().filter(|name| !route.has(name)) {
             self.unresolved(format!(
                 "the match `{name}` is not in {} {}",
                 rule.kind, rule.name
             ));
         }
-        route.named(&rule.matches).collect()
+        let entries: Vec<&RouteEntry> = route.named(&rule.matches).collect();
+        let ports: usize = entries.iter().map(|entry| entry.ports.len()).sum();
+        self.allowance.spend(ports * size_of::<Ports>())?;
+        Ok(entries)
     }
 
-    fn ports(&mut self) -> Vec<Ports> {
+    fn ports(&mut self) -> Metered<Vec<Ports>> {
         let (mut tcp, mut udp) = (Vec::new(), Vec::new());
         // An HTTP rule opens all TCP ports, unless another rule names TCP ports or may be meant to.
         let (mut names_tcp_ports, mut has_http, mut limited) = (false, false, None);
         for rule in &self.target.rules {
             let kinds = [Kind::TcpRoute, Kind::UdpRoute, Kind::HttpRouteGroup];
             let Some(kind) = kinds.into_iter().find(|kind| kind.name() == rule.kind) else {
-                self.unresolved(format!("`{}` is no kind of route", rule.kind));
+                self.unresolved(format!("`{}` is not a kind of route", rule.kind));
                 names_tcp_ports = true;
                 continue;
             };
-            let entries = self.entries(kind, rule);
+            let entries = self.entries(kind, rule)?;
             match kind {
                 Kind::TcpRoute => {
                     names_tcp_ports = true;
@@ -151,11 +194,11 @@ impl<'a> Grant<'a> {
         }
         if let Some(rule) = limited.filter(|_| !tcp.is_empty()) {
             let rule = format!("{} {}", rule.kind, rule.name);
-            if !self.mesh.allows_unseen(self.out, self.origin, &rule) {
+            if !self.mesh.keeps_http_grant(self.out, self.origin, &rule) {
                 tcp.clear();
             }
         }
-        narrow([tcp, udp].concat(), self.target.destination.port)
+        Ok(narrow([tcp, udp].concat(), self.target.destination.port))
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Dataplane {
     pub inbounds: Vec<Inbound>,
     /// A gateway has tags in place of inbounds.
     pub gateway: Option<Labels>,
+    /// The ports on which it is a zone ingress or zone egress.
+    pub listeners: Vec<u16>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -40,6 +42,7 @@ struct Networking {
     address: Name,
     inbound: Vec<Inbound>,
     gateway: Option<Inbound>,
+    listeners: Vec<Inbound>,
 }
 
 impl Dataplane {
@@ -49,6 +52,7 @@ impl Dataplane {
             mesh: field::optional(object, "mesh")?,
             address: schema::address(&networking.address),
             inbounds: networking.inbound,
+            listeners: networking.listeners.iter().map(|it| it.port).collect(),
             gateway: networking.gateway.map(|gateway| gateway.tags),
         })
     }

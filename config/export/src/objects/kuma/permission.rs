@@ -249,7 +249,12 @@ impl Permission {
         for (at, FromEntry { target_ref, .. }) in from.iter().enumerate() {
             let is_client = target_ref.kind != TargetKind::Dataplane;
             let checked = ensure(is_client, "kind", "Dataplane is only for the top level");
-            let checked = checked.and_then(|()| target_ref.check());
+            // Kuma accepts `proxyTypes` here, on any kind, and ignores it.
+            let used = TargetRef {
+                proxy_types: Vec::new(),
+                ..target_ref.clone()
+            };
+            let checked = checked.and_then(|()| used.check());
             checked.map_err(|error| error.within(format_args!("spec.from[{at}].targetRef")))?;
         }
         for (at, Rule { default: lists }) in rules.iter().enumerate() {
@@ -276,8 +281,9 @@ impl Permission {
     }
 
     /// Checks that a namespaced legacy permission names no other namespace's inbounds.
-    pub fn check_reach(&self, key: &Key, cluster: &ClusterConfig) -> Checked<()> {
-        let (Form::Legacy { destinations, .. }, Some(own)) = (&self.form, reach(key, cluster))
+    pub fn check_namespace(&self, key: &Key, cluster: &ClusterConfig) -> Checked<()> {
+        let (Form::Legacy { destinations, .. }, Some(own)) =
+            (&self.form, confined_to(key, cluster))
         else {
             return Ok(());
         };
@@ -308,7 +314,7 @@ impl Permission {
 }
 
 /// The namespace to which a permission is confined, or `None` if it may select pods of any.
-pub fn reach<'a>(key: &'a Key, cluster: &ClusterConfig) -> Option<&'a str> {
+pub fn confined_to<'a>(key: &'a Key, cluster: &ClusterConfig) -> Option<&'a str> {
     let namespace = key.namespace.as_str();
     (!namespace.is_empty() && namespace != cluster.kuma_system_namespace()).then_some(namespace)
 }

@@ -103,6 +103,11 @@ impl Route {
             .filter(|entry| names.is_empty() || names.contains(&entry.name))
     }
 
+    /// How many entries it has, which is at least one.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn has(&self, name: &Name) -> bool {
         self.entries.iter().any(|entry| entry.name == *name)
     }

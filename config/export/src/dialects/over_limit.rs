@@ -1,0 +1,92 @@
+//! Fails closed what is too large to export: a policy, a pod or node, or a whole cluster.
+
+use compact_str::format_compact;
+use picket_model::{Action, Document, End, Kind, Selector};
+
+use super::writer::{RuleWriter, Traffic, anyone, declare, located, owned};
+use crate::notice::NoticeKind;
+use crate::objects::{Key, PodQuery};
+use crate::world::budget::{Allowance, Metered, selector_size};
+use crate::world::{ClusterState, OVER_LIMIT_TAG};
+
+const TIER: &str = "limits";
+
+/// Runs `lower` with the allowance of the object `key`. If that runs out, removes what `lower` wrote,
+/// reports the `effect`, and returns false. The caller then denies what the object could deny.
+pub fn try_lower(
+    cluster: &ClusterState<'_>,
+    key: &Key,
+    effect: &str,
+    out: &mut Document,
+    lower: impl FnOnce(&Allowance<'_>, &mut Document) -> Metered,
+) -> bool {
+    let (rules, isolations, notices) = (out.rules.len(), out.isolations.len(), out.notices.len());
+    let Err(over) = lower(&cluster.budget.allowance(&key.namespace), out) else {
+        return true;
+    };
+    out.rules.truncate(rules);
+    out.isolations.truncate(isolations);
+    out.notices.truncate(notices);
+    NoticeKind::OverLimit.report(out, &cluster.origin(key), format!("{over}, so {effect}"));
+    false
+}
+
+/// The subject of a policy that is over a limit. If its label selectors are large themselves, it is
+/// every pod that the policy could select.
+pub fn closed_subject(cluster: &ClusterState<'_>, pods: &PodQuery) -> Selector {
+    let size = selector_size(&pods.labels) + selector_size(&pods.namespace_labels);
+    if size <= cluster.budget.limits.reserved_bytes {
+        return cluster.subject(pods);
+    }
+    cluster.subject(&PodQuery {
+        namespace: pods.namespace.clone(),
+        ..PodQuery::default()
+    })
+}
+
+/// Denies all connections of `cluster` if it is over a limit, or else of its pods and nodes that are.
+pub fn close(cluster: &ClusterState<'_>, out: &mut Document) {
+    let (name, origin) = (cluster.name(), &cluster.own_origin());
+    let tagged = |kind| Selector {
+        kind: Some(kind),
+        listed_in: Some(name.clone()),
+        tags: vec![OVER_LIMIT_TAG.into()],
+        ..Selector::default()
+    };
+    let (rule, closed) = if let Some(cause) = &cluster.oversize {
+        let message = format!("{cause}, so all its connections are denied");
+        NoticeKind::OverLimit.report(out, origin, message);
+        (
+            "the cluster is too large to export",
+            vec![located(name), owned(name)],
+        )
+    } else if cluster.has_closed_endpoints.get() {
+        (
+            "a pod or node that is too large to export",
+            vec![tagged(Kind::Pod), tagged(Kind::Node)],
+        )
+    } else {
+        return;
+    };
+    let stage = &format_compact!("{name}/limits");
+    declare(out, stage, End::Destination, None, &[TIER]);
+    // The first stage that denies is the one that is reported.
+    out.stages.rotate_right(1);
+    let writer = RuleWriter {
+        stage,
+        tier: TIER,
+        origin,
+    };
+    writer.rule(
+        out,
+        rule,
+        Action::Deny,
+        Traffic::all_ports(closed.clone(), anyone()),
+    );
+    writer.rule(
+        out,
+        rule,
+        Action::Deny,
+        Traffic::all_ports(anyone(), closed),
+    );
+}
