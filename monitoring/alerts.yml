@@ -53,6 +53,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The policy cannot be saved in state_dir. picket could not restart if the policy on disk broke.
+      - alert: PicketClusterAging
+        expr: picket_cluster_age_seconds > picket_cluster_max_stale_seconds / 4 unless picket_cluster_stale == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The state of cluster {{ $labels.cluster }} is getting old. At max_stale its new connections will be dropped.
+      - alert: PicketClusterStale
+        expr: picket_cluster_stale == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The state of cluster {{ $labels.cluster }} is past max_stale, so its new connections are dropped.
       - alert: PicketUnknownPods
         expr: sum without (port) (rate(picket_drops_total{reason="unknown_pod"}[5m])) > 1
         for: 15m

@@ -264,3 +264,29 @@ tests:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
               summary: The policy cannot be saved in state_dir. picket could not restart if the policy on disk broke.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_cluster_age_seconds{cluster="west",instance="a"}', values: 0+60x30}
+      - {series: 'picket_cluster_age_seconds{cluster="west",instance="b"}', values: 10x30}
+      - {series: 'picket_cluster_max_stale_seconds{cluster="west",instance="a"}', values: 3600x30}
+      - {series: 'picket_cluster_max_stale_seconds{cluster="west",instance="b"}', values: 3600x30}
+    alert_rule_test:
+      - {alertname: PicketClusterAging, eval_time: 15m}
+      - alertname: PicketClusterAging
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning, cluster: west}
+            exp_annotations:
+              summary: The state of cluster west is getting old. At max_stale its new connections will be dropped.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_cluster_stale{cluster="west",instance="a"}', values: 1x30}
+      - {series: 'picket_cluster_stale{cluster="west",instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: PicketClusterStale, eval_time: 0m}
+      - alertname: PicketClusterStale
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical, cluster: west}
+            exp_annotations:
+              summary: The state of cluster west is past max_stale, so its new connections are dropped.

@@ -26,6 +26,10 @@ impl Clock {
         Time::from(self.base + (now - self.started))
     }
 
+    pub fn now(&self) -> Time {
+        self.at(Instant::now())
+    }
+
     pub fn uptime(&self) -> Duration {
         self.started.elapsed()
     }

@@ -21,6 +21,7 @@ mod reload;
 mod restart;
 mod routed;
 mod shares;
+mod stale;
 mod startup;
 mod state_dir;
 mod tutorial;

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use pcap_tests::live::{Border, EAST, FAMILIES, Testbed, WEST, allowing, at};
+use pcap_tests::live::{EAST, FAMILIES, Testbed, WEST, at};
 use picket_lab::{Appliance, needs, wait_for};
 use serde_json::Value;
 
 use crate::operator::Pair;
+use crate::stale;
 
 const PROMETHEUS: &str = "127.0.0.1:9090";
 
@@ -106,7 +107,7 @@ fn the_alerts_pass_their_unit_tests() -> Result<()> {
 #[test]
 fn every_query_about_the_box_has_a_result() -> Result<()> {
     needs!(root, "prometheus", "promtool");
-    let border = Border::start(&allowing(&["tcp/80"]))?;
+    let (border, _) = stale::start()?;
     let _pair = Pair::open(&border, FAMILIES[0], 80)?;
     let denied = border.east.udp(at(EAST, 0), at(WEST, 8))?;
     let is_chosen = |query: &String| !query.contains("picket_export_");

@@ -16,5 +16,5 @@ pub use event::{Event, EventKind, Excerpt, Timestamp};
 pub use filter::{Filter, Pattern};
 pub use flow::{Flow, Usage};
 pub use pair::{PairStatus, Role};
-pub use status::{PolicyStatus, PortState, Status};
+pub use status::{ClusterStatus, PolicyStatus, PortState, Status};
 pub use top::{RuleHits, Talker, Top};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use picket_engine::DropReason;
 use picket_engine::settings::Mode;
+use picket_model::Name;
 use picket_model::text::Plain;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,56 @@ pub struct PolicyStatus {
     pub held: bool,
     /// Why the policy on disk is not in force.
     pub refused: Option<String>,
+    /// The clusters that were exported from an API server.
+    #[serde(default)]
+    pub live_clusters: Vec<ClusterStatus>,
+}
+
+/// The age of a live cluster's state.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    pub name: Name,
+    /// The time since the exporter last knew the state to be current.
+    pub age_seconds: u64,
+    /// `None` if the state never expires.
+    pub max_stale_seconds: Option<u64>,
+    /// New connections to and from the cluster's pods are dropped.
+    pub stale: bool,
+}
+
+impl ClusterStatus {
+    /// A message for the operator, once a quarter of `max_stale` has passed.
+    pub fn problem(&self) -> Option<String> {
+        let (name, age, limit) = (Plain(&self.name), self.age_seconds, self.max_stale_seconds?);
+        let when = match self.stale {
+            true => "are dropped".into(),
+            false if age > limit / 4 => {
+                format!("will be dropped in {}", span(limit.saturating_sub(age)))
+            }
+            false => return None,
+        };
+        Some(format!(
+            "cluster {name} was last confirmed {} ago and its max_stale is {}, so new connections \
+             of its pods {when}: check the exporter, `picket sync` and this box's clock",
+            span(age),
+            span(limit)
+        ))
+    }
+}
+
+impl Display for ClusterStatus {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (name, age) = (Plain(&self.name), span(self.age_seconds));
+        let stale = if self.stale { " is STALE" } else { "" };
+        write!(
+            f,
+            "cluster    {name}{stale}, confirmed {age} ago, max_stale "
+        )?;
+        match self.max_stale_seconds {
+            Some(limit) => writeln!(f, "{}", span(limit)),
+            None => writeln!(f, "never"),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -73,7 +124,9 @@ impl Display for PolicyStatus {
             )?;
             writeln!(f, "           {}", Plain(why))?;
         }
-        Ok(())
+        self.live_clusters
+            .iter()
+            .try_for_each(|cluster| cluster.fmt(f))
     }
 }
 

@@ -95,6 +95,7 @@ impl WorkerContext<'_> {
             let (snapshot, time) = (&*active.snapshot, self.clock.at(now));
             io.is_standby = self.pair.is_some_and(|pair| !pair.is_active_at(time));
             engine.set_standby(io.is_standby);
+            engine.set_stale_clusters(active.freshness.stale_at(time));
             let sink = &mut init.observer.watch(&mut io, active, now);
             let was_busy = round(sink, &mut engine, &mut arrivals, snapshot, time)
                 | init.mailbox.poll(&mut engine, snapshot, time, sink);

@@ -66,6 +66,7 @@ fn gather(state: &DaemonState<'_, '_>, listed_rules: &ListedRules) -> Page {
     state.rings(&mut page);
     state.buffers(&mut page);
     state.reloads(&mut page);
+    state.clusters(&mut page);
     state.rules(&mut page, listed_rules);
     state.operation(&mut page);
     state.pair(&mut page);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use picket_control::reports::ClusterStatus;
 use picket_model::text::Plain;
 
 use super::listed_rules::ListedRules;
@@ -42,6 +43,33 @@ impl DaemonState<'_, '_> {
             "Rules that have hits but no series, because of max_rules.",
         )
         .add(&[], hits.len() - listed.len());
+    }
+
+    pub(super) fn clusters(&self, page: &mut Page) {
+        let live = self.policy.live_clusters(self.clock.now());
+        let mut by_cluster = |name, help, value: fn(&ClusterStatus) -> Option<u64>| {
+            let mut family = page.gauge(name, help);
+            for cluster in &live {
+                if let Some(value) = value(cluster) {
+                    family.add(&[("cluster", &cluster.name)], value);
+                }
+            }
+        };
+        by_cluster(
+            "cluster_age_seconds",
+            "Time since a live cluster's state was last confirmed.",
+            |cluster| Some(cluster.age_seconds),
+        );
+        by_cluster(
+            "cluster_max_stale_seconds",
+            "The age at which a live cluster's state expires.",
+            |cluster| cluster.max_stale_seconds,
+        );
+        by_cluster(
+            "cluster_stale",
+            "Whether a live cluster's state has expired, so that its pods are unknown.",
+            |cluster| Some(cluster.stale.into()),
+        );
     }
 
     pub(super) fn reloads(&self, page: &mut Page) {

@@ -200,7 +200,7 @@ mod tests {
             rules: Ruleset::of(&policy),
             policy,
             previous: None,
-            is_held: false,
+            held: None,
         }
     }
 

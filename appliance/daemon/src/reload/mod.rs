@@ -8,6 +8,7 @@
 mod archive;
 mod open_writers;
 mod reloader;
+mod report;
 mod source;
 mod state_dir;
 mod watch;

@@ -5,14 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use picket_control::reports::ClusterStatus;
 use picket_model::Ruleset;
 use picket_policy::{Compiler, Snapshot};
 use picket_xdp::Sleeper;
 
 use super::archive::Archive;
+use super::report::{log_loaded, log_staleness};
 use super::source::{LoadedPolicy, Source};
 use super::state_dir::InForce;
-use crate::shared::{ActivePolicy, ReloadCommand, SharedPolicy, Summary};
+use crate::clock::{Clock, unix_time};
+use crate::shared::{ActivePolicy, Freshness, ReloadCommand, SharedPolicy, Summary};
 use crate::{Config, Error, Requests, notify};
 
 /// How often to check the policy when inotify reports nothing.
@@ -31,11 +34,13 @@ pub struct Reloader {
     archive: Arc<Archive>,
     /// The last policy that was accepted, as it was read.
     loaded: LoadedPolicy,
-    held: Option<Ruleset>,
     in_force: InForce,
     last_refusal: Instant,
     /// A load is due, and waits for a writer.
     waiting: bool,
+    clock: Clock,
+    /// The live clusters at the last check.
+    clusters: Vec<ClusterStatus>,
 }
 
 fn compile(
@@ -69,6 +74,7 @@ impl Reloader {
     pub fn start(
         config: &Config,
         workers: usize,
+        clock: Clock,
         requests: &Requests,
     ) -> Result<Option<Self>, Error> {
         let (mut source, mut compiler) =
@@ -96,23 +102,27 @@ impl Reloader {
         };
         let summary = Summary::of(&snapshot, loaded.written, began, held.is_some());
         log_loaded(&summary, &snapshot, None);
+        let live = loaded.policy.live();
+        let freshness = Freshness::default().next(live, &snapshot, clock.now(), unix_time());
         let in_force = InForce {
-            policy: snapshot.policy().clone(),
+            policy: snapshot.policy().clone().with_live(live.to_vec()),
             rules: Ruleset::of(snapshot.policy()),
             previous: None,
-            is_held: held.is_some(),
+            held,
         };
-        let published = SharedPolicy::new(ActivePolicy::first(snapshot, workers), summary);
+        let published =
+            SharedPolicy::new(ActivePolicy::first(snapshot, freshness, workers), summary);
         let mut reloader = Self {
             source,
             compiler,
             published: Arc::new(published),
             archive: Arc::new(archive),
             loaded,
-            held,
             in_force,
             last_refusal: began,
             waiting: false,
+            clock,
+            clusters: Vec::new(),
         };
         match refusal {
             Some(error) => reloader.refuse(&error, true, true),
@@ -153,6 +163,7 @@ impl Reloader {
                 thread::sleep(DEBOUNCE);
                 last_check = Instant::now();
                 self.check(asked, &on_swap);
+                self.check_freshness(&on_swap);
             }
             if asked {
                 notify::ready();
@@ -189,21 +200,59 @@ impl Reloader {
                 if asked || is_failing {
                     log::info!("the policy on disk is the one last accepted");
                 }
-                self.loaded = loaded;
-                self.summarise(began);
+                self.confirm(loaded, began);
                 self.accept();
             }
-            Ok(Some(loaded)) => match self.apply(loaded, self.held.clone(), began, on_swap) {
-                Ok(()) => {
-                    self.accept();
-                    self.published.applied.fetch_add(1, Relaxed);
+            Ok(Some(loaded)) => {
+                match self.apply(loaded, self.in_force.held.clone(), began, on_swap) {
+                    Ok(()) => {
+                        self.accept();
+                        self.published.applied.fetch_add(1, Relaxed);
+                    }
+                    Err(error) => self.refuse(&error, has_changed, asked),
                 }
-                Err(error) => self.refuse(&error, has_changed, asked),
-            },
+            }
             Err(error) => self.refuse(&error.into(), has_changed, asked),
         }
         // The load consumed the inotify events of any change made during it.
         self.waiting = self.source.has_changed();
+    }
+
+    /// Takes another reading of the revision that is in force.
+    fn confirm(&mut self, loaded: LoadedPolicy, began: Instant) {
+        if loaded.policy.live() == self.loaded.policy.live() {
+            self.loaded = loaded;
+            return self.summarise(began);
+        }
+        // Only the live clusters' stamps are new, so the policy's own age goes on counting.
+        let live = loaded.policy.live().to_vec();
+        self.in_force.policy = self.in_force.policy.clone().with_live(live);
+        self.loaded.policy = loaded.policy;
+        self.archive.save(self.in_force.clone());
+    }
+
+    fn freshness(&self, loaded: &LoadedPolicy, snapshot: &Snapshot) -> Freshness {
+        let current = &self.published.active.load().freshness;
+        current.next(
+            loaded.policy.live(),
+            snapshot,
+            self.clock.now(),
+            unix_time(),
+        )
+    }
+
+    /// Publishes new stamps, or the effect of a jump of the wall clock. Only a policy that was
+    /// accepted counts: the stamps of a refused one say nothing about the pods in force.
+    fn check_freshness(&mut self, on_swap: impl Fn()) {
+        let snapshot = self.published.snapshot();
+        let freshness = self.freshness(&self.loaded, &snapshot);
+        if !freshness.is_close_to(&self.published.active.load().freshness) {
+            self.published.swap(snapshot, freshness);
+            on_swap();
+        }
+        let clusters = self.published.live_clusters(self.clock.now());
+        log_staleness(&self.clusters, &clusters);
+        self.clusters = clusters;
     }
 
     /// Puts `loaded` in force, with the `held` rules if there are any. On an error nothing changes.
@@ -217,26 +266,29 @@ impl Reloader {
         let snapshot = compile(&mut self.compiler, &loaded, held.as_ref())?;
         let earlier = self.published.snapshot();
         self.archive.mark_outdated();
-        self.published.swap(snapshot.clone());
+        self.published
+            .swap(snapshot.clone(), self.freshness(&loaded, &snapshot));
         on_swap();
-        (self.loaded, self.held) = (loaded, held);
+        (self.loaded, self.in_force.held) = (loaded, held);
         self.summarise(began);
         log_loaded(&self.published.summary.load(), &snapshot, Some(&earlier));
 
         let in_force = &mut self.in_force;
-        in_force.policy = snapshot.policy().clone();
+        in_force.policy = snapshot
+            .policy()
+            .clone()
+            .with_live(self.loaded.policy.live().to_vec());
         let replaced = mem::replace(&mut in_force.rules, Ruleset::of(&in_force.policy));
         if !replaced.is_equivalent(&in_force.rules) {
             in_force.previous = Some(replaced);
         }
-        in_force.is_held = self.held.is_some();
         self.archive.save(in_force.clone());
         Ok(())
     }
 
     fn execute(&mut self, command: ReloadCommand, on_swap: impl Fn()) -> Result<(), String> {
         let archive = self.archive();
-        let held = match (command, &self.held, &self.in_force.previous) {
+        let held = match (command, &self.in_force.held, &self.in_force.previous) {
             (ReloadCommand::Rollback, Some(_), _) | (ReloadCommand::Release, None, _) => {
                 return Ok(());
             }
@@ -257,7 +309,7 @@ impl Reloader {
     }
 
     fn summarise(&self, began: Instant) {
-        let (snapshot, is_held) = (self.published.snapshot(), self.held.is_some());
+        let (snapshot, is_held) = (self.published.snapshot(), self.in_force.held.is_some());
         let summary = Summary::of(&snapshot, self.loaded.written, began, is_held);
         self.published.summary.store(Arc::new(summary));
     }
@@ -282,40 +334,12 @@ impl Reloader {
     }
 
     fn notify_status(&self) {
-        notify::status(match (&*self.published.refusal.load(), &self.held) {
-            (Some(_), _) => "on the last good policy: the one on disk is refused",
-            (None, Some(_)) => "holding the previous rules after a rollback",
-            (None, None) => "following the policy on disk",
-        });
-    }
-}
-
-fn log_loaded(summary: &Summary, snapshot: &Snapshot, earlier: Option<&Snapshot>) {
-    let Summary {
-        revision,
-        rules,
-        endpoints,
-        load_time,
-        ..
-    } = summary;
-    let millis = load_time.as_millis();
-    let held = match summary.is_held {
-        true => " (held until `picket rollback --release`)",
-        false => "",
-    };
-    log::info!(
-        "policy {revision} loaded in {millis} ms; rules: {rules}{held}, endpoints: {endpoints}"
-    );
-    for cluster in snapshot.clusters_without_side() {
-        if earlier.is_none_or(|earlier| {
-            earlier
-                .clusters_without_side()
-                .all(|known| known != cluster)
-        }) {
-            log::warn!(
-                "cluster {cluster} is behind no port, so frames from its addresses are dropped \
-                 as spoofed; add it to a port's `cluster` if it is"
-            );
-        }
+        notify::status(
+            match (&*self.published.refusal.load(), &self.in_force.held) {
+                (Some(_), _) => "on the last good policy: the one on disk is refused",
+                (None, Some(_)) => "holding the previous rules after a rollback",
+                (None, None) => "following the policy on disk",
+            },
+        );
     }
 }

@@ -21,8 +21,8 @@ pub struct InForce {
     pub rules: Ruleset,
     /// The rules before these, if this process has seen them.
     pub previous: Option<Ruleset>,
-    /// Whether a rollback holds `rules`.
-    pub is_held: bool,
+    /// The rules that a rollback holds.
+    pub held: Option<Ruleset>,
 }
 
 /// `None` if there is no copy in `folder`.
@@ -71,9 +71,9 @@ impl StateWriter {
 
     /// Writes what a restart enforces: the held rules and the last good policy.
     pub fn write_policy(&mut self, in_force: &InForce) -> Result<(), Error> {
-        match in_force.is_held {
-            true => self.held_rules.copy(in_force.rules.as_policy())?,
-            false => remove(&self.folder.join(HELD_RULES))?,
+        match &in_force.held {
+            Some(rules) => self.held_rules.copy(rules.as_policy())?,
+            None => remove(&self.folder.join(HELD_RULES))?,
         }
         self.last_good.copy(&in_force.policy)
     }

@@ -24,7 +24,8 @@ pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
     if let Some(core) = config.workers.repeated_core() {
         log::warn!("core {core} is listed more than once, so workers will take turns on it");
     }
-    let Some(mut reloader) = Reloader::start(config, cores.len(), requests)? else {
+    let clock = Clock::start();
+    let Some(mut reloader) = Reloader::start(config, cores.len(), clock, requests)? else {
         return Ok(());
     };
     cores::avoid(&cores);
@@ -32,7 +33,7 @@ pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
         config,
         cores: &cores,
         requests,
-        clock: Clock::start(),
+        clock,
         bus: Arc::new(EventBus::new(config.first_ports().count())),
         flow_log: Arc::default(),
         stalls: config.ports.iter().map(|_| Arc::default()).collect(),

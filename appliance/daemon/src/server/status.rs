@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use picket_control::reports::{PolicyStatus, PortState, Status};
+use picket_control::reports::{ClusterStatus, PolicyStatus, PortState, Status};
 use picket_engine::{DropReason, ForwardReason, Verdict};
 use picket_policy::Side;
 
@@ -20,6 +20,7 @@ impl CommandContext<'_, '_> {
             age_seconds: summary.written.elapsed().unwrap_or_default().as_secs(),
             held: summary.is_held,
             refused: policy.refusal.load().as_deref().cloned(),
+            live_clusters: policy.live_clusters(self.state.clock.now()),
         }
     }
 
@@ -34,6 +35,8 @@ impl CommandContext<'_, '_> {
                 "the policy in force cannot be saved in state_dir, and picket keeps trying: {error}"
             ));
         }
+        let clusters = self.state.policy.live_clusters(self.state.clock.now());
+        problems.extend(clusters.iter().filter_map(ClusterStatus::problem));
         problems
     }
 

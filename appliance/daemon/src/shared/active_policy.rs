@@ -12,31 +12,38 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use picket_policy::{Citation, Decider, RuleId, Snapshot};
 
+use super::freshness::Freshness;
+
 /// By worker, then by rule id.
 type Counters = [Box<[AtomicU64]>];
 
-/// A snapshot with the counters of its rules.
+/// A snapshot with the counters of its rules, and the age of its clusters.
 pub struct ActivePolicy {
     pub snapshot: Arc<Snapshot>,
+    pub freshness: Freshness,
     counters: Arc<Counters>,
 }
 
 impl ActivePolicy {
-    pub fn first(snapshot: Arc<Snapshot>, workers: usize) -> Self {
+    pub fn first(snapshot: Arc<Snapshot>, freshness: Freshness, workers: usize) -> Self {
         let row = |_| (0..snapshot.rule_id_bound()).map(|_| 0.into()).collect();
         Self {
             counters: (0..workers).map(row).collect(),
             snapshot,
+            freshness,
         }
     }
 
-    pub fn next(&self, snapshot: Arc<Snapshot>) -> Self {
-        match are_numbered_alike(&self.snapshot, &snapshot) {
+    pub fn next(&self, snapshot: Arc<Snapshot>, freshness: Freshness) -> Self {
+        match Arc::ptr_eq(&self.snapshot, &snapshot)
+            || are_numbered_alike(&self.snapshot, &snapshot)
+        {
             true => Self {
                 snapshot,
+                freshness,
                 counters: self.counters.clone(),
             },
-            false => Self::first(snapshot, self.counters.len()),
+            false => Self::first(snapshot, freshness, self.counters.len()),
         }
     }
 

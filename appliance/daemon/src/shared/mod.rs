@@ -8,6 +8,7 @@ mod event_bus;
 mod event_messages;
 mod event_ring;
 mod flow_messages;
+mod freshness;
 mod pair;
 mod policy;
 mod shares;
@@ -21,6 +22,7 @@ pub use self::event_ring::{EventConsumer, EventProducer, event_ring};
 pub use self::flow_messages::{
     CHANGES, EditResult, FlowChange, FlowEdit, FlowReply, FlowRequest, REPLIES, REQUESTS, Resync,
 };
+pub use self::freshness::Freshness;
 pub use self::pair::{Pair, Replica};
 pub use self::policy::{ReloadCommand, SharedPolicy, Summary};
 pub use self::shares::Shares;

@@ -7,9 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use picket_control::reports::ClusterStatus;
+use picket_engine::Time;
 use picket_policy::{Citation, Snapshot};
 
 use super::active_policy::{ActivePolicy, HitHistory};
+use super::freshness::{ClusterAge, Freshness};
 use crate::lock::lock;
 
 /// Facts about the policy in force, for logs, metrics and `status`.
@@ -80,6 +83,17 @@ impl SharedPolicy {
         lock(&self.history).hits(&self.active.load())
     }
 
+    pub fn live_clusters(&self, now: Time) -> Vec<ClusterStatus> {
+        let status = |cluster: &ClusterAge| ClusterStatus {
+            name: cluster.exported.cluster.clone(),
+            age_seconds: cluster.age(now).as_secs(),
+            max_stale_seconds: cluster.exported.max_stale_seconds,
+            stale: cluster.is_stale(now),
+        };
+        let active = self.active.load();
+        active.freshness.clusters().iter().map(status).collect()
+    }
+
     /// Queues a command for the reload thread, which the caller must wake.
     pub fn request(&self, command: ReloadCommand) -> Receiver<Result<(), String>> {
         let (answer, answered) = mpsc::channel();
@@ -91,8 +105,8 @@ impl SharedPolicy {
         std::mem::take(&mut lock(&self.commands))
     }
 
-    pub fn swap(&self, snapshot: Arc<Snapshot>) {
-        let next = Arc::new(self.active.load().next(snapshot));
+    pub fn swap(&self, snapshot: Arc<Snapshot>, freshness: Freshness) {
+        let next = Arc::new(self.active.load().next(snapshot, freshness));
         let mut history = lock(&self.history);
         history.retire(self.active.swap(next));
     }
