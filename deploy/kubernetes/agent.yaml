@@ -1,5 +1,5 @@
-# An agent dials out to NATS, and nothing connects in. It needs the Secret `nats`, with the keys
-# `password` and `ca.crt`.
+# Access through an agent, which connects out to NATS and accepts no connections. It needs the
+# Secret `nats`, with the keys `password` and `ca.crt`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -33,7 +33,7 @@ spec:
           image: registry.example/picket:0.1.0 # change: built from deploy/Containerfile
           args:
             - agent
-            - --cluster=west # change: the box's name for this cluster
+            - --cluster=west # change: this cluster's name in clusters.toml
             - --nats=tls://nats.example:4222 # change
             - --ca-file=/etc/picket/nats/ca.crt
             - --user=west # change

@@ -1,5 +1,5 @@
-# The box logs in with a client certificate, as the user `picket`. It may ask for certificates, but
-# approves none. The account `enroll` can only ask, and its token is lent for the first request.
+# Access with a client certificate, as the user `picket`. That user may request certificates but not
+# approve them. The account `enroll` can only request one: use its token for `picket enroll`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

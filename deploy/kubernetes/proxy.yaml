@@ -1,5 +1,5 @@
-# The box reaches a proxy with one-minute tokens. It needs the TLS Secret `proxy-tls`, and the
-# ConfigMap `issuer` with the authority of the box's issuer as `ca.crt`.
+# Access through a proxy, with one-minute tokens. It needs the TLS Secret `proxy-tls`, and the
+# ConfigMap `issuer` with the CA of the exporter's issuer as `ca.crt`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -33,7 +33,7 @@ spec:
           image: registry.example/picket:0.1.0 # change: built from deploy/Containerfile
           args:
             - proxy
-            - --cluster=west # change: the box's name for this cluster
+            - --cluster=west # change: this cluster's name in clusters.toml
             - --issuer=https://border.example:9443 # change
             - --issuer-ca-file=/etc/picket/issuer/ca.crt
             - --listen=0.0.0.0:8443

@@ -1,5 +1,6 @@
-# What a box may read: the kinds that bear on a verdict, and nothing else. Apply this, and then the
-# file of one way in. A rule for a kind that is not installed does no harm.
+# What the exporter may read: the kinds that affect a verdict, and nothing else. Apply this file
+# first, then the file for one access method, and apply it again after each upgrade of picket. A
+# rule for a kind that is not installed does no harm.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -26,10 +27,13 @@ rules:
     resources: [jobs]
     verbs: [get, list, watch]
   - apiGroups: [networking.k8s.io]
-    resources: [networkpolicies]
+    resources: [networkpolicies, servicecidrs]
     verbs: [get, list, watch]
   - apiGroups: [policy.networking.k8s.io]
     resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [cilium.io]
+    resources: [ciliumnodes]
     verbs: [get, list, watch]
   - apiGroups: [offloading.liqo.io]
     resources: [namespaceoffloadings]
@@ -50,7 +54,7 @@ rules:
     resources: [httproutegroups, tcproutes, udproutes]
     verbs: [get, list, watch]
   - apiGroups: [kuma.io]
-    resources: [dataplanes, meshtrafficpermissions, trafficpermissions]
+    resources: [dataplanes, meshes, meshidentities, meshtrafficpermissions, trafficpermissions]
     verbs: [get, list, watch]
   - apiGroups: [picket.internal]
     resources:
@@ -62,3 +66,40 @@ rules:
       - trafficrolebindings
       - trafficroles
     verbs: [get, list, watch]
+  # picket does not enforce these kinds of policy. It lists them only to report that they exist.
+  - apiGroups: [cilium.io]
+    resources: [ciliumclusterwidenetworkpolicies, ciliumnetworkpolicies]
+    verbs: [list]
+  - apiGroups: [consul.hashicorp.com]
+    resources: [serviceintentions]
+    verbs: [list]
+  - apiGroups: [crd.antrea.io]
+    resources: [clusternetworkpolicies, networkpolicies]
+    verbs: [list]
+  - apiGroups: [crd.projectcalico.org]
+    resources: [globalnetworkpolicies, networkpolicies]
+    verbs: [list]
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [multi-networkpolicies]
+    verbs: [list]
+  - apiGroups: [k8s.ovn.org]
+    resources: [egressfirewalls]
+    verbs: [list]
+  - apiGroups: [networking.gke.io]
+    resources: [fqdnnetworkpolicies]
+    verbs: [list]
+  - apiGroups: [networking.k8s.aws]
+    resources: [applicationnetworkpolicies, clusternetworkpolicies]
+    verbs: [list]
+  - apiGroups: [policy.linkerd.io]
+    resources: [authorizationpolicies, serverauthorizations, servers]
+    verbs: [list]
+  - apiGroups: [projectcalico.org]
+    resources: [globalnetworkpolicies, networkpolicies]
+    verbs: [list]
+  - apiGroups: [security.istio.io]
+    resources: [authorizationpolicies]
+    verbs: [list]
+  - apiGroups: [vpcresources.k8s.aws]
+    resources: [securitygrouppolicies]
+    verbs: [list]

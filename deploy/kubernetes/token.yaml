@@ -1,4 +1,4 @@
-# The box logs in with a ServiceAccount's token, and may ask for that account's next token.
+# Access with a ServiceAccount token. The exporter may renew that account's token.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

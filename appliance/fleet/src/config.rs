@@ -16,14 +16,14 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 pub struct Config {
     #[serde(deserialize_with = "parsed")]
-    pub(crate) fleet: Token,
-    /// Of the buckets, when they are made.
+    pub(crate) fleet: SafeName,
+    /// The number of replicas of each bucket that picket creates.
     #[serde(default = "one", deserialize_with = "parsed")]
     pub(crate) replicas: Within<1, 5>,
     pub(crate) nats: Nats,
     pub(crate) publish: Option<Publish>,
     #[serde(rename = "box")]
-    pub(crate) member: Option<Member>,
+    pub(crate) this_box: Option<BoxConfig>,
     pub(crate) follow: Option<Follow>,
     pub(crate) pair: Option<Pair>,
     pub(crate) metrics: Option<Metrics>,
@@ -41,10 +41,10 @@ pub struct Publish {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Member {
+pub struct BoxConfig {
     #[serde(deserialize_with = "parsed")]
-    pub name: Token,
-    /// The daemon's.
+    pub name: SafeName,
+    /// The daemon's `runtime_dir`, which holds its control socket.
     #[serde(default = "default_runtime_dir")]
     runtime_dir: PathBuf,
 }
@@ -53,7 +53,7 @@ fn default_runtime_dir() -> PathBuf {
     picket_control::DEFAULT_RUNTIME_DIR.into()
 }
 
-impl Member {
+impl BoxConfig {
     pub fn daemon(&self) -> Client {
         let socket = self.runtime_dir.join(SOCKET_NAME);
         Client { socket }
@@ -71,8 +71,8 @@ pub struct Follow {
 #[serde(deny_unknown_fields)]
 pub struct Pair {
     #[serde(deserialize_with = "parsed")]
-    pub peer: Token,
-    /// The one that keepalived gives to the active box.
+    pub peer: SafeName,
+    /// The VRRP address that keepalived gives to the active box.
     #[serde(deserialize_with = "parsed")]
     pub address: IpAddr,
     pub key_file: PathBuf,
@@ -115,9 +115,9 @@ pub struct Metrics {
 
 /// A name that is safe in a NATS subject, key or bucket.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Token(pub String);
+pub struct SafeName(pub String);
 
-impl FromStr for Token {
+impl FromStr for SafeName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -129,7 +129,7 @@ impl FromStr for Token {
     }
 }
 
-impl Display for Token {
+impl Display for SafeName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -150,11 +150,11 @@ impl Config {
 
     fn check(&self) -> Result<(), String> {
         self.nats.check()?;
-        match (&self.member, &self.pair) {
+        match (&self.this_box, &self.pair) {
             (None, pair) if pair.is_some() || self.follow.is_some() => {
                 Err("[follow] and [pair] need a [box] table with this box's `name`".into())
             }
-            (Some(member), Some(pair)) if member.name == pair.peer => Err(format!(
+            (Some(this_box), Some(pair)) if this_box.name == pair.peer => Err(format!(
                 "`peer` under [pair] is {}, which is this box: name the other one",
                 pair.peer
             )),
@@ -165,7 +165,7 @@ impl Config {
     fn paths(&mut self) -> Vec<&mut PathBuf> {
         let mut paths: Vec<_> = self.nats.paths().collect();
         paths.extend(self.publish.as_mut().map(|it| &mut it.private_key_file));
-        paths.extend(self.member.as_mut().map(|it| &mut it.runtime_dir));
+        paths.extend(self.this_box.as_mut().map(|it| &mut it.runtime_dir));
         if let Some(follow) = &mut self.follow {
             paths.extend([&mut follow.policy, &mut follow.public_key_file]);
         }

@@ -1,12 +1,12 @@
-//! More than one box. `docs/fleet.md` and `docs/failover.md` describe it.
+//! Runs more than one box: a fleet with one exporter, and active and standby pairs. See
+//! `docs/fleet.md` and `docs/failover.md`.
 //!
-//! NATS carries and stores, and keepalived elects. NATS is trusted to keep what it carries private,
-//! and for little else: revisions are signed, and what the boxes of a pair say is sealed. Nothing here
-//! has a capability, and when any of it fails the daemon goes on with what it has.
+//! NATS carries and stores messages, and keepalived elects the active box. NATS is trusted only to
+//! keep messages private: revisions are signed, and a pair's messages are authenticated. This code
+//! needs no privileges. If it fails, the daemon keeps enforcing the policy that it has.
 
-mod bus;
 mod config;
-mod job;
+mod connection;
 mod lock;
 mod metrics;
 mod pair;
@@ -15,6 +15,6 @@ mod roster;
 mod sync;
 
 pub use config::Config;
-pub use revision::Publisher;
+pub use revision::{PublishHandle, Publisher};
 pub use roster::Roster;
 pub use sync::sync;

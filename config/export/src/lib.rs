@@ -27,7 +27,7 @@ pub use dialects::{check_peerings, companions};
 pub use lower::lower;
 pub use manifest::{Source, is_manifest_name, manifest_files, read_cluster};
 pub use notice::NoticeKind;
-pub use objects::{Invalid, Inventories, Inventory, Key, Kind, Object, Scope};
+pub use objects::{Invalid, Inventories, Inventory, Key, Kind, Object, Scope, UnsupportedKind};
 pub use stand_in::add as add_stand_ins;
 
 /// Reads each cluster's manifests, and gives stand-in pods to a cluster that has no running ones.

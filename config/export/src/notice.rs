@@ -40,6 +40,8 @@ picket_model::keywords! {
         /// A live cluster has never been read.
         UnseenCluster = "unseen-cluster",
         UnsupportedKind = "unsupported-kind",
+        /// A live cluster serves a kind that picket cannot list, and is exported without it.
+        UnreadableKind = "unreadable-kind",
     }
 }
 

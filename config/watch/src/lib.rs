@@ -1,11 +1,11 @@
-//! Follows live clusters.
+//! Follows live clusters and keeps a policy folder up to date.
 //!
-//! Every way into a cluster ends in one small `api::Api`, which can only GET. One loop (`follow`)
-//! lists and watches through it, and the `exporter` turns what all clusters report into a policy
-//! folder. The `relay`s are the far ends of two of the ways, and run inside a cluster.
+//! `api` sends GET requests to a cluster by any of the four access methods. `follow` lists and
+//! watches one cluster through it. `exporter` turns all clusters' objects into a policy folder.
+//! `relay` has the proxy and the agent, which run inside a cluster and serve two of the methods.
 //!
-//! A peer can send anything, so every body, line, list and wait has a limit. No secret is logged:
-//! the types that hold one do not implement `Debug`.
+//! A cluster can send anything, so every body, line, list and wait has a limit. Types that hold a
+//! secret do not implement `Debug`, so that it cannot be logged by accident.
 
 mod api;
 mod bus;
@@ -16,6 +16,6 @@ mod oidc;
 mod relay;
 mod renew;
 
-pub use exporter::Exporter;
+pub use exporter::{Clusters, Exporter};
 pub use relay::{Agent, Proxy};
 pub use renew::Enrollment;

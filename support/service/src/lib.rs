@@ -1,12 +1,14 @@
-//! What the processes that talk to other machines have in common. The daemon uses none of it.
+//! Shared code for the commands that talk to other machines: `export`, `proxy`, `agent`, `enroll`,
+//! `sync` and `fleet`. The daemon uses none of it.
 //!
-//! No secret is logged: the types that hold one do not implement `Debug`.
+//! Types that hold a secret do not implement `Debug`, so that it cannot be logged by accident.
 
+pub mod backoff;
+pub mod logging;
+pub mod monitoring;
 pub mod nats;
-pub mod pages;
 pub mod response;
+pub mod runtime;
 pub mod secret;
 pub mod server;
-pub mod service;
 pub mod tls;
-pub mod trouble;

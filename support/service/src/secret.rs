@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use picket_model::{store, text};
 
-/// Above any bundle of certificates, or kubeconfig with thousands of clusters.
+/// Larger than any certificate bundle, or a kubeconfig with thousands of clusters.
 const MAX_BYTES: u64 = 16 << 20;
 
 pub fn read(path: &Path) -> Result<String> {
@@ -30,7 +30,7 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
 
 pub fn make_folder(path: &Path) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.with_context(|| format!("cannot make {}", path.display()))
+    made.with_context(|| format!("cannot create {}", path.display()))
 }
 
 /// A new private key on the curve P-256, in PEM.
@@ -38,15 +38,17 @@ pub fn new_key() -> Result<String> {
     Ok(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem())
 }
 
-/// Names a secret or a key without giving it away: 24 hexadecimal digits of its SHA-256.
+/// Identifies a secret without revealing it: 24 hexadecimal digits of its SHA-256.
 pub fn fingerprint(bytes: impl AsRef<[u8]>) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, bytes.as_ref());
     hex::encode(&digest.as_ref()[..12])
 }
 
-/// A name that nobody can guess.
+/// 128 random bits in hexadecimal.
 pub fn random_name() -> Result<String> {
     let random = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
-    let bytes = random.ok().context("the system gives no random numbers")?;
+    let bytes = random
+        .ok()
+        .context("cannot get random numbers from the system")?;
     Ok(hex::encode(bytes.expose()))
 }

@@ -28,12 +28,16 @@ pub struct Arguments {
     /// Let the temporary kubeconfig run its credential plugin (`exec`)
     #[arg(long)]
     allow_exec: bool,
+    /// Let the temporary kubeconfig use the token, certificate and key files that it names
+    #[arg(long)]
+    allow_files: bool,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let enrollment = Enrollment {
         kubeconfig: arguments.kubeconfig,
         allow_exec: arguments.allow_exec,
+        allow_files: arguments.allow_files,
         out: arguments.out,
         user: arguments.user,
         days: arguments.days,

@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow};
 use picket_export::Config;
 use picket_fleet::Publisher;
 use picket_model::{Error, Name, store};
-use picket_service::pages::Pages;
+use picket_service::monitoring::Monitoring;
 use picket_watch::Exporter;
 
 use crate::exit::Exit;
@@ -85,21 +85,24 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     };
     let publisher = arguments.publish.as_deref().map(publisher).transpose()?;
     if arguments.watch {
-        let pages = Arc::new(Pages::new("no policy is written yet"));
-        let publish = publisher.map(|it| it.start(&pages)).transpose()?;
-        exporter.watch(&pages, || publish.iter().for_each(|publish| publish()))?;
+        let monitoring = Arc::new(Monitoring::new("no policy is written yet"));
+        let publish = publisher.map(|it| it.start(&monitoring)).transpose()?;
+        exporter.watch(&monitoring, async || match &publish {
+            Some(handle) => handle.publish().await,
+            None => Ok(()),
+        })?;
         return Ok(Exit::Success);
     }
 
-    let inventories = exporter.read()?;
+    let clusters = exporter.read()?;
     let config = &exporter.config;
-    let companions = arguments
-        .companions
-        .as_deref()
-        .map(|folder| (folder, picket_export::companions(config, &inventories)));
-    let document = picket_export::lower(config, &inventories);
-    drop(inventories);
-    let policy = store::Writer::new(&exporter.out).write(document)?;
+    let companions = arguments.companions.as_deref().map(|folder| {
+        (
+            folder,
+            picket_export::companions(config, &clusters.inventories),
+        )
+    });
+    let policy = exporter.write(clusters)?;
     if let Some((folder, files)) = companions {
         write_companions(folder, &files)?;
     }

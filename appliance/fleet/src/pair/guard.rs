@@ -1,16 +1,17 @@
-//! Keeps two wires from forwarding at once, when a split makes keepalived elect both.
+//! Keeps both boxes of a wire-mode pair from forwarding at once, when a split brain makes
+//! keepalived elect both.
 //!
-//! The elected box forwards for one term after each proof that the other does not. A renewal of the
-//! lease is such a proof, and so is the other box's promise. Either is enough, so NATS alone or the
-//! other box alone may fail. Times are each box's own, and a term runs from before its proof was
-//! asked for, so a delay can only shorten it.
+//! The elected box forwards for one term after each proof that the other is not forwarding. The
+//! proof is a renewal of the lease in NATS, or a promise from the peer. Either is enough, so the
+//! pair survives the loss of NATS or of one box. Each box uses only its own clock. A term starts
+//! when the proof was requested, so a delay can only shorten it.
 
 use std::time::Duration;
 
 use picket_control::Monotonic;
 
-/// How long to keep off another box's term. The excess covers clocks that run at different rates,
-/// and a worker's last batch.
+/// How long to wait for the peer's term to end. The margin covers clocks that run at different
+/// rates, and a worker's last batch.
 pub fn with_margin(term: Duration) -> Duration {
     term.saturating_add(term / 10)
 }
@@ -18,20 +19,20 @@ pub fn with_margin(term: Duration) -> Duration {
 pub struct Guard {
     term: Duration,
     permit: Option<Monotonic>,
-    /// When this box last promised.
+    /// When this box last promised not to forward.
     promised: Monotonic,
-    /// Until when its promises hold.
-    bound: Monotonic,
+    /// When its promises end.
+    promise_ends: Monotonic,
 }
 
 impl Guard {
-    /// An earlier process may have made a promise just now.
+    /// Assumes that an earlier process made a promise just before this one started.
     pub fn new(term: Duration, now: Monotonic) -> Self {
         Self {
             term,
             permit: None,
             promised: now,
-            bound: now.after(with_margin(term)),
+            promise_ends: now.after(with_margin(term)),
         }
     }
 
@@ -40,19 +41,21 @@ impl Guard {
         self.permit
     }
 
-    /// Promises not to forward for the other box's `term`. The daemon must have stopped.
+    /// Promises not to forward for the peer's `term`. The daemon must already have stopped
+    /// forwarding.
     pub fn promise(&mut self, now: Monotonic, term: Duration) {
         (self.permit, self.promised) = (None, now);
-        self.bound = self.bound.max(now.after(with_margin(term)));
+        self.promise_ends = self.promise_ends.max(now.after(with_margin(term)));
     }
 
     pub fn on_lease(&mut self, sent: Monotonic) {
-        if sent >= self.bound {
+        if sent >= self.promise_ends {
             self.extend(sent);
         }
     }
 
-    /// The other box's promise voids what it was promised before, so it also releases this one.
+    /// By promising, the peer gives up any promise that it received earlier. So this also releases
+    /// this box from its own promise.
     pub fn on_promise(&mut self, asked: Monotonic) {
         if asked > self.promised {
             self.extend(asked);
@@ -67,9 +70,9 @@ impl Guard {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pair::lease::Claim;
+    use crate::pair::lease::LeaseView;
 
-    /// They differ, so they also tell who holds the lease.
+    /// The terms differ, so a term also identifies the holder of the lease.
     const TERMS: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(300)];
 
     enum Message {
@@ -81,16 +84,16 @@ mod tests {
         Written(u64, Monotonic),
     }
 
-    /// Elections at random, processes that start again, and messages that are late or lost.
+    /// Simulates random elections, restarts, and late or lost messages.
     #[test]
     fn two_wires_never_forward_at_once_and_each_gets_its_turn() {
         let mut forwarded = [0; 2];
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut guards = TERMS.map(|term| Guard::new(term, Monotonic::default()));
-            let mut claims = TERMS.map(Claim::new);
+            let mut views = TERMS.map(LeaseView::new);
             let (mut elected, mut until) = ([false; 2], [None; 2]);
-            let (mut lease, mut flying) = ((0, Duration::ZERO), Vec::new());
+            let (mut lease, mut in_flight) = ((0, Duration::ZERO), Vec::new());
             let (delay, loss) = (random.usize(1..20), random.f32() * 0.8);
             for step in 1..3000 {
                 let (now, at) = (
@@ -100,19 +103,19 @@ mod tests {
                 match random.u32(..200) {
                     0..3 => elected[at] = random.bool(),
                     3 => {
-                        (guards[at], claims[at]) =
-                            (Guard::new(TERMS[at], now), Claim::new(TERMS[at]))
+                        (guards[at], views[at]) =
+                            (Guard::new(TERMS[at], now), LeaseView::new(TERMS[at]))
                     }
-                    4..25 if elected[at] => flying.push((1 - at, Message::Ask(now))),
-                    25..60 => {
-                        flying.push(match claims[at].to_replace(now).filter(|_| elected[at]) {
+                    4..25 if elected[at] => in_flight.push((1 - at, Message::Ask(now))),
+                    25..60 => in_flight.push(
+                        match views[at].replaceable_revision(now).filter(|_| elected[at]) {
                             Some(revision) => (at, Message::Write(revision, now)),
                             None => (at, Message::Read),
-                        })
-                    }
+                        },
+                    ),
                     _ => until[at] = guards[at].permit().filter(|_| elected[at]),
                 }
-                let due: Vec<_> = flying
+                let due: Vec<_> = in_flight
                     .extract_if(.., |_| random.usize(..delay) == 0)
                     .collect();
                 for (at, message) in due.into_iter().filter(|_| random.f32() >= loss) {
@@ -120,21 +123,21 @@ mod tests {
                         Message::Ask(asked) if !elected[at] => {
                             until[at] = None;
                             guards[at].promise(now, TERMS[1 - at]);
-                            flying.push((1 - at, Message::Promise(asked)));
+                            in_flight.push((1 - at, Message::Promise(asked)));
                         }
                         Message::Promise(asked) => guards[at].on_promise(asked),
-                        Message::Read => flying.push((at, Message::Seen(lease.0, lease.1))),
+                        Message::Read => in_flight.push((at, Message::Seen(lease.0, lease.1))),
                         Message::Seen(revision, term) if term == TERMS[at] => {
-                            claims[at].wrote(revision)
+                            views[at].wrote(revision)
                         }
-                        Message::Seen(revision, term) => claims[at].saw(revision, term, now),
+                        Message::Seen(revision, term) => views[at].saw(revision, term, now),
                         Message::Write(revision, sent) if revision == lease.0 => {
                             lease = (revision + 1, TERMS[at]);
-                            flying.push((at, Message::Written(lease.0, sent)));
+                            in_flight.push((at, Message::Written(lease.0, sent)));
                         }
-                        Message::Write(..) => claims[at].forget(),
+                        Message::Write(..) => views[at].forget(),
                         Message::Written(revision, sent) => {
-                            claims[at].wrote(revision);
+                            views[at].wrote(revision);
                             guards[at].on_lease(sent);
                         }
                         Message::Ask(_) => {}

@@ -1,7 +1,7 @@
-//! A wire's lease: one JetStream key, which is replaced only by whoever names its latest revision.
+//! The lease of a wire-mode pair: one JetStream key, updated by compare-and-set.
 //!
-//! The elected box replaces it many times in a term. The other may do so once it has seen the same
-//! revision for a whole term, so no two clocks are ever compared.
+//! The elected box renews it many times in each term. The peer may take it after seeing the same
+//! revision for a whole term, so the boxes' clocks are never compared.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -12,10 +12,10 @@ use picket_control::{Heartbeat, Monotonic};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::Pair;
+use super::context::PairContext;
 use super::guard::with_margin;
-use super::steward::TICK;
-use crate::bus::{Bucket, Bus};
+use super::role_monitor::TICK;
+use crate::connection::{Bucket, Connection};
 use crate::lock::lock;
 
 #[derive(Serialize, Deserialize)]
@@ -25,18 +25,18 @@ struct Lease {
 }
 
 /// What one box knows of the lease.
-pub struct Claim {
+pub struct LeaseView {
     term: Duration,
-    /// Its revision, and from when this box may replace that.
+    /// The lease's revision, and the time from which this box may replace it.
     known: Option<(u64, Monotonic)>,
 }
 
-impl Claim {
+impl LeaseView {
     pub fn new(term: Duration) -> Self {
         Self { term, known: None }
     }
 
-    /// `term` is the holder's.
+    /// Records that the peer holds the lease with this `term`.
     pub fn saw(&mut self, revision: u64, term: Duration, now: Monotonic) {
         if self.known.is_none_or(|(known, _)| known != revision) {
             let term = term.clamp(self.term, Heartbeat::MAX_PERMIT);
@@ -52,19 +52,19 @@ impl Claim {
         self.known = None;
     }
 
-    pub fn to_replace(&self, now: Monotonic) -> Option<u64> {
+    pub fn replaceable_revision(&self, now: Monotonic) -> Option<u64> {
         let due = self.known.filter(|(_, from)| *from <= now);
         due.map(|(revision, _)| revision)
     }
 }
 
-pub async fn run(pair: &Pair, term: Duration) -> Infallible {
-    let work = async |bus: &Bus<'_>| tend(pair, term, bus).await;
-    Bus::keep(&pair.config, "the lease is out of reach", work).await
+pub async fn run(pair: &PairContext, term: Duration) -> Infallible {
+    let work = async |nats: &Connection<'_>| maintain(pair, term, nats).await;
+    Connection::retry_forever(&pair.config, "cannot reach the lease", work).await
 }
 
-async fn tend(pair: &Pair, term: Duration, bus: &Bus<'_>) -> Result<Infallible> {
-    let store = bus.open_or_make(Bucket::State).await?;
+async fn maintain(pair: &PairContext, term: Duration, nats: &Connection<'_>) -> Result<Infallible> {
+    let store = nats.open_or_create(Bucket::State).await?;
     let names = [&pair.name, &pair.peer];
     let key = format!(
         "lease.{}.{}",
@@ -75,30 +75,31 @@ async fn tend(pair: &Pair, term: Duration, bus: &Bus<'_>) -> Result<Infallible> 
         holder: pair.name.to_string(),
         term_ms: term.as_millis() as u64,
     })?;
-    let mut claim = Claim::new(term);
+    let mut view = LeaseView::new(term);
     loop {
         let is_elected = pair.state().status.is_some_and(|status| status.elected);
         let sent = Monotonic::now();
-        if let Some(revision) = claim.to_replace(sent).filter(|_| is_elected) {
+        if let Some(revision) = view.replaceable_revision(sent).filter(|_| is_elected) {
             match store.update(&key, ours.clone().into(), revision).await {
                 Ok(revision) => {
-                    claim.wrote(revision);
+                    view.wrote(revision);
                     lock(&pair.state).leased = Some(sent);
                     pair.metrics.leases.inc();
                 }
-                Err(why) if why.kind() == UpdateErrorKind::WrongLastRevision => claim.forget(),
+                Err(why) if why.kind() == UpdateErrorKind::WrongLastRevision => view.forget(),
                 Err(why) => return Err(why.into()),
             }
         } else {
-            // A standby looks too, so that its wait is over soon after keepalived's.
+            // A standby reads the lease too, so that it can take it soon after keepalived elects
+            // it.
             let entry = store.entry(&key).await?;
             let revision = entry.as_ref().map_or(0, |it| it.revision);
             match entry.and_then(|it| serde_json::from_slice::<Lease>(&it.value).ok()) {
-                // An earlier connection wrote it, or an earlier process.
-                Some(lease) if lease.holder == pair.name.0 => claim.wrote(revision),
+                // This box wrote it on an earlier connection, or before a restart.
+                Some(lease) if lease.holder == pair.name.0 => view.wrote(revision),
                 lease => {
                     let term = lease.map_or(term, |it| Duration::from_millis(it.term_ms));
-                    claim.saw(revision, term, Monotonic::now());
+                    view.saw(revision, term, Monotonic::now());
                 }
             }
         }

@@ -1,89 +1,57 @@
-//! This box's half of an active and standby pair.
+//! This box's part in an active and standby pair.
 //!
-//! The [`steward`] tells the daemon what keepalived decided, and tells keepalived whether the daemon
-//! is fit. The [`source`] gives this box's flows to the other, and the [`sink`] takes the other's. A
-//! wire also has a [`guard`], which relies on the [`lease`] and on the [`witness`].
+//! [`role_monitor`] passes keepalived's election to the daemon, and the daemon's health to
+//! keepalived. [`flow_sender`] and [`flow_receiver`] copy flows between the boxes. In wire mode,
+//! [`guard`] keeps both boxes from forwarding at once, using [`lease`] and [`peer_lease`].
+//!
+//! Each has its own thread and NATS connection, so it may block on a file or on the daemon, and a
+//! large copy cannot delay a lease.
 
-mod exchange;
+mod channel;
+mod context;
+mod flow_receiver;
+mod flow_sender;
 mod guard;
 mod lease;
-mod seal;
-mod sink;
-mod source;
-mod steward;
-mod witness;
+mod peer_lease;
+mod role_monitor;
+mod signing;
 
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use picket_control::reports::{PairStatus, Role};
-use picket_control::{Client, Monotonic};
+use picket_service::runtime::spawn_thread;
 
-use self::seal::Seal;
-use self::steward::Steward;
-use crate::Config;
-use crate::config::{self, Member, Token};
-use crate::job;
-use crate::lock::lock;
+use self::context::PairContext;
+use self::role_monitor::RoleMonitor;
+use self::signing::PairKey;
+use crate::config::{self, BoxConfig, Config};
 use crate::metrics::Metrics;
-
-/// What the jobs share.
-struct Pair {
-    config: Arc<Config>,
-    name: Token,
-    peer: Token,
-    daemon: Client,
-    seal: Seal,
-    metrics: Metrics,
-    state: Mutex<State>,
-}
-
-#[derive(Clone, Default)]
-struct State {
-    /// `None` while the daemon does not answer.
-    status: Option<PairStatus>,
-    /// When this box was last active, until the other has every flow from that time.
-    unshared: Option<Monotonic>,
-    /// When the other box last said that it was ready to take over.
-    standby_ready: Option<Monotonic>,
-    /// When the last renewal of the lease that succeeded was sent.
-    leased: Option<Monotonic>,
-}
-
-impl State {
-    fn is_active(&self) -> bool {
-        (self.status.as_ref()).is_some_and(|status| status.role == Role::Active)
-    }
-}
-
-impl Pair {
-    fn state(&self) -> State {
-        lock(&self.state).clone()
-    }
-}
 
 pub fn start(
     config: &Arc<Config>,
-    member: &Member,
+    this_box: &BoxConfig,
     settings: &config::Pair,
     metrics: &Metrics,
 ) -> Result<()> {
-    let pair = Arc::new(Pair {
+    let pair = Arc::new(PairContext {
         config: config.clone(),
-        name: member.name.clone(),
+        name: this_box.name.clone(),
         peer: settings.peer.clone(),
-        daemon: member.daemon(),
-        seal: Seal::read(&settings.key_file)?,
+        daemon: this_box.daemon(),
+        key: PairKey::read(&settings.key_file)?,
         metrics: metrics.clone(),
         state: Mutex::default(),
     });
-    let steward = Steward::new(pair.clone(), settings)?;
-    job::start("steward", async || steward.run())?;
+    let monitor = RoleMonitor::new(pair.clone(), settings)?;
+    spawn_thread("role", async || monitor.run())?;
     if let Some(wire) = settings.wire {
         let pair = pair.clone();
-        job::start("lease", async move || lease::run(&pair, wire.term()).await)?;
+        spawn_thread("lease", async move || lease::run(&pair, wire.term()).await)?;
     }
-    let other = pair.clone();
-    job::start("source", async move || source::run(&other).await)?;
-    job::start("sink", async move || sink::run(&pair).await)
+    let sender = pair.clone();
+    spawn_thread("flow-sender", async move || flow_sender::run(&sender).await)?;
+    spawn_thread("flow-receiver", async move || {
+        flow_receiver::run(&pair).await
+    })
 }

@@ -1,4 +1,4 @@
-//! A box's end: keeps a policy folder at the latest revision that is whole and signed.
+//! A box's side: keeps a policy folder at the latest complete, signed revision.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -16,25 +16,24 @@ use picket_model::store::{self, Listing};
 use picket_service::secret;
 use tokio::time::Instant;
 
+use super::format::{CHUNK_BYTES, ChunkId, File, HEAD_KEY, Head, id_of, key_of};
 use super::keys::PublicKeys;
-use super::{CHUNK_BYTES, ChunkId, File, HEAD_KEY, Head, id_of, key_of};
-use crate::Config;
-use crate::bus::{self, Bucket, Bus};
-use crate::config::Follow;
+use crate::config::{Config, Follow};
+use crate::connection::{self, Bucket, Connection};
 use crate::lock::lock;
-use crate::metrics::{Metrics, Refusal};
+use crate::metrics::{Metrics, RefusalReason};
 
-/// In the policy folder: the serial of the newest revision that this box has accepted.
+/// A file in the policy folder, with the serial of the newest head that this box has accepted.
 const SERIAL_FILE: &str = ".serial";
-/// How often to ask for the head, in case its announcement was missed.
+/// How often to fetch the head, in case the notification of a new one was lost.
 const POLL: Duration = Duration::from_secs(2);
-const FETCHES_AT_ONCE: usize = 8;
+const CONCURRENT_FETCHES: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Progress {
-    /// The revision that was last put in the folder.
+    /// The revision that was last written to the folder.
     pub revision: Option<Name>,
-    /// Why that is not the latest, if it is not.
+    /// Why it is not the latest revision, if it is not.
     pub problem: Option<String>,
 }
 
@@ -44,23 +43,24 @@ pub struct Follower {
     folder: PathBuf,
     serial: u64,
     /// The last head that was applied or refused.
-    settled: Bytes,
+    last_head: Bytes,
     /// The files that are known to be in the folder.
     present: HashMap<Name, Vec<ChunkId>>,
-    /// Chunks of a revision that is not whole yet. The next revision has most of them too.
+    /// The chunks fetched so far for an incomplete revision. The next revision needs most of them
+    /// too.
     fetched: HashMap<ChunkId, Bytes>,
     progress: Arc<Mutex<Progress>>,
     metrics: Metrics,
 }
 
 fn read_serial(folder: &Path) -> Result<u64> {
-    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let path = folder.join(SERIAL_FILE);
     if !path.try_exists()? {
         return Ok(0);
     }
     let serial = secret::read(&path)?.trim().parse().ok();
-    let remedy = "remove it, and the next signed revision is taken however old it is";
+    let remedy = "remove it, and the next signed revision is accepted however old it is";
     serial.with_context(|| format!("{} is damaged: {remedy}", path.display()))
 }
 
@@ -71,7 +71,7 @@ impl Follower {
             keys: PublicKeys::read(&settings.public_key_file)?,
             folder: settings.policy.clone(),
             serial: read_serial(&settings.policy)?,
-            settled: Bytes::new(),
+            last_head: Bytes::new(),
             present: HashMap::new(),
             fetched: HashMap::new(),
             progress: Arc::default(),
@@ -85,57 +85,57 @@ impl Follower {
 
     pub async fn run(mut self) -> Infallible {
         let config = self.config.clone();
-        let work = async |bus: &Bus<'_>| {
-            let Err(why) = self.follow(bus).await;
+        let work = async |nats: &Connection<'_>| {
+            let Err(why) = self.follow(nats).await;
             lock(&self.progress).problem =
                 Some(format!("not following the fleet's policy: {why:#}"));
             Err(why)
         };
-        Bus::keep(&config, "the policy stays as it is", work).await
+        Connection::retry_forever(&config, "the current policy stays in force", work).await
     }
 
-    async fn follow(&mut self, bus: &Bus<'_>) -> Result<Infallible> {
-        let store = bus.open(Bucket::Policy).await;
+    async fn follow(&mut self, nats: &Connection<'_>) -> Result<Infallible> {
+        let store = nats.open(Bucket::Policy).await;
         let store = store.context("nothing may have been published yet")?;
-        let mut heads = bus
+        let mut heads = nats
             .client
             .subscribe(store.prefix.clone() + HEAD_KEY)
             .await?;
         let mut signed = store.get(HEAD_KEY).await?;
-        self.settled.clear();
+        self.last_head.clear();
         loop {
             while let Some(Some(newer)) = heads.next().now_or_never() {
                 signed = Some(newer.payload);
             }
-            if let Some(signed) = signed.filter(|signed| *signed != self.settled) {
-                self.consider(signed, &store).await;
+            if let Some(signed) = signed.filter(|signed| *signed != self.last_head) {
+                self.handle_head(signed, &store).await;
             }
-            signed = match bus::next(&mut heads, Instant::now() + POLL).await? {
+            signed = match connection::next(&mut heads, Instant::now() + POLL).await? {
                 Some(announced) => Some(announced.payload),
                 None => store.get(HEAD_KEY).await?,
             };
         }
     }
 
-    async fn consider(&mut self, signed: Bytes, store: &Store) {
+    async fn handle_head(&mut self, signed: Bytes, store: &Store) {
         let verified = self.keys.verify(&signed, &self.config.fleet.0);
         let problem = match verified {
             Ok(head) if head.serial >= self.serial => {
                 let applied = self.apply(&head, store).await;
                 if applied.is_ok() {
-                    self.settled = signed;
+                    self.last_head = signed;
                 }
                 let failed = |why| format!("cannot apply revision {}: {why:#}", head.revision);
                 applied.err().map(failed)
             }
             refused => {
-                let refusal = refused.err().unwrap_or(Refusal::Replayed);
+                let refusal = refused.err().unwrap_or(RefusalReason::Replayed);
                 self.metrics.revisions_refused.count(refusal);
-                self.settled = signed;
+                self.last_head = signed;
                 let why = match refusal {
-                    Refusal::Forged => "is not signed by a key in `public_key_file`",
-                    Refusal::Replayed => "is older than this box's, or another fleet's",
-                    Refusal::Unreadable => "needs a later release of picket",
+                    RefusalReason::Forged => "is not signed by a key in `public_key_file`",
+                    RefusalReason::Replayed => "is older than this box's, or another fleet's",
+                    RefusalReason::Unreadable => "needs a later release of picket",
                 };
                 Some(format!("the revision in NATS {why}"))
             }
@@ -143,7 +143,7 @@ impl Follower {
         let last = &mut lock(&self.progress).problem;
         match &problem {
             _ if problem == *last => {}
-            Some(problem) => log::warn!("the policy stays as it is: {problem}"),
+            Some(problem) => log::warn!("the current policy stays in force: {problem}"),
             None => log::info!("following the policy of the fleet {}", self.config.fleet),
         }
         *last = problem;
@@ -166,18 +166,21 @@ impl Follower {
             ))
         };
         let texts = missing.into_iter().map(text).collect::<Result<_>>()?;
-        // The serial goes first: after a crash between the two, this revision is taken again.
+        // The serial is written first. After a crash between the two writes, this head is applied
+        // again.
         let (path, line) = (self.folder.join(SERIAL_FILE), format!("{}\n", head.serial));
         store::replace_file(&path, line.as_bytes(), 0o644)
             .with_context(|| format!("cannot write {}", path.display()))?;
         self.serial = head.serial;
         let names: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
-        store::install(&self.folder, &names, &[], &texts)?;
+        store::install(&self.folder, &names, &head.live, &texts)?;
 
         self.present = HashMap::from_iter(files.into_iter().map(|file| (file.name, file.chunks)));
         self.fetched = HashMap::new();
-        lock(&self.progress).revision = Some(head.revision.clone());
-        self.metrics.revisions.inc();
+        let earlier = lock(&self.progress).revision.replace(head.revision.clone());
+        if earlier.as_ref() != Some(&head.revision) {
+            self.metrics.revisions.inc();
+        }
         Ok(())
     }
 
@@ -195,11 +198,11 @@ impl Follower {
         let get = async |chunk| (chunk, store.get(key_of(chunk)).await);
         let mut answers = stream::iter(chunks)
             .map(get)
-            .buffer_unordered(FETCHES_AT_ONCE);
+            .buffer_unordered(CONCURRENT_FETCHES);
         while let Some((chunk, answer)) = answers.next().await {
             let bytes = answer?.context("a chunk of it is missing")?;
             if id_of(&bytes) != *chunk {
-                self.metrics.revisions_refused.count(Refusal::Forged);
+                self.metrics.revisions_refused.count(RefusalReason::Forged);
                 bail!("a chunk of it has been altered");
             }
             self.fetched.insert(chunk.clone(), bytes);
@@ -207,7 +210,7 @@ impl Follower {
         Ok(())
     }
 
-    /// The chunks have been fetched.
+    /// Concatenates chunks that have been fetched.
     fn join(&self, chunks: &[ChunkId]) -> Vec<u8> {
         let pieces: Vec<&[u8]> = chunks.iter().map(|chunk| &*self.fetched[chunk]).collect();
         pieces.concat()

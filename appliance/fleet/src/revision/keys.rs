@@ -8,13 +8,13 @@ use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
 
-use super::{Head, VERSION};
-use crate::metrics::Refusal;
+use super::format::{Head, VERSION};
+use crate::metrics::RefusalReason;
 
 const SIGNATURE_LEN: usize = 64;
-/// Keeps a signature made for anything else from passing for one of these.
+/// Prefixed to what is signed, so that a signature made for another purpose is not valid here.
 const PURPOSE: &[u8] = b"picket revision\0";
-/// What comes before the key itself (RFC 8410, 4).
+/// The DER prefix of an Ed25519 public key (RFC 8410, section 4).
 const PUBLIC_KEY_START: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
 pub struct PrivateKey(Ed25519KeyPair);
@@ -46,7 +46,7 @@ impl PrivateKey {
     }
 }
 
-/// Several, while one replaces another.
+/// There are several during a key rotation.
 pub struct PublicKeys(Vec<Vec<u8>>);
 
 impl PublicKeys {
@@ -64,23 +64,42 @@ impl PublicKeys {
         })
     }
 
-    pub fn verify(&self, signed: &[u8], fleet: &str) -> Result<Head, Refusal> {
-        let (signature, json) = (signed.split_at_checked(SIGNATURE_LEN)).ok_or(Refusal::Forged)?;
+    pub fn verify(&self, signed: &[u8], fleet: &str) -> Result<Head, RefusalReason> {
+        let (signature, json) =
+            (signed.split_at_checked(SIGNATURE_LEN)).ok_or(RefusalReason::Forged)?;
         let message = [PURPOSE, json].concat();
         let verify = |key| UnparsedPublicKey::new(&ED25519, key).verify(&message, signature);
         if !self.0.iter().any(|key| verify(key).is_ok()) {
-            return Err(Refusal::Forged);
+            return Err(RefusalReason::Forged);
         }
-        match unverified(signed) {
+        match parse_unverified(signed) {
             Some(head) if head.fleet == fleet => Ok(head),
-            Some(_) => Err(Refusal::Replayed),
-            None => Err(Refusal::Unreadable),
+            Some(_) => Err(RefusalReason::Replayed),
+            None => Err(RefusalReason::Unreadable),
         }
     }
 }
 
-/// What a signed head says, whoever signed it.
-pub fn unverified(signed: &[u8]) -> Option<Head> {
+/// Parses a head without checking its signature.
+pub fn parse_unverified(signed: &[u8]) -> Option<Head> {
     let head: Head = serde_json::from_slice(signed.get(SIGNATURE_LEN..)?).ok()?;
     (head.version == VERSION).then_some(head)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_head_that_picket_0_1_0_signed_is_accepted() {
+        let key = "eb21ca05f47b57b8f205f3074d3d9ae1c8b980f85f67bc3485f07c55d387e910";
+        let signature = "1092d266e0c71df87988dd2d30e3dad1b3fc14222a0192e424e3975434adcfec\
+            0eeb2f757443bdcdcaf50c4017cced5f2738411781a601f37eeb274f725b2c0a";
+        let json = br#"{"version":1,"fleet":"prod","serial":1798618736651,"revision":"cbecee0d50b0dfd0e099d199","files":["9f17e8e43bed510cfafc99868e2e142ad35715dade1eb77878a02ea6a17c2594"]}"#;
+        let signed = [&hex::decode(signature).unwrap()[..], json].concat();
+        let keys = PublicKeys(vec![hex::decode(key).unwrap()]);
+        let head = keys.verify(&signed, "prod").unwrap();
+        assert_eq!(head.revision, "cbecee0d50b0dfd0e099d199");
+        assert!(keys.verify(&signed, "test").is_err());
+    }
 }

@@ -1,41 +1,75 @@
-//! The exporter's end: keeps the policy bucket the same as a folder.
+//! The exporter's side: keeps the policy bucket equal to a folder.
 
-use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, ensure};
-use async_nats::jetstream::kv::Store;
-use bytes::Bytes;
-use picket_model::Name;
+use anyhow::{Context, Result, bail};
 use picket_model::store::Listing;
-use picket_service::pages::Pages;
-use picket_service::{nats, service};
+use picket_model::{LiveCluster, Name};
+use picket_service::logging::RepeatedError;
+use picket_service::monitoring::Monitoring;
+use picket_service::{nats, runtime};
 use prometheus::IntGauge;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::bucket::{PolicyBucket, is_full};
+use super::format::{HEAD_KEY, Head, VERSION};
 use super::keys::PrivateKey;
-use super::{CHUNK_BYTES, CHUNKS, ChunkId, File, HEAD_KEY, Head, VERSION, id_of, key_of};
-use crate::bus::{self, Bucket, Bus};
-use crate::{Config, job};
+use crate::config::Config;
+use crate::connection::{Bucket, Connection};
 
-/// How often to check that the bucket is as it was left.
+/// How often to check that nobody else has changed the bucket.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a chunk outlives its last revision, for a box that is still fetching that.
+/// How long an unused chunk is kept, for boxes that are still fetching an earlier revision.
 const GRACE: Duration = Duration::from_secs(30);
+/// The longest that the exporter waits to learn whether NATS has room for a revision.
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Publisher {
     config: Arc<Config>,
     key: PrivateKey,
     folder: PathBuf,
     serial: u64,
+    /// What this connection last published.
+    published: Option<(Name, Vec<LiveCluster>)>,
+}
+
+#[derive(Default)]
+struct Status {
+    is_connected: bool,
+    /// The number of the last request that was handled.
+    handled: u64,
+    /// Set if NATS had no room for it.
+    full: Option<String>,
+}
+
+/// Controls a publisher that runs in the background.
+pub struct PublishHandle {
+    requests: watch::Sender<u64>,
+    status: watch::Receiver<Status>,
+}
+
+impl PublishHandle {
+    /// Publishes the folder. Fails only if NATS has no room for it. While NATS is unreachable this
+    /// returns at once, and the folder is published when NATS is back.
+    pub async fn publish(&self) -> Result<()> {
+        self.requests.send_modify(|number| *number += 1);
+        let (number, mut status) = (*self.requests.borrow(), self.status.clone());
+        let done = status.wait_for(|status| !status.is_connected || status.handled == number);
+        if let Ok(Ok(status)) = timeout(MAX_WAIT, done).await
+            && let Some(why) = &status.full
+        {
+            bail!("{why}");
+        }
+        Ok(())
+    }
 }
 
 impl Publisher {
-    /// Reads the keys, and so finds what is wrong with them.
+    /// Reads the keys, so that a mistake in them is reported at start-up.
     pub fn new(config: Config, folder: &Path) -> Result<Self> {
         let settings = config.publish.as_ref();
         let settings = settings.context("add a [publish] table with a `private_key_file`")?;
@@ -45,96 +79,122 @@ impl Publisher {
             config: Arc::new(config),
             folder: folder.into(),
             serial: 0,
+            published: None,
         })
     }
 
     /// Publishes the revision that is in the folder.
     pub fn once(mut self) -> Result<()> {
-        service::block_on(async {
+        runtime::block_on(async {
             let config = self.config.clone();
-            let mut shelf = self.take_stock(&Bus::connect(&config).await?).await?;
-            self.publish(&mut shelf).await?;
-            shelf.clear_out(Duration::ZERO).await
+            let mut bucket = self.open(&Connection::connect(&config).await?).await?;
+            self.publish(&mut bucket).await?;
+            bucket.remove_unused(Duration::ZERO).await
         })
     }
 
-    /// Publishes from now on, whenever the result is called.
-    pub fn start(mut self, pages: &Pages) -> Result<impl Fn() + use<>> {
+    /// Starts a thread that publishes on request, and repairs the bucket if it is damaged.
+    pub fn start(mut self, monitoring: &Monitoring) -> Result<PublishHandle> {
         let help = "Whether NATS holds the latest policy.";
-        let is_current = pages.register(IntGauge::new("picket_export_published", help)?)?;
-        let written = Arc::new(Notify::new());
-        let (bell, config) = (written.clone(), self.config.clone());
-        job::start("publish", async move || {
-            // What an earlier run left in the folder may be older than what the fleet has.
-            written.notified().await;
-            let work = async |bus: &Bus<'_>| {
-                let ended = self.keep_current(bus, &written, &is_current).await;
+        let is_current = monitoring.register(IntGauge::new("picket_export_published", help)?)?;
+        let (requests, mut requested) = watch::channel(0);
+        let (report, status) = watch::channel(Status::default());
+        let config = self.config.clone();
+        runtime::spawn_thread("publish", async move || {
+            let work = async |nats: &Connection<'_>| {
+                let ended = (self.keep_current(nats, &mut requested, &report, &is_current)).await;
                 is_current.set(0);
+                report.send_replace(Status::default());
                 ended
             };
-            Bus::keep(&config, "the fleet keeps its last revision", work).await
+            Connection::retry_forever(&config, "the fleet keeps its last revision", work).await
         })?;
-        Ok(move || bell.notify_one())
+        Ok(PublishHandle { requests, status })
     }
 
     async fn keep_current(
         &mut self,
-        bus: &Bus<'_>,
-        written: &Notify,
+        nats: &Connection<'_>,
+        requests: &mut watch::Receiver<u64>,
+        status: &watch::Sender<Status>,
         is_current: &IntGauge,
     ) -> Result<Infallible> {
-        let mut shelf = self.take_stock(bus).await?;
+        let mut bucket = self.open(nats).await?;
+        status.send_modify(|status| status.is_connected = true);
+        // What an earlier run left in the folder may be older than what the fleet has.
+        requests.wait_for(|number| *number > 0).await?;
+        let (mut checked, mut last_error) = (Instant::now(), RepeatedError::default());
         loop {
-            self.publish(&mut shelf).await?;
-            if is_current.get() == 0 {
+            let handled = *requests.borrow_and_update();
+            let full = match self.publish(&mut bucket).await {
+                Ok(()) => None,
+                Err(why) if is_full(&why) => {
+                    Some(format!("NATS has no room for the policy: {why}"))
+                }
+                Err(why) => return Err(why),
+            };
+            if let Some(why) = &full {
+                last_error.report(why.clone());
+            } else if is_current.get() == 0 {
+                last_error.clear();
                 log::info!("publishing to the fleet {}", self.config.fleet);
-                is_current.set(1);
             }
-            shelf.clear_out(GRACE).await?;
-            if timeout(CHECK_INTERVAL, written.notified()).await.is_err() {
-                let info = shelf.store.stream.get_info().await?;
-                shelf.expect_last(info.state.last_sequence)?;
+            is_current.set(full.is_none().into());
+            status.send_modify(|status| (status.handled, status.full) = (handled, full));
+            bucket.remove_unused(GRACE).await?;
+            if checked.elapsed() >= CHECK_INTERVAL {
+                bucket.verify().await?;
+                checked = Instant::now();
+            }
+            if let Ok(changed) = timeout(CHECK_INTERVAL, requests.changed()).await {
+                changed?;
             }
         }
     }
 
-    async fn take_stock(&mut self, bus: &Bus<'_>) -> Result<Shelf> {
-        let store = bus.open_or_make(Bucket::Policy).await?;
+    async fn open(&mut self, nats: &Connection<'_>) -> Result<PolicyBucket> {
+        let store = nats.open_or_create(Bucket::Policy).await?;
         let (keys, fleet) = (self.key.public(), &self.config.fleet.0);
-        let head = store.get(HEAD_KEY).await?;
-        if let Some(Ok(head)) = head.map(|signed| keys.verify(&signed, fleet)) {
-            self.serial = self.serial.max(head.serial);
-        }
-        let found = bus::keys(&store, CHUNKS).await?.into_iter();
-        Ok(Shelf {
-            unwanted: found.map(|chunk| (chunk, Instant::now())).collect(),
-            last_sequence: store.stream.cached_info().state.last_sequence,
-            store,
-            revision: None,
-            files: HashMap::new(),
-            chunks: HashSet::new(),
-        })
+        let signed = store.get(HEAD_KEY).await?;
+        let head = signed.and_then(|signed| keys.verify(&signed, fleet).ok());
+        self.serial = self.serial.max(head.as_ref().map_or(0, |head| head.serial));
+        self.published = None;
+        PolicyBucket::open(nats.jetstream(), store, head.as_ref()).await
     }
 
-    async fn publish(&mut self, shelf: &mut Shelf) -> Result<()> {
+    /// If NATS is full, removes what the fleet's current revision does not need and tries again.
+    async fn publish(&mut self, bucket: &mut PolicyBucket) -> Result<()> {
+        let mut retries = 0..1;
+        loop {
+            let result = self.try_publish(bucket).await;
+            if !result.as_ref().is_err_and(is_full) {
+                return result;
+            }
+            bucket.remove_unused(Duration::ZERO).await?;
+            if retries.next().is_none() {
+                return result;
+            }
+        }
+    }
+
+    async fn try_publish(&mut self, bucket: &mut PolicyBucket) -> Result<()> {
         let mut listing = Listing::read(&self.folder)?;
-        if shelf.revision.as_ref() == Some(&listing.revision) {
+        if self.published == Some((listing.revision.clone(), listing.live.clone())) {
             return Ok(());
         }
-        // The exporter may replace the revision meanwhile. Each attempt keeps what it has stored.
-        while let Err(why) = shelf.put_files(&listing).await {
+        // The exporter may replace the revision meanwhile. Each attempt keeps the chunks it stored.
+        let files = loop {
+            let why = match bucket.put_files(&listing).await {
+                Ok(files) => break files,
+                Err(why) => why,
+            };
             let latest = Listing::read(&self.folder)?;
             if latest.revision == listing.revision || !why.is::<picket_model::Error>() {
                 return Err(why);
             }
             listing = latest;
-        }
-        let files = listing.files.iter().map(|name| File {
-            name: name.clone(),
-            chunks: shelf.files[name].clone(),
-        });
-        let files: Vec<_> = files.collect();
-        // The clock carries the order over the loss of both this process and the bucket.
+        };
+        // Using the clock keeps serials increasing even if this process and the bucket are both lost.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         self.serial = (self.serial + 1).max(now.as_millis() as u64);
         let head = Head {
@@ -142,81 +202,11 @@ impl Publisher {
             fleet: self.config.fleet.to_string(),
             serial: self.serial,
             revision: listing.revision,
-            files: shelf.put_chunks(&serde_json::to_vec(&files)?).await?,
+            live: listing.live,
+            files: bucket.put_chunks(&serde_json::to_vec(&files)?).await?,
         };
-        shelf.put(HEAD_KEY, self.key.sign(&head)?.into()).await?;
-        shelf.keep_only(head, files);
-        Ok(())
-    }
-}
-
-/// The bucket, and what one connection knows to be in it.
-struct Shelf {
-    store: Store,
-    last_sequence: u64,
-    revision: Option<Name>,
-    files: HashMap<Name, Vec<ChunkId>>,
-    chunks: HashSet<ChunkId>,
-    /// Each with the time since which it is.
-    unwanted: HashMap<ChunkId, Instant>,
-}
-
-impl Shelf {
-    /// Whoever else writes may have spoilt anything, so all must then be stored again.
-    fn expect_last(&self, sequence: u64) -> Result<()> {
-        ensure!(
-            sequence == self.last_sequence,
-            "{} was changed by someone else, perhaps a second exporter",
-            self.store.name
-        );
-        Ok(())
-    }
-
-    async fn put(&mut self, key: &str, value: Bytes) -> Result<()> {
-        let sequence = self.store.put(key, value).await?;
-        self.last_sequence += 1;
-        self.expect_last(sequence)
-    }
-
-    async fn put_chunks(&mut self, bytes: &[u8]) -> Result<Vec<ChunkId>> {
-        let mut ids = Vec::new();
-        for chunk in bytes.chunks(CHUNK_BYTES) {
-            let id = ids.push_mut(id_of(chunk));
-            self.unwanted.remove(id);
-            if self.chunks.insert(id.clone()) {
-                self.put(&key_of(id), Bytes::copy_from_slice(chunk)).await?;
-            }
-        }
-        Ok(ids)
-    }
-
-    async fn put_files(&mut self, listing: &Listing) -> Result<()> {
-        for name in &listing.files {
-            if !self.files.contains_key(name) {
-                let chunks = self.put_chunks(listing.text(name)?.as_bytes()).await?;
-                self.files.insert(name.clone(), chunks);
-            }
-        }
-        Ok(())
-    }
-
-    fn keep_only(&mut self, head: Head, files: Vec<File>) {
-        self.files = HashMap::from_iter(files.into_iter().map(|file| (file.name, file.chunks)));
-        let wanted: HashSet<_> = self.files.values().flatten().chain(&head.files).collect();
-        let unwanted = self.chunks.extract_if(|chunk| !wanted.contains(chunk));
-        (self.unwanted).extend(unwanted.map(|chunk| (chunk, Instant::now())));
-        self.revision = Some(head.revision);
-    }
-
-    async fn clear_out(&mut self, grace: Duration) -> Result<()> {
-        for (chunk, _) in self
-            .unwanted
-            .extract_if(|_, since| since.elapsed() >= grace)
-        {
-            // Deleting the key would leave a marker for ever.
-            let subject = self.store.prefix.clone() + &key_of(&chunk);
-            self.store.stream.purge().filter(subject).await?;
-        }
+        (bucket.put_head(&head, self.key.sign(&head)?.into(), files)).await?;
+        self.published = Some((head.revision, head.live));
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! `picket fleet`. Field names are the JSON that users parse, and can only be added to.
+//! `picket fleet`. Users parse the JSON output, so its fields must not be renamed or removed.
 
 use std::fmt::{self, Display, Formatter};
 use std::time::{Duration, SystemTime};
@@ -8,31 +8,31 @@ use async_nats::jetstream::kv::{Entry, Operation};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use picket_model::Name;
 use picket_model::text::Plain;
-use picket_service::service;
+use picket_service::runtime;
 use serde::Serialize;
 
-use super::{BOXES, Report, Role};
-use crate::Config;
-use crate::bus::{self, Bucket, Bus};
-use crate::revision::{HEAD_KEY, unverified};
+use super::report::{BOXES, Report, Role};
+use crate::config::Config;
+use crate::connection::{self, Bucket, Connection};
+use crate::revision::{HEAD_KEY, parse_unverified};
 
-/// A box reports every second.
+/// A box reports every second, and counts as silent after this long.
 const SILENCE: Duration = Duration::from_secs(10);
-const READS_AT_ONCE: usize = 16;
+const CONCURRENT_READS: usize = 16;
 
 #[derive(Serialize)]
 pub struct Roster {
     fleet: String,
     /// The latest revision in NATS.
     published: Option<Name>,
-    boxes: Vec<Listed>,
+    boxes: Vec<BoxEntry>,
 }
 
 #[derive(Serialize)]
-struct Listed {
+struct BoxEntry {
     name: String,
     healthy: bool,
-    /// Since its last report.
+    /// The time since its last report.
     age_seconds: u64,
     #[serde(flatten)]
     report: Report,
@@ -40,25 +40,25 @@ struct Listed {
 
 impl Roster {
     pub fn read(config: &Config) -> Result<Self> {
-        service::block_on(async {
-            let bus = Bus::connect(config).await?;
-            let state = bus.open(Bucket::State).await;
+        runtime::block_on(async {
+            let nats = Connection::connect(config).await?;
+            let state = nats.open(Bucket::State).await;
             let state = state.context("no box may have run `picket sync` for this fleet yet")?;
-            let mut names = bus::keys(&state, BOXES).await?;
+            let mut names = connection::keys(&state, BOXES).await?;
             names.sort();
             let entries = stream::iter(&names).map(|name| state.entry(format!("{BOXES}.{name}")));
-            let entries: Vec<_> = entries.buffered(READS_AT_ONCE).try_collect().await?;
+            let entries: Vec<_> = entries.buffered(CONCURRENT_READS).try_collect().await?;
             let boxes = names.into_iter().zip(entries);
             // A fleet need not have an exporter.
-            let head = match bus.open(Bucket::Policy).await {
+            let head = match nats.open(Bucket::Policy).await {
                 Ok(policy) => policy.get(HEAD_KEY).await?,
                 Err(_) => None,
             };
             Ok(Self {
                 fleet: config.fleet.to_string(),
-                published: head.and_then(|signed| Some(unverified(&signed)?.revision)),
+                published: head.and_then(|signed| Some(parse_unverified(&signed)?.revision)),
                 boxes: boxes
-                    .filter_map(|(name, entry)| Listed::of(name, entry?))
+                    .filter_map(|(name, entry)| BoxEntry::new(name, entry?))
                     .collect(),
             })
         })
@@ -69,8 +69,8 @@ impl Roster {
     }
 }
 
-impl Listed {
-    fn of(name: String, entry: Entry) -> Option<Self> {
+impl BoxEntry {
+    fn new(name: String, entry: Entry) -> Option<Self> {
         let mut report = serde_json::from_slice(&entry.value).unwrap_or_else(|_| Report {
             problems: vec!["its report cannot be read".into()],
             ..Report::default()
@@ -106,7 +106,7 @@ impl Display for Roster {
             )
         };
         row(["BOX", "REVISION", "ROLE", "FLOWS", "HEALTH"])?;
-        for Listed { name, report, .. } in &self.boxes {
+        for BoxEntry { name, report, .. } in &self.boxes {
             let revision = match (&report.revision, &self.published) {
                 (Some(its), Some(latest)) if its != latest => format!("{its}, behind"),
                 (its, _) => its.clone().unwrap_or("-".into()),

@@ -1,4 +1,4 @@
-//! Keeps this box's entry in the roster current.
+//! Stores this box's report in NATS every second.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use picket_control::Command;
 use picket_control::reports::{self, Status};
-use picket_service::pages::Pages;
+use picket_service::monitoring::Monitoring;
 use tokio::time::sleep;
 
-use super::{BOXES, Report, Role};
-use crate::Config;
-use crate::bus::{Bucket, Bus};
-use crate::config::Member;
+use super::report::{BOXES, Report, Role};
+use crate::config::{BoxConfig, Config};
+use crate::connection::{Bucket, Connection};
 use crate::lock::lock;
 use crate::metrics::Metrics;
 use crate::revision::Progress;
@@ -23,55 +22,55 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const LOAD_TIME: Duration = Duration::from_secs(30);
 
 pub struct Reporter {
-    member: Member,
+    this_box: BoxConfig,
     progress: Arc<Mutex<Progress>>,
     metrics: Metrics,
-    pages: Arc<Pages>,
-    /// The daemon's revision, and when that was last new or the latest.
+    monitoring: Arc<Monitoring>,
+    /// The daemon's revision, and when it last changed or was the latest.
     in_force: (Option<String>, Instant),
 }
 
 impl Reporter {
     pub fn new(
-        member: Member,
+        this_box: BoxConfig,
         progress: Arc<Mutex<Progress>>,
         metrics: Metrics,
-        pages: Arc<Pages>,
+        monitoring: Arc<Monitoring>,
     ) -> Self {
         Self {
-            member,
+            this_box,
             progress,
             metrics,
-            pages,
+            monitoring,
             in_force: (None, Instant::now()),
         }
     }
 
     pub async fn run(mut self, config: &Config) -> Infallible {
-        let work = async |bus: &Bus<'_>| {
-            let ended = self.keep_reporting(bus).await;
+        let work = async |nats: &Connection<'_>| {
+            let ended = self.keep_reporting(nats).await;
             self.metrics.nats_up.set(0);
-            self.pages.set_ready(false);
+            self.monitoring.set_ready(false);
             ended
         };
-        Bus::keep(config, "`picket fleet` does not hear of this box", work).await
+        Connection::retry_forever(config, "cannot report to `picket fleet`", work).await
     }
 
-    async fn keep_reporting(&mut self, bus: &Bus<'_>) -> Result<Infallible> {
-        let store = bus.open_or_make(Bucket::State).await?;
-        let key = format!("{BOXES}.{}", self.member.name);
+    async fn keep_reporting(&mut self, nats: &Connection<'_>) -> Result<Infallible> {
+        let store = nats.open_or_create(Bucket::State).await?;
+        let key = format!("{BOXES}.{}", self.this_box.name);
         loop {
             let report = self.report();
             store.put(&key, serde_json::to_vec(&report)?.into()).await?;
             self.metrics.nats_up.set(1);
-            self.pages.set_ready(report.role.is_some());
+            self.monitoring.set_ready(report.role.is_some());
             sleep(INTERVAL).await;
         }
     }
 
     fn report(&mut self) -> Report {
-        let mut report = match self.member.daemon().begin(Command::Status, INTERVAL) {
-            Ok((status, _)) => Report::of(status),
+        let mut report = match self.this_box.daemon().begin(Command::Status, INTERVAL) {
+            Ok((status, _)) => Report::from_status(status),
             Err(why) => Report {
                 problems: vec![why.to_string()],
                 ..Report::default()
@@ -94,7 +93,7 @@ impl Reporter {
 }
 
 impl Report {
-    fn of(status: Status) -> Self {
+    fn from_status(status: Status) -> Self {
         let (policy, mut problems) = (status.policy, status.problems);
         problems.extend(
             policy

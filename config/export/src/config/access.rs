@@ -4,11 +4,13 @@
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
 
 use picket_model::{Nats, lenient};
 use serde::Deserialize;
 
-/// The way into a cluster.
+/// The method by which a live cluster is reached.
 #[derive(Clone, Copy, Debug)]
 pub enum Access<'a> {
     Kubeconfig(&'a Path),
@@ -24,11 +26,11 @@ pub struct Metrics {
     pub listen: SocketAddr,
 }
 
-/// The box's OpenID Connect issuer.
+/// The exporter's OpenID Connect issuer.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Issuer {
-    /// As the proxies reach it.
+    /// The URL at which the proxies reach it.
     pub url: String,
     #[serde(deserialize_with = "lenient::parsed")]
     pub listen: SocketAddr,
@@ -36,6 +38,31 @@ pub struct Issuer {
     pub key_file: PathBuf,
     #[serde(default = "a_day", deserialize_with = "lenient::parsed")]
     pub rotate_seconds: NonZeroU32,
+}
+
+/// For how long a live cluster's last known state still identifies its pods. `None` is "never".
+#[derive(Clone, Copy, Debug)]
+pub struct MaxStale(pub Option<Duration>);
+
+impl Default for MaxStale {
+    fn default() -> Self {
+        Self(Some(Duration::from_secs(3600)))
+    }
+}
+
+impl FromStr for MaxStale {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.eq_ignore_ascii_case("never") {
+            return Ok(Self(None));
+        }
+        match humantime::parse_duration(text) {
+            Ok(limit) if limit.as_secs() >= 5 => Ok(Self(Some(limit))),
+            Ok(_) => Err("use at least 5s, or a healthy cluster would expire between two checks"),
+            Err(_) => Err("write a duration such as \"1h\" or \"30m\", or \"never\""),
+        }
+    }
 }
 
 fn a_day() -> NonZeroU32 {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use picket_model::{Cidr, Cluster, Name, Nats, lenient};
 use serde::Deserialize;
 
-use super::access::{Access, Check, check_https, require};
+use super::access::{Access, Check, MaxStale, check_https, require};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -34,6 +34,10 @@ pub struct ClusterConfig {
     pub context: Option<Name>,
     #[serde(deserialize_with = "lenient::parsed")]
     pub allow_exec: bool,
+    #[serde(deserialize_with = "lenient::parsed")]
+    pub allow_files: bool,
+    #[serde(deserialize_with = "lenient::parsed")]
+    pub max_stale: MaxStale,
     pub server: Option<String>,
     pub token_file: Option<PathBuf>,
     pub proxy: Option<String>,
@@ -64,18 +68,18 @@ impl ClusterConfig {
     }
 
     pub fn access(&self) -> Option<Access<'_>> {
-        self.ways().next()
+        self.methods().next()
     }
 
-    fn ways(&self) -> impl Iterator<Item = Access<'_>> {
+    fn methods(&self) -> impl Iterator<Item = Access<'_>> {
         let token = self.server.as_deref().zip(self.token_file.as_deref());
-        let ways = [
+        let methods = [
             self.kubeconfig.as_deref().map(Access::Kubeconfig),
             token.map(|(server, file)| Access::Token { server, file }),
             self.proxy.as_deref().map(Access::Proxy),
             self.nats.as_ref().map(Access::Bus),
         ];
-        ways.into_iter().flatten()
+        methods.into_iter().flatten()
     }
 
     pub(super) fn check_access(&self, has_issuer: bool) -> Check {
@@ -85,12 +89,13 @@ impl ClusterConfig {
             "`server` and `token_file` go together",
         )?;
         require(
-            self.ways().count() <= 1,
+            self.methods().count() <= 1,
             "keep one of `kubeconfig`, `server`, `proxy` and `nats`",
         )?;
         require(
-            self.kubeconfig.is_some() || (self.context.is_none() && !self.allow_exec),
-            "`context` and `allow_exec` need `kubeconfig`",
+            self.kubeconfig.is_some()
+                || (self.context.is_none() && !self.allow_exec && !self.allow_files),
+            "`context`, `allow_exec` and `allow_files` need `kubeconfig`",
         )?;
         let url = self.server.as_ref().or(self.proxy.as_ref());
         require(

@@ -1,6 +1,7 @@
 //! The kinds that the export reads, and how a manifest's `apiVersion` and `kind` map to them.
 
 use super::schema::is_misspelling;
+use super::unsupported::UnsupportedKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -215,15 +216,5 @@ pub(crate) fn recognise<'a>(api_version: &'a str, name: &str) -> Recognised<'a> 
 fn is_foreign_policy(group: &str, name: &str) -> bool {
     name.ends_with("NetworkPolicy")
         || matches!(group, PICKET | ADMIN | SMI_ACCESS)
-        || matches!(
-            (group, name),
-            ("security.istio.io", "AuthorizationPolicy")
-                | (
-                    "policy.linkerd.io",
-                    "AuthorizationPolicy" | "Server" | "ServerAuthorization"
-                )
-                | ("consul.hashicorp.com", "ServiceIntentions")
-                | ("k8s.ovn.org", "EgressFirewall")
-                | ("networking.k8s.aws", "SecurityGroupPolicy")
-        )
+        || UnsupportedKind::is_listed(group, name)
 }

@@ -12,6 +12,7 @@ pub mod kinds;
 mod meta;
 mod pod_query;
 pub mod schema;
+mod unsupported;
 
 // The parsers.
 pub mod admin;
@@ -40,3 +41,4 @@ pub use object::{Invalid, Object};
 pub use pod::Pod;
 pub use pod_query::PodQuery;
 pub use service::{Claim, Service, Slice};
+pub use unsupported::UnsupportedKind;

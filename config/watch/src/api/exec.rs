@@ -1,4 +1,4 @@
-//! Credential plugins, by which the managed clusters of cloud providers hand out tokens.
+//! Runs the `exec` credential plugins with which EKS, GKE and AKS issue tokens.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -7,17 +7,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use picket_service::tls::Identity;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::Login;
 use crate::clock::{self, UnixTime};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
-/// How long before its end a credential is replaced.
+/// A credential is replaced this long before it expires.
 const MARGIN_SECONDS: i64 = 10;
 
 /// The `exec` entry of a kubeconfig's user.
@@ -28,6 +27,10 @@ pub struct Plugin {
     pub command: PathBuf,
     args: Option<Vec<String>>,
     env: Option<Vec<Variable>>,
+    provide_cluster_info: Option<bool>,
+    /// The `spec.cluster` to send to the plugin, if it asks for that.
+    #[serde(skip)]
+    cluster: Option<Value>,
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -44,14 +47,14 @@ struct Output {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Credential {
-    token: Option<String>,
+    pub token: Option<String>,
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
     expiration_timestamp: Option<String>,
 }
 
 impl Plugin {
-    /// A command with a slash in it starts at the kubeconfig's folder.
+    /// As in kubectl, a command with a slash is relative to the kubeconfig's folder.
     pub fn relative_to(mut self, folder: &Path) -> Self {
         if self.command.components().count() > 1 {
             self.command = folder.join(self.command);
@@ -59,17 +62,26 @@ impl Plugin {
         self
     }
 
+    /// Sets the description of the cluster, which is sent only under `provideClusterInfo`.
+    pub fn with_cluster(mut self, cluster: Value) -> Self {
+        self.cluster = (self.provide_cluster_info == Some(true)).then_some(cluster);
+        self
+    }
+
     pub async fn run(&self) -> Result<Credential> {
         let ran = timeout(TIMEOUT, self.output()).await;
-        let result = ran.unwrap_or_else(|_| Err(anyhow::anyhow!("it did not end in time")));
+        let result = ran.unwrap_or_else(|_| Err(anyhow::anyhow!("it timed out")));
         result.with_context(|| format!("the credential plugin `{}`", self.command.display()))
     }
 
     async fn output(&self) -> Result<Credential> {
-        let request = json!({
+        let mut request = json!({
             "apiVersion": self.api_version, "kind": "ExecCredential",
             "spec": { "interactive": false },
         });
+        if let Some(cluster) = &self.cluster {
+            request["spec"]["cluster"] = cluster.clone();
+        }
         let mut child = Command::new(&self.command)
             .args(self.args.iter().flatten())
             .envs(self.env.iter().flatten().map(|v| (&v.name, &v.value)))
@@ -84,7 +96,7 @@ impl Plugin {
             .read_to_end(&mut bytes)
             .await?;
         let status = child.wait().await?;
-        ensure!(status.success(), "it ended with {status}");
+        ensure!(status.success(), "it exited with {status}");
         let output = serde_json::from_slice::<Output>(&bytes).ok();
         Ok(output.context("it printed no ExecCredential")?.status)
     }
@@ -101,13 +113,10 @@ impl Credential {
         Some(time.as_second())
     }
 
-    pub fn apply(&self, login: &mut Login) {
-        login.token = self.token.clone().or(login.token.take());
-        if let (Some(certificate), Some(key)) =
-            (&self.client_certificate_data, &self.client_key_data)
-        {
-            let (certificate, key) = (certificate.clone(), key.clone());
-            login.trust.identity = Some(Identity { certificate, key });
-        }
+    pub fn identity(&self) -> Option<Identity> {
+        Some(Identity {
+            certificate: self.client_certificate_data.clone()?,
+            key: self.client_key_data.clone()?,
+        })
     }
 }

@@ -1,21 +1,33 @@
-//! Reads and writes kubeconfig files. One may come from a peer, so it cannot turn verification
-//! off, and runs a program only if the operator allows it.
+//! Reads and writes kubeconfig files.
+//!
+//! A kubeconfig may come from a peer. So it cannot turn off TLS verification, and it can run a
+//! program or use a local file as a credential only if the operator allows that.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use base64::prelude::*;
 use picket_service::secret;
-use picket_service::tls::{Identity, Trust};
+use picket_service::tls::{ClientTls, Identity};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Login;
 use super::exec::Plugin;
+use super::login::Login;
 
 /// The extension that marks a user as made by `picket enroll`.
 const ENROLLED: &str = "picket.internal/enrolled";
+
+/// The extension of a cluster that is passed to its credential plugin.
+const EXEC_CONFIG: &str = "client.authentication.k8s.io/exec";
+
+/// What the operator allows a kubeconfig to do on this machine.
+#[derive(Clone, Copy, Default)]
+pub struct Permissions {
+    pub exec: bool,
+    pub files: bool,
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -38,7 +50,7 @@ struct Named<T> {
     entry: Option<T>,
 }
 
-/// An entry that is not chosen may be incomplete.
+/// Entries that are not selected may be incomplete.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Context {
@@ -56,6 +68,7 @@ struct Cluster {
     certificate_authority_data: Option<String>,
     insecure_skip_tls_verify: Option<bool>,
     proxy_url: Option<String>,
+    extensions: Option<Vec<Named<Value>>>,
 }
 
 #[derive(Deserialize)]
@@ -71,10 +84,10 @@ struct User {
     exec: Option<Plugin>,
     auth_provider: Option<IgnoredAny>,
     r#as: Option<String>,
-    extensions: Option<Vec<Named<IgnoredAny>>>,
+    extensions: Option<Vec<Named<Value>>>,
 }
 
-pub fn read(path: &Path, context: Option<&str>, allow_exec: bool) -> Result<Login> {
+pub fn read(path: &Path, context: Option<&str>, permissions: Permissions) -> Result<Login> {
     let mut options = serde_saphyr::Options::default();
     options.with_snippet = false;
     let file: File =
@@ -90,7 +103,7 @@ pub fn read(path: &Path, context: Option<&str>, allow_exec: bool) -> Result<Logi
     };
     let chosen = context
         .map(String::from)
-        .or(given(file.current_context))
+        .or(non_empty(file.current_context))
         .or(only);
     let chosen = chosen.context("it has no current context: name one with `context`")?;
     let context = find(file.contexts, "context", &chosen)?;
@@ -105,7 +118,11 @@ pub fn read(path: &Path, context: Option<&str>, allow_exec: bool) -> Result<Logi
         "the cluster `{name}` has no `server`"
     );
     let user = find(file.users, "user", &context.user)?;
-    refuse_unsafe(&cluster, &user, allow_exec)?;
+    let enrolled = user.extensions.iter().flatten().any(|e| e.name == ENROLLED);
+    refuse_unsupported(&cluster, &user)?;
+    let own_key = enrolled.then(|| enrolled_key_file(path));
+    let own_key = own_key.as_deref().and_then(Path::file_name).map(Path::new);
+    check_permissions(&user, own_key, permissions)?;
 
     let folder = path.parent().unwrap_or(Path::new(""));
     let pem = |key: &str, data, file| pem(folder, data, file).context(format!("`{key}`"));
@@ -122,42 +139,47 @@ pub fn read(path: &Path, context: Option<&str>, allow_exec: bool) -> Result<Logi
         (None, None) => None,
         _ => bail!("a client certificate and its key must come together"),
     };
-    // As in kubectl, the file wins: it is the one that rotates.
-    let token = match given(user.token_file) {
+    // As in kubectl, `tokenFile` takes precedence, because the file can rotate.
+    let token = match non_empty(user.token_file) {
         Some(file) => Some(secret::read_line(&folder.join(file))?),
-        None => given(user.token).map(|token| token.trim().into()),
+        None => non_empty(user.token).map(|token| token.trim().into()),
     };
     ensure!(
         identity.is_some() || token.is_some() || user.exec.is_some(),
         "the user `{}` has no token, certificate or `exec`",
         context.user
     );
-    let authority = pem(
+    let ca = pem(
         "certificate-authority",
         cluster.certificate_authority_data,
         cluster.certificate_authority,
     )?;
-    let enrolled = user.extensions.iter().flatten().any(|e| e.name == ENROLLED);
+    let plugin = user.exec.map(|plugin| {
+        let info = json!({
+            "server": cluster.server,
+            "tls-server-name": cluster.tls_server_name,
+            "certificate-authority-data": ca.as_ref().map(|pem| BASE64_STANDARD.encode(pem)),
+            "config": find(cluster.extensions, "extension", EXEC_CONFIG).ok(),
+        });
+        plugin.relative_to(folder).with_cluster(info)
+    });
     Ok(Login {
         server: cluster.server,
-        server_name: given(cluster.tls_server_name),
-        trust: Trust {
-            authority,
-            identity,
-        },
+        server_name: non_empty(cluster.tls_server_name),
+        tls: ClientTls { ca, identity },
         token,
-        plugin: user.exec.map(|plugin| plugin.relative_to(folder)),
+        plugin,
         enrolled: enrolled.then_some(context.user),
     })
 }
 
-fn refuse_unsafe(cluster: &Cluster, user: &User, allow_exec: bool) -> Result<()> {
+fn refuse_unsupported(cluster: &Cluster, user: &User) -> Result<()> {
     ensure!(
         cluster.insecure_skip_tls_verify != Some(true),
         "picket always verifies TLS: replace `insecure-skip-tls-verify` with `certificate-authority`"
     );
     ensure!(
-        given(cluster.proxy_url.as_ref()).is_none(),
+        non_empty(cluster.proxy_url.as_ref()).is_none(),
         "`proxy-url` is not supported"
     );
     ensure!(
@@ -165,20 +187,46 @@ fn refuse_unsafe(cluster: &Cluster, user: &User, allow_exec: bool) -> Result<()>
         "`auth-provider` is not supported: use `exec`"
     );
     ensure!(
-        given(user.r#as.as_ref()).is_none(),
+        non_empty(user.r#as.as_ref()).is_none(),
         "impersonation (`as`) is not supported"
     );
-    if let Some(plugin) = user.exec.as_ref().filter(|_| !allow_exec) {
+    Ok(())
+}
+
+/// `own_key` is the key that `picket enroll` created for this kubeconfig, which it may always use.
+fn check_permissions(user: &User, own_key: Option<&Path>, allowed: Permissions) -> Result<()> {
+    if let Some(plugin) = user.exec.as_ref().filter(|_| !allowed.exec) {
         bail!(
-            "it would run the program `{}`: if you trust it, set `allow_exec = true` for this cluster",
+            "it would run the program `{}`: if you trust it, set `allow_exec = true` for this \
+             cluster, or give `picket enroll` --allow-exec",
             plugin.command.display()
         );
+    }
+    let client_key = user.client_key.as_deref();
+    for (key, file) in [
+        ("tokenFile", user.token_file.as_deref()),
+        ("client-certificate", user.client_certificate.as_deref()),
+        ("client-key", client_key.filter(|_| client_key != own_key)),
+    ] {
+        if let Some(file) = non_empty(file).filter(|_| !allowed.files) {
+            bail!(
+                "its `{key}` would log in to that server with this machine's file {}: if that is \
+                 intended, set `allow_files = true` for this cluster, or give `picket enroll` \
+                 --allow-files",
+                file.display()
+            );
+        }
     }
     Ok(())
 }
 
-/// Programs write an empty string for a setting that they leave out.
-fn given<T: AsRef<Path>>(value: Option<T>) -> Option<T> {
+/// Where `picket enroll` stores the private key for the kubeconfig at `path`.
+pub fn enrolled_key_file(path: &Path) -> PathBuf {
+    path.with_added_extension("key")
+}
+
+/// Treats an empty string as unset, because tools write one for settings that they omit.
+fn non_empty<T: AsRef<Path>>(value: Option<T>) -> Option<T> {
     value.filter(|value| !value.as_ref().as_os_str().is_empty())
 }
 
@@ -192,9 +240,9 @@ fn find<T>(entries: Option<Vec<Named<T>>>, what: &str, name: &str) -> Result<T> 
 }
 
 fn pem(folder: &Path, data: Option<String>, file: Option<PathBuf>) -> Result<Option<String>> {
-    let Some(data) = given(data) else {
-        return given(file)
-            .map(|file| secret::read(&folder.join(file)))
+    let Some(data) = non_empty(data) else {
+        return non_empty(file)
+            .map(|file| read_regular_file(&folder.join(file)))
             .transpose();
     };
     let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
@@ -202,9 +250,19 @@ fn pem(folder: &Path, data: Option<String>, file: Option<PathBuf>) -> Result<Opt
     Ok(Some(text.context("the data is not PEM in base64")?))
 }
 
+/// Reading a pipe or a device could block for ever.
+fn read_regular_file(path: &Path) -> Result<String> {
+    ensure!(
+        path.is_file() || !path.exists(),
+        "{} is not a regular file",
+        path.display()
+    );
+    secret::read(path)
+}
+
 /// The kubeconfig of an enrolled `user` at the server of `login`. It is JSON, which is YAML.
 pub fn enrolled(login: &Login, user: &str, certificate: &str, key_file: &str) -> String {
-    let authority = login.trust.authority.as_ref();
+    let ca = login.tls.ca.as_ref();
     let file = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -213,7 +271,7 @@ pub fn enrolled(login: &Login, user: &str, certificate: &str, key_file: &str) ->
         "clusters": [{ "name": "enrolled", "cluster": {
             "server": login.server,
             "tls-server-name": login.server_name,
-            "certificate-authority-data": authority.map(|pem| BASE64_STANDARD.encode(pem)),
+            "certificate-authority-data": ca.map(|pem| BASE64_STANDARD.encode(pem)),
         } }],
         "users": [{ "name": user, "user": {
             "client-certificate-data": BASE64_STANDARD.encode(certificate),
@@ -240,7 +298,7 @@ users: [{name: me, user: {token: t}}]";
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
         let server = |context| {
-            let login = read(file.path(), Some(context), false);
+            let login = read(file.path(), Some(context), Permissions::default());
             login.map_or_else(|why| why.to_string(), |login| login.server)
         };
         assert_eq!(server("whole"), "https://a");

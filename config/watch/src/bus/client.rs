@@ -1,19 +1,19 @@
-//! The box's end.
+//! The exporter's side of the protocol.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_nats::{Request, RequestErrorKind};
 use futures_util::{StreamExt, stream};
+use picket_service::response::Response;
 use tokio::time::timeout;
 
-use super::{End, Piece, Subjects};
-use crate::api::Response;
+use super::protocol::{Chunk, End, Subjects};
 
-/// A heartbeat, and time for the piece to travel.
-const PIECE_TIMEOUT: Duration = Duration::from_secs(4);
-/// The API server itself gives a request up after a minute.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(70);
+/// One heartbeat interval, plus time for the chunk to arrive.
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(4);
+/// Longer than the API server's own timeout of one minute.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(70);
 
 #[derive(Clone)]
 pub struct Client {
@@ -29,39 +29,43 @@ impl Client {
 
     pub async fn get(&self, target: &str) -> Result<Response> {
         let head = async {
-            let mut piece = self.ask(self.subjects.open(), target.into(), 0).await?;
+            let mut chunk = self.request(self.subjects.open(), target.into(), 0).await?;
             loop {
-                if let Some(status) = piece.status {
-                    return Ok((status, piece));
+                if let Some(status) = chunk.status {
+                    return Ok((status, chunk));
                 }
-                ensure!(piece.end.is_none(), "the agent's answer has no status");
-                piece = self.after(&piece).await?;
+                ensure!(chunk.end.is_none(), "the agent's response has no status");
+                chunk = self.next_chunk(&chunk).await?;
             }
         };
-        let head = timeout(ANSWER_TIMEOUT, head).await.ok();
+        let head = timeout(RESPONSE_TIMEOUT, head).await.ok();
         let (status, first) = head.context("the agent did not answer in time")??;
-        let body = stream::try_unfold((self.clone(), first), |(client, mut piece)| async {
-            while piece.data.is_empty() {
-                match piece.end {
+        let retry_after = first.retry_after;
+        let body = stream::try_unfold((self.clone(), first), |(client, mut chunk)| async {
+            while chunk.data.is_empty() {
+                match chunk.end {
                     Some(End::Whole) => return Ok(None),
-                    Some(End::Broken) => bail!("the agent lost its API server"),
-                    None => piece = client.after(&piece).await?,
+                    Some(End::Broken) => bail!("the agent lost its connection to the API server"),
+                    None => chunk = client.next_chunk(&chunk).await?,
                 }
             }
-            Ok(Some((std::mem::take(&mut piece.data), (client, piece))))
+            Ok(Some((std::mem::take(&mut chunk.data), (client, chunk))))
         });
-        Ok(Response::new(status, body.boxed()))
+        Ok(Response {
+            retry_after,
+            ..Response::new(status, body.boxed())
+        })
     }
 
-    async fn after(&self, last: &Piece) -> Result<Piece> {
+    async fn next_chunk(&self, last: &Chunk) -> Result<Chunk> {
         let (subject, number) = (self.subjects.next(&last.stream), last.number + 1);
-        self.ask(subject, number.to_string(), number).await
+        self.request(subject, number.to_string(), number).await
     }
 
-    async fn ask(&self, subject: String, text: String, number: u64) -> Result<Piece> {
+    async fn request(&self, subject: String, text: String, number: u64) -> Result<Chunk> {
         let request = Request::new()
             .payload(text.into())
-            .timeout(Some(PIECE_TIMEOUT));
+            .timeout(Some(CHUNK_TIMEOUT));
         let reply = self.nats.send_request(subject, request).await;
         let reply = reply.map_err(|error| match error.kind() {
             RequestErrorKind::NoResponders => {
@@ -70,6 +74,6 @@ impl Client {
             RequestErrorKind::TimedOut => anyhow!("no reply from the agent: does NATS permit it?"),
             _ => anyhow!("lost the connection to NATS"),
         })?;
-        Piece::read(reply, number)
+        Chunk::read(reply, number)
     }
 }

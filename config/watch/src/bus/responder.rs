@@ -1,4 +1,4 @@
-//! The agent's end.
+//! The agent's side of the protocol.
 
 use std::time::Duration;
 
@@ -8,15 +8,15 @@ use bytes::{Bytes, BytesMut};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, stream};
 use hyper::StatusCode;
+use picket_service::response::Response;
 use picket_service::secret;
 use tokio::time::timeout;
 
-use super::{End, HEARTBEAT, MAX_PIECE_BYTES, Piece, Subjects};
-use crate::api::Response;
+use super::protocol::{Chunk, End, HEARTBEAT, MAX_CHUNK_BYTES, Subjects};
 
-/// An answer whose next piece is not asked for in this time is dropped.
-const ABANDONED: Duration = Duration::from_secs(10);
-/// What the headers of a piece may take of a message.
+/// A response is dropped if its next chunk is not requested within this time.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The space in a message that is reserved for a chunk's headers.
 const HEADER_BYTES: usize = 256;
 
 #[derive(Clone)]
@@ -31,7 +31,8 @@ impl Responder {
         Self { nats, subjects }
     }
 
-    /// Each request goes to one of the cluster's agents.
+    /// Subscribes as part of a queue group, so that each request goes to one of the cluster's
+    /// agents.
     pub async fn requests(&self) -> Result<Subscriber> {
         Ok(self
             .nats
@@ -39,8 +40,8 @@ impl Responder {
             .await?)
     }
 
-    /// Sends `response` a piece at a time, as each is asked for.
-    pub async fn answer(
+    /// Sends `response` one chunk at a time, as the exporter requests them.
+    pub async fn respond(
         &self,
         mut request: Message,
         response: impl Future<Output = Response> + Send + 'static,
@@ -48,26 +49,26 @@ impl Responder {
         let stream = secret::random_name()?;
         let mut requests = self.nats.subscribe(self.subjects.next(&stream)).await?;
         let room = self.nats.max_payload().saturating_sub(HEADER_BYTES);
-        let mut cutter = Cutter::new(response, room.clamp(1, MAX_PIECE_BYTES));
+        let mut chunker = Chunker::new(response, room.clamp(1, MAX_CHUNK_BYTES));
         for number in 0.. {
-            let piece = Piece {
+            let chunk = Chunk {
                 stream: stream.clone(),
                 number,
-                ..cutter.cut().await
+                ..chunker.next_chunk().await
             };
-            let reply = request.reply.context("the request wants no reply")?;
+            let reply = request.reply.context("the request has no reply subject")?;
             self.nats
-                .publish_with_headers(reply, piece.headers(), piece.data)
+                .publish_with_headers(reply, chunk.headers(), chunk.data)
                 .await?;
-            if piece.end.is_some() {
+            if chunk.end.is_some() {
                 break;
             }
-            request = timeout(ABANDONED, requests.next())
+            request = timeout(IDLE_TIMEOUT, requests.next())
                 .await?
-                .context("NATS is away")?;
+                .context("lost the connection to NATS")?;
             ensure!(
                 request.payload == (number + 1).to_string(),
-                "a request is out of turn"
+                "a request is out of order"
             );
         }
         Ok(())
@@ -75,22 +76,23 @@ impl Responder {
 }
 
 enum Part {
-    Status(StatusCode),
+    Head(StatusCode, Option<Duration>),
     Data(Result<Bytes>),
 }
 
-/// Cuts a response into pieces, reading no further ahead than one of them.
-struct Cutter {
+/// Splits a response into chunks. It reads at most one chunk ahead.
+struct Chunker {
     parts: BoxStream<'static, Part>,
     size: usize,
     unsent: BytesMut,
     end: Option<End>,
 }
 
-impl Cutter {
+impl Chunker {
     fn new(response: impl Future<Output = Response> + Send + 'static, size: usize) -> Self {
         let parts = response.map(|response| {
-            stream::iter([Part::Status(response.status)]).chain(response.body.map(Part::Data))
+            let head = Part::Head(response.status, response.retry_after);
+            stream::iter([head]).chain(response.body.map(Part::Data))
         });
         Self {
             parts: parts.flatten_stream().boxed(),
@@ -100,14 +102,14 @@ impl Cutter {
         }
     }
 
-    async fn cut(&mut self) -> Piece {
-        let mut status = None;
+    async fn next_chunk(&mut self) -> Chunk {
+        let (mut status, mut retry_after) = (None, None);
         while self.end.is_none() && self.unsent.len() < self.size {
-            // Once there is something to send, only what has already arrived joins it.
-            let has_news = status.is_some() || !self.unsent.is_empty();
-            let wait = if has_news { Duration::ZERO } else { HEARTBEAT };
+            // Once there is something to send, add only data that has already arrived.
+            let has_data = status.is_some() || !self.unsent.is_empty();
+            let wait = if has_data { Duration::ZERO } else { HEARTBEAT };
             match timeout(wait, self.parts.next()).await {
-                Ok(Some(Part::Status(code))) => status = Some(code),
+                Ok(Some(Part::Head(code, delay))) => (status, retry_after) = (Some(code), delay),
                 Ok(Some(Part::Data(Ok(data)))) => self.unsent.extend_from_slice(&data),
                 Ok(Some(Part::Data(Err(_)))) => self.end = Some(End::Broken),
                 Ok(None) => self.end = Some(End::Whole),
@@ -119,11 +121,12 @@ impl Cutter {
             .split_to(self.size.min(self.unsent.len()))
             .freeze();
         let end = self.end.filter(|_| self.unsent.is_empty());
-        Piece {
+        Chunk {
             status,
+            retry_after,
             data,
             end,
-            ..Piece::default()
+            ..Chunk::default()
         }
     }
 }

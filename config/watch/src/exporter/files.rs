@@ -1,19 +1,22 @@
-//! The clusters that are read from manifest files, and read again when those change.
+//! Reads a cluster from manifest files, and reads it again when they change.
 //!
-//! The files are polled, which sees through swapped links and works on any file system. They are
-//! read only after standing still for one interval, and the result counts only if they have not
-//! moved meanwhile: a file that is being written may parse, yet lack its last policy.
+//! The files are polled, which detects swapped symbolic links and works on any file system. A file
+//! that is still being written may parse, yet lack its last policy. So the files are read only
+//! after they have been unchanged for one interval, and the result is discarded if they change
+//! during the read.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use picket_export::{ClusterConfig, Inventory, Source};
-use picket_service::trouble::Trouble;
+use picket_service::logging::RepeatedError;
 use walkdir::{DirEntry, WalkDir};
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long after a rollback unchanged files are tried again.
+const RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, PartialEq)]
 struct FileStamp {
@@ -26,39 +29,48 @@ struct FileStamp {
 type Stamp = Vec<FileStamp>;
 
 /// One cluster's manifests.
-pub struct Files {
+pub struct FileSource {
     pub cluster: ClusterConfig,
-    /// As they last were whole, with no stand-in pods.
+    /// The last valid contents, without stand-in pods.
     pub inventory: Inventory,
     pub are_valid: bool,
+    /// The contents that were last exported, if `inventory` has changed since.
+    exported: Option<Inventory>,
+    /// Set by a rollback, until the files are read again.
+    retry_at: Option<Instant>,
     paths: Vec<PathBuf>,
     read: Stamp,
     polled: Stamp,
-    trouble: Trouble,
+    last_error: RepeatedError,
 }
 
-impl Files {
+impl FileSource {
     pub fn open(cluster: ClusterConfig, paths: Vec<PathBuf>) -> Result<Self> {
         let mut files = Self {
             cluster,
             inventory: Inventory::default(),
             are_valid: true,
+            exported: None,
+            retry_at: None,
             paths,
             read: Stamp::new(),
             polled: Stamp::new(),
-            trouble: Trouble::default(),
+            last_error: RepeatedError::default(),
         };
         files.read = files.stamp();
-        // No last valid version outlives a restart, so the first read is strict.
+        // After a restart there is no last valid version to keep, so any invalid object is an
+        // error.
         files.inventory = files.read(None)?;
         Ok(files)
     }
 
-    /// Reads them if they have changed and come to rest, and says whether there is a new state.
+    /// Reads the files if they have changed and are stable. Returns whether there is a new state.
     pub fn poll(&mut self) -> bool {
         let stamp = self.stamp();
         let before = std::mem::replace(&mut self.polled, stamp);
-        if self.polled == self.read || self.polled != before {
+        let is_due =
+            self.polled != self.read || self.retry_at.is_some_and(|at| at <= Instant::now());
+        if !is_due || self.polled != before {
             return false;
         }
         let read = self.check_for_emptied().and_then(|()| {
@@ -68,15 +80,41 @@ impl Files {
         if self.stamp() != self.polled {
             return false;
         }
-        self.are_valid = read.is_ok();
+        (self.are_valid, self.retry_at) = (read.is_ok(), None);
         match read {
-            Ok(inventory) => (self.inventory, _) = (inventory, self.trouble.clear()),
+            Ok(inventory) => {
+                let earlier = std::mem::replace(&mut self.inventory, inventory);
+                self.exported.get_or_insert(earlier);
+                self.last_error.clear();
+            }
             Err(why) => {
                 let name = &self.cluster.name;
-                (self.trouble).report(format!("{why:#}; the last state of {name} stays in force"));
+                (self.last_error)
+                    .report(format!("{why:#}; the last state of {name} stays in force"));
             }
         }
         self.are_valid
+    }
+
+    /// The size of the files, if they have changed since they were last exported.
+    pub fn changed_bytes(&self) -> Option<usize> {
+        let bytes = self.read.iter().map(|file| file.length as usize);
+        self.exported.is_some().then(|| bytes.sum())
+    }
+
+    pub fn mark_exported(&mut self) {
+        self.exported = None;
+    }
+
+    /// Returns to the contents that were last exported.
+    pub fn roll_back(&mut self) {
+        if let Some(exported) = self.exported.take() {
+            (self.inventory, self.retry_at) = (exported, Some(Instant::now() + RETRY));
+        }
+    }
+
+    pub fn awaits_retry(&self) -> bool {
+        self.retry_at.is_some()
     }
 
     fn read(&self, last: Option<&Inventory>) -> Result<Inventory> {
@@ -84,7 +122,7 @@ impl Files {
         Ok(picket_export::read_cluster(&self.cluster, sources, last)?)
     }
 
-    /// A file stays empty for as long as the `kubectl get` that is redirected into it takes.
+    /// `kubectl get > FILE` leaves the file empty until the command finishes.
     fn check_for_emptied(&self) -> Result<()> {
         let had_text = |path: &Path| (self.read.iter()).any(|it| it.path == path && it.length > 0);
         let mut empty = self.polled.iter().filter(|file| file.length == 0);

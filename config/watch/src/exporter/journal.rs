@@ -1,15 +1,15 @@
-//! A live cluster's last state on disk: JSON lines, to which each batch of changes is appended.
+//! Stores a live cluster's last state as JSON lines. Each batch of changes is appended.
 //!
-//! A batch counts once its closing line is there, so a crash loses at most a batch that no policy
-//! was written from. The file is therefore never older than the policy folder, and a restart cannot
-//! bring back a right that was withdrawn. If it cannot be kept so, it is removed.
+//! A batch takes effect only with its commit record, and is stored before a policy is written from
+//! it. So the journal is never older than the policy folder, and a restart cannot restore access
+//! that was revoked. If the journal cannot be updated, it is deleted.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use picket_model::Name;
+use picket_model::{Name, Notice};
 use picket_service::secret;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -18,7 +18,7 @@ use crate::clock::UnixTime;
 
 const HEADER: &str = "picket cluster state 1\n";
 const MAX_LINE_BYTES: u64 = 64 << 20;
-/// The file is written anew once it has doubled and grown by this much.
+/// The file is compacted once it has doubled in size and grown by this much more.
 const SLACK_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -35,8 +35,14 @@ pub enum Record<'a> {
         namespace: Name,
         name: Name,
     },
-    /// Closes a batch.
-    Commit { synced: UnixTime },
+    /// Ends a batch.
+    Commit {
+        /// When the state was last known to be current.
+        synced: UnixTime,
+        /// The cluster's notices about whole kinds.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        notices: Vec<Notice>,
+    },
 }
 
 impl Record<'_> {
@@ -48,7 +54,7 @@ impl Record<'_> {
 
 pub struct Journal {
     path: PathBuf,
-    /// Open once this process has written the whole file, with the bytes that may still be added.
+    /// The open file, once this process has rewritten it, and how many bytes may still be appended.
     tail: Option<(File, usize)>,
 }
 
@@ -60,7 +66,7 @@ impl Journal {
         }
     }
 
-    /// Passes on the records of every closed batch, in order.
+    /// Calls `apply` with the records of every committed batch, in order.
     pub fn replay(&self, mut apply: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
         let mut read = || {
             let mut file = match File::open(&self.path) {
@@ -69,7 +75,7 @@ impl Journal {
             };
             ensure!(
                 next_line(&mut file)?.as_deref() == Some(HEADER),
-                "it is of another format"
+                "its format is unknown"
             );
             let mut batch = Vec::new();
             while let Some(line) = next_line(&mut file)? {
@@ -86,15 +92,14 @@ impl Journal {
         read().with_context(|| format!("cannot use {}", self.path.display()))
     }
 
-    /// Stores a batch, or else `everything`, which must include it.
+    /// Appends `batch`, or compacts the file to `everything`, which must include the batch.
     pub fn commit(
         &mut self,
         mut batch: String,
-        synced: UnixTime,
+        commit: &Record<'_>,
         everything: impl FnOnce() -> String,
     ) -> Result<()> {
-        let closing = Record::Commit { synced };
-        closing.write(&mut batch);
+        commit.write(&mut batch);
         if let Some((mut file, room)) = self.tail.take()
             && batch.len() <= room
             && file
@@ -107,9 +112,14 @@ impl Journal {
         }
         let mut text = everything();
         text.insert_str(0, HEADER);
-        closing.write(&mut text);
-        self.rewrite(&text)
-            .inspect_err(|_| _ = fs::remove_file(&self.path))
+        commit.write(&mut text);
+        self.rewrite(&text).inspect_err(|_| self.remove())
+    }
+
+    /// Deletes the file. The next commit writes everything.
+    pub fn remove(&mut self) {
+        self.tail = None;
+        let _ = fs::remove_file(&self.path);
     }
 
     fn rewrite(&mut self, text: &str) -> Result<()> {
@@ -135,6 +145,11 @@ fn next_line(file: &mut impl BufRead) -> Result<Option<String>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const COMMIT: Record<'_> = Record::Commit {
+        synced: 1,
+        notices: Vec::new(),
+    };
 
     fn deletion(name: &str) -> String {
         let (resource, namespace, mut line) = ("pods".into(), "a".into(), String::new());
@@ -164,13 +179,15 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut journal = Journal::new(folder.path(), "west");
         journal
-            .commit(String::new(), 1, || deletion("first"))
+            .commit(String::new(), &COMMIT, || deletion("first"))
             .unwrap();
-        journal.commit(deletion("second"), 2, String::new).unwrap();
+        journal
+            .commit(deletion("second"), &COMMIT, String::new)
+            .unwrap();
         assert_eq!(deleted(&journal), ["first", "second"]);
 
         let large = deletion(&"x".repeat(2 * SLACK_BYTES));
-        journal.commit(large, 3, || deletion("all")).unwrap();
+        journal.commit(large, &COMMIT, || deletion("all")).unwrap();
         assert_eq!(deleted(&journal), ["all"]);
     }
 }

@@ -1,11 +1,14 @@
 //! `picket export`, from any mix of live clusters and manifest files.
 
+mod cache;
 mod files;
 mod journal;
+mod live;
 mod metrics;
-mod mirror;
-mod publisher;
+mod pod_ranges;
+mod sources;
 mod unseen;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -16,40 +19,45 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
 use picket_export::access::Access;
 use picket_export::{ClusterConfig, Config, Inventories, Source};
-use picket_model::Name;
-use picket_service::pages::Pages;
+use picket_model::{Cluster, Name, Policy, store};
+use picket_service::monitoring::Monitoring;
 use picket_service::server::Server;
-use picket_service::{secret, service};
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use picket_service::{runtime, secret};
+use tokio::sync::Notify;
 
-use self::files::Files;
+use self::cache::ClusterCache;
+use self::files::FileSource;
+use self::live::LiveSource;
 use self::metrics::Metrics;
-use self::mirror::Mirror;
-use self::publisher::Publisher;
-use crate::api::Way;
-use crate::follow::{self, Follower, News};
+use self::sources::Sources;
+use self::writer::{PolicyWriter, Publish};
+use crate::api::Connector;
+use crate::follow::{self, Follower, Update, UpdateQueue};
 use crate::oidc::Issuer;
 use crate::renew;
 
-/// When this much news is waiting, the watches wait too.
-const QUEUE: usize = 256;
-
 pub struct Exporter {
     pub config: Config,
-    /// The clusters given as `NAME=PATH`, which take the place of any way in.
+    /// The clusters given as `NAME=PATH`. They are not contacted, even if they have an access method.
     pub files: Vec<(Name, PathBuf)>,
     pub out: PathBuf,
+}
+
+/// The result of reading every cluster once.
+pub struct Clusters {
+    pub inventories: Inventories,
+    /// What else is known about the live clusters.
+    live: Vec<(Name, ClusterCache)>,
 }
 
 impl Exporter {
     fn live(&self) -> impl Iterator<Item = (&ClusterConfig, Access<'_>)> {
         let clusters = self.config.clusters.iter();
-        let unfiled = clusters.filter(|c| !self.files.iter().any(|(name, _)| *name == c.name));
-        unfiled.filter_map(|cluster| Some((cluster, cluster.access()?)))
+        let live = clusters.filter(|c| !self.files.iter().any(|(name, _)| *name == c.name));
+        live.filter_map(|cluster| Some((cluster, cluster.access()?)))
     }
 
-    /// Every cluster that is read.
+    /// The names of all clusters that are read.
     pub fn clusters(&self) -> Vec<&str> {
         let files = self.files.iter().map(|(name, _)| name.as_str());
         files
@@ -58,123 +66,153 @@ impl Exporter {
     }
 
     fn state_dir(&self) -> PathBuf {
-        self.config
-            .state_dir
-            .clone()
-            .unwrap_or_else(|| self.out.join(".state"))
+        let configured = self.config.state_dir.clone();
+        configured.unwrap_or_else(|| self.out.join(".state"))
     }
 
-    /// Reads every cluster once. If any cannot be read whole, that is an error.
-    pub fn read(&self) -> Result<Inventories> {
+    /// Reads every cluster once. It is an error if any cannot be read completely.
+    pub fn read(&self) -> Result<Clusters> {
         let sources = self.files.iter();
         let sources = sources.map(|(name, path)| (name.clone(), Source::Path(path)));
         let mut inventories = picket_export::read(&self.config, &Vec::from_iter(sources))?;
-        if self.live().next().is_some() {
-            let listed = service::block_on(async {
-                let ways = self.ways(&self.state_dir()).await?;
-                try_join_all(ways.into_iter().map(|(cluster, way)| async move {
-                    let lists = follow::list_once(cluster, &way).await;
-                    let lists = lists.context(cluster.name.clone())?;
-                    let mut objects = lists.iter().flat_map(|list| &list.objects);
-                    if let Some(invalid) = objects.find_map(|object| object.parsed.as_ref().err()) {
-                        bail!("{}: {invalid}", cluster.name);
-                    }
-                    let mut mirror = Mirror::default();
-                    mirror.apply(News::Lists(lists));
-                    Ok((cluster.name.clone(), mirror.inventory))
-                }))
-                .await
-            });
-            inventories.extend(listed?);
+        let connectors = self.connectors(&self.state_dir())?;
+        let reads = connectors.iter().map(async |(cluster, connector)| {
+            let cache = read_live(cluster, connector).await;
+            Ok((cluster.name.clone(), cache.context(cluster.name.clone())?))
+        });
+        let mut live = runtime::block_on(try_join_all(reads))?;
+        for (name, cache) in &mut live {
+            inventories.insert(name.clone(), std::mem::take(&mut cache.inventory));
         }
-        Ok(inventories)
+        picket_export::check_peerings(&self.config, &inventories).map_err(anyhow::Error::msg)?;
+        Ok(Clusters { inventories, live })
     }
 
-    /// Keeps the folder current until it is told to stop. `on_revision` is called after each write.
-    pub fn watch(&self, pages: &Arc<Pages>, on_revision: impl Fn()) -> Result<()> {
-        for (_, path) in &self.files {
-            let is_pipe = path.exists() && !path.is_file() && !path.is_dir();
-            ensure!(
-                !is_pipe,
-                "{} cannot be read twice: --watch needs a file or a folder",
-                path.display()
-            );
+    /// Writes one revision.
+    pub fn write(&self, clusters: Clusters) -> Result<Policy> {
+        let mut document = picket_export::lower(&self.config, &clusters.inventories);
+        drop(clusters.inventories);
+        let mut ages = Vec::new();
+        for (name, cache) in clusters.live {
+            ages.extend(cache.index_entry(&self.config.cluster(&name)));
+            pod_ranges::check(&document, &name).context(name)?;
+            document.notices.extend(cache.notices.into_values());
         }
-        service::run(async {
-            let metrics = Arc::new(Metrics::new(pages)?);
+        let mut folder = store::Writer::new(&self.out);
+        folder.set_live(ages);
+        Ok(folder.write(document)?)
+    }
+
+    /// Keeps the folder up to date until SIGTERM or SIGINT.
+    ///
+    /// `publish` is called after each write. It should fail only if the revision is too large to
+    /// publish, and the cluster that made it so is then rolled back.
+    pub fn watch(
+        &self,
+        monitoring: &Arc<Monitoring>,
+        publish: impl AsyncFn() -> Result<()>,
+    ) -> Result<()> {
+        self.watch_boxed(monitoring, &|| Box::pin(publish()))
+    }
+
+    fn watch_boxed(&self, monitoring: &Arc<Monitoring>, publish: Publish<'_>) -> Result<()> {
+        runtime::run(async {
+            let metrics = Metrics::new(monitoring)?;
             let files = self.open_files()?;
-            let mut publisher =
-                Publisher::new(self.config.clone(), files, &self.out, metrics.clone());
             let state = self.state_dir();
-            // Made first, or it would get the state folder's private mode.
+            // Created first, or it would get the state folder's private mode.
             fs::create_dir_all(&self.out)
-                .with_context(|| format!("cannot make {}", self.out.display()))?;
-            let _lock = claim(&state)?;
-            let ways = self.ways(&state).await?;
+                .with_context(|| format!("cannot create {}", self.out.display()))?;
+            let _lock = lock_state_dir(&state)?;
+            let connectors = self.connectors(&state)?;
             if let Some(settings) = &self.config.metrics {
-                tokio::spawn(Server::plain(settings.listen).await?.serve(pages.clone()));
+                Server::plain(settings.listen)?.spawn("metrics", monitoring.clone())?;
             }
 
-            let (sender, news) = mpsc::channel(QUEUE);
-            let mut tasks = JoinSet::new();
-            for (cluster, way) in ways {
-                publisher.restore(cluster, &state);
-                if let Way::Https(https) = &way {
-                    let expiry = metrics.credential_expiry.clone();
-                    tasks.spawn(renew::keep_current(
-                        cluster.name.clone(),
-                        https.clone(),
-                        expiry,
-                    ));
-                }
-                let (vitals, news) = (metrics.vitals(&cluster.name), sender.clone());
-                tasks.spawn(
-                    Follower {
-                        cluster: cluster.clone(),
-                        way,
-                        vitals,
-                        news,
-                    }
-                    .run(),
-                );
+            let (has_updates, mut live) = (Arc::new(Notify::new()), Vec::new());
+            for (cluster, connector) in connectors {
+                let queue = Arc::new(UpdateQueue::new(has_updates.clone()));
+                live.push(LiveSource::restore(cluster, &state, queue.clone()));
+                start_following(cluster, connector, queue, &metrics)?;
             }
-            tokio::select! {
-                result = publisher.run(news, on_revision) => result,
-                Some(Err(why)) = tasks.join_next() => bail!("a cluster's follower failed: {why}"),
-            }
+            let sources = Sources::new(self.config.clone(), files, live);
+            let writer = PolicyWriter::new(sources, has_updates, &self.out, publish, metrics);
+            writer.run().await
         })
     }
 
-    fn open_files(&self) -> Result<Vec<Files>> {
+    fn open_files(&self) -> Result<Vec<FileSource>> {
         let mut paths = BTreeMap::<_, Vec<_>>::new();
         for (name, path) in &self.files {
+            Cluster::check_name(name).map_err(anyhow::Error::msg)?;
+            let is_pipe = path.exists() && !path.is_file() && !path.is_dir();
+            ensure!(
+                !is_pipe && path != Path::new("-"),
+                "{} cannot be read twice: --watch needs a file or a folder",
+                path.display()
+            );
             paths.entry(name.as_str()).or_default().push(path.clone());
         }
-        let open = |(name, paths)| Files::open(self.config.cluster(name).into_owned(), paths);
+        let open = |(name, paths)| FileSource::open(self.config.cluster(name).into_owned(), paths);
         paths.into_iter().map(open).collect()
     }
 
-    async fn ways(&self, state: &Path) -> Result<Vec<(&ClusterConfig, Way)>> {
-        let is_needed = self
-            .live()
-            .any(|(_, access)| matches!(access, Access::Proxy(_)));
-        let issuer = match self.config.issuer.as_ref().filter(|_| is_needed) {
-            Some(settings) => Some(Issuer::start(settings, state).await.context("the issuer")?),
+    fn connectors(&self, state: &Path) -> Result<Vec<(&ClusterConfig, Connector)>> {
+        let needs_issuer = (self.live()).any(|(_, access)| matches!(access, Access::Proxy(_)));
+        let issuer = match self.config.issuer.as_ref().filter(|_| needs_issuer) {
+            Some(settings) => Some(Issuer::start(settings, state).context("the issuer")?),
             None => None,
         };
-        let mut ways = Vec::new();
+        let mut connectors = Vec::new();
         for (cluster, access) in self.live() {
-            let way = Way::new(cluster, access, issuer.as_ref(), state);
-            ways.push((cluster, way.context(cluster.name.clone())?));
+            let connector = Connector::new(cluster, access, issuer.as_ref(), state);
+            connectors.push((cluster, connector.context(cluster.name.clone())?));
         }
-        Ok(ways)
+        Ok(connectors)
     }
 }
 
-/// Makes the state folder, and holds it against other exports for as long as the result lives.
-fn claim(state: &Path) -> Result<File> {
+async fn read_live(cluster: &ClusterConfig, connector: &Connector) -> Result<ClusterCache> {
+    let mut cache = ClusterCache::default();
+    for update in follow::list_once(cluster, connector).await? {
+        if let Update::List(_, Some(objects)) = &update
+            && let Some(invalid) = objects.iter().find_map(|it| it.parsed.as_ref().err())
+        {
+            bail!("{invalid}");
+        }
+        cache.apply(update);
+    }
+    Ok(cache)
+}
+
+/// Each cluster gets its own thread, so that the time spent on its responses delays no other.
+fn start_following(
+    cluster: &ClusterConfig,
+    connector: Connector,
+    queue: Arc<UpdateQueue>,
+    metrics: &Metrics,
+) -> Result<()> {
+    let expiry = metrics.credential_expiry.clone();
+    let follower = Follower {
+        cluster: cluster.clone(),
+        connector,
+        metrics: metrics.for_cluster(&cluster.name),
+        queue,
+    };
+    runtime::spawn_thread("follow", async move || {
+        if let Connector::Https(https) = &follower.connector {
+            let renewal =
+                renew::keep_renewing(follower.cluster.name.clone(), https.clone(), expiry);
+            runtime::spawn(Box::pin(async { _ = renewal.await }));
+        }
+        follower.run().await
+    })
+}
+
+/// Creates the state folder, and locks it against other exports until the result is dropped.
+fn lock_state_dir(state: &Path) -> Result<File> {
     secret::make_folder(state)?;
-    // It holds secrets, and by default lies in a folder that people commit.
+    // It holds secrets, and by default it is inside a folder that people commit.
     secret::write(&state.join(".gitignore"), "*\n")?;
     let lock = File::create(state.join("lock"))?;
     let locked = lock.try_lock();

@@ -1,8 +1,8 @@
-//! Closes the border to clusters that were never read.
+//! Denies traffic for clusters whose state is unknown.
 //!
 //! Such a cluster's policies are unknown, and so are its addresses: any address that no other
-//! cluster has may be one of its pods. So until it is read, only the known clusters may talk, and
-//! only to each other.
+//! cluster has may be one of its pods. Until it has been read, only traffic between the known
+//! clusters is allowed.
 
 use compact_str::format_compact;
 use picket_export::NoticeKind;
@@ -10,7 +10,7 @@ use picket_model::{Action, Document, Name, Notice, Ports, Rule, Selector, Stage}
 
 const STAGE: &str = "unseen-clusters";
 
-pub fn close_off(document: &mut Document, unseen: &[&Name]) {
+pub fn deny_unknown_clusters(document: &mut Document, unseen: &[&Name]) {
     let stage = Stage {
         name: STAGE.into(),
         ..Stage::default()
@@ -50,7 +50,8 @@ pub fn close_off(document: &mut Document, unseen: &[&Name]) {
         document.notices.push(Notice {
             kind: NoticeKind::UnseenCluster.as_str().into(),
             origin,
-            message: "it has never been read, so all but the known clusters' addresses are denied"
+            message: "it has never been read and exported, so only traffic between the other \
+                      clusters is allowed; the exporter's log says why"
                 .into(),
         });
     }
@@ -71,6 +72,6 @@ pub fn close_off(document: &mut Document, unseen: &[&Name]) {
             &known,
         ));
     }
-    // First, so that it is the reason given.
+    // The stage goes first, so that `picket explain` gives it as the reason.
     document.stages.insert(0, stage);
 }

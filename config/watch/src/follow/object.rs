@@ -1,26 +1,24 @@
-//! One object as a cluster reported it.
+//! One object from an API server.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use picket_export::{ClusterConfig, Invalid, Key, Kind, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-/// etcd stores at most 1.5 MiB an object, which JSON's escapes can make six times as long.
+/// etcd stores at most 1.5 MiB for an object, and JSON escapes can make that six times as long.
 pub const MAX_OBJECT_BYTES: usize = 10 << 20;
-/// Of one kind in one cluster. Kubernetes is made for 150,000 pods.
-const MAX_OBJECTS: usize = 500_000;
 
-/// An object, valid or not, beside the text that it can be parsed from again.
-pub struct Reported {
+/// A parsed object or its error, with the JSON from which it is parsed again after a restart.
+pub struct ApiObject {
     pub parsed: Result<Object, Box<Invalid>>,
     pub version: &'static str,
     pub json: Box<RawValue>,
 }
 
-impl Reported {
+impl ApiObject {
     pub fn new(
         kind: Kind,
         version: &'static str,
@@ -43,8 +41,8 @@ impl Reported {
     }
 }
 
-/// Parses an object's text. A tenant can nest a custom resource deeper than the parser goes: that
-/// makes this one object invalid, not the list that it is in.
+/// Parses an object's JSON. A tenant can nest a custom resource more deeply than the parser allows.
+/// That makes the one object invalid, and must not fail the whole list.
 pub fn decode(text: &RawValue) -> Result<Value> {
     #[derive(Deserialize)]
     struct Head {
@@ -72,8 +70,8 @@ pub fn decode(text: &RawValue) -> Result<Value> {
     })
 }
 
-/// Removes the bulk that no verdict depends on. A pod's commands and environment may hold secrets,
-/// and must not reach our disk.
+/// Removes large fields that no verdict depends on. These include a pod's command and environment,
+/// which may hold secrets and must not be written to disk.
 fn trim(kind: Kind, object: &mut Value) {
     remove(object.get_mut("metadata"), &["managedFields"]);
     let applied = ["kubectl.kubernetes.io/last-applied-configuration"];
@@ -101,78 +99,28 @@ fn trim(kind: Kind, object: &mut Value) {
             .flatten()
             .filter_map(Value::as_object_mut)
         {
-            container.retain(|key, _| matches!(key.as_str(), "name" | "ports" | "restartPolicy"));
+            trim_container(container);
         }
     }
+}
+
+fn trim_container(container: &mut Map<String, Value>) {
+    /// The only argument that is read: whether Liqo masquerades all of a cluster's pods.
+    const LIQO_MASQUERADE: &str = "--fabric-full-masquerade-enabled";
+    if let Some(Value::Array(args)) = container.get_mut("args") {
+        args.retain(|arg| {
+            arg.as_str()
+                .is_some_and(|it| it.starts_with(LIQO_MASQUERADE))
+        });
+    }
+    container.retain(|key, value| match key.as_str() {
+        "args" => value.as_array().is_some_and(|args| !args.is_empty()),
+        key => matches!(key, "name" | "ports" | "restartPolicy"),
+    });
 }
 
 fn remove(table: Option<&mut Value>, keys: &[&str]) {
     if let Some(Value::Object(table)) = table {
         table.retain(|key, _| !keys.contains(&key.as_str()));
-    }
-}
-
-/// Counts what one kind of one cluster makes us hold.
-pub struct Budget {
-    limit: usize,
-    total: usize,
-    sizes: HashMap<Key, usize>,
-}
-
-impl Budget {
-    pub fn new(kind: Kind) -> Self {
-        let mebibytes = match kind {
-            Kind::Pod => 512,
-            kind if kind.is_policy() => 64,
-            _ => 256,
-        };
-        Self {
-            limit: mebibytes << 20,
-            total: 0,
-            sizes: HashMap::new(),
-        }
-    }
-
-    /// Returns whether the object is new.
-    pub fn add(&mut self, object: &Reported) -> Result<bool> {
-        let size = object.json.get().len();
-        let earlier = self.sizes.insert(object.key().clone(), size);
-        self.total = self.total + size - earlier.unwrap_or(0);
-        ensure!(
-            self.sizes.len() <= MAX_OBJECTS,
-            "more than {MAX_OBJECTS} objects, the limit"
-        );
-        ensure!(
-            self.total <= self.limit,
-            "more than {} MiB of objects, the limit",
-            self.limit >> 20
-        );
-        Ok(earlier.is_none())
-    }
-
-    pub fn remove(&mut self, key: &Key) {
-        self.total -= self.sizes.remove(key).unwrap_or(0);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_budget_counts_each_object_once_and_refuses_past_its_limit() {
-        let [a, b, c] = ["a", "b", "c"].map(|name| {
-            let object = json!({ "metadata": { "name": name } });
-            Reported::new(Kind::Pod, "v1", object, &ClusterConfig::default()).unwrap()
-        });
-        let mut budget = Budget::new(Kind::Pod);
-        budget.limit = 2 * a.json.get().len();
-        assert_eq!(
-            [&a, &a, &b].map(|pod| budget.add(pod).unwrap()),
-            [true, false, true]
-        );
-        budget.remove(a.key());
-        assert!(budget.add(&c).unwrap());
-        assert!(budget.add(&a).is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! Watches one kind from where its list ended.
+//! Watches one kind, starting from the resourceVersion of its list.
 
 use std::time::Duration;
 
@@ -7,23 +7,20 @@ use bytes::BytesMut;
 use futures_util::TryStreamExt;
 use hyper::StatusCode;
 use picket_export::Key;
+use picket_service::response::{Body, HttpError, TooLarge};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
 use super::list::Cursor;
-use super::object::{self, MAX_OBJECT_BYTES, Reported};
+use super::object::{self, ApiObject, MAX_OBJECT_BYTES};
 use super::session::{Session, target};
-use crate::api::{Body, Refusal, TooLarge};
+use super::update::Update;
 
-/// The server is asked to end each watch after this long, so longer silence means a dead one.
+/// The server is asked to end each watch after this long, so a longer silence means that the
+/// connection is dead.
 const WATCH_SECONDS: u64 = 30;
 const MAX_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 5);
-
-pub enum Change {
-    Put(Box<Reported>),
-    Delete(Key),
-}
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -35,7 +32,7 @@ struct Event<'a> {
 pub struct Watch {
     body: Body,
     unread: BytesMut,
-    /// How much of `unread` is known to hold no line end.
+    /// How many bytes of `unread` are known to contain no newline.
     searched: usize,
 }
 
@@ -47,7 +44,10 @@ impl Watch {
             ("timeoutSeconds", &WATCH_SECONDS.to_string()),
             ("resourceVersion", &cursor.resource_version),
         ];
-        let body = session.get(&target(&cursor.path(), &query)).await?.body;
+        let body = session
+            .get_once(&target(&cursor.path(), &query))
+            .await?
+            .body;
         Ok(Self {
             body,
             unread: BytesMut::new(),
@@ -55,13 +55,13 @@ impl Watch {
         })
     }
 
-    /// The next change. After `None`, a new watch from the cursor misses nothing. After an error,
-    /// only a new list will do.
+    /// Returns the next change. After `None`, the caller can start a new watch from the cursor
+    /// without missing an event. After an error, it must list again.
     pub async fn next(
         &mut self,
         session: &Session<'_>,
         cursor: &mut Cursor,
-    ) -> Result<Option<Change>> {
+    ) -> Result<Option<Update>> {
         while let Some(line) = self.line().await? {
             let event: Event<'_> = serde_json::from_slice(&line)
                 .ok()
@@ -70,7 +70,7 @@ impl Watch {
             if event.r#type == "ERROR" {
                 let code = object["code"].to_string().parse();
                 let message = object["message"].as_str().unwrap_or_default();
-                bail!(Refusal::new(
+                bail!(HttpError::new(
                     code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
                     message
                 ));
@@ -82,13 +82,13 @@ impl Watch {
                 "DELETED" => {
                     let key = Key::of(cursor.kind, &object);
                     cursor.budget.remove(&key);
-                    return Ok(Some(Change::Delete(key)));
+                    return Ok(Some(Update::Delete(key)));
                 }
                 "ADDED" | "MODIFIED" => {
                     let object =
-                        Reported::new(cursor.kind, cursor.version, object, session.cluster)?;
+                        ApiObject::new(cursor.kind, cursor.version, object, session.cluster)?;
                     cursor.budget.add(&object)?;
-                    return Ok(Some(Change::Put(Box::new(object))));
+                    return Ok(Some(Update::Put(Box::new(object))));
                 }
                 _ => bail!("the watch sent an unknown type of event"),
             }
@@ -96,7 +96,7 @@ impl Watch {
         Ok(None)
     }
 
-    /// The next whole line. However the stream ends, what came before its last line end is good.
+    /// Returns the next complete line. If the stream ends within a line, that line is dropped.
     async fn line(&mut self) -> Result<Option<BytesMut>> {
         loop {
             if let Some(at) = self.unread[self.searched..]
@@ -114,7 +114,7 @@ impl Watch {
             match timeout(MAX_SILENCE, self.body.try_next()).await {
                 Ok(Ok(Some(chunk))) => self.unread.extend_from_slice(&chunk),
                 Ok(Ok(None) | Err(_)) => return Ok(None),
-                Err(_) => bail!("the watch fell silent"),
+                Err(_) => bail!("the watch timed out"),
             }
         }
     }

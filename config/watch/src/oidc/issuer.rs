@@ -1,24 +1,26 @@
-//! The box's issuer. Its key never leaves the state folder, and is replaced on a schedule. The key
-//! before it stays published just long enough for its last tokens to end.
+//! The exporter's OpenID Connect issuer. Its private key stays in the state folder and is rotated
+//! on a schedule. The previous public key stays published until its last tokens have expired.
 
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::future::{self, BoxFuture, FutureExt};
 use hyper::{StatusCode, Uri};
 use picket_export::access;
-use picket_service::secret;
+use picket_service::logging::RepeatedError;
+use picket_service::response::{HttpError, Response};
 use picket_service::server::{Handler, Request, Server};
-use picket_service::trouble::Trouble;
+use picket_service::{runtime, secret};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::DISCOVERY_PATH;
 use super::token::{ALGORITHM, Claims, Jwk, LIFETIME_SECONDS, SigningKey};
-use crate::api::{Refusal, Response};
 use crate::clock::{self, UnixTime};
 
+pub const DISCOVERY_PATH: &str = "/.well-known/openid-configuration";
 const KEYS_PATH: &str = "/keys";
 const SUBJECT: &str = "picket";
 
@@ -33,7 +35,7 @@ pub struct Issuer {
 struct Keys {
     created: UnixTime,
     current: SigningKey,
-    /// Each with the time at which it is withdrawn.
+    /// Earlier public keys, each with the time until which it is published.
     retired: Vec<(Jwk, UnixTime)>,
 }
 
@@ -61,9 +63,9 @@ impl StoredKey {
 }
 
 impl Issuer {
-    /// Serves discovery and rotates the key for as long as the runtime lasts.
-    pub async fn start(settings: &access::Issuer, state: &Path) -> Result<Arc<Self>> {
-        let server = Server::tls(settings.listen, &settings.cert_file, &settings.key_file).await?;
+    /// Serves discovery and rotates the key for as long as the process lives.
+    pub fn start(settings: &access::Issuer, state: &Path) -> Result<Arc<Self>> {
+        let server = Server::tls(settings.listen, &settings.cert_file, &settings.key_file)?;
         secret::make_folder(state)?;
         let file = state.join("issuer.key");
         let stored = match file.exists() {
@@ -85,12 +87,9 @@ impl Issuer {
                 retired: Vec::new(),
             }),
         });
-        tokio::spawn(server.serve(issuer.clone()));
-        tokio::spawn(
-            issuer
-                .clone()
-                .keep_rotating(settings.rotate_seconds.get().into()),
-        );
+        server.spawn("issuer", issuer.clone())?;
+        let (rotator, period) = (issuer.clone(), settings.rotate_seconds.get().into());
+        runtime::spawn_thread("rotate", async move || rotator.keep_rotating(period).await)?;
         Ok(issuer)
     }
 
@@ -110,14 +109,16 @@ impl Issuer {
         self.keys.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn keep_rotating(self: Arc<Self>, period: i64) {
-        let mut trouble = Trouble::default();
+    async fn keep_rotating(self: Arc<Self>, period: i64) -> Infallible {
+        let mut last_error = RepeatedError::default();
         loop {
             let age = clock::now().saturating_sub(self.keys().created);
             if !(0..period).contains(&age) {
                 match self.rotate() {
-                    Ok(()) => _ = trouble.clear(),
-                    Err(why) => trouble.report(format!("cannot rotate the issuer's key: {why:#}")),
+                    Ok(()) => _ = last_error.clear(),
+                    Err(why) => {
+                        last_error.report(format!("cannot rotate the issuer's key: {why:#}"))
+                    }
                 }
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -148,8 +149,14 @@ impl Issuer {
 }
 
 impl Handler for Issuer {
-    async fn answer(&self, request: Request) -> Response {
-        let document = match request.uri().path().strip_prefix(&self.prefix) {
+    fn handle(&self, request: Request) -> BoxFuture<'_, Response> {
+        future::ready(self.page(request.uri().path())).boxed()
+    }
+}
+
+impl Issuer {
+    fn page(&self, path: &str) -> Response {
+        let document = match path.strip_prefix(&self.prefix) {
             Some(DISCOVERY_PATH) => json!({
                 "issuer": self.url,
                 "jwks_uri": format!("{}{KEYS_PATH}", self.url.trim_end_matches('/')),
@@ -158,8 +165,8 @@ impl Handler for Issuer {
                 "id_token_signing_alg_values_supported": [ALGORITHM],
             }),
             Some(KEYS_PATH) => json!({ "keys": self.published() }),
-            _ => return Refusal::new(StatusCode::NOT_FOUND, "no such page").into(),
+            _ => return HttpError::new(StatusCode::NOT_FOUND, "no such page").into(),
         };
-        Response::of_json(StatusCode::OK, &document)
+        Response::from_json(StatusCode::OK, &document)
     }
 }

@@ -1,12 +1,7 @@
-//! One-minute tokens: the box issues them, and the proxy checks them against the keys that the box
-//! publishes by OpenID Connect Discovery 1.0.
+//! One-minute tokens. The exporter issues them, and publishes its keys by OpenID Connect Discovery
+//! 1.0 so that `picket proxy` can verify them.
 
 mod issuer;
-mod token;
-mod verifier;
+pub mod token;
 
-pub use issuer::Issuer;
-pub use token::unverified_claims;
-pub use verifier::Verifier;
-
-const DISCOVERY_PATH: &str = "/.well-known/openid-configuration";
+pub use issuer::{DISCOVERY_PATH, Issuer};

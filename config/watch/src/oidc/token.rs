@@ -1,5 +1,5 @@
-//! JSON Web Tokens (RFC 7519) signed with ES256. There is one algorithm, so a token has no say in
-//! how it is checked.
+//! JSON Web Tokens (RFC 7519) signed with ES256. No other algorithm is accepted, so a token cannot
+//! choose how it is verified.
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
@@ -13,7 +13,7 @@ use crate::clock::UnixTime;
 
 pub const ALGORITHM: &str = "ES256";
 pub const LIFETIME_SECONDS: i64 = 60;
-/// How far the issuer's clock may be ahead of ours. Nothing is added to a token's end.
+/// How far the issuer's clock may be ahead of ours. There is no such allowance for expiry.
 const SKEW_SECONDS: i64 = 10;
 
 #[derive(Serialize, Deserialize)]
@@ -28,7 +28,7 @@ struct Header {
 pub struct Claims {
     pub iss: String,
     pub sub: String,
-    /// A single one, so that no cluster can replay a token to another.
+    /// Exactly one audience, so that one cluster cannot replay a token to another.
     pub aud: String,
     pub iat: UnixTime,
     pub exp: UnixTime,
@@ -116,13 +116,13 @@ impl SigningKey {
 }
 
 /// A token whose signature has not been checked.
-pub struct Presented<'a> {
+pub struct UnverifiedToken<'a> {
     pub key_id: String,
     signed: &'a str,
     signature: &'a str,
 }
 
-impl<'a> Presented<'a> {
+impl<'a> UnverifiedToken<'a> {
     pub fn parse(token: &'a str) -> Result<Self> {
         let parts = token.rsplit_once('.').zip(part::<Header>(token, 0));
         let ((signed, signature), header) =
@@ -155,7 +155,8 @@ impl<'a> Presented<'a> {
     }
 }
 
-/// What a token says of itself. Good only for planning the renewal of our own.
+/// Reads a token's claims without verifying it. Use this only to schedule the renewal of our own
+/// tokens.
 pub fn unverified_claims<T: DeserializeOwned>(token: &str) -> Option<T> {
     part(token, 1)
 }

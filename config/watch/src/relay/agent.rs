@@ -1,4 +1,5 @@
-//! `picket agent`: dials out to NATS and answers whoever NATS lets ask.
+//! `picket agent`: connects out to NATS and serves the exporter's requests. NATS permissions decide
+//! who may send them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,19 +9,20 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use picket_model::Cluster;
 use picket_model::Nats;
-use picket_service::trouble::Trouble;
-use picket_service::{nats, service};
+use picket_service::logging::RepeatedError;
+use picket_service::{nats, runtime};
 use tokio::sync::Semaphore;
 
-use super::Upstream;
+use super::upstream::Upstream;
 use crate::bus;
 
-/// A box holds an answer open for each kind that it watches. Past the limit, requests get no reply.
-const MAX_ANSWERS: usize = 512;
+/// An exporter keeps one response open for each kind that it watches. Requests beyond the limit get
+/// no reply.
+const MAX_RESPONSES: usize = 512;
 const RETRY: Duration = Duration::from_millis(500);
 
 pub struct Agent {
-    /// The name that the box has for this cluster.
+    /// This cluster's name in the exporter's `clusters.toml`.
     pub cluster: String,
     pub nats: Nats,
     /// Without it, the pod's own ServiceAccount is used.
@@ -28,46 +30,46 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Serves until it is told to stop, connecting again whenever it must.
+    /// Serves until SIGTERM or SIGINT, and reconnects whenever the connection fails.
     pub fn run(&self) -> Result<()> {
         Cluster::check_name(&self.cluster).map_err(anyhow::Error::msg)?;
         nats::options(&self.nats)?;
         let upstream = Arc::new(Upstream::new(self.kubeconfig.as_deref())?);
-        service::run(async {
-            service::ready();
-            let mut trouble = Trouble::default();
+        runtime::run(async {
+            runtime::ready();
+            let mut last_error = RepeatedError::default();
             loop {
-                match self.serve(&upstream, &mut trouble).await {
-                    Ok(()) => trouble.report("lost the connection to NATS".into()),
-                    Err(why) => trouble.report(format!("{why:#}")),
+                match self.serve(&upstream, &mut last_error).await {
+                    Ok(()) => last_error.report("lost the connection to NATS".into()),
+                    Err(why) => last_error.report(format!("{why:#}")),
                 }
                 tokio::time::sleep(RETRY).await;
             }
         })
     }
 
-    async fn serve(&self, upstream: &Arc<Upstream>, trouble: &mut Trouble) -> Result<()> {
+    async fn serve(&self, upstream: &Arc<Upstream>, last_error: &mut RepeatedError) -> Result<()> {
         let responder = bus::Responder::new(nats::connect(&self.nats).await?, &self.cluster);
         let mut requests = responder.requests().await?;
-        trouble.clear();
+        last_error.clear();
         log::info!("answering for the cluster `{}`", self.cluster);
-        let places = Arc::new(Semaphore::new(MAX_ANSWERS));
+        let permits = Arc::new(Semaphore::new(MAX_RESPONSES));
         while let Some(request) = requests.next().await {
-            let Ok(place) = places.clone().try_acquire_owned() else {
-                trouble.report(format!(
-                    "more than {MAX_ANSWERS} requests at once, the limit"
+            let Ok(permit) = permits.clone().try_acquire_owned() else {
+                last_error.report(format!(
+                    "more than {MAX_RESPONSES} requests at once, the limit"
                 ));
                 continue;
             };
             let (responder, upstream) = (responder.clone(), upstream.clone());
-            tokio::spawn(async move {
+            runtime::spawn(Box::pin(async move {
                 let target = String::from_utf8_lossy(&request.payload).into_owned();
                 let response = async move { upstream.get(&target).await };
-                if let Err(why) = responder.answer(request, response).await {
-                    log::debug!("an answer was given up: {why:#}");
+                if let Err(why) = responder.respond(request, response).await {
+                    log::debug!("a response was abandoned: {why:#}");
                 }
-                drop(place);
-            });
+                drop(permit);
+            }));
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! `picket proxy`: lets in whoever holds a current token of one issuer, until that token ends.
+//! `picket proxy`: serves clients that present a valid token from one issuer, until the token
+//! expires.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -6,16 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 use hyper::header::AUTHORIZATION;
 use hyper::{Method, StatusCode};
-use picket_service::server::{Handler, Request, Server};
-use picket_service::service;
+use picket_service::response::{HttpError, Response};
+use picket_service::runtime;
+use picket_service::server::{self, Handler, Request, Server};
 
-use super::Upstream;
-use crate::api::{Refusal, Response};
+use super::upstream::Upstream;
+use super::verifier::Verifier;
 use crate::clock;
-use crate::oidc::Verifier;
 
 pub struct Proxy {
     pub listen: SocketAddr,
@@ -23,37 +25,40 @@ pub struct Proxy {
     pub key_file: PathBuf,
     pub issuer: String,
     pub issuer_ca_file: Option<PathBuf>,
-    /// The name that the box has for this cluster, which is its tokens' audience.
+    /// This cluster's name in the exporter's `clusters.toml`. It is the tokens' audience.
     pub cluster: String,
     /// Without it, the pod's own ServiceAccount is used.
     pub kubeconfig: Option<PathBuf>,
 }
 
 impl Proxy {
-    /// Serves until it is told to stop.
+    /// Serves until SIGTERM or SIGINT.
     pub fn run(&self) -> Result<()> {
-        service::run(async {
+        runtime::run(async {
             let verifier =
                 Verifier::new(&self.issuer, self.issuer_ca_file.as_deref(), &self.cluster);
-            let door = Door {
+            let handler = ProxyHandler {
                 verifier: verifier.context("the issuer")?,
                 upstream: Upstream::new(self.kubeconfig.as_deref())?,
             };
-            let server = Server::tls(self.listen, &self.cert_file, &self.key_file).await?;
+            let server = Server::tls(self.listen, &self.cert_file, &self.key_file)?;
+            server
+                .require_listening()?
+                .spawn("proxy", Arc::new(handler))?;
             log::info!("listening on {} for tokens of {}", self.listen, self.issuer);
-            service::ready();
-            match server.serve(Arc::new(door)).await {}
+            runtime::ready();
+            std::future::pending().await
         })
     }
 }
 
-struct Door {
+struct ProxyHandler {
     verifier: Verifier,
     upstream: Upstream,
 }
 
-impl Door {
-    /// How much longer the request's token is good for.
+impl ProxyHandler {
+    /// Verifies the request's token, and returns the time until it expires.
     async fn authenticate(&self, request: &Request) -> Result<Duration> {
         let header = request.headers().get(AUTHORIZATION);
         let token = header.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
@@ -63,25 +68,33 @@ impl Door {
             .await?;
         Ok(Duration::from_secs((claims.exp - clock::now()).try_into()?))
     }
-}
 
-impl Handler for Door {
-    async fn answer(&self, request: Request) -> Response {
+    async fn respond(&self, request: Request) -> Response {
         if request.uri().path() == "/healthz" {
-            return Response::of_text(StatusCode::OK, "ok\n");
+            return Response::from_text(StatusCode::OK, "ok\n");
         }
         let expiry = match self.authenticate(&request).await {
             Ok(left) => tokio::time::sleep(left),
-            Err(why) => return Refusal::new(StatusCode::UNAUTHORIZED, &why.to_string()).into(),
+            Err(why) => return HttpError::new(StatusCode::UNAUTHORIZED, &why.to_string()).into(),
         };
+        server::mark_authenticated(&request);
         if request.method() != Method::GET {
-            return Refusal::new(StatusCode::FORBIDDEN, "picket relays only reads").into();
+            return HttpError::new(StatusCode::FORBIDDEN, "picket relays only reads").into();
         }
         let target = request
             .uri()
             .path_and_query()
             .map_or("", |target| target.as_str());
         let response = self.upstream.get(target).await;
-        Response::new(response.status, response.body.take_until(expiry).boxed())
+        Response {
+            body: response.body.take_until(expiry).boxed(),
+            ..response
+        }
+    }
+}
+
+impl Handler for ProxyHandler {
+    fn handle(&self, request: Request) -> BoxFuture<'_, Response> {
+        self.respond(request).boxed()
     }
 }

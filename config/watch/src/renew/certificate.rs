@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
 use hyper::StatusCode;
-use picket_service::trouble::excerpt;
+use picket_service::logging::excerpt;
 use picket_service::{secret, tls};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
@@ -11,13 +11,13 @@ use x509_cert::Certificate;
 use x509_cert::der::Decode;
 use x509_cert::time::Time;
 
-use super::Validity;
+use super::validity::Validity;
 use crate::api::Https;
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 /// Kubernetes refuses to issue a shorter one.
 const MIN_SECONDS: i64 = 600;
-/// How far before the present the signer starts a certificate.
+/// The Kubernetes signer backdates a certificate by this much.
 const BACKDATING_SECONDS: i64 = 300;
 
 fn parse(pem: &str) -> Result<Certificate> {
@@ -25,7 +25,7 @@ fn parse(pem: &str) -> Result<Certificate> {
     parsed.ok().context("the certificate is not X.509")
 }
 
-pub(super) fn validity(pem: &str) -> Result<Validity> {
+pub fn validity(pem: &str) -> Result<Validity> {
     let certificate = parse(pem)?;
     let validity = certificate.tbs_certificate().validity();
     let unix = |time: Time| time.to_unix_duration().as_secs().cast_signed();
@@ -35,15 +35,16 @@ pub(super) fn validity(pem: &str) -> Result<Validity> {
     })
 }
 
-/// The lifetime to ask for, to get a certificate like the last.
-pub(super) fn asked_seconds(last: Validity) -> i64 {
+/// The lifetime to request for a certificate that lasts as long as `last`.
+pub fn renewal_seconds(last: Validity) -> i64 {
     (last.seconds() - BACKDATING_SECONDS).clamp(MIN_SECONDS, i32::MAX.into())
 }
 
 pub struct SigningRequest<'a> {
     key: KeyPair,
     user: &'a str,
-    /// Follows from what is asked for, so a restart finds the request again and files no second.
+    /// Derived from the request's contents, so that a restart finds the existing request and does
+    /// not create a second one.
     name: String,
 }
 
@@ -63,22 +64,22 @@ impl<'a> SigningRequest<'a> {
         Ok(Self { key, user, name })
     }
 
-    pub fn advice(&self) -> String {
+    pub fn approval_hint(&self) -> String {
         format!(
             "waiting for the cluster's owner to run: kubectl certificate approve {}",
             self.name
         )
     }
 
-    /// Files the request unless it is there already. Returns the certificate once it is issued.
-    pub async fn pursue(&self, https: &Https, seconds: i64) -> Result<Option<String>> {
+    /// Creates the request if it does not exist. Returns the certificate once it is issued.
+    pub async fn submit_and_poll(&self, https: &Https, seconds: i64) -> Result<Option<String>> {
         let name = &self.name;
         let mut response = https.get(&format!("{REQUESTS}/{name}")).await?;
         if response.status == StatusCode::NOT_FOUND {
             response = https.post(REQUESTS, &self.manifest(seconds)?).await?;
         }
-        let filed: Value = response.json().await?;
-        let status = &filed["status"];
+        let request: Value = response.json().await?;
+        let status = &request["status"];
         for condition in status["conditions"].as_array().into_iter().flatten() {
             if let Some(outcome @ ("Denied" | "Failed")) = condition["type"].as_str() {
                 let why = excerpt(condition["message"].as_str().unwrap_or_default());

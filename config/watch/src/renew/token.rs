@@ -5,17 +5,17 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::Validity;
+use super::validity::Validity;
 use crate::api::Https;
 use crate::clock::UnixTime;
-use crate::oidc::unverified_claims;
+use crate::oidc::token::unverified_claims;
 
 /// Kubernetes refuses to issue a shorter one.
 const MIN_SECONDS: i64 = 600;
 
-/// What a ServiceAccount token that expires says of itself.
+/// The claims of a ServiceAccount token that expires.
 #[derive(Deserialize)]
-pub struct AccountToken {
+pub struct ServiceAccountToken {
     iat: UnixTime,
     exp: UnixTime,
     #[serde(rename = "kubernetes.io")]
@@ -35,24 +35,25 @@ struct Account {
     name: String,
 }
 
-impl AccountToken {
+impl ServiceAccountToken {
     pub fn parse(token: &str) -> Option<Self> {
         unverified_claims(token)
     }
 
-    pub(super) fn validity(&self) -> Validity {
+    pub fn validity(&self) -> Validity {
         Validity {
             start: self.iat,
             end: self.exp,
         }
     }
 
-    /// The kubelet renews the token of a pod.
-    pub fn is_ours_to_renew(&self) -> bool {
-        self.owner.pod.is_none()
+    /// The kubelet renews such a token, so picket does not.
+    pub fn is_bound_to_pod(&self) -> bool {
+        self.owner.pod.is_some()
     }
 
-    /// A token like this one. If deleting a Secret revokes this one, it revokes the next too.
+    /// Requests a token with the same lifetime. If this one is bound to a Secret, so is the new
+    /// one.
     pub async fn renew(&self, https: &Https) -> Result<String> {
         let Owner {
             namespace,
@@ -73,7 +74,7 @@ impl AccountToken {
         let token = answer["status"]["token"].as_str();
         let token = token.filter(|token| Self::parse(token).is_some());
         Ok(token
-            .context("the answer holds no ServiceAccount token")?
+            .context("the response holds no ServiceAccount token")?
             .into())
     }
 }

@@ -20,7 +20,7 @@ const BRIEFLY: Duration = Duration::from_millis(200);
 struct Border {
     east: Kube,
     west: Kube,
-    site: Site,
+    dir: Workdir,
     wire: Wire,
     appliance: Appliance,
     _running: (Process, Echo),
@@ -28,18 +28,20 @@ struct Border {
 
 impl Border {
     fn start() -> Result<Self> {
-        let ([east, west], site) = (Kube::start_many()?, Site::new()?);
+        let ([east, west], dir) = (Kube::start_many()?, Workdir::new()?);
         for (name, kube) in [("east", &east), ("west", &west)] {
             install(kube)?;
             let user = json!({ "token": kube.token("picket", "box")? });
-            site.write(name, kube.kubeconfig(&kube.url(), &user))?;
+            dir.write(name, kube.kubeconfig(&kube.url(), &user))?;
         }
         west.add_pod("default", "server", "server", SERVER)?;
-        site.configure(
-            "kubeconfig = 'west'\npod_cidrs = ['10.2.0.0/16']\n\
+        dir.configure(
+            "kubeconfig = 'west'\n\
              [[cluster]]\nname = 'east'\nkubeconfig = 'east'\npod_cidrs = ['10.1.0.0/16']",
         )?;
-        let export = site.watch("")?;
+        let config = dir.read("clusters.toml")?;
+        dir.write("clusters.toml", config.replacen("10.1.", "10.2.", 1))?;
+        let export = dir.watch("")?;
 
         let wire = Wire::new(1)?;
         wire.west.add_address(&format!("{SERVER}/8"))?;
@@ -48,15 +50,15 @@ impl Border {
         }
         let echo = Echo::start(wire.west.netns(), server())?;
         let ports = [("eth1", "east"), ("eth2", "west")];
-        site.write(
+        dir.write(
             "picket.toml",
             Appliance::config("policy", &ports, &usable_cores()?[..1]),
         )?;
-        let appliance = Appliance::start(&wire.border, &PICKET, &site.path("picket.toml"))?;
+        let appliance = Appliance::start(&wire.border, &PICKET, &dir.path("picket.toml"))?;
         Ok(Self {
             east,
             west,
-            site,
+            dir,
             wire,
             appliance,
             _running: (export, echo),
@@ -89,7 +91,7 @@ impl Border {
     /// Waits until the box enforces the revision in the folder.
     fn await_reload(&self) -> Result<()> {
         wait_for("the reload", || {
-            let index = self.site.read("policy/index.toml").unwrap();
+            let index = self.dir.read("policy/index.toml").unwrap();
             let revision = index.split('"').nth(1).unwrap();
             self.appliance
                 .metric("picket_policy_info", &[("revision", revision)])
@@ -124,7 +126,7 @@ impl Border {
         self.east.add_pod("default", "new", "client", REUSED)?;
         self.east.delete_pod("default", "old")?;
         wait_for("the new pod alone", || {
-            let allowed = |pod| self.site.verdict(pod, SERVER) == "allow";
+            let allowed = |pod| self.dir.verdict(pod, SERVER) == "allow";
             allowed("east/default/new") && !allowed("east/default/old")
         })?;
         self.await_reload()?;
@@ -144,7 +146,7 @@ impl Border {
         self.west
             .add_policy("default", "only-one", "server", &only_one)?;
         self.await_cut(&cut)?;
-        assert_eq!(self.site.verdict("10.1.0.3", SERVER), "deny");
+        assert_eq!(self.dir.verdict("10.1.0.3", SERVER), "deny");
         assert!(self.connect("10.1.0.3", BRIEFLY).is_err());
         Ok(round_trip(&kept, WAIT_LIMIT)?)
     }

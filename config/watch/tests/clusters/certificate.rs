@@ -1,4 +1,4 @@
-//! The way in by a client certificate.
+//! Access with a client certificate.
 
 use anyhow::{Context, Result};
 use picket_lab::{Process, wait_for};
@@ -23,45 +23,45 @@ fn awaited_request(process: &Process) -> Result<String> {
 fn an_enrolled_certificate_works_and_is_renewed_once_approved() -> Result<()> {
     needs_servers!();
     let kube = shared_cluster();
-    let (site, tenant) = (Site::new()?, Tenant::new(kube)?);
+    let (dir, tenant) = (Workdir::new()?, Tenant::new(kube)?);
     // Certificates are backdated by five minutes, so these are past half their life at once.
     let _signer = kube.signer("4m")?;
-    site.login(kube, &kube.url(), "enroll")?;
+    dir.login(kube, &kube.url(), "enroll")?;
 
-    let impatient = site.spawn(&format!("{ENROLL} --wait 0"))?;
+    let impatient = dir.spawn(&format!("{ENROLL} --wait 0"))?;
     let request = awaited_request(&impatient)?;
     await_log(&impatient, "run this again")?;
-    let enroll = site.spawn(ENROLL)?;
+    let enroll = dir.spawn(ENROLL)?;
     assert_eq!(awaited_request(&enroll)?, request);
     kube.kubectl(&format!("certificate approve {request}"), "")?;
     enroll.finish()?;
     assert_eq!(
         (
-            site.mode("west.kubeconfig")?,
-            site.mode("west.kubeconfig.key")?
+            dir.mode("west.kubeconfig")?,
+            dir.mode("west.kubeconfig.key")?
         ),
         (0o600, 0o600)
     );
     let whoami = format!(
         "--kubeconfig={} auth whoami -o jsonpath={{.status.userInfo.username}}",
-        site.path("west.kubeconfig").display()
+        dir.path("west.kubeconfig").display()
     );
     assert_eq!(kube.kubectl(&whoami, "")?, "picket");
 
-    site.configure("kubeconfig = 'west.kubeconfig'")?;
-    let export = site.watch("")?;
-    site.follows(kube, &tenant)?;
+    dir.configure("kubeconfig = 'west.kubeconfig'")?;
+    let export = dir.watch("")?;
+    dir.assert_follows(kube, &tenant)?;
     let renewal = awaited_request(&export)?;
-    let expiry = || site.metric("credential_expiry_timestamp_seconds");
+    let expiry = || dir.metric("credential_expiry_timestamp_seconds");
     let first_end = expiry().context("no expiry")?;
     wait_for("the clock to move on", || now() + 240 > first_end + 1)?;
     kube.kubectl(&format!("certificate approve {renewal}"), "")?;
     wait_for("a later expiry", || expiry() > Some(first_end))?;
-    assert_eq!(site.mode("policy/.state/west.credential")?, 0o600);
+    assert_eq!(dir.mode("policy/.state/west.credential")?, 0o600);
 
     drop(export);
-    let _export = site.watch("")?;
-    site.follows(kube, &tenant)?;
+    let _export = dir.watch("")?;
+    dir.assert_follows(kube, &tenant)?;
     assert!(expiry() > Some(first_end));
     Ok(())
 }
@@ -69,18 +69,18 @@ fn an_enrolled_certificate_works_and_is_renewed_once_approved() -> Result<()> {
 #[test]
 fn a_denied_request_writes_no_kubeconfig_and_no_other_file_is_overwritten() -> Result<()> {
     needs_servers!();
-    let (kube, site) = (shared_cluster(), Site::new()?);
-    site.login(kube, &kube.url(), "enroll")?;
-    let mut enroll = site.spawn(ENROLL)?;
+    let (kube, dir) = (shared_cluster(), Workdir::new()?);
+    dir.login(kube, &kube.url(), "enroll")?;
+    let mut enroll = dir.spawn(ENROLL)?;
     kube.kubectl(
         &format!("certificate deny {}", awaited_request(&enroll)?),
         "",
     )?;
     assert_eq!(enroll.wait()?.code(), Some(2));
     assert_has(&enroll.stderr(), "is marked Denied");
-    assert!(!site.path("west.kubeconfig").exists());
+    assert!(!dir.path("west.kubeconfig").exists());
 
     let onto_itself = "enroll --kubeconfig enroll.kubeconfig --out enroll.kubeconfig";
-    assert_has(&site.refusal(onto_itself)?, "enroll.kubeconfig exists");
+    assert_has(&dir.failure(onto_itself)?, "enroll.kubeconfig exists");
     Ok(())
 }

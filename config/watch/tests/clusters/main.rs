@@ -5,9 +5,14 @@
 mod support;
 
 mod agent;
+mod api_server;
 mod border;
 mod certificate;
+mod fleet;
 mod following;
+mod interceptor;
+mod isolation;
+mod kinds;
 mod manifests;
 mod outages;
 mod proxy;

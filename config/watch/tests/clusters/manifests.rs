@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use picket_export::Kind;
+use picket_export::{Kind, UnsupportedKind};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -16,22 +16,23 @@ fn texts(list: &Value) -> impl Iterator<Item = &str> {
 }
 
 #[test]
-fn the_reader_role_grants_reads_of_exactly_the_watched_kinds() -> Result<()> {
+fn the_reader_role_grants_reads_of_exactly_the_kinds_that_picket_asks_for() -> Result<()> {
     needs_servers!();
     let role =
         shared_cluster().get("/apis/rbac.authorization.k8s.io/v1/clusterroles/picket-reader")?;
     let mut granted = BTreeSet::new();
     for rule in role["rules"].as_array().unwrap() {
-        assert_eq!(rule["verbs"], json!(["get", "list", "watch"]));
+        let is_watched = rule["verbs"] == json!(["get", "list", "watch"]);
+        assert!(is_watched || rule["verbs"] == json!(["list"]));
         for group in texts(&rule["apiGroups"]) {
-            granted.extend(texts(&rule["resources"]).map(|resource| (group, resource)));
+            granted.extend(texts(&rule["resources"]).map(|resource| (group, resource, is_watched)));
         }
     }
     let watched = Kind::ALL.iter().filter(|kind| kind.is_watched());
-    assert_eq!(
-        granted,
-        watched.map(|kind| (kind.group(), kind.plural())).collect()
-    );
+    let watched = watched.map(|kind| (kind.group(), kind.plural(), true));
+    let counted = UnsupportedKind::ALL.iter();
+    let counted = counted.map(|kind| (kind.group, kind.plural, false));
+    assert_eq!(granted, watched.chain(counted).collect());
     Ok(())
 }
 
@@ -45,7 +46,7 @@ fn the_deployments_arguments_are_ones_that_picket_takes() -> Result<()> {
         let arguments: Vec<_> = texts(&container["args"]).collect();
         // It gets as far as its first mounted file, before it connects to anything.
         assert_has(
-            &Site::new()?.refusal(&arguments.join(" "))?,
+            &Workdir::new()?.failure(&arguments.join(" "))?,
             "ca.crt: No such file",
         );
     }

@@ -1,4 +1,4 @@
-//! The way in by one-minute tokens.
+//! Access through `picket proxy` with one-minute tokens.
 
 use std::fs;
 
@@ -7,11 +7,14 @@ use picket_lab::servers::{Authority, Https, Kube, KubeOptions, await_ready, free
 use picket_lab::{Process, wait_for};
 use serde_json::{Value, json};
 
+use crate::api_server::{assert_waited, throttle};
+use crate::interceptor::Interceptor;
+use crate::isolation::{assert_newest_still_open, silent_clients};
 use crate::support::*;
 
-/// A site with an issuer, and the address at which a proxy is to listen.
+/// A working folder with an issuer, and the address at which a proxy is to listen.
 struct Rig {
-    site: Site,
+    dir: Workdir,
     client: Https,
     issuer: String,
     proxy: String,
@@ -19,13 +22,13 @@ struct Rig {
 
 impl Rig {
     fn new() -> Result<Self> {
-        let site = Site::new()?;
-        let authority = Authority::new(&site.path(""))?;
+        let dir = Workdir::new()?;
+        let authority = Authority::new(&dir.path(""))?;
         authority.server("server", "127.0.0.1")?;
         let address = || anyhow::Ok(format!("127.0.0.1:{}", free_port()?));
         let client = Https::new(authority.ca_file(), None)?;
         Ok(Self {
-            site,
+            dir,
             client,
             issuer: address()?,
             proxy: address()?,
@@ -38,7 +41,7 @@ impl Rig {
 
     fn configure(&self, way: &str, rotate_seconds: u32) -> Result<()> {
         let (url, listen) = (self.issuer_url(), &self.issuer);
-        self.site.configure(&format!(
+        self.dir.configure(&format!(
             "{way}\n[issuer]\nurl = '{url}'\nlisten = '{listen}'\ncert_file = 'server.crt'\n\
              key_file = 'server.key'\nrotate_seconds = {rotate_seconds}"
         ))
@@ -47,7 +50,7 @@ impl Rig {
     /// Starts the proxy on `kubeconfig`, and then the export.
     fn start(&self, kubeconfig: &str, rotate_seconds: u32) -> Result<[Process; 2]> {
         let (issuer, listen) = (self.issuer_url(), &self.proxy);
-        let mut proxy = self.site.spawn(&format!(
+        let mut proxy = self.dir.spawn(&format!(
             "proxy --cluster west --issuer {issuer} --issuer-ca-file ca.crt --listen {listen} \
              --cert-file server.crt --key-file server.key --kubeconfig {kubeconfig}"
         ))?;
@@ -56,7 +59,7 @@ impl Rig {
             &format!("proxy = 'https://{listen}'\nca_file = 'ca.crt'"),
             rotate_seconds,
         )?;
-        Ok([proxy, self.site.watch("")?])
+        Ok([proxy, self.dir.watch("")?])
     }
 
     /// The proxy has an administrator's rights here, so that only its own checks stand in the way.
@@ -82,7 +85,7 @@ impl Rig {
 
     /// A token under the issuer's key, whose claims differ from good ones by `changes`.
     fn token(&self, changes: &Value) -> Result<String> {
-        let stored: Value = serde_json::from_str(&self.site.read("policy/.state/issuer.key")?)?;
+        let stored: Value = serde_json::from_str(&self.dir.read("policy/.state/issuer.key")?)?;
         let header = json!({ "alg": "ES256", "kid": self.key_id()? });
         sign(
             stored["pem"].as_str().unwrap(),
@@ -106,28 +109,61 @@ fn the_export_follows_through_the_proxy_while_keys_rotate() -> Result<()> {
     needs_servers!();
     let (kube, rig) = (shared_cluster(), Rig::new()?);
     let tenant = Tenant::new(kube)?;
-    rig.site.login(kube, &kube.url(), "proxy")?;
+    let server = Interceptor::start(kube)?;
+    throttle(&server, "/pods?limit");
+    rig.dir.login(kube, &server.url, "proxy")?;
     let [mut proxy, export] = rig.start("proxy.kubeconfig", 2)?;
-    rig.site.follows(kube, &tenant)?;
+    rig.dir.assert_follows(kube, &tenant)?;
+    assert_waited(&server, "/pods?limit");
 
     let key = rig.key_id()?;
     wait_for("a new key", || {
         rig.key_id().is_ok_and(|current| current != key)
     })?;
     let rotated = now();
-    let last_sync = || rig.site.metric("cluster_last_sync_timestamp_seconds");
+    let last_sync = || rig.dir.metric("cluster_last_sync_timestamp_seconds");
     wait_for("a request under the new key", || {
         last_sync() > Some(rotated + 1)
     })?;
-    rig.site.follows(kube, &tenant)?;
+    rig.dir.assert_follows(kube, &tenant)?;
     assert!(!export.stderr().contains("401"), "{}", export.stderr());
-    assert_eq!(rig.site.mode("policy/.state/issuer.key")?, 0o600);
+    assert_eq!(rig.dir.mode("policy/.state/issuer.key")?, 0o600);
 
     tenant.isolate(kube)?;
-    rig.site.await_verdict(&tenant, "deny")?;
+    rig.dir.await_verdict(&tenant, "deny")?;
     assert_eq!(proxy.terminate()?.code(), Some(0));
-    rig.site.await_up(false)?;
-    assert_eq!(rig.site.verdict_on(&tenant), "deny");
+    rig.dir.await_up(false)?;
+    assert_eq!(rig.dir.verdict_on(&tenant), "deny");
+    Ok(())
+}
+
+#[test]
+fn silent_connections_lock_nobody_out_of_the_proxy_or_the_issuer_and_cut_no_watch() -> Result<()> {
+    needs_servers!();
+    let (kube, rig) = (shared_cluster(), Rig::new()?);
+    let (tenant, _running) = (Tenant::new(kube)?, rig.start_as_admin(kube)?);
+    rig.dir.await_up(true)?;
+    let token = rig.token(&json!({}))?;
+    for (address, path) in [
+        (&rig.issuer, "/border/keys"),
+        (&rig.proxy, "/api/v1/namespaces/default"),
+    ] {
+        let silent = silent_clients(address)?;
+        let client = Https::new(&rig.dir.path("ca.crt"), None)?;
+        let (url, bearer) = (
+            format!("https://{address}{path}"),
+            format!("Bearer {token}"),
+        );
+        assert_eq!(
+            client
+                .send("GET", &url, &[("authorization", &bearer)], "")?
+                .0,
+            200
+        );
+        assert_newest_still_open(&silent)?;
+    }
+    rig.dir.assert_follows(kube, &tenant)?;
+    assert_eq!(rig.dir.metric("lists_total"), Some(1));
     Ok(())
 }
 
@@ -142,7 +178,7 @@ fn the_proxy_refuses_every_token_but_a_current_one_for_its_cluster() -> Result<(
     let (now, kid) = (now(), rig.key_id()?);
     let stranger = |header| {
         sign(
-            &rig.site.read("server.key")?,
+            &rig.dir.read("server.key")?,
             &header,
             &rig.claims(&json!({})),
         )
@@ -185,7 +221,7 @@ fn the_proxy_refuses_every_token_but_a_current_one_for_its_cluster() -> Result<(
         assert_eq!(status, 401, "{why}");
         assert_has(&body, why);
     }
-    rig.site.await_up(true)
+    rig.dir.await_up(true)
 }
 
 #[test]
@@ -225,13 +261,13 @@ fn the_proxy_relays_no_secret_subresource_or_write_and_ends_a_watch_with_its_tok
 fn an_api_server_accepts_the_issuers_tokens_directly() -> Result<()> {
     needs_servers!();
     let rig = Rig::new()?;
-    let issuer = json!({ "url": rig.issuer_url(), "audiences": ["west"], "certificateAuthority": rig.site.read("ca.crt")? });
+    let issuer = json!({ "url": rig.issuer_url(), "audiences": ["west"], "certificateAuthority": rig.dir.read("ca.crt")? });
     let jwt = json!({ "issuer": issuer, "claimMappings": { "username": { "claim": "sub", "prefix": "" } } });
     let config = json!({ "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration", "jwt": [jwt] });
-    rig.site.write("authentication.json", config.to_string())?;
+    rig.dir.write("authentication.json", config.to_string())?;
     let flags = vec![format!(
         "--authentication-config={}",
-        rig.site.path("authentication.json").display()
+        rig.dir.path("authentication.json").display()
     )];
     let kube = own_cluster(KubeOptions {
         flags,
@@ -239,11 +275,11 @@ fn an_api_server_accepts_the_issuers_tokens_directly() -> Result<()> {
     })?;
     let tenant = Tenant::new(&kube)?;
 
-    fs::copy(kube.authority.ca_file(), rig.site.path("west.crt"))?;
+    fs::copy(kube.authority.ca_file(), rig.dir.path("west.crt"))?;
     rig.configure(
         &format!("proxy = '{}'\nca_file = 'west.crt'", kube.url()),
         86_400,
     )?;
-    let _export = rig.site.watch("")?;
-    rig.site.follows(&kube, &tenant)
+    let _export = rig.dir.watch("")?;
+    rig.dir.assert_follows(&kube, &tenant)
 }

@@ -13,11 +13,13 @@ fn the_example_loads() -> Result<()> {
 }
 
 #[test]
-fn a_mistaken_way_in_is_named() -> Result<()> {
-    let site = Site::new()?;
-    for (settings, complaint) in [
+fn a_mistaken_access_method_is_named() -> Result<()> {
+    let dir = Workdir::new()?;
+    for (settings, expected) in [
         ("", "add west=PATH, or a `kubeconfig`"),
         ("kubeconfig = 'missing'", "missing: No such file"),
+        ("kubeconfig = 'a'\nmax_stale = 60", "such as \"1h\""),
+        ("kubeconfig = 'a'\nmax_stale = '1s'", "at least 5s"),
         ("kube_config = 'a'", "did you mean `kubeconfig`"),
         (
             "kubeconfig = 'a'\nserver = 'https://127.0.0.1'\ntoken_file = 't'",
@@ -45,22 +47,23 @@ fn a_mistaken_way_in_is_named() -> Result<()> {
             "a name is 1 to 100 letters",
         ),
     ] {
-        site.configure(settings)?;
-        let said = site.refusal(&format!("{EXPORT} --watch"))?;
-        assert_has(&said, complaint);
-        assert!(!said.contains("hunter2"));
+        dir.configure(settings)?;
+        let stderr = dir.failure(&format!("{EXPORT} --watch"))?;
+        assert_has(&stderr, expected);
+        assert!(!stderr.contains("hunter2"));
     }
     Ok(())
 }
 
 #[test]
 fn an_unsafe_or_broken_kubeconfig_is_refused_without_quoting_its_secrets() -> Result<()> {
-    let site = Site::new()?;
-    site.configure("kubeconfig = 'kubeconfig'")?;
+    let dir = Workdir::new()?;
+    dir.configure("kubeconfig = 'kubeconfig'")?;
+    dir.write("secret", "hunter2")?;
     // Should a guard fail, the request goes to a port of this test's own.
     let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
     let server = format!("server: 'https://{}'", listener.local_addr()?);
-    for (cluster, user, complaint) in [
+    for (cluster, user, expected) in [
         (
             format!("{server}, insecure-skip-tls-verify: true"),
             "token: hunter2",
@@ -78,8 +81,28 @@ fn an_unsafe_or_broken_kubeconfig_is_refused_without_quoting_its_secrets() -> Re
         ),
         (
             server.clone(),
-            "tokenFile: kubeconfig",
-            "must hold a single line",
+            "tokenFile: secret",
+            "its `tokenFile` would log in to that server with this machine's file secret",
+        ),
+        (
+            server.clone(),
+            "client-certificate: secret, client-key-data: YQ==",
+            "set `allow_files = true`",
+        ),
+        (
+            server.clone(),
+            "client-certificate-data: YQ==, client-key: kubeconfig.key",
+            "its `client-key` would",
+        ),
+        (
+            server.clone(),
+            "client-certificate-data: YQ==, client-key: secret, extensions: [{name: picket.internal/enrolled, extension: {}}]",
+            "its `client-key` would",
+        ),
+        (
+            format!("{server}, certificate-authority: /dev/null"),
+            "token: hunter2",
+            "is not a regular file",
         ),
         (
             server.clone(),
@@ -93,13 +116,13 @@ fn an_unsafe_or_broken_kubeconfig_is_refused_without_quoting_its_secrets() -> Re
         ),
         (server.clone(), "token: 'hunter2", "the kubeconfig"),
     ] {
-        site.write("kubeconfig", format!(
+        dir.write("kubeconfig", format!(
             "contexts: [{{name: a, context: {{cluster: a, user: a}}}}]\n\
              clusters: [{{name: a, cluster: {{{cluster}}}}}]\nusers: [{{name: a, user: {{{user}}}}}]\n"
         ))?;
-        let said = site.refusal(EXPORT)?;
-        assert_has(&said, complaint);
-        assert!(!said.contains("hunter2"), "{said}");
+        let stderr = dir.failure(EXPORT)?;
+        assert_has(&stderr, expected);
+        assert!(!stderr.contains("hunter2"), "{stderr}");
     }
     Ok(())
 }

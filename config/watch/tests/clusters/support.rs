@@ -6,19 +6,23 @@ use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use picket_lab::servers::{FaultProxy, Kube, KubeOptions, free_port};
 use picket_lab::{Process, built_picket, wait_for};
+use picket_model::store::Listing;
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::interceptor::Interceptor;
+
 pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy");
+pub const POD_RANGE: &str = "pod_cidrs = ['10.1.0.0/16']\n";
 pub static PICKET: LazyLock<PathBuf> = LazyLock::new(|| built_picket().unwrap());
 
 /// Leaves the test early unless the Kubernetes programs, and those named, are installed.
@@ -51,17 +55,58 @@ pub fn install(kube: &Kube) -> Result<()> {
 /// The cluster of the tests that keep to a namespace of their own. It ends with the process.
 pub fn shared_cluster() -> &'static Kube {
     static SHARED: LazyLock<Kube> = LazyLock::new(|| {
-        // A static is never dropped, so each run clears the last one's files.
-        let parent = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shared-cluster");
-        let _ = fs::remove_dir_all(&parent);
-        fs::create_dir_all(&parent).unwrap();
+        let parent = empty_folder("shared-cluster");
+        // The server presents these certificates only to clients that ask for their names.
+        let flags = [
+            ("current.test", 2090, ",misnamed.test"),
+            ("expired.test", 2001, ""),
+        ];
+        let flags = flags.map(|(name, last_year, other_names)| {
+            let (certificate, key) = (self_signed(name), parent.join(name));
+            write_self_signed(name, last_year, &certificate, &key).unwrap();
+            let (certificate, key) = (certificate.display(), key.display());
+            format!("--tls-sni-cert-key={certificate},{key}:{name}{other_names}")
+        });
+        let (parent, flags) = (Some(parent), flags.into());
+        own_cluster(KubeOptions { parent, flags }).unwrap()
+    });
+    &SHARED
+}
+
+/// A second shared cluster, which forgets old resourceVersions within seconds.
+pub fn compacting_cluster() -> &'static Kube {
+    static COMPACTING: LazyLock<Kube> = LazyLock::new(|| {
+        let flags = ["--watch-cache=false", "--etcd-compaction-interval=1s"];
         own_cluster(KubeOptions {
-            parent: Some(parent),
-            ..KubeOptions::default()
+            parent: Some(empty_folder("compacting-cluster")),
+            flags: flags.map(String::from).into(),
         })
         .unwrap()
     });
-    &SHARED
+    &COMPACTING
+}
+
+/// A static is never dropped, so each run clears the last run's files.
+fn empty_folder(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+/// The file of the shared cluster's self-signed certificate for `name`.
+pub fn self_signed(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("shared-cluster/{name}.crt"))
+}
+
+/// It is marked as a CA, as those of `openssl req -x509` are.
+fn write_self_signed(name: &str, last_year: i32, certificate: &Path, key: &Path) -> Result<()> {
+    let mut parameters = rcgen::CertificateParams::new([name.to_owned()])?;
+    parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    parameters.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    fs::write(certificate, parameters.self_signed(&pair)?.pem())?;
+    Ok(fs::write(key, pair.serialize_pem())?)
 }
 
 /// A namespace with the pods `web` and `db`, in an address range that no other test uses.
@@ -99,12 +144,12 @@ impl Tenant {
 }
 
 /// A folder that holds `clusters.toml` and the export, `policy`.
-pub struct Site {
+pub struct Workdir {
     folder: TempDir,
-    metrics: u16,
+    pub metrics: u16,
 }
 
-impl Site {
+impl Workdir {
     pub fn new() -> Result<Self> {
         Ok(Self {
             folder: TempDir::new()?,
@@ -124,6 +169,11 @@ impl Site {
         fs::read_to_string(self.path(name)).context(name.to_owned())
     }
 
+    /// The revision in `folder`.
+    pub fn listing(&self, folder: &str) -> Result<Listing> {
+        Ok(Listing::read(&self.path(folder))?)
+    }
+
     pub fn mode(&self, name: &str) -> Result<u32> {
         Ok(fs::metadata(self.path(name))?.permissions().mode() & 0o777)
     }
@@ -137,28 +187,46 @@ impl Site {
         )
     }
 
-    /// Writes `clusters.toml`: the cluster `west`, and then `rest`.
+    /// Writes `clusters.toml`: the cluster `west` with the tenants' pod range, and then `rest`.
     pub fn configure(&self, rest: &str) -> Result<()> {
         let metrics = format!("[metrics]\nlisten = '127.0.0.1:{}'", self.metrics);
         self.write(
             "clusters.toml",
-            format!("{metrics}\n[[cluster]]\nname = 'west'\n{rest}"),
+            format!("{metrics}\n[[cluster]]\nname = 'west'\n{POD_RANGE}{rest}"),
         )
     }
 
-    /// A site that reaches `kube` as `west`, by the shipped ServiceAccount.
+    pub fn remove_pod_range(&self) -> Result<()> {
+        self.write(
+            "clusters.toml",
+            self.read("clusters.toml")?.replace(POD_RANGE, ""),
+        )
+    }
+
+    /// A working folder that reaches `kube` as `west`, by the shipped ServiceAccount.
     pub fn following(kube: &Kube) -> Result<Self> {
-        let site = Self::new()?;
-        site.login(kube, &kube.url(), "box")?;
-        site.configure("kubeconfig = 'box.kubeconfig'")?;
-        Ok(site)
+        let dir = Self::new()?;
+        dir.login(kube, &kube.url(), "box")?;
+        dir.configure("kubeconfig = 'box.kubeconfig'")?;
+        Ok(dir)
     }
 
     /// As [`following`](Self::following), over a link that the proxy can silence.
     pub fn following_through_fault_proxy(kube: &Kube) -> Result<(Self, FaultProxy)> {
-        let (site, fault_proxy) = (Self::following(kube)?, FaultProxy::new(kube.port)?);
-        site.login(kube, &format!("https://127.0.0.1:{}", proxy.port), "box")?;
-        Ok((site, fault_proxy))
+        let (dir, fault_proxy) = (Self::following(kube)?, FaultProxy::new(kube.port)?);
+        dir.login(
+            kube,
+            &format!("https://127.0.0.1:{}", fault_proxy.port),
+            "box",
+        )?;
+        Ok((dir, fault_proxy))
+    }
+
+    /// As [`following`](Self::following), through a relay that the test can make misbehave.
+    pub fn intercepted(kube: &Kube) -> Result<(Self, Arc<Interceptor>)> {
+        let (dir, interceptor) = (Self::following(kube)?, Interceptor::start(kube)?);
+        dir.login(kube, &interceptor.url, "box")?;
+        Ok((dir, interceptor))
     }
 
     /// `arguments` are split at white space.
@@ -175,7 +243,7 @@ impl Site {
     }
 
     /// What a command that must exit with status 2 says.
-    pub fn refusal(&self, arguments: &str) -> Result<String> {
+    pub fn failure(&self, arguments: &str) -> Result<String> {
         let mut process = self.spawn(arguments)?;
         assert_eq!(process.wait()?.code(), Some(2), "{}", process.stderr());
         Ok(process.stderr())
@@ -183,7 +251,17 @@ impl Site {
 
     /// Starts the watching export, and waits for its first revision.
     pub fn watch(&self, more_arguments: &str) -> Result<Process> {
-        let mut process = self.spawn(&format!("{EXPORT} --watch {more_arguments}"))?;
+        Self::await_first_revision(self.spawn(&format!("{EXPORT} --watch {more_arguments}"))?)
+    }
+
+    /// Like [`watch`](Self::watch), for a shell script in which `$0` is picket.
+    pub fn watch_through_shell(&self, script: &str) -> Result<Process> {
+        let mut shell = Command::new("bash");
+        shell.args(["-c", script]).arg(&*PICKET);
+        Self::await_first_revision(Process::spawn(shell.current_dir(&self.folder))?)
+    }
+
+    fn await_first_revision(mut process: Process) -> Result<Process> {
         picket_lab::servers::await_ready(&mut process, |p| {
             p.stderr().contains("watching for changes")
         })?;
@@ -211,7 +289,7 @@ impl Site {
     }
 
     /// Checks that a new policy arrives, and that its deletion does.
-    pub fn follows(&self, kube: &Kube, tenant: &Tenant) -> Result<()> {
+    pub fn assert_follows(&self, kube: &Kube, tenant: &Tenant) -> Result<()> {
         self.await_verdict(tenant, "allow")?;
         tenant.isolate(kube)?;
         self.await_verdict(tenant, "deny")?;
@@ -229,10 +307,13 @@ impl Site {
 
     /// The value of `picket_export_NAME` for the cluster `west`.
     pub fn metric(&self, name: &str) -> Option<i64> {
-        let series = format!("picket_export_{name}{{cluster=\"west\"}} ");
+        self.series(&format!("picket_export_{name}{{cluster=\"west\"}}"))
+    }
+
+    pub fn series(&self, series: &str) -> Option<i64> {
         let page = self.page("/metrics").ok()?;
         page.lines()
-            .find_map(|line| line.strip_prefix(&series)?.parse().ok())
+            .find_map(|line| line.strip_prefix(series)?.trim().parse().ok())
     }
 
     pub fn await_up(&self, up: bool) -> Result<()> {

@@ -1,4 +1,4 @@
-//! A connection to NATS, and where a fleet keeps things in it.
+//! A connection to NATS, and the fleet's buckets in it.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -8,21 +8,20 @@ use async_nats::jetstream::kv::Store;
 use async_nats::jetstream::stream;
 use async_nats::{Client, Message, Subscriber, jetstream};
 use futures_util::{StreamExt, TryStreamExt};
+use picket_service::backoff::Backoff;
+use picket_service::logging::RepeatedError;
 use picket_service::nats;
-use picket_service::trouble::Trouble;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::Config;
+use crate::config::Config;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
-/// The pause before connecting again doubles between these.
-const FIRST_PAUSE: Duration = Duration::from_millis(25);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// A connection that has worked for this long has put the last trouble behind it.
-const STEADY: Duration = Duration::from_secs(10);
-/// How long a box that has fallen silent stays listed.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_millis(800));
+/// After a connection has worked for this long, its next failure counts as a new one.
+const STABLE: Duration = Duration::from_secs(10);
+/// How long a box stays listed after its last report.
 const STATE_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Far above the chunks of the largest policy, or the boxes of any fleet.
+/// Far more than the chunks of the largest policy, or the boxes of any fleet.
 const MAX_KEYS: usize = 1_000_000;
 
 /// A fleet's two key-value buckets.
@@ -34,38 +33,38 @@ pub enum Bucket {
     State,
 }
 
-pub struct Bus<'a> {
+pub struct Connection<'a> {
     pub client: Client,
     config: &'a Config,
 }
 
-impl<'a> Bus<'a> {
+impl<'a> Connection<'a> {
     pub async fn connect(config: &'a Config) -> Result<Self> {
         let client = nats::connect(&config.nats).await?;
         Ok(Self { client, config })
     }
 
-    /// Does `work`, on a new connection each time that it fails. `loss` is what a failure means.
-    pub async fn keep(
+    /// Runs `work`, and runs it again on a new connection whenever it fails. `effect` tells the log
+    /// what a failure means.
+    pub async fn retry_forever(
         config: &Config,
-        loss: &str,
-        mut work: impl AsyncFnMut(&Bus) -> Result<Infallible>,
+        effect: &str,
+        mut work: impl AsyncFnMut(&Connection) -> Result<Infallible>,
     ) -> Infallible {
-        let (mut trouble, mut pause) = (Trouble::default(), FIRST_PAUSE);
+        let (mut last_error, mut backoff) = (RepeatedError::default(), BACKOFF);
         loop {
             let began = Instant::now();
-            let Err(why) = async { work(&Bus::connect(config).await?).await }.await;
-            if began.elapsed() > STEADY {
-                trouble.clear();
-                pause = FIRST_PAUSE;
+            let Err(why) = async { work(&Connection::connect(config).await?).await }.await;
+            if began.elapsed() > STABLE {
+                last_error.clear();
+                backoff.reset();
             }
-            trouble.report(format!("{loss}: {why:#}"));
-            sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            last_error.report(format!("{effect}: {why:#}"));
+            sleep(backoff.next_delay()).await;
         }
     }
 
-    fn jetstream(&self) -> jetstream::Context {
+    pub fn jetstream(&self) -> jetstream::Context {
         let mut context = jetstream::new(self.client.clone());
         context.set_timeout(REQUEST_TIMEOUT);
         context
@@ -85,12 +84,12 @@ impl<'a> Bus<'a> {
         opened.map_err(|why| anyhow!("cannot open {name}: {why}"))
     }
 
-    /// A bucket that exists is left as it is, so an operator may make it with other settings.
-    pub async fn open_or_make(&self, bucket: Bucket) -> Result<Store> {
+    /// An existing bucket is left as it is, so an operator may create it with other settings.
+    pub async fn open_or_create(&self, bucket: Bucket) -> Result<Store> {
         if let Ok(store) = self.open(bucket).await {
             return Ok(store);
         }
-        // The client's own call for this first reads account details that NATS 2.9 does not give.
+        // async-nats' `create_key_value` first reads account details that NATS 2.9 does not return.
         let name = self.name(bucket);
         let config = stream::Config {
             name: format!("KV_{name}"),
@@ -105,13 +104,13 @@ impl<'a> Bus<'a> {
             ..Default::default()
         };
         let made = self.jetstream().create_stream(config).await;
-        let hint = "is JetStream on, and may this user make it?";
-        made.map_err(|why| anyhow!("cannot make {name} ({hint}): {why}"))?;
+        let hint = "is JetStream on, and may this user create it?";
+        made.map_err(|why| anyhow!("cannot create {name} ({hint}): {why}"))?;
         self.open(bucket).await
     }
 }
 
-/// The keys of `store` that start with `group` and a dot, without that start.
+/// The keys of `store` that start with `group` and a dot, without that prefix.
 pub async fn keys(store: &Store, group: &str) -> Result<Vec<String>> {
     let start = format!("{}{group}.", store.prefix);
     let subjects = store.stream.info_with_subjects(format!("{start}*")).await?;

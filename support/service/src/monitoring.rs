@@ -1,28 +1,36 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! Serves `/metrics`, `/healthz` and `/readyz`.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
+use futures_util::future::{self, BoxFuture, FutureExt};
 use hyper::StatusCode;
+use picket_model::text::Plain;
 use prometheus::core::Collector;
 use prometheus::{Registry, TextEncoder};
 
 use crate::response::Response;
 use crate::server::{Handler, Request};
 
-pub struct Pages {
-    registry: Registry,
-    is_ready: AtomicBool,
-    /// What `/readyz` says until then.
-    excuse: &'static str,
+/// Makes text from a cluster or a file safe as a label's value. The Prometheus encoder escapes
+/// quotes and newlines, but no other control character.
+pub fn label_value(text: &str) -> String {
+    Plain(crate::logging::excerpt(text)).to_string()
 }
 
-impl Pages {
-    pub fn new(excuse: &'static str) -> Self {
+pub struct Monitoring {
+    registry: Registry,
+    is_ready: AtomicBool,
+    /// The body of `/readyz` while the process is not ready.
+    not_ready_message: &'static str,
+}
+
+impl Monitoring {
+    pub fn new(not_ready_message: &'static str) -> Self {
         Self {
             registry: Registry::new(),
             is_ready: AtomicBool::new(false),
-            excuse,
+            not_ready_message,
         }
     }
 
@@ -36,8 +44,8 @@ impl Pages {
     }
 }
 
-impl Handler for Pages {
-    async fn answer(&self, request: Request) -> Response {
+impl Handler for Monitoring {
+    fn handle(&self, request: Request) -> BoxFuture<'_, Response> {
         let (status, text) = match request.uri().path() {
             "/metrics" => match TextEncoder::new().encode_to_string(&self.registry.gather()) {
                 Ok(page) => (StatusCode::OK, page),
@@ -45,7 +53,7 @@ impl Handler for Pages {
             },
             "/readyz" if !self.is_ready.load(Relaxed) => (
                 StatusCode::SERVICE_UNAVAILABLE,
-                format!("{}\n", self.excuse),
+                format!("{}\n", self.not_ready_message),
             ),
             "/healthz" | "/readyz" => (StatusCode::OK, "ok\n".into()),
             _ => (
@@ -53,6 +61,6 @@ impl Handler for Pages {
                 "try /metrics, /healthz or /readyz\n".into(),
             ),
         };
-        Response::of_text(status, text)
+        future::ready(Response::from_text(status, text)).boxed()
     }
 }

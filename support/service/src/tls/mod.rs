@@ -1,15 +1,19 @@
 //! TLS settings from PEM text. There is no way to turn verification off.
 
+mod verifier;
+
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
+use self::verifier::Verifier;
 use crate::secret;
 
 /// A certificate chain and its key, in PEM.
@@ -46,33 +50,39 @@ impl Identity {
     }
 }
 
-/// Whom a client trusts, and who it says it is.
+/// A client's trusted certificate authorities, and its own certificate if it has one.
 #[derive(Clone, Default, PartialEq)]
-pub struct Trust {
-    /// In PEM. Without it, the system's authorities are trusted.
-    pub authority: Option<String>,
+pub struct ClientTls {
+    /// In PEM. If it is missing, the system's certificate authorities are trusted.
+    pub ca: Option<String>,
     pub identity: Option<Identity>,
 }
 
-impl Trust {
+impl ClientTls {
     pub fn anonymous(ca_file: Option<&Path>) -> Result<Self> {
         Ok(Self {
-            authority: ca_file.map(secret::read).transpose()?,
+            ca: ca_file.map(secret::read).transpose()?,
             identity: None,
         })
     }
 
     pub fn client(&self) -> Result<ClientConfig> {
-        let authorities = match &self.authority {
+        let authorities = match &self.ca {
             Some(pem) => certificates(pem).context("the certificate authority")?,
             None => rustls_native_certs::load_native_certs().certs,
         };
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(authorities);
+        roots.add_parsable_certificates(authorities.iter().cloned());
         ensure!(!roots.is_empty(), "no usable certificate authority");
+        let standard = WebPkiServerVerifier::builder_with_provider(roots.into(), provider());
+        let verifier = Verifier {
+            standard: standard.build()?,
+            trusted: authorities,
+        };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         Ok(match &self.identity {
             Some(identity) => builder.with_client_cert_resolver(identity.resolver()?),
             None => builder.with_no_client_auth(),
@@ -88,7 +98,7 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// At least one certificate.
+/// Parses PEM text that holds at least one certificate.
 pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     let found = parsed.ok().filter(|found| !found.is_empty());

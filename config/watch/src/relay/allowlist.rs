@@ -1,11 +1,11 @@
-//! What a box may ask for: get, list and watch on the kinds that bear on a verdict, and whether
-//! those kinds are installed. This holds however much the relay's own account may do.
+//! The requests that the proxy and the agent forward, even if their own account has more rights:
+//! get, list and watch on the kinds in `deploy/kubernetes/reader.yaml`, and API discovery.
 
 use hyper::StatusCode;
-use picket_export::{Kind, Scope};
-use url::form_urlencoded;
+use picket_export::{Kind, Scope, UnsupportedKind};
+use picket_service::response::HttpError;
 
-use crate::api::{Refusal, group_path, watched_kinds};
+use crate::api::{group_path, watched_kinds};
 
 const MAX_TARGET_BYTES: usize = 8 << 10;
 
@@ -18,14 +18,15 @@ const PARAMETERS: &[&str] = &[
     "watch",
 ];
 
-/// The target to send on, with its query written anew so that both sides read it alike.
-pub fn admit(target: &str) -> Result<String, Refusal> {
-    let forbidden = |message: &str| Err(Refusal::new(StatusCode::FORBIDDEN, message));
+/// Returns the path and query to forward. The query is encoded again, so that the API server cannot
+/// parse it differently from this check.
+pub fn check(target: &str) -> Result<String, HttpError> {
+    let forbidden = |message: &str| Err(HttpError::new(StatusCode::FORBIDDEN, message));
     if target.len() > MAX_TARGET_BYTES {
         return forbidden("the request is too long");
     }
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    if path != "/apis" && !watched_kinds().any(|kind| belongs_to(kind, path)) {
+    if !is_discovery_or_count(path) && !watched_kinds().any(|kind| belongs_to(kind, path)) {
         return forbidden(&format!(
             "picket relays only the kinds that it needs, not {path}"
         ));
@@ -40,8 +41,25 @@ pub fn admit(target: &str) -> Result<String, Refusal> {
     Ok(format!("{path}?{}", rewritten.finish()))
 }
 
+/// Discovery of a group that picket knows, or a list of a policy kind that it only counts. Both are
+/// allowed in every version, since the exporter looks for versions that it cannot read.
+fn is_discovery_or_count(path: &str) -> bool {
+    let mut unsupported = UnsupportedKind::ALL.iter();
+    match path.split('/').collect::<Vec<_>>()[..] {
+        ["", "apis"] => true,
+        ["", "apis", group, version] if is_name(group) && is_name(version) => {
+            watched_kinds().any(|kind| kind.group() == group)
+                || unsupported.any(|kind| kind.group == group)
+        }
+        ["", "apis", group, version, plural] if is_name(version) => {
+            unsupported.any(|kind| kind.group == group && kind.plural == plural)
+        }
+        _ => false,
+    }
+}
+
 fn belongs_to(kind: Kind, path: &str) -> bool {
-    let within = |version: &&str| path.strip_prefix(&group_path(kind, version));
+    let within = |version: &&str| path.strip_prefix(&group_path(kind.group(), version));
     kind.versions().iter().filter_map(within).any(|rest| {
         let segments: Vec<&str> = rest.split('/').collect();
         let resource = match segments[..] {
@@ -62,7 +80,7 @@ fn belongs_to(kind: Kind, path: &str) -> bool {
     })
 }
 
-/// No escape, and no `..`, by which a name could turn into another path.
+/// Refuses percent escapes and `..`, which could turn a name into another path.
 fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text
@@ -79,14 +97,16 @@ mod tests {
         for path in [
             "/apis",
             "/apis/kuma.io/v1alpha1",
+            "/apis/kuma.io/v2",
+            "/apis/cilium.io/v2/ciliumnetworkpolicies",
             "/api/v1/pods",
             "/api/v1/namespaces/shop",
             "/api/v1/namespaces/shop/pods/web-0",
             "/apis/networking.k8s.io/v1/networkpolicies",
         ] {
-            assert_eq!(admit(path).unwrap(), format!("{path}?"));
+            assert_eq!(check(path).unwrap(), format!("{path}?"));
         }
-        let admitted = admit("/api/v1/pods?watch=1&continue=a;b#c").unwrap();
+        let admitted = check("/api/v1/pods?watch=1&continue=a;b#c").unwrap();
         assert_eq!(admitted, "/api/v1/pods?watch=1&continue=a%3Bb%23c");
     }
 
@@ -107,6 +127,8 @@ mod tests {
             "/api/v1/nodes/a/proxy",
             "/api/v1/watch/secrets",
             "/api/v1//pods",
+            "/apis/cilium.io/v2/ciliumidentities",
+            "/apis/cilium.io/../ciliumnetworkpolicies",
             "/api/v1x/pods",
             "/apis/apps/v1/deployments",
             "/apis/rbac.authorization.k8s.io/v1",
@@ -115,7 +137,7 @@ mod tests {
             &format!("/api/v1/pods?continue={}", "a".repeat(MAX_TARGET_BYTES)),
         ] {
             assert_eq!(
-                admit(target).unwrap_err().status,
+                check(target).unwrap_err().status,
                 StatusCode::FORBIDDEN,
                 "{target}"
             );

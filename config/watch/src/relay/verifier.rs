@@ -1,22 +1,21 @@
-//! Checks tokens against the keys that one issuer publishes.
+//! Verifies tokens with the keys that one issuer publishes.
 //!
-//! A key is believed for a minute after it was fetched, so one that the issuer withdraws stops
-//! working. Tokens with unknown keys cause at most two fetches a second, and never delay a token
-//! whose key is known.
+//! Keys are cached for a minute, so a key that the issuer withdraws stops working. Tokens with
+//! unknown keys cause at most two fetches a second, and never delay a token with a known key.
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use picket_service::trouble::Trouble;
+use picket_service::logging::RepeatedError;
 use serde::Deserialize;
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::DISCOVERY_PATH;
-use super::token::{Claims, Jwk, KeySet, Presented};
 use crate::api::{Https, Source};
 use crate::clock;
+use crate::oidc::DISCOVERY_PATH;
+use crate::oidc::token::{Claims, Jwk, KeySet, UnverifiedToken};
 
 const KEY_LIFETIME: Duration = Duration::from_secs(60);
 const FETCH_SPACING: Duration = Duration::from_millis(500);
@@ -27,8 +26,17 @@ pub struct Verifier {
     audience: String,
     client: Https,
     keys: RwLock<Option<(Instant, KeySet)>>,
-    /// When the last fetch began. Whoever holds the lock may make the next.
-    fetching: Mutex<(Option<Instant>, Trouble)>,
+    /// Only the holder of this lock fetches.
+    fetches: Mutex<Fetches>,
+}
+
+/// A fetch is cancelled if the connection that needed it is closed.
+#[derive(Default)]
+struct Fetches {
+    last_started: Option<Instant>,
+    /// When the last fetch that was not cancelled started.
+    last_completed: Option<Instant>,
+    last_error: RepeatedError,
 }
 
 #[derive(Deserialize)]
@@ -45,17 +53,17 @@ impl Verifier {
             audience: audience.into(),
             client: Https::new(Source::Anonymous { server, ca_file }, None)?,
             keys: RwLock::default(),
-            fetching: Mutex::default(),
+            fetches: Mutex::default(),
         })
     }
 
     pub async fn verify(&self, token: &str) -> Result<Claims> {
-        let token = Presented::parse(token)?;
+        let token = UnverifiedToken::parse(token)?;
         if self.key(&token.key_id).await.is_none() {
             self.refresh().await;
         }
         let key = self.key(&token.key_id).await;
-        let key = key.context("the issuer does not publish the token's key, or is out of reach")?;
+        let key = key.context("the issuer does not publish the token's key, or is unreachable")?;
         let claims = token.verify(&key)?;
         claims.check(&self.issuer, &self.audience, clock::now())?;
         Ok(claims)
@@ -72,20 +80,23 @@ impl Verifier {
     /// Returns once a fetch that began after this call has ended.
     async fn refresh(&self) {
         let asked = Instant::now();
-        let (last, trouble) = &mut *self.fetching.lock().await;
-        match *last {
-            Some(began) if began >= asked => return,
-            Some(began) => sleep_until(began + FETCH_SPACING).await,
-            None => {}
+        let mut fetches = self.fetches.lock().await;
+        if fetches.last_completed >= Some(asked) {
+            return;
         }
-        let began = *last.insert(Instant::now());
+        if let Some(started) = fetches.last_started {
+            sleep_until(started + FETCH_SPACING).await;
+        }
+        let began = *fetches.last_started.insert(Instant::now());
         let fetched = timeout(FETCH_TIMEOUT, self.fetch()).await;
+        fetches.last_completed = Some(began);
+        let last_error = &mut fetches.last_error;
         match fetched.context("no answer").flatten() {
             Ok(set) => {
                 *self.keys.write().await = Some((began, set));
-                trouble.clear();
+                last_error.clear();
             }
-            Err(why) => trouble.report(format!("cannot fetch the issuer's keys: {why:#}")),
+            Err(why) => last_error.report(format!("cannot fetch the issuer's keys: {why:#}")),
         }
     }
 
@@ -93,10 +104,11 @@ impl Verifier {
         let found: Discovery = self.client.get(DISCOVERY_PATH).await?.json().await?;
         ensure!(
             found.issuer == self.issuer,
-            "it calls itself by another URL than {}",
+            "its discovery document names an issuer other than {}",
             self.issuer
         );
-        // The issuer is outside the cluster, and must not aim our requests at anything inside.
+        // The issuer is outside the cluster, and must not be able to direct our requests to hosts
+        // inside it.
         let path = found
             .jwks_uri
             .strip_prefix(self.issuer.trim_end_matches('/'));

@@ -1,7 +1,7 @@
-//! Stands between keepalived and the daemon.
+//! Connects keepalived and the daemon.
 //!
-//! This box is elected for as long as it has the VRRP address. Looking for that, unlike a script that
-//! keepalived calls, is right whichever of the three processes started last.
+//! This box is elected for as long as it has the VRRP address. Polling for the address works in
+//! whatever order the three processes start, which a keepalived notify script would not.
 
 use std::convert::Infallible;
 use std::io::ErrorKind;
@@ -16,32 +16,32 @@ use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use picket_control::reports::PairStatus;
 use picket_control::{ClientError, Command, Heartbeat, Monotonic};
 use picket_model::store::replace_file;
-use picket_service::trouble::Trouble;
+use picket_service::logging::RepeatedError;
 
-use super::Pair;
+use super::context::PairContext;
 use super::guard::Guard;
-use super::witness::{Heard, Witness};
+use super::peer_lease::{PeerLease, Received};
 use crate::config;
 use crate::lock::lock;
 
 pub const TICK: Duration = Duration::from_millis(50);
-/// A daemon that takes longer to answer is unfit.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// For how long the other box's word that it is ready is believed.
-const FRESH: Duration = Duration::from_secs(2);
+/// A daemon that takes longer to answer counts as faulty.
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the peer's report that it is ready stays valid.
+const READY_LIFETIME: Duration = Duration::from_secs(2);
 
-pub struct Steward {
-    pair: Arc<Pair>,
+pub struct RoleMonitor {
+    pair: Arc<PairContext>,
     address: IpAddr,
-    wire: Option<(Guard, Witness)>,
+    wire: Option<(Guard, PeerLease)>,
     is_elected: bool,
-    /// The daemon has heard that it is not elected, or is not running.
+    /// Whether the daemon knows that it is not elected, or is not running.
     is_stopped: bool,
     fault_file: PathBuf,
-    /// What that file says.
+    /// The value that was last written to `fault_file`.
     is_faulty: Option<bool>,
-    fault: Trouble,
-    trouble: Trouble,
+    fault: RepeatedError,
+    last_error: RepeatedError,
 }
 
 fn has_address(address: IpAddr) -> nix::Result<bool> {
@@ -53,15 +53,15 @@ fn has_address(address: IpAddr) -> nix::Result<bool> {
     Ok(getifaddrs()?.filter_map(ip).any(|ip: IpAddr| ip == address))
 }
 
-impl Steward {
-    pub fn new(pair: Arc<Pair>, settings: &config::Pair) -> Result<Self> {
+impl RoleMonitor {
+    pub fn new(pair: Arc<PairContext>, settings: &config::Pair) -> Result<Self> {
         let guarded = |wire: &config::Wire| -> Result<_> {
             Ok((
                 Guard::new(wire.term(), Monotonic::now()),
-                Witness::listen(wire)?,
+                PeerLease::listen(wire)?,
             ))
         };
-        let mut steward = Self {
+        let mut monitor = Self {
             pair,
             address: settings.address,
             wire: settings.wire.as_ref().map(guarded).transpose()?,
@@ -69,38 +69,38 @@ impl Steward {
             is_stopped: false,
             fault_file: settings.fault_file.clone(),
             is_faulty: None,
-            fault: Trouble::default(),
-            trouble: Trouble::default(),
+            fault: RepeatedError::default(),
+            last_error: RepeatedError::default(),
         };
-        steward.attend()?;
-        Ok(steward)
+        monitor.update()?;
+        Ok(monitor)
     }
 
     pub fn run(mut self) -> Infallible {
         loop {
-            self.listen(Monotonic::now().after(TICK));
-            match self.attend() {
-                Ok(()) => _ = self.trouble.clear(),
-                Err(why) => self.trouble.report(format!("{why:#}")),
+            self.exchange_promises(Monotonic::now().after(TICK));
+            match self.update() {
+                Ok(()) => _ = self.last_error.clear(),
+                Err(why) => self.last_error.report(format!("{why:#}")),
             }
         }
     }
 
     /// Returns at `deadline`, or as soon as this box may begin to forward.
-    fn listen(&mut self, deadline: Monotonic) {
-        let (pair, Some((guard, witness))) = (&*self.pair, &mut self.wire) else {
+    fn exchange_promises(&mut self, deadline: Monotonic) {
+        let (pair, Some((guard, peer_lease))) = (&*self.pair, &mut self.wire) else {
             return thread::sleep(deadline.remaining());
         };
         if self.is_elected {
-            witness.ask(pair);
+            peer_lease.request(pair);
         }
         while let Some(time) = Some(deadline.remaining()).filter(|time| !time.is_zero()) {
-            match witness.hear(pair, time) {
-                Some(Heard::Request { nonce, term }) if self.is_stopped => {
+            match peer_lease.receive(pair, time) {
+                Some(Received::Request { nonce, term }) if self.is_stopped => {
                     guard.promise(Monotonic::now(), term);
-                    witness.promise(pair, nonce);
+                    peer_lease.promise(pair, nonce);
                 }
-                Some(Heard::Promise(asked)) => {
+                Some(Received::Promise(asked)) => {
                     let had_lapsed = guard.permit() < Some(Monotonic::now());
                     guard.on_promise(asked);
                     pair.metrics.promises.inc();
@@ -113,20 +113,20 @@ impl Steward {
         }
     }
 
-    fn attend(&mut self) -> Result<()> {
+    fn update(&mut self) -> Result<()> {
         self.is_elected = has_address(self.address).context("cannot list the addresses")?;
-        let answer = self.tell_daemon();
-        let is_heard = match &answer {
+        let answer = self.send_heartbeat();
+        let is_informed = match &answer {
             Err(ClientError::Connect { cause, .. }) => matches!(
                 cause.kind(),
                 ErrorKind::ConnectionRefused | ErrorKind::NotFound
             ),
             answer => answer.is_ok(),
         };
-        self.is_stopped = !self.is_elected && is_heard;
+        self.is_stopped = !self.is_elected && is_informed;
         let fault = match &answer {
             Ok(status) if status.wire && self.wire.is_none() => {
-                Some("a pair of wires needs a [pair.wire] table in fleet.toml".into())
+                Some("a pair in wire mode needs a [pair.wire] table in fleet.toml".into())
             }
             Ok(status) => status.unfit.clone(),
             Err(why) => Some(why.to_string()),
@@ -134,13 +134,13 @@ impl Steward {
         let mut state = lock(&self.pair.state);
         state.status = answer.ok();
         if state.is_active() {
-            state.unshared = Some(Monotonic::now());
+            state.unsent_until = Some(Monotonic::now());
         }
         drop(state);
-        self.tell_keepalived(fault)
+        self.write_fault_file(fault)
     }
 
-    fn tell_daemon(&mut self) -> Result<PairStatus, ClientError> {
+    fn send_heartbeat(&mut self) -> Result<PairStatus, ClientError> {
         let state = self.pair.state();
         let mut guard = self.wire.as_mut().map(|(guard, _)| guard);
         if let (Some(guard), Some(sent)) = (&mut guard, state.leased) {
@@ -150,16 +150,18 @@ impl Steward {
             sent: Monotonic::now(),
             elected: self.is_elected,
             permit: guard.and_then(|guard| guard.permit()),
-            standby_ready: state.standby_ready.is_some_and(|at| at.elapsed() < FRESH),
+            standby_ready: state
+                .standby_ready
+                .is_some_and(|at| at.elapsed() < READY_LIFETIME),
         };
         Ok(self
             .pair
             .daemon
-            .begin(Command::Tell { heartbeat }, PATIENCE)?
+            .begin(Command::Tell { heartbeat }, DAEMON_TIMEOUT)?
             .0)
     }
 
-    fn tell_keepalived(&mut self, fault: Option<String>) -> Result<()> {
+    fn write_fault_file(&mut self, fault: Option<String>) -> Result<()> {
         let is_faulty = fault.is_some();
         match fault {
             Some(why) => self

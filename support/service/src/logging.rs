@@ -1,10 +1,10 @@
-//! Logging for things that are tried again and again.
+//! Logging for operations that are retried.
 
-/// A failure that may repeat. It is logged when it starts or changes, not each time.
+/// Logs an error when it first occurs or changes, and not on every retry.
 #[derive(Default)]
-pub struct Trouble(Option<String>);
+pub struct RepeatedError(Option<String>);
 
-impl Trouble {
+impl RepeatedError {
     pub fn report(&mut self, message: String) {
         if self.0.as_ref() != Some(&message) {
             log::warn!("{message}");
@@ -12,13 +12,13 @@ impl Trouble {
         }
     }
 
-    /// Returns whether there was any.
+    /// Forgets the error, and returns whether there was one.
     pub fn clear(&mut self) -> bool {
         self.0.take().is_some()
     }
 }
 
-/// As much of a peer's text as a log line should carry.
+/// Shortens text from another machine for a log line.
 pub fn excerpt(text: &str) -> String {
     text.trim().chars().take(400).collect()
 }
