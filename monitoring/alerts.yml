@@ -21,6 +21,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Port {{ $labels.port }} has no link.
+      - alert: PicketTransmitStalled
+        # The second half keeps it firing after a fallback to copy mode has ended the stall.
+        expr: picket_port_transmit_stalled == 1 or increase(picket_transmit_stalls_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Port {{ $labels.port }} stopped sending. The log says whether picket fell back to copy mode.
       - alert: PicketFlowsRefused
         expr: sum without (port) (rate(picket_drops_total{reason=~"table_full|quota"}[5m])) > 0
         for: 1m
@@ -40,7 +46,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: More than one frame in a thousand is lost to a full ring.
+          summary: More than one frame in a thousand is lost between picket and the driver.
       - alert: PicketPolicyRefused
         expr: picket_policy_last_reload_successful == 0
         for: 5m

@@ -80,7 +80,21 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
-              summary: More than one frame in a thousand is lost to a full ring.
+              summary: More than one frame in a thousand is lost between picket and the driver.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_port_transmit_stalled{instance="a",port="eth1"}', values: 0x30}
+      - {series: 'picket_transmit_stalls_total{instance="a",port="eth1"}', values: 0x4 1x25}
+      - {series: 'picket_port_transmit_stalled{instance="b",port="eth1"}', values: 0x30}
+      - {series: 'picket_transmit_stalls_total{instance="b",port="eth1"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: PicketTransmitStalled, eval_time: 4m}
+      - alertname: PicketTransmitStalled
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: a, port: eth1, severity: critical}
+            exp_annotations:
+              summary: Port eth1 stopped sending. The log says whether picket fell back to copy mode.
   - interval: 1m
     input_series:
       - {series: 'picket_policy_last_reload_successful{instance="a"}', values: 0x30}

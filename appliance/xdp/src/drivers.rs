@@ -35,8 +35,9 @@ pub struct Driver {
     pub native_needs_spare_queues: bool,
     /// The hypervisor sets the number of queues, and `ethtool -L` cannot change it.
     pub has_fixed_queues: bool,
-    /// The first time that the link is set up, the driver tells XDP that every queue is queue 0.
-    pub numbers_queues_late: bool,
+    /// The driver prepares its queues when the link is set up. Before that, igb and ixgbe refuse
+    /// native XDP above MTU 1500 or so, and vmxnet3 tells XDP that every queue is queue 0.
+    pub needs_link_up_first: bool,
     pub zero_copy: Support,
     /// Zero-copy is unsafe above this MTU, and is then used only if `zero_copy = true` is written.
     /// Zero means at any MTU.
@@ -57,7 +58,7 @@ const UNKNOWN: Driver = Driver {
     native_max_mtu: None,
     native_needs_spare_queues: false,
     has_fixed_queues: false,
-    numbers_queues_late: false,
+    needs_link_up_first: false,
     zero_copy: Support::Unknown,
     zero_copy_max_mtu: None,
     wakes_only_transmit: false,
@@ -84,6 +85,7 @@ pub const DRIVERS: &[Driver] = &[
         native_max_mtu: Some(3046),
         zero_copy_max_mtu: Some(1500),
         wakes_only_transmit: true,
+        needs_link_up_first: true,
         note: "above MTU 1500 the card accepts frames of any length, and zero-copy splits the long ones",
         ..driver("igb", Since([6, 14]), Run)
     },
@@ -95,7 +97,7 @@ pub const DRIVERS: &[Driver] = &[
     Driver {
         native_xdp: Since([6, 6]),
         has_fixed_queues: true,
-        numbers_queues_late: true,
+        needs_link_up_first: true,
         ..driver("vmxnet3", No, Run)
     },
     Driver {
@@ -114,6 +116,7 @@ pub const DRIVERS: &[Driver] = &[
     },
     Driver {
         native_max_mtu: Some(3050),
+        needs_link_up_first: true,
         note: "it refuses native XDP while SR-IOV or DCB is on",
         ..driver("ixgbe", Yes, Read)
     },
@@ -164,5 +167,54 @@ impl Driver {
     /// Whether picket tries zero-copy at this MTU when the configuration does not say.
     pub fn defaults_to_zero_copy(&self, mtu: u32) -> bool {
         self.zero_copy != No && self.zero_copy_max_mtu.is_none_or(|limit| mtu <= limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row(driver: &Driver) -> String {
+        let support = |support| match support {
+            No => "No".into(),
+            Yes => "Yes".into(),
+            Since([major, minor]) => format!("From Linux {major}.{minor}"),
+            Unknown => "If the driver offers it".to_owned(),
+        };
+        let mut native = support(driver.native_xdp);
+        native.extend(
+            driver
+                .native_max_mtu
+                .map(|mtu| format!(", up to MTU {mtu}")),
+        );
+        native.extend(
+            driver
+                .native_needs_spare_queues
+                .then_some(", on at most half the queues"),
+        );
+        let mut zero_copy = support(driver.zero_copy);
+        zero_copy.extend(driver.zero_copy_max_mtu.map(|mtu| match mtu {
+            0 => ", only with `zero_copy = true`".into(),
+            _ => format!("; above MTU {mtu} only with `zero_copy = true`"),
+        }));
+        let notes = [
+            Some(driver.note.to_owned()).filter(|note| !note.is_empty()),
+            driver
+                .link_down_flag
+                .map(|flag| format!("on a wire, picket turns `{flag}` on")),
+        ];
+        let notes = Vec::from_iter(notes.into_iter().flatten()).join("; ");
+        let (name, evidence) = (driver.name, driver.evidence);
+        format!("| `{name}` | {evidence:?} | {native} | {zero_copy} | {notes} |\n")
+    }
+
+    #[test]
+    fn the_manual_shows_this_table() {
+        let table = String::from_iter(DRIVERS.iter().map(row));
+        let manual = include_str!("../../../docs/dataplane.md");
+        assert!(
+            manual.contains(&format!("|---|\n{table}\n")),
+            "docs/dataplane.md should have:\n{table}"
+        );
     }
 }

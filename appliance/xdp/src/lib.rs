@@ -43,7 +43,7 @@ pub use interface::Interface;
 pub use mtu::{MAX_MTU, MAX_SINGLE_BUFFER_MTU};
 pub use own::OwnAddresses;
 pub use pool::Pool;
-pub use port::{Detached, Port, active_offloads, attached_mode, detach, try_kernel, withdraw};
+pub use port::{Detached, Port, attached_mode, detach, harmful_offloads, try_kernel, withdraw};
 pub use probe::{Probe, SocketDrops, TransmitProgress};
 pub use socket::{RingSizes, Socket};
 pub use umem::{Umem, UmemSize};

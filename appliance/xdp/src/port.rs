@@ -15,7 +15,7 @@ use crate::lock::PortLock;
 use crate::mark::{Changes, Mark, OFFLOADS};
 use crate::program::Program;
 use crate::umem::xdp_socket;
-use crate::{Error, Interface, OwnAddresses, Socket, Support, guard};
+use crate::{Error, Interface, MAX_MTU, OwnAddresses, Socket, Support, guard};
 
 const BPF: &str = "CAP_BPF and CAP_NET_ADMIN";
 const NET_ADMIN: &str = "CAP_NET_ADMIN";
@@ -45,6 +45,10 @@ impl Port {
     }
 
     fn claim_with(program: io::Result<Program>, interface: Interface) -> Result<Self, Error> {
+        if interface.mtu > MAX_MTU {
+            let Interface { name, mtu, .. } = interface;
+            return Err(Error::MtuTooLarge { name, mtu });
+        }
         let program = program.doing_with(BPF, "load an XDP program")?;
         let mut locked = Locked::new(interface)?;
         attached_mode(&locked.link()?)?;
@@ -109,6 +113,9 @@ impl Port {
         }
         // Several drivers refuse a native program while they merge frames.
         turn_off(&link, &offloads)?;
+        if attached.is_none() && !link.up && self.interface().driver.needs_link_up_first {
+            self.cycle_link()?;
+        }
         let mode = self.attach_program(attached)?;
         if let Some(flag) = link_down_flag {
             set_link_down_flag(&link, flag, true);
@@ -122,11 +129,6 @@ impl Port {
             changes = changes.with(Changes::PROMISCUOUS, false);
         }
         self.locked.set_flag(LinkFlags::Up, true)?;
-        if !link.up && self.interface().driver.numbers_queues_late {
-            // Setting the link up before the program is attached would leave the port open.
-            self.locked.set_flag(LinkFlags::Up, false)?;
-            self.locked.set_flag(LinkFlags::Up, true)?;
-        }
         self.record(changes.with(Changes::HELD_DOWN, false))?;
         Ok(mode)
     }
@@ -156,6 +158,15 @@ impl Port {
         let flag = self.interface().driver.link_down_flag?;
         let is_on = Ethtool::open().and_then(|ethtool| ethtool.private_flag(&link.name, flag));
         matches!(is_on, Ok(Some(false))).then_some(flag)
+    }
+
+    /// Sets a link that is down up and down again. The program is attached in generic mode for that
+    /// moment, so the port is never open.
+    fn cycle_link(&mut self) -> Result<(), Error> {
+        self.attach_program(Some(XdpMode::Generic))?;
+        self.locked.set_flag(LinkFlags::Up, true)?;
+        self.locked.set_flag(LinkFlags::Up, false)?;
+        self.locked.remove_program(XdpMode::Generic)
     }
 
     fn attach_program(&mut self, attached: Option<XdpMode>) -> Result<XdpMode, Error> {
@@ -230,8 +241,7 @@ pub fn detach(interface: Interface) -> Result<Detached, Error> {
         locked.set_flag(LinkFlags::Up, true)?;
     }
     if let Some(mode) = attached {
-        let detached = locked.netlink.detach_xdp(locked.interface.index, mode);
-        detached.doing_with(NET_ADMIN, format!("remove the XDP program from {name}"))?;
+        locked.remove_program(mode)?;
     }
     let offloads = Changes::offloads().filter(|(_, change)| changes.has(*change));
     let offloads: Vec<_> = offloads.map(|(name, _)| name).collect();
@@ -292,6 +302,12 @@ impl Locked {
         guard::lower(&mut self.netlink, self.interface.index, &link.name)
     }
 
+    fn remove_program(&mut self, mode: XdpMode) -> Result<(), Error> {
+        let Interface { name, index, .. } = &self.interface;
+        let removed = self.netlink.detach_xdp(*index, mode);
+        removed.doing_with(NET_ADMIN, format!("remove the XDP program from {name}"))
+    }
+
     fn set_flag(&mut self, flag: LinkFlags, on: bool) -> Result<(), Error> {
         self.netlink
             .set_flag(self.interface.index, flag, on)
@@ -349,12 +365,20 @@ fn recorded_changes(link: &Link) -> Changes {
 }
 
 /// Those of the offloads that picket turns off which are on now.
-pub fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
+fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
     let active = Ethtool::open()
         .and_then(|ethtool| ethtool.active_features(&link.name))
         .doing(format!("read the offloads of {}", link.name))?;
     let is_active = |offload: &&str| active.iter().any(|name| name == offload);
     Ok(OFFLOADS.into_iter().filter(is_active).collect())
+}
+
+/// The offloads that are on and can lose received frames. A VLAN filter cannot: drivers bypass it on
+/// a wire's promiscuous ports, and a router drops tagged frames anyway.
+pub fn harmful_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
+    let mut active = active_offloads(link)?;
+    active.retain(|offload| offload.starts_with("rx-") && !offload.ends_with("-filter"));
+    Ok(active)
 }
 
 /// A card may refuse, for example when several functions share its link. Frames still pass then.
@@ -376,8 +400,7 @@ fn turn_off(link: &Link, offloads: &[&str]) -> Result<(), Error> {
     if let Err(error) = changed {
         log::warn!("{name}: cannot change offloads: {error}");
     }
-    let mut stuck = active_offloads(link)?;
-    stuck.retain(|offload| offload.starts_with("rx-"));
+    let stuck = harmful_offloads(link)?;
     if !stuck.is_empty() {
         log::warn!(
             "{name}: the driver keeps {} on, so tagged or merged frames may be lost; \

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crossbeam::queue::ArrayQueue;
 
 use crate::error::Context;
-use crate::mtu::{self, LARGE_BUFFER, MAX_MTU, SMALL_BUFFER};
+use crate::mtu::{self, LARGE_BUFFER, SMALL_BUFFER};
 use crate::sys::{self, Mapping};
 use crate::{Error, Interface};
 
@@ -48,10 +48,6 @@ impl UmemSize {
     /// At least `buffers` buffers, large enough for the MTUs of `interfaces`, and for zero-copy
     /// mode if that will be tried.
     pub fn new(buffers: usize, interfaces: &[Interface], zero_copy: bool) -> Result<Self, Error> {
-        if let Some(Interface { name, mtu, .. }) = interfaces.iter().find(|i| i.mtu > MAX_MTU) {
-            let (name, mtu) = (name.clone(), *mtu);
-            return Err(Error::MtuTooLarge { name, mtu });
-        }
         let small_mtu = mtu::single_buffer_mtu(SMALL_BUFFER);
         let is_small = !zero_copy && interfaces.iter().all(|i| i.mtu <= small_mtu);
         let size = Self {

@@ -58,6 +58,8 @@ fn the_fixes_work_on_igb() -> Result<()> {
     igb.run("ethtool -L eth0 combined 3 && ethtool -X eth0 equal 3")?;
     igb.start("native XDP, copy mode")?;
     apply_fixes(&mut igb, "queues")?;
+    igb.run("ip link set eth0 mtu 1500")?;
+    apply_fixes(&mut igb, "mtu")?;
     assert_eq!(findings(&mut igb)?, [] as [Value; 0]);
     Ok(())
 }

@@ -10,6 +10,11 @@ use crate::testbed::{Testbed, allowed, forcing_zero_copy, spinning};
 const ZERO_COPY: &str = "native XDP, zero-copy mode";
 const COPY: &str = "native XDP, copy mode";
 
+fn is_copying(guest: &mut Guest) -> Result<bool> {
+    let copying = guest.metric("picket_port_info", &[("socket_mode", "copy")]);
+    Ok(copying.is_ok() && guest.is_ready()?)
+}
+
 #[test]
 fn zero_copy_carries_every_size_sleeping_and_spinning() -> Result<()> {
     needs!(guest);
@@ -55,13 +60,14 @@ fn long_frames_pass_whole_and_a_piece_of_one_is_never_judged() -> Result<()> {
     needs!(guest);
     let mut igb = Testbed::boot(Hardware::with(Nic::Igb))?;
     igb.start(ZERO_COPY)?;
-    // At this MTU the card accepts frames that are longer than a buffer.
+    // From this MTU on, the card accepts frames that are longer than a buffer.
+    igb.set_mtu(1510)?;
+    igb.wait_until("copy mode", is_copying)?;
+
+    igb.stop_picket("TERM")?;
+    igb.run("picket detach eth0 eth1")?;
     igb.set_mtu(3000)?;
-    igb.wait_until("copy mode", |guest| {
-        let copying = guest.metric("picket_port_info", &[("socket_mode", "copy")]);
-        Ok(copying.is_ok() && guest.is_ready()?)
-    })?;
-    igb.wait_for_forwarding()?;
+    igb.start(COPY)?;
     igb.check_frames(0, (1400..=3014).rev().step_by(7))?;
 
     igb.stop_picket("TERM")?;
@@ -149,11 +155,11 @@ fn a_stalled_transmit_ring_is_reported_and_a_chosen_zero_copy_falls_back() -> Re
     break_transmit_queues(&mut igb)?;
     igb.wait_until("copy mode", |guest| {
         sender.send(&frame)?;
-        let copying = guest.metric("picket_port_info", &[("socket_mode", "copy")]);
-        Ok(copying.is_ok() && guest.is_ready()?)
+        is_copying(guest)
     })?;
     assert_eq!(igb.metric("picket_transmit_stalls_total", &port)?, 1.0);
     assert!(igb.metric("picket_ring_drops_total", &[("reason", "tx_stalled")])? >= 1.0);
+    igb.wait_for_forwarding()?;
     igb.check_tcp()
 }
 

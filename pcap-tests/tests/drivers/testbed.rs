@@ -58,10 +58,11 @@ impl Testbed {
         Ok(testbed)
     }
 
-    /// Writes the default configuration, with one worker, as `edit` changes it.
+    /// Writes a configuration with one worker, as `edit` changes it.
     pub fn configure(&mut self, edit: impl FnOnce(String) -> String) -> Result<()> {
         let config = Appliance::config("policy", &[("eth0", "east"), ("eth1", "west")], &[1]);
-        self.write("/picket.toml", &edit(config))
+        // An emulated debug build takes a long time to clear a table for a million flows.
+        self.write("/picket.toml", &edit(config + "[flows]\nmax = 10000\n"))
     }
 
     /// Starts picket, and checks that both ports have the `modes` that its log names.

@@ -69,9 +69,9 @@ fn loss_and_corruption_are_reported_with_their_sizes() -> Result<()> {
         result
     })?;
     assert_eq!(status, Some(1), "{report}");
-    // The 490 long frames, and the two with tags, which that cable does not restore.
+    // That cable also strips the tag from the frame of 64 bytes.
     assert!(
-        report.contains("lost: 492 of 64 to 1518 bytes, corrupted: 1 of 700 to 700 bytes"),
+        report.contains("lost: 491 of 1025 to 1518 bytes, corrupted: 2 of 64 to 700 bytes"),
         "{report}"
     );
     assert!(

@@ -54,8 +54,6 @@ pub fn examine(config: Option<&Config>) -> Report {
             machine::check_memory(&plan, config, &mut report);
             machine::check_memlock(plan.umem.locked_bytes(), is_privileged, &mut report);
         }
-        // The port's own check has reported it.
-        Err(Error::Port(picket_xdp::Error::MtuTooLarge { .. })) => {}
         Err(error) => report.on("memlock", None).error(error),
     }
     machine::check_room_for_flows(config, &mut report);
@@ -73,10 +71,18 @@ fn check_together(config: &Config, interfaces: &[Interface], report: &mut Report
             small_mtu,
             large,
             large_mtu,
-        }) => report.on("mtu", Some(&small)).fault(
-            format!("{small_mtu}, but {large} has {large_mtu}, and a wire needs them equal"),
-            advice::set_mtu(&small, large_mtu),
-        ),
+        }) => {
+            let port = interfaces.iter().find(|port| port.name == small);
+            let commands = [advice::set_mtu(&small, large_mtu)];
+            // A driver with a limit may refuse a larger MTU while it runs an XDP program.
+            let fix = match port.filter(|port| port.driver.native_max_mtu.is_some()) {
+                Some(port) => advice::reconfigure(port, &commands),
+                None => commands.concat(),
+            };
+            let message =
+                format!("{small_mtu}, but {large} has {large_mtu}, and a wire needs them equal");
+            report.on("mtu", Some(&small)).fault(message, fix);
+        }
         Err(error) => report.on("port", None).error(error),
     }
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use picket_netdev::{Ethtool, Link, Netlink, PeerOffloads, XdpMode, peer_offloads};
 use picket_xdp::{
-    DRIVERS, Evidence, Interface, MAX_MTU, MAX_SINGLE_BUFFER_MTU, Support, active_offloads,
-    attached_mode,
+    DRIVERS, Evidence, Interface, MAX_MTU, MAX_SINGLE_BUFFER_MTU, Support, attached_mode,
+    harmful_offloads,
 };
 
 use super::machine::{Kernel, core_list, setting};
@@ -62,14 +62,6 @@ impl<'a> PortChecks<'a> {
         self.mtu(report.on("mtu", port));
         self.numa(report.on("numa", port));
         Ok(self.interface)
-    }
-
-    /// The fix that runs `commands`, which the kernel may refuse on a port that has picket's program.
-    fn reconfigure(&self, commands: &[String]) -> String {
-        match attached_mode(&self.link) {
-            Ok(Some(_)) => advice::while_detached(&self.link.name, commands),
-            _ => commands.join(" && "),
-        }
     }
 
     fn role(&self, entry: Entry<'_>) -> Result<(), Error> {
@@ -141,7 +133,7 @@ impl<'a> PortChecks<'a> {
             let message = format!(
                 "{name} refuses native XDP with this MTU or these queues, and generic XDP is slower"
             );
-            return entry.advice(message, self.reconfigure(&commands));
+            return entry.advice(message, advice::reconfigure(&self.interface, &commands));
         }
         let features = match (
             has(driver.zero_copy),
@@ -165,7 +157,7 @@ impl<'a> PortChecks<'a> {
             Ok(None) => entry.ok("no program is attached"),
             Ok(Some(XdpMode::Generic)) if self.interface.driver.native_xdp != Support::No => entry.advice(
                 "picket's program runs in generic mode, which is slower, and a restart keeps that mode",
-                self.reconfigure(&[]) + ": its log says why the driver refuses",
+                advice::reconfigure(&self.interface, &[]) + ": its log says why the driver refuses",
             ),
             Ok(Some(mode)) => entry.ok(format!("picket's program runs in {mode} mode")),
             Err(error) => entry.error(error),
@@ -204,19 +196,24 @@ impl<'a> PortChecks<'a> {
         };
         let mut commands = vec![advice::set_queues(&self.link.name, channels, best)];
         // The kernel keeps a queue that a table set by hand still uses.
-        if best < queues && self.ethtool.rss(&self.link.name).is_ok() {
+        if best < queues && !self.rss_table().is_empty() {
             commands.insert(0, format!("ethtool -X {} default", self.word));
         }
-        entry.advice(format!("{state}; {problem}"), self.reconfigure(&commands));
+        entry.advice(
+            format!("{state}; {problem}"),
+            advice::reconfigure(&self.interface, &commands),
+        );
+    }
+
+    /// It is empty if the driver shows none.
+    fn rss_table(&self) -> Vec<u32> {
+        let rss = self.ethtool.rss(&self.link.name);
+        rss.map(|rss| rss.table).unwrap_or_default()
     }
 
     fn rss(&self, entry: Entry<'_>) {
         let queues = self.interface.queues.receive;
-        let table = self
-            .ethtool
-            .rss(&self.link.name)
-            .map(|rss| rss.table)
-            .unwrap_or_default();
+        let table = self.rss_table();
         let used = (0..queues).filter(|queue| table.contains(queue)).count();
         if queues == 1 {
             entry.ok("one queue needs none");
@@ -233,8 +230,7 @@ impl<'a> PortChecks<'a> {
     }
 
     fn offloads(&self, entry: Entry<'_>) -> Result<(), Error> {
-        let mut harmful = active_offloads(&self.link)?;
-        harmful.retain(|offload| offload.starts_with("rx-"));
+        let harmful = harmful_offloads(&self.link)?;
         let is_attached = matches!(attached_mode(&self.link), Ok(Some(_)));
         let both = format!("{CHECKSUM_FIX} {VLAN_FIX}");
         match peer_offloads(&self.link) {

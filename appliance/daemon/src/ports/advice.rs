@@ -25,7 +25,7 @@ pub fn log_warnings(port: &mut Port) -> Result<(), Error> {
     if is_generic && !commands.is_empty() {
         log::warn!(
             "{name}: for native XDP, {}",
-            while_detached(name, &commands)
+            reconfigure(port.interface(), &commands)
         );
     }
     warn_of_peer(&link);
@@ -94,19 +94,16 @@ pub fn commands_for_native_xdp(interface: &Interface) -> Vec<String> {
     too_many.into_iter().chain(too_long).collect()
 }
 
-/// How to run `commands` on a port that has picket's program. The kernel refuses to remove a queue
-/// that has a socket, and virtio_net refuses any change of queues while it has a program.
-pub fn while_detached(name: &str, commands: &[String]) -> String {
-    let detach = format!("picket detach {}", quoted(name));
-    let all: Vec<_> = [&detach]
-        .into_iter()
-        .chain(commands)
-        .map(String::as_str)
-        .collect();
-    format!(
-        "stop picket, run `{}`, and start picket again",
-        all.join(" && ")
-    )
+/// How to run `commands` on a port, which must be detached first if it has a program. The kernel
+/// refuses to remove a queue that has a socket, and virtio_net refuses any change of its queues.
+pub fn reconfigure(interface: &Interface, commands: &[String]) -> String {
+    let link = Netlink::open().and_then(|mut netlink| netlink.link(interface.index));
+    if !matches!(link, Ok(Some(Link { xdp: Some(_), .. }))) {
+        return commands.join(" && ");
+    }
+    let detach = format!("picket detach {}", quoted(&interface.name));
+    let all = [&[detach], commands].concat().join(" && ");
+    format!("stop picket, run `{all}`, and start picket again")
 }
 
 /// The arguments of `ethtool -K` for a veth's peer.

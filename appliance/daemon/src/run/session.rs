@@ -92,15 +92,10 @@ impl Session<'_> {
             bound,
         };
         let ending = self.serve(&mut ports, &status, sockets, &listeners, reloader)?;
-        for port in status
-            .iter()
-            .filter(|port| port.transmit_stalled.load(Relaxed))
-        {
-            let unsent = port
-                .probes
-                .iter()
-                .map(|probe| probe.transmit_progress().unfinished);
-            port.stalls.abandoned.fetch_add(unsent.sum(), Relaxed);
+        for (port, status) in ports.iter_mut().zip(&status) {
+            if status.transmit_stalled.load(Relaxed) {
+                reset_stalled(port, status)?;
+            }
         }
         self.must_copy
             .fetch_or(ending == Ending::RebindToCopy, Relaxed);
@@ -339,6 +334,18 @@ impl Session<'_> {
             secret,
         })
     }
+}
+
+/// Counts what a stalled port's closed sockets never sent. Setting the link down and up then makes
+/// the driver reset its queues, which new sockets alone would not.
+fn reset_stalled(port: &mut Port, status: &PortStatus) -> Result<(), Error> {
+    let unsent = status
+        .probes
+        .iter()
+        .map(|probe| probe.transmit_progress().unfinished);
+    status.stalls.abandoned.fetch_add(unsent.sum(), Relaxed);
+    port.hold_down(true)?;
+    Ok(port.hold_down(false)?)
 }
 
 fn spawn<'scope, T: Send + 'scope>(

@@ -64,14 +64,17 @@ impl Guest {
         if hardware.cabling == Cabling::ToHosts {
             for tap in ["tap0", "tap1"] {
                 let host = netns.link(tap)?.move_to(&Netns::new()?)?;
-                host.netns().sysctl("net/ipv6/conf/all/disable_ipv6", "1")?;
                 // The whole of a burst must fit while the guest is paused.
                 host.netns()
                     .exec(&format!("ip link set {tap} up txqueuelen 10000"))?;
                 guest.hosts.push(host);
             }
         }
-        guest.run(&format!("modprobe -a {}", hardware.modules()))?;
+        // A module may be built into the kernel.
+        guest.run(&format!(
+            "for module in {}; do modprobe $module; done; ip link show eth1",
+            hardware.modules()
+        ))?;
         Ok(guest)
     }
 
