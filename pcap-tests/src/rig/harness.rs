@@ -66,6 +66,11 @@ impl Rig {
         self.snapshot = snapshot;
     }
 
+    /// Replaces the compiler. Call it before any packet is sent, since generations start again.
+    pub fn use_compiler(&mut self, compiler: Compiler) {
+        self.compiler = compiler;
+    }
+
     pub fn load(&mut self, policy: &Policy) {
         self.snapshot = (self.compiler.compile(policy)).expect("the sides fit the policy");
     }

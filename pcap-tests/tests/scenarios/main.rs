@@ -12,6 +12,7 @@ mod fuzzing;
 mod gateway;
 mod headers;
 mod icmp;
+mod isolation;
 mod overload;
 mod reasons;
 mod reject;
