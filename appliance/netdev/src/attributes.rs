@@ -16,17 +16,6 @@ pub fn each(attributes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     })
 }
 
-pub fn encode(kind: u16, value: &[u8]) -> Vec<u8> {
-    let len = 4 + value.len() as u16;
-    let mut bytes = [&len.to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
-    bytes.resize(bytes.len().next_multiple_of(4), 0);
-    bytes
-}
-
-pub fn encode_text(kind: u16, text: &str) -> Vec<u8> {
-    encode(kind, &[text.as_bytes(), &[0]].concat())
-}
-
 /// Zero if `bytes` ends before it.
 pub fn u32_at(bytes: &[u8], at: usize) -> u32 {
     field(bytes, at).map_or(0, u32::from_ne_bytes)

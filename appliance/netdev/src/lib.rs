@@ -4,7 +4,7 @@
 //! ioctl. Nothing reads sysfs, which shows the namespace that mounted it even after `setns`.
 
 mod addresses;
-pub mod attributes;
+mod attributes;
 mod ethtool;
 mod events;
 mod link;

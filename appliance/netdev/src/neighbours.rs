@@ -4,6 +4,10 @@ use std::io;
 use std::net::IpAddr;
 
 use netlink_packet_core::NLM_F_CREATE;
+use netlink_packet_route::neighbour::{
+    NeighbourAddress, NeighbourAttribute, NeighbourFlags, NeighbourMessage, NeighbourState,
+};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 
 use crate::Netlink;
 use crate::attributes::{self, u16_at, u32_at};
@@ -51,16 +55,17 @@ impl Netlink {
     /// Has the kernel resolve or confirm a neighbour, as if it had a packet for it. A permanent
     /// entry would stop being permanent, so call it only for a missing or stale entry.
     pub fn use_neighbour(&mut self, interface: u32, address: IpAddr) -> io::Result<()> {
-        let (family, octets) = match address {
-            IpAddr::V4(v4) => (libc::AF_INET, v4.octets().to_vec()),
-            IpAddr::V6(v6) => (libc::AF_INET6, v6.octets().to_vec()),
+        let (family, destination) = match address {
+            IpAddr::V4(v4) => (AddressFamily::Inet, NeighbourAddress::Inet(v4)),
+            IpAddr::V6(v6) => (AddressFamily::Inet6, NeighbourAddress::Inet6(v6)),
         };
-        let body = [
-            &[family as u8, 0, 0, 0][..],
-            &interface.to_ne_bytes(),
-            &[0, 0, libc::NTF_USE, 0],
-            &attributes::encode(libc::NDA_DST, &octets),
-        ];
-        self.request_raw(libc::RTM_NEWNEIGH, NLM_F_CREATE, &body.concat())
+        let mut message = NeighbourMessage::default();
+        message.header.family = family;
+        message.header.ifindex = interface;
+        message.header.state = NeighbourState::None;
+        message.header.flags = NeighbourFlags::Use;
+        message.attributes = vec![NeighbourAttribute::Destination(destination)];
+        self.request(RouteNetlinkMessage::NewNeighbour(message), NLM_F_CREATE)
+            .map(drop)
     }
 }

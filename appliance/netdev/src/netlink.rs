@@ -40,21 +40,29 @@ impl Netlink {
         message: RouteNetlinkMessage,
         flags: u16,
     ) -> io::Result<Vec<RouteNetlinkMessage>> {
-        let mut body = vec![0; message.buffer_len()];
-        message.serialize(&mut body);
         let mut replies = Vec::new();
-        self.exchange(message.message_type(), flags, &body, |reply| {
-            if let NetlinkPayload::InnerMessage(inner) = parse(reply)? {
-                replies.push(inner);
-            }
-            Ok(())
-        })?;
+        self.exchange(
+            message.message_type(),
+            flags,
+            &serialize(&message),
+            |reply| {
+                if let NetlinkPayload::InnerMessage(inner) = parse(reply)? {
+                    replies.push(inner);
+                }
+                Ok(())
+            },
+        )?;
         Ok(replies)
     }
 
-    /// Sends an encoded request of type `kind`, and waits for the kernel to acknowledge it.
-    pub fn request_raw(&mut self, kind: u16, flags: u16, body: &[u8]) -> io::Result<()> {
-        self.exchange(kind, flags, body, |_| Ok(()))
+    /// As [`Netlink::request`], but does not parse the replies, so it accepts any attribute.
+    pub fn count_replies(&mut self, message: RouteNetlinkMessage, flags: u16) -> io::Result<usize> {
+        let mut count = 0;
+        self.exchange(message.message_type(), flags, &serialize(&message), |_| {
+            count += 1;
+            Ok(())
+        })?;
+        Ok(count)
     }
 
     /// Calls `each` with the fixed header and the attributes of every entry in a table. After an
@@ -107,6 +115,12 @@ impl Netlink {
             }
         }
     }
+}
+
+fn serialize(message: &RouteNetlinkMessage) -> Vec<u8> {
+    let mut body = vec![0; message.buffer_len()];
+    message.serialize(&mut body);
+    body
 }
 
 fn parse(reply: &[u8]) -> io::Result<NetlinkPayload<RouteNetlinkMessage>> {

@@ -10,7 +10,7 @@ pub struct Instruction {
     immediate: i32,
 }
 
-/// A call takes its arguments from `R1` up, spoils them, and leaves its result in `R0`.
+/// A call takes its arguments in `R1` to `R5`, overwrites those, and returns its result in `R0`.
 #[derive(Clone, Copy)]
 pub enum Register {
     R0 = 0,
@@ -18,9 +18,9 @@ pub enum Register {
     R2 = 2,
     R3 = 3,
     R4 = 4,
-    /// Lasts through calls.
+    /// Preserved across calls.
     R6 = 6,
-    /// The end of the stack.
+    /// The frame pointer. The stack is at negative offsets from it.
     R10 = 10,
 }
 
@@ -32,15 +32,15 @@ pub enum Width {
 }
 
 #[derive(Clone, Copy)]
-pub enum Test {
-    Equals = 0x15,
-    Differs = 0x55,
+pub enum Condition {
+    Equal = 0x15,
+    NotEqual = 0x55,
 }
 
 /// Builds a program whose jumps all go forward, each to a label of type `L`.
 pub struct Assembler<L> {
     instructions: Vec<Instruction>,
-    /// The jumps whose label is still to come, by position.
+    /// The position and target of each jump whose label has not been placed yet.
     jumps: Vec<(usize, L)>,
 }
 
@@ -77,7 +77,8 @@ impl<L: PartialEq> Assembler<L> {
         self.push(0x7a, base as u8, 0, offset, 0)
     }
 
-    pub fn map(&mut self, to: Register, map: &impl AsRawFd) -> &mut Self {
+    /// Loads a reference to `map`, to pass to a helper function.
+    pub fn load_map(&mut self, to: Register, map: &impl AsRawFd) -> &mut Self {
         const IMMEDIATE_IS_MAP: u8 = 1;
         // A wide immediate takes two instructions.
         self.push(0x18, to as u8, IMMEDIATE_IS_MAP, 0, map.as_raw_fd())
@@ -88,15 +89,22 @@ impl<L: PartialEq> Assembler<L> {
         self.push(0x85, 0, 0, 0, helper)
     }
 
-    pub fn jump_if(&mut self, register: Register, test: Test, value: i32, label: L) -> &mut Self {
+    pub fn jump_if(
+        &mut self,
+        register: Register,
+        condition: Condition,
+        value: i32,
+        label: L,
+    ) -> &mut Self {
         self.jumps.push((self.instructions.len(), label));
-        self.push(test as u8, register as u8, 0, 0, value)
+        self.push(condition as u8, register as u8, 0, 0, value)
     }
 
     pub fn exit(&mut self) -> &mut Self {
         self.push(0x95, 0, 0, 0, 0)
     }
 
+    /// Places `label` at the next instruction.
     pub fn label(&mut self, label: L) -> &mut Self {
         let here = self.instructions.len();
         for (at, _) in self.jumps.extract_if(.., |(_, to)| *to == label) {

@@ -16,7 +16,7 @@ const BPF_F_XDP_HAS_FRAGS: u32 = 1 << 5;
 /// What `bpftool` and `ip link` show for the programs and their maps.
 const NAME: [u8; 16] = *b"picket\0\0\0\0\0\0\0\0\0\0";
 
-// The leading fields of `union bpf_attr` for each command, with no padding left implicit.
+// The leading fields of `union bpf_attr` for each command. Padding is explicit, so that it is zero.
 
 #[repr(C)]
 #[derive(Default)]
@@ -64,7 +64,7 @@ struct GetInfo {
 ///
 /// `attributes` must be the structure for `command`, and its addresses valid for that command.
 unsafe fn bpf<T>(command: u32, mut attributes: T) -> io::Result<RawFd> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `attributes` suits `command`.
     let result =
         unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attributes, size_of::<T>()) };
     sys::check(result as RawFd)
@@ -76,7 +76,7 @@ pub enum MapType {
     Sockets = 17,
 }
 
-/// A map from keys of `KEY` bytes to numbers.
+/// A map from keys of `KEY` bytes to `u32` values.
 pub struct Map<const KEY: usize>(OwnedFd);
 
 impl<const KEY: usize> Map<KEY> {
@@ -157,7 +157,7 @@ fn load(
     Ok(unsafe { OwnedFd::from_raw_fd(bpf(BPF_PROG_LOAD, load)?) })
 }
 
-/// The kernel's number for a program.
+/// The kernel's id for a program.
 pub fn program_id(program: &OwnedFd) -> io::Result<u32> {
     let mut type_and_id = [0_u32; 2];
     let get = GetInfo {

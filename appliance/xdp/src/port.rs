@@ -65,7 +65,7 @@ impl Port {
 
     /// The destinations that a routed port passes to the host.
     pub fn own_addresses(&self) -> Option<&Arc<OwnAddresses>> {
-        self.program.own.as_ref()
+        self.program.own_addresses.as_ref()
     }
 
     /// Puts back the guards of a routed port, and says whether any was missing.
@@ -73,7 +73,7 @@ impl Port {
         let Locked {
             netlink, interface, ..
         } = &mut self.locked;
-        guard::raise(netlink, interface.index, &link.name)
+        guard::install(netlink, interface.index, &link.name)
     }
 
     /// Whether `link` shows this port's program in place.
@@ -93,7 +93,7 @@ impl Port {
         for (_, change) in made {
             changes = changes.with(change, true);
         }
-        let is_routed = self.program.own.is_some();
+        let is_routed = self.program.own_addresses.is_some();
         if is_routed {
             changes = changes.with(Changes::GUARDED, true);
         } else if !link.promiscuous {
@@ -299,7 +299,7 @@ impl Locked {
         if !recorded_changes(link).has(Changes::GUARDED) {
             return Ok(());
         }
-        guard::lower(&mut self.netlink, self.interface.index, &link.name)
+        guard::remove(&mut self.netlink, self.interface.index, &link.name)
     }
 
     fn remove_program(&mut self, mode: XdpMode) -> Result<(), Error> {

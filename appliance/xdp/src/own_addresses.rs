@@ -6,14 +6,14 @@ use std::net::IpAddr;
 use crate::bpf::{Map, MapType};
 
 /// The destinations that a program passes to the host. A stale entry lets nothing cross the box,
-/// because the [guards](crate::guard) keep the host from forwarding.
+/// because the [guards](crate::guard) stop the host from forwarding.
 pub struct OwnAddresses {
     pub(crate) v4: Map<4>,
     pub(crate) v6: Map<16>,
 }
 
 impl OwnAddresses {
-    /// The most addresses of each family.
+    /// The maximum number of addresses in each family.
     pub const LIMIT: u32 = 4096;
 
     pub(crate) fn new() -> io::Result<Self> {
