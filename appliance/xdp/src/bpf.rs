@@ -123,12 +123,11 @@ impl<const KEY: usize> AsRawFd for Map<KEY> {
     }
 }
 
+/// Loads an XDP program that accepts frames of several buffers. Linux before 5.18 refuses it.
 pub fn load_xdp(instructions: &[Instruction]) -> io::Result<OwnedFd> {
     const PROGRAM_TYPE: u32 = 6;
     const ATTACH_TYPE: u32 = 37;
-    let with = |flags| load(instructions, PROGRAM_TYPE, ATTACH_TYPE, flags);
-    // Kernels before 5.18 know no frames of several buffers, and refuse the flag.
-    with(BPF_F_XDP_HAS_FRAGS).or_else(|_| with(0))
+    load(instructions, PROGRAM_TYPE, ATTACH_TYPE, BPF_F_XDP_HAS_FRAGS)
 }
 
 /// Loads a traffic control filter.

@@ -18,6 +18,7 @@ use crate::umem::xdp_socket;
 use crate::{Error, Interface, MAX_MTU, OwnAddresses, Socket, Support, guard};
 
 const BPF: &str = "CAP_BPF and CAP_NET_ADMIN";
+const LOAD_PROGRAM: &str = "load an XDP program (Linux 6.1 or later is required)";
 const NET_ADMIN: &str = "CAP_NET_ADMIN";
 
 /// An interface that no other picket can take.
@@ -49,7 +50,7 @@ impl Port {
             let Interface { name, mtu, .. } = interface;
             return Err(Error::MtuTooLarge { name, mtu });
         }
-        let program = program.doing_with(BPF, "load an XDP program")?;
+        let program = program.doing_with(BPF, LOAD_PROGRAM)?;
         let mut locked = Locked::new(interface)?;
         attached_mode(&locked.link()?)?;
         Ok(Self { locked, program })
@@ -219,7 +220,7 @@ pub fn try_kernel(is_routed: bool) -> Result<(), Error> {
     } else {
         Program::for_wire(1)
     };
-    program.map(drop).doing_with(BPF, "load an XDP program")
+    program.map(drop).doing_with(BPF, LOAD_PROGRAM)
 }
 
 /// Removes picket's program from an interface and undoes picket's settings. It refuses while a

@@ -50,9 +50,9 @@ impl Kernel {
     pub fn check(&self, mode: Mode, report: &mut Report) -> bool {
         const UPGRADE: &str = "boot Linux 6.1 or later";
         let (entry, release) = (report.on("kernel", None), &self.release);
-        if mode == Mode::Routed && self.is_before([5, 18]) {
+        if self.is_before([5, 18]) {
             entry.fault(
-                format!("Linux {release} cannot run routed mode's XDP program"),
+                format!("Linux {release} is too old to load picket's XDP program"),
                 UPGRADE,
             );
             return false;
