@@ -20,10 +20,9 @@ impl Netlink {
         let mut all = Vec::new();
         // ifaddrmsg: family, prefix length, flags, scope, index
         self.dump(libc::RTM_GETADDR, [0; 8], |header, rest| {
-            let find = |wanted| attributes::each(rest).find(|(kind, _)| *kind == wanted);
+            let find = |wanted| attributes::find(rest, wanted).and_then(attributes::address);
             // On a point-to-point link, IFA_ADDRESS is the peer's address.
-            let found = find(libc::IFA_LOCAL).or_else(|| find(libc::IFA_ADDRESS));
-            let address = found.and_then(|(_, value)| attributes::address(value));
+            let address = find(libc::IFA_LOCAL).or_else(|| find(libc::IFA_ADDRESS));
             all.extend(address.map(|address| Address {
                 interface: u32_at(header, 4),
                 address,

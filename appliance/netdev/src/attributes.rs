@@ -16,6 +16,11 @@ pub fn each(attributes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     })
 }
 
+/// The value of the first attribute of type `kind`.
+pub fn find(attributes: &[u8], kind: u16) -> Option<&[u8]> {
+    each(attributes).find_map(|(found, value)| (found == kind).then_some(value))
+}
+
 /// Zero if `bytes` ends before it.
 pub fn u32_at(bytes: &[u8], at: usize) -> u32 {
     field(bytes, at).map_or(0, u32::from_ne_bytes)

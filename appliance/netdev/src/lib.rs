@@ -1,4 +1,4 @@
-//! Reads and changes network interfaces, addresses, routes and neighbours.
+//! Reads and changes network interfaces, addresses, routes, neighbours and nftables tables.
 //!
 //! Everything acts on the calling thread's network namespace, through netlink and the ethtool
 //! ioctl. Nothing reads sysfs, which shows the namespace that mounted it even after `setns`.
@@ -10,6 +10,7 @@ mod events;
 mod link;
 mod neighbours;
 mod netlink;
+pub mod nftables;
 mod peer;
 mod routes;
 

@@ -189,11 +189,9 @@ impl Netlink {
     pub fn first_member(&mut self, index: u32) -> io::Result<Option<String>> {
         let mut member = None;
         self.dump(libc::RTM_GETLINK, [0; 16], |_, rest| {
-            let find = |wanted| attributes::each(rest).find(|(kind, _)| *kind == wanted);
-            if find(libc::IFLA_MASTER)
-                .is_some_and(|(_, value)| attributes::u32_at(value, 0) == index)
-            {
-                let name = String::from_utf8_lossy(find(libc::IFLA_IFNAME).unwrap_or_default().1);
+            let find = |wanted| attributes::find(rest, wanted);
+            if find(libc::IFLA_MASTER).is_some_and(|value| attributes::u32_at(value, 0) == index) {
+                let name = String::from_utf8_lossy(find(libc::IFLA_IFNAME).unwrap_or_default());
                 member.get_or_insert(name.trim_end_matches('\0').to_owned());
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! Blocking requests to the kernel's routing netlink.
+//! Blocking netlink requests to the kernel.
 
 use std::io;
 
@@ -11,7 +11,7 @@ use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
 
 use crate::attributes::{u16_at, u32_at};
 
-const HEADER_LEN: usize = 16;
+pub(crate) const HEADER_LEN: usize = 16;
 const NLMSGERR_ATTR_MSG: u16 = 1;
 
 /// A connection to the network namespace that it was opened in.
@@ -22,7 +22,11 @@ pub struct Netlink {
 
 impl Netlink {
     pub fn open() -> io::Result<Self> {
-        let mut socket = Socket::new(NETLINK_ROUTE)?;
+        Self::open_protocol(NETLINK_ROUTE)
+    }
+
+    pub(crate) fn open_protocol(protocol: isize) -> io::Result<Self> {
+        let mut socket = Socket::new(protocol)?;
         socket.bind_auto()?;
         socket.connect(&SocketAddr::new(0, 0))?;
         socket.set_ext_ack(true)?;
@@ -80,7 +84,7 @@ impl Netlink {
     }
 
     /// Sends a request, and calls `each` with every reply, netlink header included.
-    fn exchange(
+    pub(crate) fn exchange(
         &mut self,
         kind: u16,
         flags: u16,
@@ -88,15 +92,8 @@ impl Netlink {
         mut each: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
         self.sequence = self.sequence.wrapping_add(1);
-        let request = [
-            &((HEADER_LEN + body.len()) as u32).to_ne_bytes()[..],
-            &kind.to_ne_bytes(),
-            &(NLM_F_REQUEST | NLM_F_ACK | flags).to_ne_bytes(),
-            &self.sequence.to_ne_bytes(),
-            &[0; 4],
-            body,
-        ];
-        self.socket.send(&request.concat(), 0)?;
+        self.socket
+            .send(&self.frame(kind, NLM_F_ACK | flags, body), 0)?;
         loop {
             let (datagram, _) = self.socket.recv_from_full()?;
             let mut rest = datagram.as_slice();
@@ -114,6 +111,44 @@ impl Netlink {
                 }
             }
         }
+    }
+
+    /// Sends several requests, each a type, flags and a body, in one datagram. Returns the first
+    /// error.
+    pub(crate) fn send_batch(&mut self, requests: &[(u16, u16, Vec<u8>)]) -> io::Result<()> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let frames = requests
+            .iter()
+            .flat_map(|(kind, flags, body)| self.frame(*kind, *flags, body));
+        self.socket.send(&Vec::from_iter(frames), 0)?;
+        // The kernel handles the batch during `send`, and replies only to requests that failed.
+        let (mut status, mut reply) = (Ok(()), Vec::with_capacity(8192));
+        loop {
+            reply.clear();
+            match self.socket.recv(&mut reply, libc::MSG_DONTWAIT) {
+                Ok(_) if u32_at(&reply, 8) == self.sequence => {
+                    status = status.and(final_status(&reply))
+                }
+                Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return status,
+                // Not all the errors fitted in the socket's buffer. The first ones follow.
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Puts the netlink header in front of a request's body.
+    fn frame(&self, kind: u16, flags: u16, body: &[u8]) -> Vec<u8> {
+        let parts = [
+            &((HEADER_LEN + body.len()) as u32).to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &(NLM_F_REQUEST | flags).to_ne_bytes(),
+            &self.sequence.to_ne_bytes(),
+            &[0; 4],
+            body,
+        ];
+        parts.concat()
     }
 }
 

@@ -13,7 +13,7 @@ use libc::{SOL_SOCKET, SOL_XDP};
 use crate::error::Context;
 use crate::mtu::{MAX_MTU, MAX_ZERO_COPY_MTU, ZERO_COPY_ROOM};
 use crate::umem::xdp_socket;
-use crate::{Error, Interface, RingSizes, Socket, Umem, sys};
+use crate::{Error, Interface, RingSizes, Socket, Umem, UmemSize, sys};
 
 /// The kernel frees a closed socket's queue and its share of the memlock limit in the background.
 const RETRY_LIMIT: Duration = Duration::from_secs(5);
@@ -167,12 +167,43 @@ fn open(umem: &Umem, register: bool, queue: u32, rings: RingSizes) -> Result<Soc
     Socket::new(fd, umem, queue, rings).doing("make an AF_XDP socket's rings")
 }
 
+/// Whether another AF_XDP socket is bound to queue 0. Binding in copy mode, as this does for a
+/// moment, does not disturb the interface.
+pub(crate) fn first_queue_is_bound(interface: &Interface) -> Result<bool, Error> {
+    let umem = Umem::new(UmemSize::new(1, &[], false)?)?;
+    let rings = RingSizes {
+        receive: 64,
+        transmit: 64,
+    };
+    let mode = Mode {
+        zero_copy: false,
+        multi_buffer: false,
+    };
+    let bound = try_bind(&open(&umem, true, 0, rings)?, interface, mode, None);
+    Ok(bound.is_err_and(|error| error.raw_os_error() == Some(libc::EBUSY)))
+}
+
 fn bind_one(
     socket: &Socket<'_>,
     interface: &Interface,
     mode: Mode,
     first: Option<libc::c_int>,
 ) -> Result<(), Error> {
+    let (name, queue) = (&interface.name, socket.queue());
+    retry(libc::EBUSY, || try_bind(socket, interface, mode, first))
+        .ok_or_else(|| Error::QueueInUse {
+            name: name.clone(),
+            queue,
+        })?
+        .doing(format!("bind to queue {queue} of {name}"))
+}
+
+fn try_bind(
+    socket: &Socket<'_>,
+    interface: &Interface,
+    mode: Mode,
+    first: Option<libc::c_int>,
+) -> io::Result<()> {
     let copying = if mode.zero_copy {
         libc::XDP_ZEROCOPY
     } else {
@@ -183,7 +214,6 @@ fn bind_one(
     } else {
         0
     };
-    let (name, queue) = (&interface.name, socket.queue());
     let address = libc::sockaddr_xdp {
         sxdp_family: libc::AF_XDP as u16,
         sxdp_flags: match first {
@@ -191,7 +221,7 @@ fn bind_one(
             Some(_) => libc::XDP_SHARED_UMEM,
         },
         sxdp_ifindex: interface.index,
-        sxdp_queue_id: queue,
+        sxdp_queue_id: socket.queue(),
         sxdp_shared_umem_fd: first.unwrap_or(0) as u32,
     };
     let (fd, len) = (
@@ -199,13 +229,7 @@ fn bind_one(
         size_of_val(&address) as libc::socklen_t,
     );
     // SAFETY: the kernel reads `len` bytes of `address` during the call.
-    let bind = || sys::check(unsafe { libc::bind(fd, (&raw const address).cast(), len) }).map(drop);
-    retry(libc::EBUSY, bind)
-        .ok_or_else(|| Error::QueueInUse {
-            name: name.clone(),
-            queue,
-        })?
-        .doing(format!("bind to queue {queue} of {name}"))
+    sys::check(unsafe { libc::bind(fd, (&raw const address).cast(), len) }).map(drop)
 }
 
 /// Repeats `call` while it fails with `errno`. Returns `None` if it still does after the time limit.

@@ -212,9 +212,11 @@ impl Port {
     }
 }
 
-/// Checks that this process can use AF_XDP and load picket's program. It attaches nothing.
+/// Checks that this process can use AF_XDP and nftables, and load picket's program. It changes
+/// nothing.
 pub fn try_kernel(is_routed: bool) -> Result<(), Error> {
     xdp_socket()?;
+    PortLock::check_kernel()?;
     let program = if is_routed {
         Program::for_router(1)
     } else {

@@ -29,6 +29,7 @@ mod process;
 #[cfg(feature = "servers")]
 pub mod servers;
 mod tools;
+mod user;
 mod wait;
 mod wire;
 
@@ -43,5 +44,6 @@ pub use needs::{Need, Skipped, available};
 pub use netns::Netns;
 pub use packet::PacketSocket;
 pub use process::Process;
+pub use user::as_nobody;
 pub use wait::{WAIT_LIMIT, wait_for};
 pub use wire::Wire;

@@ -79,7 +79,7 @@ impl AsFd for Netns {
     }
 }
 
-fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+pub(crate) fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|why| panic::resume_unwind(why))
 }
 

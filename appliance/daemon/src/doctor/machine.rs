@@ -63,7 +63,7 @@ impl Kernel {
                 UPGRADE,
             ),
             Ok(()) => entry.ok(format!(
-                "Linux {release} has AF_XDP and accepts picket's program"
+                "Linux {release} has AF_XDP and nftables, and accepts picket's program"
             )),
             Err(Error::Capability { needs, .. }) => {
                 entry.advice(

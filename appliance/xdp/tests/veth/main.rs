@@ -1,6 +1,7 @@
 //! Real sockets and programs on veths, in namespaces of the tests' own.
 
 mod frames;
+mod lock;
 mod ports;
 
 use anyhow::Result;
