@@ -14,9 +14,10 @@ use picket_engine::settings::{self, Settings, Within};
 use picket_model::lenient::{Parsed, list, parsed, parsed_list};
 use picket_model::{Name, text};
 use picket_policy::{Side, Sides};
+use picket_xdp::HostService;
 use serde::{Deserialize, Deserializer};
 
-use crate::Error;
+use crate::{Error, host_services};
 
 /// A configuration that has passed every check that does not depend on the machine.
 #[derive(Debug, PartialEq, Deserialize)]
@@ -83,6 +84,8 @@ pub struct Port {
     pub interface: String,
     #[serde(rename = "cluster", deserialize_with = "parsed_list")]
     pub clusters: Vec<Name>,
+    #[serde(default, deserialize_with = "host_services::deserialize")]
+    pub host_services: Vec<HostService>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -274,6 +277,9 @@ impl Config {
                     "routed mode takes from 2 to {MAX_PORTS} [[port]] tables, not {count}"
                 ));
             }
+        }
+        if self.mode == Mode::Wire && self.ports.iter().any(|port| !port.host_services.is_empty()) {
+            return Err("a wire passes nothing to the box itself: remove `host_services`, or write `mode = \"routed\"`".into());
         }
         let pairs = (0..self.ports.len()).flat_map(|at| (0..at).map(move |before| (before, at)));
         for (before, at) in pairs {

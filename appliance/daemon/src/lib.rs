@@ -24,6 +24,7 @@ mod dataplane;
 // The threads that support the workers.
 mod events;
 mod flows;
+mod host_services;
 mod links;
 mod pair;
 mod ports;

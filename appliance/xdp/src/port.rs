@@ -8,9 +8,11 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
 use netlink_packet_route::link::LinkFlags;
+use picket_netdev::nftables::Nftables;
 use picket_netdev::{Ethtool, Link, Netlink, XdpMode};
 
 use crate::error::Context;
+use crate::host_filter::{self, DROP_PROTOCOLS, HostFilter, HostService};
 use crate::lock::PortLock;
 use crate::mark::{Changes, Mark, OFFLOADS};
 use crate::program::Program;
@@ -25,6 +27,8 @@ const NET_ADMIN: &str = "CAP_NET_ADMIN";
 pub struct Port {
     locked: Locked,
     program: Program,
+    /// `None` for a wire.
+    host_filter: Option<HostFilter>,
 }
 
 /// What [`detach`] found.
@@ -40,9 +44,13 @@ impl Port {
         Self::claim_with(Program::for_wire(interface.queues.receive), interface)
     }
 
-    /// As [`Port::claim`], for a port that leaves the host's own traffic to the host.
-    pub fn claim_routed(interface: Interface) -> Result<Self, Error> {
-        Self::claim_with(Program::for_router(interface.queues.receive), interface)
+    /// As [`Port::claim`], for a routed port. It passes to the host what a router needs, and
+    /// `services`.
+    pub fn claim_routed(interface: Interface, services: Vec<HostService>) -> Result<Self, Error> {
+        let mut port = Self::claim_with(Program::for_router(interface.queues.receive), interface)?;
+        port.host_filter = Some(HostFilter::new(services));
+        host_filter::check_kernel(&mut port.locked.lock.nftables, &port.locked.interface.name)?;
+        Ok(port)
     }
 
     fn claim_with(program: io::Result<Program>, interface: Interface) -> Result<Self, Error> {
@@ -53,7 +61,11 @@ impl Port {
         let program = program.doing_with(BPF, LOAD_PROGRAM)?;
         let mut locked = Locked::new(interface)?;
         attached_mode(&locked.link()?)?;
-        Ok(Self { locked, program })
+        Ok(Self {
+            locked,
+            program,
+            host_filter: None,
+        })
     }
 
     pub fn interface(&self) -> &Interface {
@@ -69,12 +81,30 @@ impl Port {
         self.program.own_addresses.as_ref()
     }
 
-    /// Puts back the guards of a routed port, and says whether any was missing.
+    /// Installs or updates the host filter and the guards of a routed port. Returns whether any of
+    /// them was missing.
     pub fn keep_guarded(&mut self, link: &Link) -> Result<bool, Error> {
+        let Some(filter) = &mut self.host_filter else {
+            return Ok(false);
+        };
         let Locked {
-            netlink, interface, ..
+            netlink,
+            interface,
+            lock,
         } = &mut self.locked;
-        guard::install(netlink, interface.index, &link.name)
+        let mut addresses = netlink.addresses().doing("list the host's addresses")?;
+        addresses.retain(|address| address.interface == interface.index);
+        // If one fails, the other is still installed.
+        let filter_was_missing = filter.install(&mut lock.nftables, &link.name, &addresses);
+        Ok(guard::install(netlink, interface.index, &link.name)? | filter_was_missing?)
+    }
+
+    /// The packets for the host that a routed port has dropped, for each of [`DROP_PROTOCOLS`].
+    pub fn host_drops(&mut self) -> Option<[u64; DROP_PROTOCOLS.len()]> {
+        self.host_filter
+            .as_ref()?
+            .drops(&mut self.locked.lock.nftables)
+            .ok()
     }
 
     /// Whether `link` shows this port's program in place.
@@ -218,6 +248,8 @@ pub fn try_kernel(is_routed: bool) -> Result<(), Error> {
     xdp_socket()?;
     PortLock::check_kernel()?;
     let program = if is_routed {
+        let mut nftables = Nftables::open().doing("open a netlink socket")?;
+        host_filter::check_kernel(&mut nftables, "a routed port")?;
         Program::for_router(1)
     } else {
         Program::for_wire(1)
@@ -232,6 +264,8 @@ pub fn detach(interface: Interface) -> Result<Detached, Error> {
     let link = locked.link()?;
     let attached = attached_mode(&link)?;
     if marks(&link).next().is_none() {
+        // A table can outlast the mark, as when the interface was removed and made again.
+        locked.unguard(&link)?;
         return Ok(Detached::NotAttached);
     }
     let (changes, name) = (recorded_changes(&link), &link.name);
@@ -279,13 +313,13 @@ pub fn withdraw(interface: Interface) -> Result<bool, Error> {
 struct Locked {
     interface: Interface,
     netlink: Netlink,
-    _lock: PortLock,
+    lock: PortLock,
 }
 
 impl Locked {
     fn new(interface: Interface) -> Result<Self, Error> {
         Ok(Self {
-            _lock: PortLock::take(&interface)?,
+            lock: PortLock::take(&interface)?,
             netlink: Netlink::open().doing("open a netlink socket")?,
             interface,
         })
@@ -299,6 +333,7 @@ impl Locked {
     }
 
     fn unguard(&mut self, link: &Link) -> Result<(), Error> {
+        host_filter::remove(&mut self.lock.nftables, &link.name)?;
         if !recorded_changes(link).has(Changes::GUARDED) {
             return Ok(());
         }

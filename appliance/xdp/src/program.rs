@@ -3,7 +3,7 @@
 //! The kernel removes a socket from the map when it closes, however its process ends. A wire's
 //! program then drops every frame. A routed port's program passes untagged IP to the host, because
 //! the host may have gained addresses since. The [guards](crate::guard) stop the host from
-//! forwarding it.
+//! forwarding it, and the [host filter](crate::host_filter) keeps it from the host's services.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};

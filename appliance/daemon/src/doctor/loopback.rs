@@ -69,7 +69,8 @@ fn run(names: [&str; 2], xdp: XdpSettings, spin: bool) -> Result<Report, Error> 
         )?;
         plan.check_memory(ports::available_memory("MemAvailable"))?;
         let umem = Umem::new(plan.umem)?;
-        let mut ports = ports::claim(Mode::Wire, &interfaces)?;
+        let claimed = interfaces.iter().cloned().map(picket_xdp::Port::claim);
+        let mut ports = claimed.collect::<Result<Vec<_>, _>>()?;
         let modes = ports::attach(&mut ports)?;
         if !ports::queues_changed(&mut ports) {
             break (interfaces, plan, umem, ports, modes);

@@ -108,6 +108,7 @@ impl<'a> Monitor<'a> {
                 Ok(links) if self.has_outgrown_sockets(&links) => return Ok(Ending::Rebind),
                 Ok(links) => {
                     self.keep_closed(&links);
+                    self.read_host_drops();
                     self.propagate(&links);
                     if self.find_stalls() && self.can_fall_back_to_copy {
                         log::warn!(
@@ -234,7 +235,7 @@ impl<'a> Monitor<'a> {
         false
     }
 
-    /// Puts back a port's program, or a routed port's guards, if they were removed.
+    /// Puts back a port's program, or a routed port's guards and host filter, if they were removed.
     fn keep_closed(&mut self, links: &[Link]) {
         for ((port, link), status) in self.ports.iter_mut().zip(links).zip(self.status) {
             let restored = if !port.is_attached(link) {
@@ -244,7 +245,9 @@ impl<'a> Monitor<'a> {
             } else {
                 let guarded = port.keep_guarded(link);
                 guarded
-                    .map(|was_missing| was_missing.then_some("routing rule or filter"))
+                    .map(|was_missing| {
+                        was_missing.then_some("routing rule, filter or nftables table")
+                    })
                     .transpose()
             };
             let was_attached = status
@@ -258,6 +261,16 @@ impl<'a> Monitor<'a> {
                 ),
                 Some(Err(error)) if was_attached => log::error!("not filtering: {error}"),
                 _ => {}
+            }
+        }
+    }
+
+    fn read_host_drops(&mut self) {
+        for (port, status) in self.ports.iter_mut().zip(self.status) {
+            if let Some((counters, counts)) = status.host_drops.as_ref().zip(port.host_drops()) {
+                for (counter, count) in counters.iter().zip(counts) {
+                    counter.store(count, Relaxed);
+                }
             }
         }
     }

@@ -60,6 +60,7 @@ fn gather(state: &DaemonState<'_, '_>, listed_rules: &ListedRules) -> Page {
         .add(&[], state.readiness().is_ok());
     state.traffic(&mut page);
     state.reasons(&mut page);
+    state.host_drops(&mut page);
     state.flows(&mut page);
     state.workers(&mut page);
     state.links(&mut page);

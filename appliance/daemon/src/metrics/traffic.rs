@@ -160,6 +160,26 @@ impl DaemonState<'_, '_> {
         }
     }
 
+    pub(super) fn host_drops(&self, page: &mut Page) {
+        let mut family = page.counter(
+            "host_drops_total",
+            "Packets for the box itself that were dropped because host_services does not list them.",
+        );
+        for port in self.ports {
+            for (count, protocol) in port
+                .host_drops
+                .iter()
+                .flatten()
+                .zip(picket_xdp::DROP_PROTOCOLS)
+            {
+                family.add(
+                    &[("port", &port.name), ("protocol", protocol)],
+                    count.load(Relaxed),
+                );
+            }
+        }
+    }
+
     pub(super) fn links(&self, page: &mut Page) {
         let mut family = page.gauge("port_info", "Each port's XDP mode and socket mode.");
         for PortStatus {

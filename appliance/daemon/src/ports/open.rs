@@ -3,16 +3,16 @@
 use picket_netdev::{Link, XdpMode};
 use picket_xdp::{Interface, Port};
 
-use crate::Error;
-use crate::config::Mode;
+use crate::config::{self, Mode};
+use crate::{Config, Error};
 
 /// Reserves the interfaces. It changes nothing.
-pub fn claim(mode: Mode, interfaces: &[Interface]) -> Result<Vec<Port>, Error> {
-    let claim = |interface: &Interface| {
-        if mode == Mode::Wire {
+pub fn claim(config: &Config, interfaces: &[Interface]) -> Result<Vec<Port>, Error> {
+    let claim = |(interface, settings): (&Interface, &config::Port)| {
+        if config.mode == Mode::Wire {
             return Ok(Port::claim(interface.clone())?);
         }
-        let mut port = Port::claim_routed(interface.clone())?;
+        let mut port = Port::claim_routed(interface.clone(), settings.host_services.clone())?;
         match port.link()? {
             Link {
                 is_member: true,
@@ -22,7 +22,7 @@ pub fn claim(mode: Mode, interfaces: &[Interface]) -> Result<Vec<Port>, Error> {
             _ => Ok(port),
         }
     };
-    interfaces.iter().map(claim).collect()
+    interfaces.iter().zip(&config.ports).map(claim).collect()
 }
 
 /// Attaches to every port, also those after one that fails, so that as many as possible are closed.

@@ -25,7 +25,7 @@ use crate::reload::Reloader;
 use crate::server::{self, CommandContext, Socket};
 use crate::shared::{EventBus, Pair, PortStatus, StallCounts, StopSignal};
 use crate::state::DaemonState;
-use crate::{Config, Error, Requests, metrics, notify, ports};
+use crate::{Config, Error, Requests, config, metrics, notify, ports};
 
 pub struct Session<'a> {
     pub config: &'a Config,
@@ -63,7 +63,7 @@ impl Session<'_> {
         let plan = Plan::new(xdp, Demand::of(self.config, self.cores.len()), &interfaces)?;
         plan.check_memory(ports::available_memory("MemAvailable"))?;
         let umem = Umem::new(plan.umem)?;
-        let mut ports = ports::claim(self.config.mode, &interfaces)?;
+        let mut ports = ports::claim(self.config, &interfaces)?;
         let listener = self
             .config
             .metrics
@@ -85,6 +85,18 @@ impl Session<'_> {
         let options = plan.bind_options(&modes, self.config.workers.spin);
         let bound = picket_xdp::bind(&umem, &interfaces, options)?;
         ports.iter_mut().try_for_each(ports::advice::log_warnings)?;
+        if self.config.mode == config::Mode::Routed
+            && self
+                .config
+                .ports
+                .iter()
+                .all(|port| port.host_services.is_empty())
+        {
+            log::info!(
+                "the ports reach only the box's routing protocols and ping; to open more, such as \
+                 SSH, write `host_services = [\"tcp/22\"]` under a [[port]]"
+            );
+        }
         let status = self.describe(&interfaces, &modes, &bound);
         let sockets = Sockets {
             umem: &umem,
@@ -139,6 +151,7 @@ impl Session<'_> {
                 held_down: AtomicBool::new(false),
                 transmit_stalled: AtomicBool::new(false),
                 stalls: self.stalls[port].clone(),
+                host_drops: (self.config.mode == config::Mode::Routed).then(Default::default),
             }
         };
         interfaces.iter().enumerate().map(describe).collect()

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use picket_netdev::XdpMode;
 use picket_policy::Side;
-use picket_xdp::Probe;
+use picket_xdp::{DROP_PROTOCOLS, Probe};
 
 /// A worker that has begun no round for this long is stuck. An idle worker still runs rounds.
 const STALL: Duration = Duration::from_secs(5);
@@ -26,6 +26,8 @@ pub struct PortStatus {
     /// One of its transmit rings has stopped draining.
     pub transmit_stalled: AtomicBool,
     pub stalls: Arc<StallCounts>,
+    /// Dropped packets for the box itself, for each of [`DROP_PROTOCOLS`]. `None` on a wire.
+    pub host_drops: Option<[AtomicU64; DROP_PROTOCOLS.len()]>,
 }
 
 /// A stall can make picket bind again, so these counts outlive the sockets.
