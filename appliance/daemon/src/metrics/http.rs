@@ -3,21 +3,16 @@
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::socket::{self, Backlog};
 
-use crate::Error;
 use crate::listener::{ClientId, Server};
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 100;
 /// How long a client may go without reading its response.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// How long to wait for a daemon that was just killed to release the address.
-const BIND_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Response {
     pub status: &'static str,
@@ -35,23 +30,12 @@ impl Response {
     }
 }
 
-pub fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
-    let deadline = Instant::now() + BIND_WAIT;
-    let listener = loop {
-        match TcpListener::bind(address) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
-                thread::sleep(Duration::from_millis(5));
-            }
-            other => break other,
-        }
-    };
-    listener
-        .and_then(|listener| {
-            // With a short backlog, a burst of connections would delay the next client by a second.
-            socket::listen(&listener, Backlog::MAXCONN)?;
-            listener.set_nonblocking(true).map(|()| listener)
-        })
-        .map_err(|cause| Error::Listen { address, cause })
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind(address)?;
+    // With a short backlog, a burst of connections would delay the next client by a second.
+    socket::listen(&listener, Backlog::MAXCONN)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
 }
 
 /// Answers each request with `route` of its path.
@@ -128,6 +112,7 @@ fn parse(bytes: &[u8]) -> Result<Option<(&str, &str)>, httparse::Error> {
 mod tests {
     use std::io::Read;
     use std::os::fd::AsRawFd;
+    use std::thread;
 
     use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn};
 

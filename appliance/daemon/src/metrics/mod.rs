@@ -2,6 +2,7 @@
 //!
 //! A scrape only reads atomics and asks the kernel for its counters, so no worker ever waits for one.
 
+mod endpoint;
 mod http;
 mod listed_rules;
 mod operation;
@@ -9,9 +10,7 @@ mod page;
 mod policy;
 mod traffic;
 
-use std::net::TcpListener;
-
-pub use self::http::listen;
+pub use self::endpoint::Endpoint;
 use self::http::{HttpServer, Response};
 use self::listed_rules::ListedRules;
 use self::page::Page;
@@ -21,11 +20,14 @@ use crate::state::DaemonState;
 
 /// At most `max_rules` rules get a series of their own.
 pub fn serve(
-    listener: &TcpListener,
+    endpoint: &Endpoint,
     stop: &StopSignal,
     state: &DaemonState<'_, '_>,
     max_rules: usize,
 ) {
+    let Some(listener) = endpoint.wait_for_listener(stop) else {
+        return;
+    };
     let listed_rules = ListedRules::new(max_rules);
     if let Ok(address) = listener.local_addr() {
         log::info!("metrics are at http://{address}/metrics");

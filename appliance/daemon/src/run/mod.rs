@@ -17,8 +17,8 @@ use crate::{Config, Error, Requests, cores};
 /// Filters until asked to stop, and leaves the ports closed. The ports are those of the calling
 /// thread's network namespace, and that thread is moved off the workers' cores.
 ///
-/// No port is touched until the cores, the policy, the interfaces, the memory, the privileges and the metrics
-/// address have all proved usable.
+/// No port is touched until the cores, the policy, the interfaces, the memory, the privileges and
+/// the metrics address have all proved usable. A metrics address that is merely in use is no error.
 pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
     let cores = cores::for_workers(config.workers.cores.as_deref())?;
     if let Some(core) = config.workers.repeated_core() {

@@ -4,7 +4,6 @@
 //! The order of the steps keeps the border closed. All checks come first. Then each port gets an
 //! XDP program that drops every frame. From then on, only a worker can forward a frame.
 
-use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, Scope, ScopedJoinHandle};
@@ -49,7 +48,7 @@ struct Sockets<'u> {
 
 /// The sockets on which operators reach the daemon.
 struct Listeners {
-    metrics: Option<TcpListener>,
+    metrics: Option<metrics::Endpoint>,
     control: Socket,
 }
 
@@ -68,7 +67,7 @@ impl Session<'_> {
             .config
             .metrics
             .address()
-            .map(metrics::listen)
+            .map(metrics::Endpoint::bind)
             .transpose()?;
         self.config.make_folders()?;
         let _lock = runtime_dir::lock(&self.config.runtime_dir)?;
@@ -214,6 +213,7 @@ impl Session<'_> {
             bus: &self.bus,
             sides: &sides,
             requests: self.requests,
+            metrics: listeners.metrics.as_ref(),
         };
         let new_signal = || StopSignal::new().map_err(Error::system("make a doorbell"));
         let signals = [

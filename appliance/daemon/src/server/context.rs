@@ -8,10 +8,10 @@ use picket_engine::Record;
 use picket_model::text::Plain;
 
 use super::response::CommandError;
-use crate::Requests;
 use crate::flows::FlowTables;
 use crate::shared::EventBus;
 use crate::state::DaemonState;
+use crate::{Requests, metrics};
 
 pub struct CommandContext<'a, 'u> {
     pub state: &'a DaemonState<'a, 'u>,
@@ -19,6 +19,7 @@ pub struct CommandContext<'a, 'u> {
     pub bus: &'a Arc<EventBus>,
     pub sides: &'a SideNames,
     pub requests: &'a Requests,
+    pub metrics: Option<&'a metrics::Endpoint>,
 }
 
 impl CommandContext<'_, '_> {

@@ -27,6 +27,12 @@ impl CommandContext<'_, '_> {
     /// What needs an operator, but leaves the box ready.
     fn problems(&self) -> Vec<String> {
         let mut problems = Vec::new();
+        if self
+            .metrics
+            .is_some_and(|endpoint| !endpoint.is_listening())
+        {
+            problems.push("another program has the metrics address; stop it, or change `listen` under [metrics]".into());
+        }
         if self.state.saving_fails.load(Relaxed) {
             problems.push("flows cannot be saved in runtime_dir: see the log".into());
         }
