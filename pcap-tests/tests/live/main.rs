@@ -10,6 +10,7 @@ mod kubectl;
 mod lifecycle;
 mod links;
 mod liqo;
+mod local_users;
 mod loopback;
 mod metrics;
 mod monitoring;

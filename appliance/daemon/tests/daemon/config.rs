@@ -106,6 +106,21 @@ fn a_mistake_is_named_with_its_place_and_remedy() {
             "[xdp]\nring_size",
             "toml:19: `5000`: give a power of two",
         ),
+        (
+            "cluster = \"east\"",
+            "cluster = 'east'\nhost_services = 'tcp/ssh'",
+            "toml:6: `tcp/ssh`: only pods have named ports",
+        ),
+        (
+            "cluster = \"east\"",
+            "cluster = 'east'\nhost_services = [22]",
+            "toml:6: `22`: start with a protocol",
+        ),
+        (
+            "cluster = \"east\"",
+            "cluster = 'east'\nhost_services = 'tcp/22'",
+            "a wire passes nothing to the box",
+        ),
         ("eth2", "eth1", "both ports are eth1"),
         ("north", "east", "cluster east is behind both eth1 and eth2"),
         (

@@ -10,10 +10,12 @@ use pcap_tests::live::{
 };
 use picket_lab::{Echo, SocketPair, needs, wait_for};
 
-use super::{addresses, await_delivery, listen};
+use super::{addresses, await_delivery, listen, open_host_services};
 
+/// The box is open to both hosts, so that only the guards stand in the way.
 fn with_kernel_forwarding(policy: &str) -> Result<Testbed> {
     let testbed = Testbed::routed(policy)?;
+    open_host_services(&testbed, "'any'")?;
     testbed.wire.border.sysctl("net/ipv4/ip_forward", "1")?;
     testbed
         .wire
@@ -59,7 +61,7 @@ fn expect_no_forwarding_west(testbed: &Testbed) -> Result<()> {
 #[test]
 fn the_box_is_reachable_with_picket_up_and_killed() -> Result<()> {
     needs!(root);
-    let mut border = Testbed::routed(CLUSTERS)?.start()?;
+    let mut border = with_kernel_forwarding(CLUSTERS)?.start()?;
     let check = |border: &Border, later: [&str; 2]| {
         for (east, later) in [EAST, EAST6].into_iter().zip(addresses(later)) {
             let netns = &border.wire.border;
@@ -302,7 +304,10 @@ fn the_mode_can_change_between_starts() -> Result<()> {
     let shows = |border: &Border, line, word| border.wire.border.exec(line).unwrap().contains(word);
     for (from, to) in [("routed", "wire"), ("wire", "routed")] {
         border.daemon.process.kill()?;
-        border.edit_config(|text| text.replace(from, to))?;
+        border.edit_config(|text| text.replace(from, to).replace("host_services = 'any'", ""))?;
+        if to == "routed" {
+            open_host_services(&border, "'any'")?;
+        }
         border.start_again()?;
         assert_eq!(shows(&border, "ip rule", "blackhole"), to == "routed");
         assert_eq!(shows(&border, "ip link show eth1", "PROMISC"), to == "wire");

@@ -2,6 +2,7 @@
 
 mod errors;
 mod guards;
+mod host_services;
 mod routes;
 mod wireguard;
 
@@ -9,11 +10,17 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::Result;
-use pcap_tests::live::{Host, at};
+use pcap_tests::live::{Host, Testbed, at};
 use picket_lab::{Netns, WAIT_LIMIT, wait_for};
 
 fn addresses(texts: [&str; 2]) -> [IpAddr; 2] {
     texts.map(|text| text.parse().expect("the test's own address"))
+}
+
+/// Gives every port this `host_services`.
+fn open_host_services(testbed: &Testbed, list: &str) -> Result<()> {
+    testbed
+        .edit_config(|text| text.replace("[[port]]", &format!("[[port]]\nhost_services = {list}")))
 }
 
 fn listen(netns: &Netns, address: SocketAddr) -> Result<UdpSocket> {

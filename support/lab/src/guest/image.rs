@@ -23,11 +23,12 @@ stty raw -echo
 while echo "<status $?>"; read -r command; do eval "$command" </dev/null; done
 "#;
 
-/// Adds picket and the libraries that it needs to the folder `root`, and archives that. Symbols
+/// Adds picket, `setpriv` and their libraries to the folder `root`, and archives that. Symbols
 /// would only slow the boot.
 const PACK: &str = r#"set -e
 strip -o root/bin/picket "$1"
-for library in $(ldd "$1" | grep -o '/[^ ]*'); do cp --parents -L "$library" root; done
+cp "$(command -v setpriv)" root/bin
+for library in $(ldd "$1" root/bin/setpriv | grep -o '\s/[^ ]*'); do cp --parents -L "$library" root; done
 cd root
 { cat "$3/initramfs"; find . | "$2/busybox" cpio -o -H newc; } >../initramfs
 "#;
