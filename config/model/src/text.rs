@@ -75,7 +75,22 @@ pub(crate) fn parse_piece<T: DeserializeOwned>(
         let line = error
             .span()
             .map(|span| Lines::of(piece.text).at(span.start));
-        invalid(line, explain_unknown_key(error.message()))
+        let message = explain_unknown_key(error.message());
+        let text = line.and_then(|line| piece.text.lines().nth(line - 1));
+        match text.and_then(pasted_character) {
+            Some(what) => invalid(line, format!("{message}. The line has {what}")),
+            None => invalid(line, message),
+        }
+    })
+}
+
+/// Describes a character in `text` that web pages and word processors put in place of syntax.
+pub fn pasted_character(text: &str) -> Option<&'static str> {
+    text.chars().find_map(|c| match c {
+        '\u{a0}' | '\u{202f}' => Some("a non-breaking space: use an ordinary one"),
+        '\u{200b}' => Some("a zero-width space: delete it"),
+        '\u{201c}' | '\u{201d}' => Some("a curly quote: use a straight one"),
+        _ => None,
     })
 }
 

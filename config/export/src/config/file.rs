@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::access::{Check, Issuer, Metrics, check_https};
 use super::cluster::ClusterConfig;
 use super::limits::Limits;
+use super::namespace::check_namespace;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -83,6 +84,13 @@ impl Config {
             }
             if !names.insert(name) {
                 return Err(format!("the cluster `{name}` is declared twice"));
+            }
+            for namespace in cluster
+                .smi_namespaces
+                .iter()
+                .chain(&cluster.kuma_system_namespace)
+            {
+                check_namespace(namespace).map_err(|why| format!("cluster `{name}`: {why}"))?;
             }
             if !ids.insert(id) {
                 return Err(format!("two clusters have the Liqo id `{id}`"));

@@ -5,7 +5,9 @@ pub mod access;
 mod cluster;
 mod file;
 mod limits;
+mod namespace;
 
 pub use cluster::{ClusterConfig, Reflection};
 pub use file::{Config, Mode, Peering};
 pub use limits::Limits;
+pub(crate) use namespace::check_namespace;

@@ -3,7 +3,7 @@
 use picket_model::Name;
 use serde_json::Value;
 
-use super::unrendered;
+use super::{names, unrendered};
 use crate::objects::kinds::{Recognised, recognise};
 use crate::objects::{Invalid, Kind, Object, field};
 
@@ -228,12 +228,18 @@ fn read(object: &Value, stated: &Type) -> Result<Option<Found>, String> {
         return Ok(None);
     }
     let about = |why| format!("{kind} {}: {why}", name());
+    if is_manifest(object) && !api_version.is_empty() {
+        names::check_type(api_version, kind).map_err(about)?;
+    }
     match recognise(api_version, kind) {
         Recognised::Known(kind, version) => {
             if let Some(key) = duplicate_key(object) {
                 return Err(about(set_twice(&key)));
             }
-            unrendered::check_placeholders(kind, object).map_err(about)?;
+            if !is_from_cluster(object) {
+                unrendered::check_placeholders(kind, object).map_err(about)?;
+                names::check(kind, object).map_err(about)?;
+            }
             let object = Object::read(kind, version, object);
             Ok(Some(Found::Object(object.map(Box::new))))
         }
@@ -253,12 +259,18 @@ fn read(object: &Value, stated: &Type) -> Result<Option<Found>, String> {
                 object["message"]
             ))
         }
-        Recognised::Unrelated if api_version.is_empty() => Ok(None),
+        Recognised::Unrelated if api_version.is_empty() || is_from_cluster(object) => Ok(None),
         Recognised::Unrelated => {
-            unrendered::check_kind(stated.group(), kind, object).map_err(about)?;
+            unrendered::check_kind(stated.group(), kind).map_err(about)?;
             Ok(None)
         }
     }
+}
+
+/// An API server gives each object a UID. It has checked the object's names, and has the objects
+/// that were rendered from it.
+fn is_from_cluster(object: &Value) -> bool {
+    object["metadata"]["uid"].is_string()
 }
 
 fn is_manifest(object: &Value) -> bool {

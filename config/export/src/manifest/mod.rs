@@ -7,6 +7,7 @@ mod cluster;
 mod document;
 mod folder;
 mod limits;
+mod names;
 mod stream;
 mod tree;
 mod unrendered;

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use picket_model::text::pasted_character;
 
 use super::document::{Content, Document};
 use super::folder::has_extension;
@@ -85,10 +86,7 @@ pub fn parse(
     };
     let mut content = Content::default();
     for document in documents {
-        let Parsed(document) = document.map_err(|why| match unrendered::template_hint(&head) {
-            Some(hint) => format!("{why}. {hint}"),
-            None => why,
-        })?;
+        let Parsed(document) = document.map_err(|why| with_hint(why, &head))?;
         content = content.max(document.content);
         consume(document)?;
     }
@@ -108,6 +106,19 @@ fn is_json(path: &Path, head: &[u8]) -> bool {
     };
     has_extension(path, &["json"])
         || starts_with(start) && !head.windows(4).any(|bytes| bytes == b"\n---")
+}
+
+/// Adds the likely cause to a syntax error, from the start of the file.
+fn with_hint(why: String, head: &[u8]) -> String {
+    let pasted = || {
+        let text = String::from_utf8_lossy(head);
+        let mut lines = text.lines().zip(1..);
+        lines.find_map(|(line, at)| Some(format!("Line {at} has {}", pasted_character(line)?)))
+    };
+    match unrendered::template_hint(head).or_else(pasted) {
+        Some(hint) => format!("{why}. {hint}"),
+        None => why,
+    }
 }
 
 fn describe(error: &serde_saphyr::Error) -> String {

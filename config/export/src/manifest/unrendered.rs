@@ -63,10 +63,10 @@ pub fn check_file(path: &Path) -> Result<(), String> {
 }
 
 /// Checks for an object that stands for other objects.
-pub fn check_kind(group: &str, kind: &str, object: &Value) -> Result<(), String> {
+pub fn check_kind(group: &str, kind: &str) -> Result<(), String> {
     let matches = |row: &&(&str, &str, &str)| row.0 == group && row.1.eq_ignore_ascii_case(kind);
     match GENERATORS.iter().find(matches) {
-        Some((.., command)) if !is_from_cluster(object) => Err(format!(
+        Some((.., command)) => Err(format!(
             "this stands for other objects: {}",
             remedy(command)
         )),
@@ -76,9 +76,6 @@ pub fn check_kind(group: &str, kind: &str, object: &Value) -> Result<(), String>
 
 /// Checks for a placeholder that is valid YAML, as in `namespace: "{{ .Release.Namespace }}"`.
 pub fn check_placeholders(kind: Kind, object: &Value) -> Result<(), String> {
-    if is_from_cluster(object) {
-        return Ok(());
-    }
     let fields = (IDENTITY_FIELDS.into_iter()).chain(kind.is_policy().then_some("/spec"));
     match fields
         .filter_map(|it| object.pointer(it))
@@ -96,11 +93,6 @@ pub fn check_placeholders(kind: Kind, object: &Value) -> Result<(), String> {
 pub fn template_hint(text: &[u8]) -> Option<String> {
     let is_template = text.windows(2).any(|pair| pair == b"{{");
     is_template.then(|| format!("If `{{{{` starts a template here, {}", remedy(HELM)))
-}
-
-/// An API server gives each object a UID. A dump from one also has the objects that were rendered.
-fn is_from_cluster(object: &Value) -> bool {
-    object["metadata"]["uid"].is_string()
 }
 
 fn placeholder(value: &Value) -> Option<&str> {

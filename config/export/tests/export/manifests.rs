@@ -523,3 +523,53 @@ fn thousands_of_objects_may_share_an_anchor() {
         2_000
     );
 }
+
+#[test]
+fn names_that_an_api_server_would_refuse_are_refused() {
+    for namespace in ["Bank", "bank.", " bank", "\u{ff42}ank"] {
+        let text = CLEAN.replace(
+            "{name: web}",
+            &format!("{{name: web, namespace: '{namespace}'}}"),
+        );
+        refuses("a.yaml", &text, "is not a valid namespace");
+    }
+    let config = "cluster = [{name = 'east', smi_namespaces = ['Bank']}]";
+    let error = Config::parse(Path::new("clusters.toml"), config).unwrap_err();
+    assert!(error.to_string().contains("is not a valid namespace"));
+    for selector in [
+        "{matchLabels: {app: 'web '}}",
+        "{matchLabels: {app: \u{201c}web\u{201d}}}",
+        "{matchExpressions: [{key: app, operator: In, values: ['web,db']}]}",
+        "{matchExpressions: [{key: 'app.', operator: Exists}]}",
+    ] {
+        let text = CLEAN.replacen("{matchLabels: {app: web}}", selector, 1);
+        refuses("a.yaml", &text, "is not valid in a label");
+    }
+    for (clean, typed, words) in [
+        ("'010'", "'a b'", "`a b` is not valid in a label"),
+        (
+            "kind: Pod",
+            "kind: \u{ff30}\u{ff4f}\u{ff44}",
+            "`kind` has a character",
+        ),
+        (
+            "  labels:",
+            "\u{a0}\u{a0}labels:",
+            "`labels` has a non-breaking space",
+        ),
+        (
+            "apiVersion: v1",
+            "apiVersion:\u{a0}v1",
+            "Line 1 has a non-breaking space",
+        ),
+    ] {
+        refuses("a.yaml", &CLEAN.replace(clean, typed), words);
+    }
+    let error = Config::parse(Path::new("clusters.toml"), "\nstrict =\u{a0}true").unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("The line has a non-breaking space"),
+        "{error}"
+    );
+}

@@ -1,0 +1,94 @@
+//! Checks the names that an API server would have checked, in manifests that none has seen.
+//!
+//! A policy in the namespace `Bank`, or one that selects `app: "web "`, matches no pod, and so
+//! would leave its pods open.
+
+use picket_model::text::pasted_character;
+use serde_json::Value;
+
+use crate::config::check_namespace;
+use crate::objects::{Kind, field};
+
+/// Where the kinds that picket reads have a mapping of labels, apart from label selectors.
+const LABEL_FIELDS: [&str; 3] = [
+    "/metadata/labels",
+    "/spec/template/metadata/labels",
+    "/spec/jobTemplate/spec/template/metadata/labels",
+];
+
+/// A mistyped `kind` must not pass for a kind that picket ignores.
+pub fn check_type(api_version: &str, kind: &str) -> Result<(), String> {
+    match is_made_of(api_version, "./-") && is_made_of(kind, "-") {
+        true => Ok(()),
+        false => {
+            Err("`apiVersion` or `kind` has a character that Kubernetes does not allow".into())
+        }
+    }
+}
+
+/// Checks the namespace, the labels and the label selectors of an object that picket reads.
+pub fn check(kind: Kind, object: &Value) -> Result<(), String> {
+    // A line that is indented with non-breaking spaces becomes a key of an outer mapping.
+    let mut keys = field::keys(object).chain(field::keys(&object["metadata"]));
+    if let Some((key, what)) = keys.find_map(|key| Some((key, pasted_character(key)?))) {
+        return Err(format!("the key `{}` has {what}", key.trim()));
+    }
+    let namespace = match kind {
+        Kind::Namespace => &object["metadata"]["name"],
+        _ => &object["metadata"]["namespace"],
+    };
+    (namespace.as_str().filter(|it| !it.is_empty())).map_or(Ok(()), check_namespace)?;
+
+    let fields = LABEL_FIELDS.into_iter();
+    let fields = fields.chain((kind == Kind::Service).then_some("/spec/selector"));
+    (fields.filter_map(|it| object.pointer(it))).try_for_each(check_labels)?;
+    match kind.is_policy() {
+        true => check_selectors(&object["spec"]),
+        false => Ok(()),
+    }
+}
+
+/// Checks every label selector inside `value`.
+fn check_selectors(value: &Value) -> Result<(), String> {
+    match value {
+        Value::Array(items) => items.iter().try_for_each(check_selectors),
+        Value::Object(fields) => fields
+            .iter()
+            .try_for_each(|(key, value)| match key.as_str() {
+                "matchLabels" => check_labels(value),
+                "matchExpressions" => items(value).try_for_each(|expression| {
+                    let texts = items(&expression["values"]).chain([&expression["key"]]);
+                    texts.filter_map(Value::as_str).try_for_each(check_label)
+                }),
+                _ => check_selectors(value),
+            }),
+        _ => Ok(()),
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn check_labels(labels: &Value) -> Result<(), String> {
+    let mut entries = labels.as_object().into_iter().flatten();
+    entries.try_for_each(|(key, value)| {
+        check_label(key)?;
+        value.as_str().map_or(Ok(()), check_label)
+    })
+}
+
+/// Checks a label's key or value.
+fn check_label(text: &str) -> Result<(), String> {
+    match is_made_of(text, "-_./") && text.trim_matches(['-', '_', '.', '/']) == text {
+        true => Ok(()),
+        false => Err(format!(
+            "`{text}` is not valid in a label: use letters, digits, `-`, `_` and `.`, and start \
+             and end with a letter or digit"
+        )),
+    }
+}
+
+fn is_made_of(text: &str, punctuation: &str) -> bool {
+    (text.chars()).all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
