@@ -60,7 +60,18 @@ fn the_demo_s_commands_save_a_cluster_and_a_cluster_info_dump_is_refused() -> Re
         "spec": { "priority": 1, "subject": { "namespaces": {} } },
     });
     kube.create(&format!("/apis/{group}/v1alpha1/{plural}"), &policy)?;
-    ensure!(shell(save)?.contains("name: from-crd"));
+    let (kind, plural) = ("CiliumNetworkPolicy", "ciliumnetworkpolicies");
+    kube.add_crd("cilium.io", "v2", kind, plural, "Namespaced")?;
+    let policy = json!({ "apiVersion": "cilium.io/v2", "kind": kind, "metadata": { "name": "a" } });
+    kube.create(
+        &format!("/apis/cilium.io/v2/namespaces/default/{plural}"),
+        &policy,
+    )?;
+    let log = shell(&format!(
+        "{save} | tee east.yaml | picket export east=- --out policy"
+    ))?;
+    ensure!(log.contains(kind), "no warning in: {log}");
+    shell("grep 'name: from-crd' east.yaml")?;
 
     let dumps = "kubectl cluster-info dump -A > json.txt; cp json.txt json.yaml
         kubectl cluster-info dump -A -o yaml > dump.yaml

@@ -17,8 +17,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let names = match arguments.optional {
-        true => kubectl::resource_names(|kind| !kubectl::is_built_in(kind)),
-        false => kubectl::resource_names(|_| true),
+        true => kubectl::optional_resources(),
+        false => [kubectl::built_in_resources(), kubectl::optional_resources()].concat(),
     };
     writeln!(io::stdout(), "{}", names.join("\n"))?;
     if io::stdout().is_terminal() {
