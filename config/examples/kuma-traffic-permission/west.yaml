@@ -27,7 +27,7 @@ spec:
   sources: [{match: {kuma.io/service: "*"}}]
   destinations: [{match: {kuma.io/service: "*"}}]
 ---
-# The closer match takes the inbound, and allow-all no longer applies there.
+# An inbound obeys only its most specific permission, so allow-all no longer applies to this one.
 apiVersion: kuma.io/v1alpha1
 kind: TrafficPermission
 mesh: default

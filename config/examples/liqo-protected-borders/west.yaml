@@ -20,7 +20,7 @@ metadata:
   labels: {app: ledger}
 status: {phase: Running, podIP: 10.2.0.20}
 ---
-# A hole.
+# An ingress rule that names its sources opens a hole in the border.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: ledger, namespace: bank}

@@ -23,12 +23,14 @@ pub struct Limits {
     pub liqo_ranges: usize,
     pub liqo_ips: usize,
     /// The MeshTrafficPermissions of a pod's own cluster that select one of its ports. Each becomes
-    /// a name of that port, and the compiler takes 256 of those.
+    /// a name of that port.
     pub own_permissions: usize,
     /// The same for the permissions of the mesh's other clusters, which share this equally.
     pub foreign_permissions: usize,
     /// The rules of one cluster's permissions that govern other clusters' pods.
     pub foreign_rules: usize,
+    /// The names of one port of a pod, from its containers and from all dialects.
+    pub port_names: usize,
     /// The notices of one kind.
     pub notices: usize,
 }
@@ -49,6 +51,7 @@ impl Default for Limits {
             own_permissions: 128,
             foreign_permissions: 96,
             foreign_rules: 20_000,
+            port_names: 256,
             notices: 1_000,
         }
     }

@@ -1,13 +1,13 @@
 //! Fails closed what is too large to export: a policy, a pod or node, or a whole cluster.
 
 use compact_str::format_compact;
-use picket_model::{Action, Document, End, Kind, Selector};
+use picket_model::{Action, Document, End, Kind, Name, NamedPorts, Port, Selector};
 
 use super::writer::{RuleWriter, Traffic, anyone, declare, located, owned};
 use crate::notice::NoticeKind;
 use crate::objects::{Key, PodQuery};
-use crate::world::budget::{Allowance, Metered, selector_size};
-use crate::world::{ClusterState, OVER_LIMIT_TAG};
+use crate::world::budget::{Allowance, Metered, check_count, labels_size, ports_size, text_size};
+use crate::world::{ClusterState, OVER_LIMIT_TAG, PodRole};
 
 const TIER: &str = "limits";
 
@@ -34,7 +34,7 @@ pub fn try_lower(
 /// The subject of a policy that is over a limit. If its label selectors are large themselves, it is
 /// every pod that the policy could select.
 pub fn closed_subject(cluster: &ClusterState<'_>, pods: &PodQuery) -> Selector {
-    let size = selector_size(&pods.labels) + selector_size(&pods.namespace_labels);
+    let size = pods.labels.bytes() + pods.namespace_labels.bytes();
     if size <= cluster.budget.limits.reserved_bytes {
         return cluster.subject(pods);
     }
@@ -44,8 +44,45 @@ pub fn closed_subject(cluster: &ClusterState<'_>, pods: &PodQuery) -> Selector {
     })
 }
 
+/// Closes each pod that runs in `cluster` and has too many tags and port names, now that every dialect
+/// has added its own. A hosted pod gets some of them from its consumer's objects.
+fn close_overgrown_pods(cluster: &ClusterState<'_>, out: &mut Document) {
+    for listed in &cluster.pods {
+        if matches!(listed.role, PodRole::Twin { .. }) {
+            continue;
+        }
+        let (key, endpoint) = (&listed.pod.key, &mut out.endpoints[listed.endpoint]);
+        let allowance = cluster.budget.allowance(&key.namespace);
+        let ports = ports_size(&endpoint.ports);
+        let from_consumer = match listed.role {
+            PodRole::Own => 0,
+            _ => ports.saturating_sub(ports_size(&listed.pod.spec.ports)),
+        };
+        let tags = text_size(endpoint.tags.iter().map(Name::as_str));
+        let checked = allowance
+            .spend(from_consumer)
+            .and_then(|()| allowance.check_entry(labels_size(&endpoint.labels) + tags + ports))
+            .and_then(|()| check_port_names(&endpoint.ports, cluster.budget.limits.port_names));
+        if let Err(over) = checked {
+            (endpoint.labels, endpoint.ports) = Default::default();
+            out.endpoints[listed.endpoint].tags = vec![cluster.close(out, key, over)];
+        }
+    }
+}
+
+fn check_port_names(named: &NamedPorts, limit: usize) -> Metered {
+    if named.len() <= limit {
+        return Ok(());
+    }
+    let mut ports: Vec<Port> = named.iter().flat_map(|(_, ports)| ports).copied().collect();
+    ports.sort_unstable();
+    let most = ports.chunk_by(Port::eq).map(<[Port]>::len).max();
+    check_count(most.unwrap_or(0), limit, "names for one of its ports")
+}
+
 /// Denies all connections of `cluster` if it is over a limit, or else of its pods and nodes that are.
 pub fn close(cluster: &ClusterState<'_>, out: &mut Document) {
+    close_overgrown_pods(cluster, out);
     let (name, origin) = (cluster.name(), &cluster.own_origin());
     let tagged = |kind| Selector {
         kind: Some(kind),

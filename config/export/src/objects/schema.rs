@@ -72,12 +72,10 @@ impl TryFrom<RawSelector> for KubeSelector {
                     return Err(format!("`{key}`: {operator:?} needs at least one value"));
                 }
                 (Operator::In, values) => {
-                    let listed: HashSet<&Name> = values.iter().collect();
-                    let allowed = constraint.one_of.get_or_insert_with(|| values.to_vec());
-                    allowed.retain(|value| listed.contains(value));
-                    // Repeats would make each further `In` on this key cost the whole list again.
+                    // Repeated values would make each further `In` on this key cost the whole list.
                     let mut seen = HashSet::new();
-                    allowed.retain(|value| seen.insert(value.clone()));
+                    let values = values.iter().filter(|value| seen.insert(*value)).cloned();
+                    constraint.require_one_of(&values.collect::<Vec<_>>());
                 }
                 (Operator::NotIn, values) => constraint.require_none_of(values),
                 (Operator::Exists, []) => constraint.require_exists(true),

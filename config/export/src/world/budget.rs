@@ -7,10 +7,12 @@
 use std::cell::{Cell, RefCell};
 use std::fmt;
 
-use hashbrown::HashMap;
-use picket_model::{LabelSelector, Labels, Name, Ports, Rule, Selector};
+use hashbrown::{HashMap, HashSet};
+use picket_model::{LabelSelector, Labels, Name, NamedPorts, Ports, Rule, Selector};
 
 use crate::config::Limits;
+use crate::objects::Inventory;
+use crate::objects::liqo::REMOTE_CLUSTER;
 
 /// The cost of one step that writes nothing, such as a comparison or a lookup.
 pub const STEP: usize = 16;
@@ -58,24 +60,36 @@ pub struct Budget<'a> {
     bytes: Cell<usize>,
     rules: Cell<usize>,
     bytes_by_namespace: RefCell<HashMap<Name, usize>>,
-    /// The size of each large label selector that has been paid for.
-    selector_sizes: RefCell<HashMap<LabelSelector, usize>>,
+    /// The namespaces that are hosted for one consumer count as one, since that consumer decides how
+    /// many there are. This maps each to the first of them.
+    hosted: HashMap<&'a str, &'a str>,
+    /// The large label selectors that have been paid for.
+    paid_selectors: RefCell<HashSet<LabelSelector>>,
 }
 
 impl<'a> Budget<'a> {
-    pub fn new(limits: &'a Limits) -> Self {
+    pub fn new(limits: &'a Limits, inventory: &'a Inventory) -> Self {
+        let (mut first_of_consumer, mut hosted) = (HashMap::new(), HashMap::new());
+        for namespace in inventory.namespaces.iter() {
+            if let Some(consumer) = namespace.meta.label(REMOTE_CLUSTER) {
+                let name = namespace.key.name.as_str();
+                hosted.insert(name, *first_of_consumer.entry(consumer).or_insert(name));
+            }
+        }
         Self {
             limits,
             bytes: Cell::new(0),
             rules: Cell::new(0),
             bytes_by_namespace: RefCell::default(),
-            selector_sizes: RefCell::default(),
+            hosted,
+            paid_selectors: RefCell::default(),
         }
     }
 
     /// The allowance of one object in `namespace`, which is empty for a cluster-scoped object.
     pub fn allowance<'b>(&'b self, namespace: &'b str) -> Allowance<'b> {
         let limits = self.limits;
+        let namespace = self.hosted.get(namespace).copied().unwrap_or(namespace);
         let of_namespace = match namespace {
             "" => usize::MAX,
             name => {
@@ -194,23 +208,19 @@ impl Allowance<'_> {
         Ok(text)
     }
 
-    /// A large label selector is shared in memory and written once in each file, which holds well
-    /// over `RULES_PER_FILE` rules. So only its first use costs its whole size.
+    /// A large label selector is shared in memory, and the rules that use it are written to one file
+    /// with one copy of it. So only its first use costs its size.
     fn label_text(&self, labels: &LabelSelector) -> Metered<usize> {
-        const SMALL: usize = 256;
-        const RULES_PER_FILE: usize = 128;
-        if labels.is_empty() {
+        const LARGE_BYTES: usize = 1024;
+        let size = labels.bytes();
+        self.check_entry(size)?;
+        let mut paid = self.budget.paid_selectors.borrow_mut();
+        if paid.contains(labels) {
             return Ok(0);
         }
-        let mut sizes = self.budget.selector_sizes.borrow_mut();
-        if let Some(&size) = sizes.get(labels) {
-            return self
-                .check_entry(size)
-                .map(|()| SMALL + size / RULES_PER_FILE);
-        }
-        let size = selector_size(labels);
-        if size > SMALL {
-            sizes.insert(labels.clone(), size);
+        if size >= LARGE_BYTES {
+            self.check(size)?;
+            paid.insert(labels.clone());
         }
         Ok(size)
     }
@@ -243,10 +253,9 @@ pub fn labels_size(labels: &Labels) -> usize {
     text_size(labels.pairs().flat_map(|(key, value)| [key, value]))
 }
 
-pub fn selector_size(labels: &LabelSelector) -> usize {
-    let names = labels.iter().flat_map(|(key, constraint)| {
-        let values = constraint.one_of.iter().flatten().chain(&constraint.not_in);
-        values.chain([key])
-    });
-    text_size(names.map(Name::as_str))
+pub fn ports_size(ports: &NamedPorts) -> usize {
+    ports
+        .iter()
+        .map(|(name, ports)| name.len() + ports.len() * STEP)
+        .sum()
 }

@@ -161,7 +161,7 @@ impl<'a> ClusterState<'a> {
             services: Vec::new(),
             masquerade_addresses: Vec::new(),
             remapped_nodes: Vec::new(),
-            budget: Budget::new(&config.limits),
+            budget: Budget::new(&config.limits, inventory),
             oversize: None,
             oversize_namespaces: HashMap::new(),
             has_closed_endpoints: Cell::new(false),

@@ -6,7 +6,7 @@ use compact_str::format_compact;
 use hashbrown::{HashMap, HashSet};
 use picket_model::{Alias, Document, Endpoint, Kind as EndpointKind};
 
-use super::budget::{Metered, labels_size, text_size};
+use super::budget::{Metered, labels_size, ports_size, text_size};
 use super::claims::{Claims, by_precedence};
 use super::cluster::{ClusterState, ListedPod, PodRole, with_cluster};
 use super::liqo;
@@ -126,13 +126,10 @@ fn pay_for(cluster: &ClusterState<'_>, pod: &Entry<Pod>) -> Metered {
     if let Some(&over) = cluster.oversize_namespaces.get(namespace) {
         return Err(over);
     }
-    let ports = pod
-        .spec
-        .ports
-        .iter()
-        .flat_map(|(name, ports)| ports.iter().map(move |_| name));
-    let names = ports.chain(&pod.meta.uid).chain([&pod.spec.node]);
-    let size = labels_size(&pod.meta.labels) + text_size(names.map(|name| name.as_str()));
+    let names = pod.meta.uid.iter().chain([&pod.spec.node]);
+    let size = labels_size(&pod.meta.labels)
+        + ports_size(&pod.spec.ports)
+        + text_size(names.map(|name| name.as_str()));
     cluster.budget.allowance(namespace).spend_entry(size)
 }
 

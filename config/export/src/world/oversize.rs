@@ -15,7 +15,7 @@ use crate::objects::{Inventory, Kind};
 pub fn cause(inventory: &Inventory, limits: &Limits) -> Option<String> {
     let (mut objects, mut namespaces, mut last) = (0, HashSet::new(), "");
     for key in inventory.stored_keys() {
-        let is_exported = matches!(key.kind, Kind::Node | Kind::Pod | Kind::Service);
+        let is_exported = matches!(key.kind, Kind::Node | Kind::Service);
         objects += usize::from(is_exported || key.kind.is_policy());
         let namespace = if key.kind == Kind::Namespace {
             &key.name
@@ -26,6 +26,12 @@ pub fn cause(inventory: &Inventory, limits: &Limits) -> Option<String> {
             namespaces.insert(namespace);
         }
     }
+    // A pod with no address is not exported, and any tenant can make many of those.
+    objects += inventory
+        .pods
+        .iter()
+        .filter(|pod| !pod.spec.addresses.is_empty())
+        .count();
     let mut pod_ranges: usize = machines(inventory).map(|it| it.pod_ranges().1.len()).sum();
     let (mut remaps, mut external) = (HashMap::<&str, usize>::new(), HashSet::<Cidr>::new());
     for link in inventory.links.iter().map(|link| &link.spec) {

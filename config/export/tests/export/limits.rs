@@ -4,6 +4,7 @@ use picket_export::{Config, Inventories, Limits};
 use serde_json::{Value, json};
 
 use crate::kuma::{INJECTED, ON, allow_all, mesh, mtp, rules};
+use crate::liqo::{hosted, twin, virtual_node};
 use crate::support::*;
 
 /// What east allows and denies, within itself and towards an address of no cluster.
@@ -240,6 +241,44 @@ fn a_pod_node_or_namespace_over_a_limit_is_closed_alone() {
         .notes("over-limit", "Pod west/lab/heavy")
         .notes("over-limit", "Node west/n9")
         .notes("over-limit", "Namespace west/office");
+}
+
+#[test]
+fn a_consumer_cannot_use_up_its_provider_s_budget_or_port_names() {
+    let heavy = (0..150).flat_map(|at| {
+        let [namespace, mut pod] = hosted(&format!("h{at}/heavy"), &format!("10.2.1.{at}"));
+        pod["metadata"]["labels"] = long_labels(200);
+        [namespace, pod]
+    });
+    within_small_limits(&both().west(heavy).west([allowing("lab/p", 50)]))
+        .expect("web rig tcp/50 allow")
+        .notes("over-limit", "heavy: exporting its namespace");
+
+    let ports = many(
+        300,
+        |at| json!({"name": format!("n{at}"), "containerPort": 80}),
+    );
+    let mut named = twin("shop/away", "10.2.0.4", "west");
+    named["spec"]["containers"] = json!([{"ports": ports}]);
+    both()
+        .east([virtual_node("west"), named])
+        .west(hosted("shop-east/away", "10.2.0.4"))
+        .expect("web away tcp/80 deny\n web rig tcp/1 allow")
+        .notes(
+            "over-limit",
+            "Pod west/shop-east/away: there are more than 256 names",
+        );
+}
+
+#[test]
+fn a_large_subject_is_paid_for_once() {
+    let mut policy = allowing("lab/p", 50);
+    let values = many(1_000, |at| json!(format!("other{at}")));
+    policy["spec"]["podSelector"] =
+        json!({"matchExpressions": [{"key": "app", "operator": "NotIn", "values": values}]});
+    within_small_limits(&both().west([policy]))
+        .expect("web rig tcp/50 allow\n web rig tcp/51 deny")
+        .notes_nothing();
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::objects::draft::{DraftAction, Peer, Pods, Policy, Rule};
 use crate::objects::network_policy::ports;
 use crate::objects::{Direction, Entry, PodQuery};
 use crate::world::ClusterState;
-use crate::world::budget::{Allowance, Metered, STEP, selector_size};
+use crate::world::budget::{Allowance, Metered, STEP};
 
 pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
     for policy in cluster.inventory.draft_policies.iter() {
@@ -99,7 +99,7 @@ fn split_by_namespace(
     applied_to: &PodQuery,
     allowance: &Allowance<'_>,
 ) -> Metered<Vec<PodQuery>> {
-    let test = STEP + selector_size(&applied_to.namespace_labels);
+    let test = STEP + applied_to.namespace_labels.bytes();
     allowance.spend(cluster.namespaces.len().saturating_mul(test))?;
     let namespaces = cluster.namespaces.iter();
     let selected = namespaces.filter(|(_, labels)| applied_to.namespace_labels.matches(labels));

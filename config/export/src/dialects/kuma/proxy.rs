@@ -11,7 +11,7 @@ use crate::objects::kuma::labels::{
 };
 use crate::objects::kuma::permission::ProxyType;
 use crate::objects::{Entry, Pod, Service};
-use crate::world::budget::{Allowance, Metered, STEP, text_size};
+use crate::world::budget::{Allowance, Metered, STEP, check_count, text_size};
 use crate::world::{CLUSTER_LABEL, ClusterState, ListedPod};
 
 const PROTOCOL: &str = "kuma.io/protocol";
@@ -86,6 +86,13 @@ impl<'a> Proxy<'a> {
         let allowance = cluster.budget.allowance(&pod.key.namespace);
         allowance.spend(
             dataplane.map_or(0, |it| it.spec.inbounds.len() + it.spec.listeners.len()) * STEP,
+        )?;
+        // Each lookup of a port by its name searches the ports that have that name.
+        let longest = pod.spec.ports.iter().map(|(_, ports)| ports.len()).max();
+        check_count(
+            longest.unwrap_or(0),
+            cluster.budget.limits.port_names,
+            "ports with one name",
         )?;
         let reported_zone = dataplane.and_then(|dataplane| {
             let tagged = dataplane

@@ -13,7 +13,7 @@ use crate::objects::annotations::IGNORE;
 use crate::objects::liqo::REMOTE_CLUSTER;
 use crate::objects::network_policy::{Peer, PortEntry};
 use crate::objects::{Direction, Inventories};
-use crate::world::budget::{Allowance, Metered, STEP, selector_size};
+use crate::world::budget::{Allowance, Metered, STEP};
 use crate::world::{CLUSTER_LABEL, ClusterState, NAMESPACE_LABEL, World};
 
 /// The cost of one range, port or requirement in a policy's JSON.
@@ -154,7 +154,7 @@ fn holes(
                 let Some(clients) = clients(provider, labels, ranges, peer, allowance)? else {
                     continue;
                 };
-                let selectors = selector_size(servers) + selector_size(&clients);
+                let selectors = servers.bytes() + clients.bytes();
                 allowance.spend(POLICY_BYTES + selectors + rule.ports.len() * VALUE_BYTES)?;
                 let server = json!({
                     "namespaceSelector": {"matchLabels": {NAMESPACE_LABEL: policy.key.namespace}},
@@ -189,7 +189,7 @@ fn clients(
             pods,
         } => {
             let pods = pods.clone().unwrap_or_default().0;
-            allowance.spend(STEP + selector_size(&namespaces.0) + selector_size(&pods))?;
+            allowance.spend(STEP + namespaces.0.bytes() + pods.bytes())?;
             let is_here = (pods.get(CLUSTER_LABEL)).is_none_or(|c| c.admits(Some(provider.name())));
             (is_here && namespaces.0.matches(labels)).then_some(pods)
         }
