@@ -2,7 +2,7 @@
 //!
 //! Objects are parsed into small checked values ([`Object`]) and kept in an [`Inventory`] for each
 //! cluster. [`lower`] is a pure function of those and the [`Config`], so the order in which objects
-//! arrived never shows. [`export`] does all of it for manifest files.
+//! arrived does not affect the result. [`export`] reads and lowers manifest files in one call.
 
 // Each module uses only those listed before it.
 mod config;

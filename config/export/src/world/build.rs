@@ -22,7 +22,8 @@ pub struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    /// Also writes the clusters, remaps, namespaces, endpoints and services of `out`.
+    /// Resolves all addresses, and writes the clusters, remaps, namespaces, endpoints and services
+    /// of `out`.
     pub fn build(config: &'a Config, inventories: &'a Inventories, out: &mut Document) -> Self {
         static EMPTY: LazyLock<Inventory> = LazyLock::new(Inventory::default);
         let cluster = |(name, inventory): (&'a Name, &'a Inventory)| {
@@ -45,7 +46,7 @@ impl<'a> World<'a> {
         remaps.check_second_hand(config, &clusters, out);
         let mut claims = Claims::resolve(&clusters, &remaps, out);
         remap_claims::check(&mut remaps, &clusters, &mut claims, out);
-        endpoints::place(&mut clusters, &claims, &remaps, out);
+        endpoints::write(&mut clusters, &claims, &remaps, out);
         remap_claims::write(&remaps, &mut clusters, &claims, out);
         remap_claims::find_remapped_nodes(&remaps, &mut clusters, out);
         pod_ranges::report_outside(&clusters, &claims, out);

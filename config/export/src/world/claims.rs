@@ -69,7 +69,7 @@ impl ClusterAddresses<'_> {
 pub struct Claims<'a>(Vec<ClusterAddresses<'a>>);
 
 impl<'a> Claims<'a> {
-    /// Also writes the clusters of `out`.
+    /// Decides the owner of every address, and writes the clusters' ranges to `out`.
     pub fn resolve(clusters: &[ClusterState<'a>], remaps: &Remaps<'_>, out: &mut Document) -> Self {
         let addresses = |(at, cluster): (usize, &ClusterState<'a>)| {
             let holders = holders(clusters, cluster);
@@ -88,14 +88,14 @@ impl<'a> Claims<'a> {
         for at in 0..clusters.len() {
             claims.0[at].reported = claims.accept_ranges(clusters, at, out);
         }
-        let refused: Vec<_> = (0..clusters.len())
-            .map(|at| claims.refuse(clusters, at, out))
+        let lost: Vec<_> = (0..clusters.len())
+            .map(|at| claims.lost_addresses(clusters, at, out))
             .collect();
-        for ((addresses, refused), cluster) in claims.0.iter_mut().zip(refused).zip(clusters) {
-            for address in &refused {
+        for ((addresses, lost), cluster) in claims.0.iter_mut().zip(lost).zip(clusters) {
+            for address in &lost {
                 addresses.holders.remove(address);
             }
-            if !refused.is_empty() {
+            if !lost.is_empty() {
                 addresses.held = addresses.holders.keys().map(|&a| a.into()).collect();
             }
             let pod_cidrs = addresses
@@ -153,14 +153,19 @@ impl<'a> Claims<'a> {
     }
 
     /// The addresses that the cluster at `at` reports, but to which another has a stronger claim.
-    fn refuse(&self, clusters: &[ClusterState<'a>], at: usize, out: &mut Document) -> Vec<IpAddr> {
+    fn lost_addresses(
+        &self,
+        clusters: &[ClusterState<'a>],
+        at: usize,
+        out: &mut Document,
+    ) -> Vec<IpAddr> {
         let (cluster, own) = (&clusters[at], &self.0[at]);
-        let (mut refused, mut tied) = (Vec::new(), BTreeMap::<usize, IpAddr>::new());
+        let (mut lost, mut tied) = (Vec::new(), BTreeMap::<usize, IpAddr>::new());
         for (&address, key) in &own.holders {
             let evidence = own.evidence(address, key.kind == Kind::Pod);
             if let Some(rival) = self.outranked_by(at, address, evidence) {
                 conflict(out, &cluster.origin(key), address, clusters[rival].name());
-                refused.push(address);
+                lost.push(address);
             } else if evidence < Evidence::Declared {
                 for (rival, other) in self.rivals(at, address.into()) {
                     let expected = own.remapped[rival].covers(address.into());
@@ -180,7 +185,7 @@ impl<'a> Claims<'a> {
             let origin = cluster.own_origin();
             NoticeKind::AddressConflict.report(out, &origin, message);
         }
-        refused
+        lost
     }
 
     fn outranked_by(&self, cluster: usize, address: IpAddr, evidence: Evidence) -> Option<usize> {
@@ -194,18 +199,19 @@ impl<'a> Claims<'a> {
         rivals.find(|(_, other)| outranks(other)).map(|(at, _)| at)
     }
 
-    /// Whether any pod range of the cluster at `cluster` is known.
+    /// Whether any pod range of `cluster` is known. Here and below, a cluster is given by its
+    /// position.
     pub fn has_pod_ranges(&self, cluster: usize) -> bool {
         let own = &self.0[cluster];
         !(own.declared_pods.is_empty() && own.reported.is_empty())
     }
 
-    /// The pod or node that has `address` in the cluster at `cluster`.
+    /// The pod or node of `cluster` that has `address`.
     pub fn holder(&self, cluster: usize, address: IpAddr) -> Option<&'a Key> {
         self.0[cluster].holders.get(&address).copied()
     }
 
-    /// Whether the cluster at `cluster` has anything in `range`.
+    /// Whether `cluster` has any range, pod or node that overlaps `range`.
     pub fn occupies(&self, cluster: usize, range: Cidr) -> bool {
         let own = &self.0[cluster];
         own.declared.overlaps(range) || own.reported.overlaps(range) || own.held.overlaps(range)
@@ -250,7 +256,7 @@ impl<'a> Claims<'a> {
         }
     }
 
-    /// Whether `clusters.toml` gives `address` to the cluster at `cluster`.
+    /// Whether `clusters.toml` gives `address` to `cluster`.
     pub fn is_declared(&self, cluster: usize, address: IpAddr) -> bool {
         self.0[cluster].declared.covers(address.into())
     }

@@ -16,14 +16,14 @@ use crate::notice::NoticeKind;
 use crate::objects::liqo::REMOTE_CLUSTER;
 use crate::objects::{Entry, Key, Pod};
 
-pub fn place(
+pub fn write(
     clusters: &mut [ClusterState<'_>],
     claims: &Claims<'_>,
     remaps: &Remaps<'_>,
     out: &mut Document,
 ) {
     for (at, cluster) in clusters.iter_mut().enumerate() {
-        place_own(at, cluster, claims, out);
+        write_own(at, cluster, claims, out);
     }
     for consumer in 0..clusters.len() {
         join_twins(clusters, consumer, remaps, out);
@@ -50,7 +50,7 @@ pub fn place(
     }
 }
 
-fn place_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out: &mut Document) {
+fn write_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out: &mut Document) {
     let inventory = cluster.inventory;
     let kept = |key: &Key, reported: &mut dyn Iterator<Item = IpAddr>| {
         let kept = reported.filter(|&address| claims.holder(at, address) == Some(key));
@@ -225,7 +225,8 @@ fn join_twins(
     }
 }
 
-/// The pods that others say they host for `consumer`, by provider and address as it sees them.
+/// The positions of the pods that other clusters report as hosted for `consumer`. The key is the
+/// provider, and the pod's address as the consumer sees it.
 fn hosted_for(
     clusters: &[ClusterState<'_>],
     consumer: usize,

@@ -40,7 +40,8 @@ impl<'a> LabelIndex<'a> {
         keys.filter_map(|key| self.0.get(&key))
     }
 
-    /// The positions, ascending, of a superset of the selectors that match.
+    /// The positions of the selectors that may match, in ascending order. The caller must still
+    /// test each.
     pub fn candidates(
         &self,
         namespace: &'a str,

@@ -12,7 +12,8 @@ pub fn is_virtual(node: &Entry<Node>) -> bool {
     node.meta.label("liqo.io/type") == Some("virtual-node")
 }
 
-/// The virtual nodes of `cluster` that stand for another of `clusters`, each with that one's position.
+/// Maps the name of each virtual node of `cluster` to the position of the provider that it
+/// represents.
 pub fn virtual_nodes<'a>(
     clusters: &[ClusterState<'a>],
     cluster: &ClusterState<'a>,
@@ -31,7 +32,7 @@ pub fn virtual_nodes<'a>(
     nodes.filter_map(provider).collect()
 }
 
-/// The position of the cluster that `cluster` calls `id`.
+/// The position of the peer of `cluster` whose Liqo id is `id`.
 pub fn peer(clusters: &[ClusterState<'_>], cluster: &ClusterState<'_>, id: &str) -> Option<usize> {
     let is_it =
         |other: &ClusterState<'_>| other.config.liqo_id() == id && other.name() != cluster.name();

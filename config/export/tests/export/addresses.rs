@@ -1,4 +1,4 @@
-//! Whose an address is.
+//! Which cluster, pod or node has an address.
 
 use serde_json::Value;
 
@@ -39,7 +39,7 @@ fn a_finished_pod_owns_no_address_in_any_order() {
 }
 
 #[test]
-fn of_two_running_pods_the_newer_has_the_address_unless_it_is_leaving() {
+fn of_two_running_pods_the_newer_has_the_address_unless_it_is_being_deleted() {
     let created = |year| format!("metadata: {{creationTimestamp: '{year}-01-01T00:00:00Z'}}");
     let both = guarded()
         .edit("east", "web", &created(2020))
@@ -88,7 +88,7 @@ fn a_peer_cannot_take_or_disable_a_declared_address() {
 }
 
 #[test]
-fn without_settings_the_nodes_ranges_settle_a_dispute() {
+fn without_settings_the_nodes_ranges_decide_a_conflict() {
     guarded()
         .east([with_pod_range(node("n2", "192.168.1.2"), "10.1.0.0/16")])
         .west([pod("shop/thief", "10.1.0.1")])

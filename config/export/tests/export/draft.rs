@@ -77,7 +77,7 @@ fn self_is_the_namespace_of_each_subject() {
 }
 
 #[test]
-fn an_exception_only_misses_its_rule() {
+fn an_exception_affects_only_its_own_rule() {
     let deny = "{action: Deny, from: [{namespaces: {selector: {}, except: [{matchLabels: {team: ops}}]}}]}";
     ingress(deny).expect("probe web tcp/1 allow\n audit web tcp/1 deny\n 8.8.8.8 web tcp/1 allow");
     let isolated = ingress(&format!(

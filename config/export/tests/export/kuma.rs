@@ -70,7 +70,7 @@ fn a_meshed_pod_takes_only_tcp_from_its_mesh_on_its_inbounds() {
 }
 
 #[test]
-fn a_pod_s_labels_go_before_its_namespace_s() {
+fn a_pod_s_labels_override_its_namespace_s() {
     let open = mesh().east([allow_all()]);
     open.edit("east", "probe", INJECTED)
         .expect("probe ledger tcp/7000 allow");
@@ -216,7 +216,7 @@ fn a_namespaced_legacy_permission_reaches_only_its_namespace() {
 }
 
 #[test]
-fn a_target_picks_inbounds() {
+fn a_target_selects_inbounds() {
     for (target, verdicts) in [
         (
             "kind: Mesh, proxyTypes: [Sidecar]",
@@ -272,7 +272,7 @@ fn a_target_picks_inbounds() {
 }
 
 #[test]
-fn only_the_system_namespace_picks_others_pods() {
+fn only_the_system_namespace_selects_other_namespaces_pods() {
     mesh()
         .east([
             mtp("shop/p", EVERYONE, &[(EVERYONE, "Allow")]).labels("kuma.io/policy-role: system")

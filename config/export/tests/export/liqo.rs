@@ -321,7 +321,7 @@ fn overlapping_v1() -> Clusters {
 }
 
 #[test]
-fn remapped_ranges_are_read_from_both_generations() {
+fn remapped_ranges_are_read_from_both_liqo_versions() {
     let tunnel = |peer: &str, theirs, ours| {
         object("net.liqo.io/v1alpha1", "TunnelEndpoint", "liqo/t", "").spec(&format!(
             "clusterIdentity: {{clusterID: {peer}}}, remotePodCIDR: 10.1.0.0/16, remoteNATPodCIDR: {theirs},
@@ -349,7 +349,7 @@ fn remapped_ranges_are_read_from_both_generations() {
 }
 
 #[test]
-fn on_the_wire_an_overlapping_address_is_told_by_its_side() {
+fn on_the_wire_an_overlapping_address_is_identified_by_its_side() {
     let policy = overlapping_v1().export().0;
     let snapshot = Compiler::new(Sides::new([["east"], ["west"]]))
         .compile(&policy)
@@ -379,7 +379,7 @@ fn a_remap_cannot_cover_another_cluster_s_addresses() {
 }
 
 #[test]
-fn a_peer_cannot_void_or_squat_on_a_remap() {
+fn a_peer_cannot_cancel_a_remap_or_take_its_addresses() {
     let ranges = "cluster = [{name = 'east', pod_cidrs = '10.1.0.0/16'}, {name = 'west', pod_cidrs = '10.1.0.0/16'}]\n";
     let squatter = "externalIPs: [10.71.0.1], selector: {app: p5}, ports: [{port: 1}]";
     for claim in [
@@ -437,7 +437,7 @@ fn a_peer_cannot_rename_itself_or_a_third_in_another_s_rules() {
 }
 
 #[test]
-fn one_side_s_word_does_for_a_declared_peering_with_overlapping_ranges() {
+fn one_side_s_report_is_enough_for_a_declared_peering_with_overlapping_ranges() {
     let from_remapped = "ingress: [{from: [{ipBlock: {cidr: 10.72.0.0/16}}]}]";
     let ranges = "cluster = [{name = 'east', pod_cidrs = '10.1.0.0/16'}, {name = 'west', pod_cidrs = '10.1.0.0/16'}]\n";
     let clusters = east([pod("home/p1", "10.1.0.1"), netpol("home/p", from_remapped)]).west([

@@ -203,7 +203,7 @@ fn identity_bindings_name_accounts_labels_and_spiffe_ids() {
 }
 
 #[test]
-fn a_remote_namesake_counts_only_under_sameness() {
+fn a_remote_account_of_the_same_name_counts_only_under_sameness() {
     let all = with_rules(ALL).west([pod("shop/far", "10.2.0.1").spec("serviceAccountName: web")]);
     all.expect("far ledger tcp/1 deny");
     all.config(&format!(
@@ -324,7 +324,7 @@ fn a_binding_names_its_clients() {
 }
 
 #[test]
-fn a_cluster_role_reaches_as_far_as_its_binding() {
+fn a_cluster_role_applies_where_its_binding_does() {
     let (role, everywhere, web) = (
         "ClusterTrafficRole",
         "ClusterTrafficRoleBinding",

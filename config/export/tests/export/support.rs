@@ -1,4 +1,4 @@
-//! Writes manifests in few words, and questions their export.
+//! Builds manifests briefly, and checks the verdicts of their export.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -177,7 +177,7 @@ impl Clusters {
 pub struct Exported(pub Policy);
 
 impl Exported {
-    /// By way of its text, so that what is judged is what a file would hold.
+    /// Writes and parses the TOML, so that the verdicts are those of an exported file.
     pub fn of(config: &Config, inventories: &Inventories) -> Self {
         let text = picket_export::lower(config, inventories).to_toml();
         Self(Policy::parse(Path::new("export.toml"), &text).unwrap())

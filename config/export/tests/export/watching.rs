@@ -28,7 +28,7 @@ impl Watched {
 }
 
 #[test]
-fn the_order_of_objects_does_not_show() {
+fn the_order_of_objects_does_not_affect_the_export() {
     let mut all = town().east([
         netpol("bank/a", "ingress: [{}]"),
         netpol("bank/b", ""),
@@ -68,7 +68,7 @@ fn an_invalid_update_keeps_the_last_valid_version() {
 }
 
 #[test]
-fn an_object_that_was_never_valid_closes_only_its_own_reach() {
+fn an_object_that_was_never_valid_closes_only_what_it_could_select() {
     let injected = "metadata: {labels: {kuma.io/sidecar-injection: enabled}}";
     let open = "spec: {from: [{targetRef: {kind: Mesh}, default: {action: Allow}}]}";
     let ports = "ports: [{port: 1}], selector";

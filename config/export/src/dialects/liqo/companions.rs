@@ -1,5 +1,6 @@
-//! NetworkPolicies with which a provider's own network plugin can enforce protected borders
-//! between its pods and those it hosts, whose traffic never meets the box.
+//! Writes NetworkPolicies with which a provider's network plugin can enforce protected borders
+//! between its own pods and those it hosts. That traffic never reaches the box. The policies are
+//! annotated so that the export ignores them.
 //!
 //! They are marked for the export to ignore, since the border knows the mode itself.
 
@@ -23,8 +24,8 @@ const POLICY_BYTES: usize = 2 << 10;
 
 /// A YAML file for each provider in a protected-borders peering, by the provider's name.
 pub fn companions(config: &Config, inventories: &Inventories) -> BTreeMap<Name, String> {
-    let mut placed = Document::default();
-    let world = World::build(config, inventories, &mut placed);
+    let mut resolved = Document::default();
+    let world = World::build(config, inventories, &mut resolved);
     let mut files = BTreeMap::<Name, String>::new();
     for peering in config
         .peerings
@@ -52,10 +53,10 @@ pub fn companions(config: &Config, inventories: &Inventories) -> BTreeMap<Name, 
             let allowance = provider.budget.allowance(namespace);
             let policies = || {
                 let ranges =
-                    pod_ranges(consumer, &placed).len() + pod_ranges(provider, &placed).len();
-                allowance.spend((ranges + placed.remaps.len()) * VALUE_BYTES)?;
-                let holes = holes(provider, namespace, &placed, &allowance)?;
-                Metered::Ok((shield(consumer, provider, &placed), holes))
+                    pod_ranges(consumer, &resolved).len() + pod_ranges(provider, &resolved).len();
+                allowance.spend((ranges + resolved.remaps.len()) * VALUE_BYTES)?;
+                let holes = holes(provider, namespace, &resolved, &allowance)?;
+                Metered::Ok((shield(consumer, provider, &resolved), holes))
             };
             let (shield, holes) = policies().unwrap_or_else(|over| {
                 log::warn!(
@@ -89,21 +90,24 @@ pub fn companions(config: &Config, inventories: &Inventories) -> BTreeMap<Name, 
     files
 }
 
-fn pod_ranges<'a>(cluster: &ClusterState<'_>, placed: &'a Document) -> &'a [Cidr] {
-    let cluster = placed.clusters.iter().find(|it| it.name == cluster.name());
+fn pod_ranges<'a>(cluster: &ClusterState<'_>, resolved: &'a Document) -> &'a [Cidr] {
+    let cluster = resolved
+        .clusters
+        .iter()
+        .find(|it| it.name == cluster.name());
     cluster.map_or(&[], |cluster| &cluster.pod_cidrs)
 }
 
 /// Isolates a hosted namespace from all pods but the consumer's. Hosts outside stay reachable.
-fn shield(consumer: &ClusterState<'_>, provider: &ClusterState<'_>, placed: &Document) -> Value {
+fn shield(consumer: &ClusterState<'_>, provider: &ClusterState<'_>, resolved: &Document) -> Value {
     let hosted =
         json!({"namespaceSelector": {"matchLabels": {REMOTE_CLUSTER: consumer.config.liqo_id()}}});
-    let remaps = placed.remaps.iter();
+    let remaps = resolved.remaps.iter();
     let remaps: Vec<_> = remaps
         .filter(|r| r.cluster == consumer.name() && r.seen_by == provider.name())
         .collect();
     let is_remapped = |range: &&Cidr| remaps.iter().any(|remap| remap.real.covers(**range));
-    let plain = pod_ranges(consumer, placed)
+    let plain = pod_ranges(consumer, resolved)
         .iter()
         .filter(|range| !is_remapped(range));
     let seen = plain.chain(remaps.iter().map(|remap| &remap.seen));
@@ -112,7 +116,7 @@ fn shield(consumer: &ClusterState<'_>, provider: &ClusterState<'_>, placed: &Doc
 
     let mut to = from.clone();
     for (everything, is_ipv4) in [("0.0.0.0/0", true), ("::/0", false)] {
-        let own = pod_ranges(provider, placed).iter();
+        let own = pod_ranges(provider, resolved).iter();
         let own: Vec<_> = own
             .filter(|range| range.first().is_ipv4() == is_ipv4)
             .collect();
@@ -133,11 +137,11 @@ fn shield(consumer: &ClusterState<'_>, provider: &ClusterState<'_>, placed: &Doc
 fn holes(
     provider: &ClusterState<'_>,
     namespace: &str,
-    placed: &Document,
+    resolved: &Document,
     allowance: &Allowance<'_>,
 ) -> Metered<Vec<Value>> {
     let labels = &provider.namespaces[namespace];
-    let ranges = pod_ranges(provider, placed);
+    let ranges = pod_ranges(provider, resolved);
     let mut holes = Vec::new();
     for policy in provider.inventory.network_policies.iter() {
         allowance.spend(STEP)?;

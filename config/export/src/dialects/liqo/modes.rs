@@ -50,7 +50,7 @@ pub fn lower(world: &World<'_>, out: &mut Document) {
                 origin,
             },
         };
-        border.common(out);
+        border.write_shared_rules(out);
         match mode {
             Mode::Segregation => border.segregate(out),
             _ => border.protect(out),
@@ -123,7 +123,7 @@ impl<'a> Border<'a> {
 
     /// Writes the rules that both restricted modes share. Each end of a connection that passes them
     /// is a known pod or node, or an address that Liqo masquerades to.
-    fn common(&self, out: &mut Document) {
+    fn write_shared_rules(&self, out: &mut Document) {
         let clusters = [located(self.consumer), located(self.provider)];
         let nodes = clusters.clone().map(|cluster| of_kind(Kind::Node, cluster));
         self.rule(out, "between nodes", Action::Allow, &nodes, &nodes);
@@ -151,26 +151,26 @@ impl<'a> Border<'a> {
     fn segregate(&self, out: &mut Document) {
         // Pods that a cluster offloaded to a third reach the peer through their owner.
         let side = |near: &'a ClusterState<'a>, far: &'a ClusterState<'a>| {
-            let abroad = Selector {
+            let offloaded = Selector {
                 except: self.peered_with(far).map(located).collect(),
                 ..owned(near)
             };
             match self.world.clusters.len() {
                 2 => vec![located(near)],
-                _ => vec![located(near), abroad],
+                _ => vec![located(near), offloaded],
             }
         };
-        for (caller, callee) in self.both_ways() {
-            let (from, to) = (side(caller, callee), side(callee, caller));
-            let (name, peer) = (callee.name(), caller.name());
+        for (client, server) in self.both_ways() {
+            let (from, to) = (side(client, server), side(server, client));
+            let (name, peer) = (server.name(), client.name());
             let hosted = Selector {
                 owner: Some(peer.clone()),
-                ..of_kind(Kind::Pod, located(callee))
+                ..of_kind(Kind::Pod, located(server))
             };
             let rule = format!("a pod that {peer} offloaded to {name}");
             self.rule(out, &rule, Action::Allow, &from, &[hosted]);
             let rule = format!("an endpoint of a Service that {name} reflects into {peer}");
-            for (to, ports) in reflection::open(callee, caller, self.peering, out) {
+            for (to, ports) in reflection::open(server, client, self.peering, out) {
                 let (from, to, ports) = (from.clone(), vec![to], vec![ports]);
                 self.writer.rule(
                     out,
@@ -212,12 +212,12 @@ impl<'a> Border<'a> {
             .into_iter()
             .filter(|_| self.world.clusters.len() > 2)
         {
-            let tenants = Selector {
+            let hosted = Selector {
                 except: self.peered_with(near).map(owned).collect(),
                 ..located(far)
             };
             let name = format!("a third cluster's pod hosted in {}", far.name());
-            self.deny_between(out, &name, &[owned(near)], &[tenants]);
+            self.deny_between(out, &name, &[owned(near)], &[hosted]);
         }
         let message = format!(
             "traffic between {0}'s own pods and those it hosts for {1} never crosses the border: \

@@ -144,7 +144,8 @@ impl Identities {
         local.chain(named).collect()
     }
 
-    /// Only pods of `namespace` in this cluster, whatever the SPIFFE entries name.
+    /// The pods that have this identity as servers. They are always in `namespace` of this cluster,
+    /// whatever the SPIFFE entries name.
     pub(super) fn servers(&self, mesh: &Mesh<'_>, namespace: &str) -> Vec<Selector> {
         let is_here =
             |id: &Spiffe<'_>| id.cluster.name() == mesh.cluster.name() && id.namespace == namespace;
