@@ -25,7 +25,7 @@ use picket_model::{Document, Error, Name};
 pub use config::{ClusterConfig, Config, Limits, Mode, Peering, Reflection, access};
 pub use dialects::{check_peerings, companions};
 pub use lower::lower;
-pub use manifest::{Source, is_manifest_name, manifest_files, read_cluster};
+pub use manifest::{Source, manifest_files, read_cluster};
 pub use notice::NoticeKind;
 pub use objects::{Invalid, Inventories, Inventory, Key, Kind, Object, Scope, UnsupportedKind};
 pub use stand_in::add as add_stand_ins;

@@ -21,9 +21,25 @@ pub fn lower(config: &Config, inventories: &Inventories) -> Document {
         direction::set_tiers(cluster, tiers.collect(), &mut out);
         over_limit::close(cluster, &mut out);
         report(cluster, &mut out);
+        report_unsupported(cluster, config.limits.notices, &mut out);
     }
     notice::sort_and_limit(&mut out.notices, config.limits.notices);
     out
+}
+
+/// Reports each policy of an unsupported kind. If there are more than `limit`, it reports the first
+/// of each kind instead, so that one kind cannot hide another.
+fn report_unsupported(cluster: &ClusterState<'_>, limit: usize, out: &mut Document) {
+    let mut origins = Vec::from_iter(&cluster.inventory.unsupported);
+    let mut message =
+        "picket does not know this kind of policy, and the border does not enforce it".to_owned();
+    if origins.len() > limit {
+        origins.dedup_by(|a, b| a.split(' ').next() == b.split(' ').next());
+        message += "; further objects of this kind are not listed";
+    }
+    for origin in origins {
+        NoticeKind::UnsupportedKind.report(out, origin, &message);
+    }
 }
 
 fn report(cluster: &ClusterState<'_>, out: &mut Document) {
@@ -34,11 +50,6 @@ fn report(cluster: &ClusterState<'_>, out: &mut Document) {
         };
         let message = format!("{}; {effect}", rejection.reason);
         NoticeKind::InvalidObject.report(out, &cluster.origin(key), message);
-    }
-    for origin in &cluster.inventory.unsupported {
-        let message =
-            "picket does not know this kind of policy, and the border does not enforce it";
-        NoticeKind::UnsupportedKind.report(out, origin, message);
     }
     let stand_ins = cluster
         .inventory

@@ -13,4 +13,4 @@ mod tree;
 mod unrendered;
 
 pub use cluster::{Source, read, read_cluster};
-pub use folder::{is_manifest_name, manifest_files};
+pub use folder::manifest_files;

@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use picket_export::{ClusterConfig, Inventory, Source};
 use picket_service::logging::RepeatedError;
-use walkdir::{DirEntry, WalkDir};
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How long after a rollback unchanged files are tried again.
@@ -134,23 +133,17 @@ impl FileSource {
     }
 
     fn stamp(&self) -> Stamp {
-        let is_shown = |entry: &DirEntry| {
-            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-        };
-        let walks = self.paths.iter().flat_map(|path| {
-            let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();
-            walk.into_iter().filter_entry(is_shown)
-        });
-        let stamp = |entry: DirEntry| {
-            let is_read = entry.depth() == 0 || picket_export::is_manifest_name(entry.path());
-            let file = entry.metadata().ok().filter(|m| m.is_file() && is_read)?;
+        // If a folder cannot be listed, its stamp changes and the read reports the error.
+        let files = (self.paths.iter()).flat_map(|path| picket_export::manifest_files(path));
+        let stamp = |path: PathBuf| {
+            let file = path.metadata().ok()?;
             Some(FileStamp {
-                path: entry.into_path(),
+                path,
                 inode: file.ino(),
                 length: file.len(),
                 changed: (file.ctime(), file.ctime_nsec()),
             })
         };
-        walks.flatten().filter_map(stamp).collect()
+        files.flatten().filter_map(stamp).collect()
     }
 }

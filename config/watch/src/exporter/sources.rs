@@ -60,10 +60,8 @@ impl Sources {
         changed
     }
 
-    /// The live cluster `omitted` is treated as if it had never been read.
-    pub fn lower(&mut self, omitted: Option<&Name>) -> Document {
-        let is_unseen =
-            |live: &LiveSource| !live.cache.is_complete() || Some(&live.config.name) == omitted;
+    pub fn lower(&mut self) -> Document {
+        let is_unseen = |live: &LiveSource| !live.cache.is_complete();
         let swap_inventories = |sources: &mut Self| {
             for (name, live) in &mut sources.live {
                 let slot = sources.inventories.entry(name.clone()).or_default();

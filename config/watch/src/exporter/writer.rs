@@ -173,8 +173,7 @@ impl<'a> PolicyWriter<'a> {
                 Err(why) => return Err(why.into()),
             };
             let Some(suspect) = self.sources.suspect() else {
-                self.forget_unusable_state(why)?;
-                continue;
+                return Err(why);
             };
             self.sources.reject(&suspect, &why);
             rolled_back = Some(suspect);
@@ -184,7 +183,7 @@ impl<'a> PolicyWriter<'a> {
     /// Lowers all clusters, after rejecting the live ones that have no pod range.
     fn lower(&mut self) -> Result<Document> {
         loop {
-            let document = self.sources.lower(None);
+            let document = self.sources.lower();
             let complete = (self.sources.live.iter()).filter(|(_, live)| live.cache.is_complete());
             let failures = complete.filter_map(|(name, _)| {
                 Some((name.clone(), pod_ranges::check(&document, name).err()?))
@@ -231,28 +230,6 @@ impl<'a> PolicyWriter<'a> {
         let written = self.folder.write(document);
         self.metrics.count_write(written.is_ok());
         written
-    }
-
-    /// A state restored from the journal has not been exported by this process, and may be what
-    /// fails. Looks for one cluster without which the revision succeeds, or else returns `why`.
-    fn forget_unusable_state(&mut self, why: anyhow::Error) -> Result<()> {
-        let is_invalid = matches!(
-            why.downcast_ref(),
-            Some(picket_model::Error::Invalid { .. })
-        );
-        if is_invalid && !self.has_written {
-            let mut live = Vec::from_iter(self.sources.live.values());
-            live.retain(|live| live.cache.is_complete());
-            live.sort_by_key(|live| std::cmp::Reverse(live.cache.bytes()));
-            for name in Vec::from_iter(live.iter().map(|live| live.config.name.clone())) {
-                let document = self.sources.lower(Some(&name));
-                if self.write(document).is_ok() {
-                    self.sources.reject(&name, &why);
-                    return Ok(());
-                }
-            }
-        }
-        Err(why)
     }
 
     fn log_new_notices(&mut self, policy: &Policy) {

@@ -102,7 +102,12 @@ fn files_report_the_same_kinds_with_control_characters_escaped() -> Result<()> {
         "west.yaml",
         pod_manifest("db", "10.1.0.1") + &String::from_iter(manifests),
     )?;
-    let export = dir.watch("west=west.yaml")?;
+    // More notices than a cluster may have, of the kind that sorts first.
+    let many = (0..1001).map(|n| {
+        format!("---\n{{apiVersion: a/v1, kind: ANetworkPolicy, metadata: {{name: p{n}}}}}\n")
+    });
+    dir.write("many.yaml", String::from_iter(many))?;
+    let export = dir.watch("west=west.yaml west=many.yaml")?;
     for UnsupportedKind { group, name, .. } in UnsupportedKind::ALL {
         assert!(
             has_series(&dir, "unsupported_kind", &format!("{name}.{group}")),
