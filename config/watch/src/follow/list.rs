@@ -168,8 +168,10 @@ impl Pages<'_> {
                 "the list holds an object twice"
             );
             self.objects.push(object);
+            // A large page must not stall the cluster's other requests.
+            tokio::task::coop::consume_budget().await;
         }
-        // Parsing has kept this thread from its health check too.
+        // Parsing may have delayed the health check too.
         session.list_progress.store(true, Relaxed);
         cursor.resource_version = page.metadata.resource_version;
         Ok(page.metadata.r#continue.filter(|token| !token.is_empty()))

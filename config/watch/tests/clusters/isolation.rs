@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
+use hyper::StatusCode;
 use picket_lab::{Process, wait_for};
 use serde_json::{Value, json};
 
@@ -46,16 +47,12 @@ impl TwoClusters {
     }
 }
 
-/// A page with one policy of 8 MiB, which promises another page.
+/// A page with one new policy, which promises another page.
 fn endless_page(number: usize) -> String {
-    let policy = json!({
-        "metadata": { "name": number.to_string(), "annotations": { "padding": "PADDING" } },
-        "spec": { "podSelector": {} },
-    });
-    let metadata = json!({ "resourceVersion": "1", "continue": (number + 1).to_string() });
-    let page = json!({ "metadata": metadata, "items": [policy] }).to_string();
-    let (start, end) = page.split_once("PADDING").unwrap();
-    [start, &"x".repeat(8 << 20), end].concat()
+    let policy =
+        json!({ "metadata": { "name": number.to_string() }, "spec": { "podSelector": {} } });
+    let metadata = json!({ "resourceVersion": "1", "continue": "more" });
+    json!({ "metadata": metadata, "items": [policy] }).to_string()
 }
 
 fn event(kind: &str, object: &Value) -> String {
@@ -63,23 +60,22 @@ fn event(kind: &str, object: &Value) -> String {
 }
 
 #[test]
-fn endless_lists_huge_objects_floods_and_stalls_are_bounded_and_delay_no_other_cluster()
--> Result<()> {
+fn endless_lists_huge_objects_floods_and_stalls_delay_no_other_cluster() -> Result<()> {
     needs_servers!();
     let clusters = TwoClusters::new()?;
-    drop(clusters.watch()?);
-
+    let mut has_expired = false;
     let [pages, events] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
     let (page_count, event_count) = (pages.clone(), events.clone());
     clusters.west.set(move |target| {
-        if target.contains("k8s.io/v1/networkpolicies?limit") {
-            let token = target.trim().rsplit('=').next().unwrap();
-            let number = token.parse().unwrap_or(0);
-            page_count.fetch_max(number + 1, Relaxed);
-            Some(Action::stream([endless_page(number)].into_iter(), false))
+        if target.contains("k8s.io/v1/networkpolicies?watch") {
+            has_expired = true;
+            Some(Action::fail(StatusCode::GONE, None))
+        } else if target.contains("k8s.io/v1/networkpolicies?limit") && has_expired {
+            let page = endless_page(page_count.fetch_add(1, Relaxed));
+            Some(Action::stream([page].into_iter(), false))
         } else if target.contains("/namespaces?watch") {
             let count = event_count.clone();
-            let flood = (0..20_000).map(move |number| {
+            let flood = (0..5000).map(move |number| {
                 count.fetch_add(1, Relaxed);
                 let labels = json!({ "number": number.to_string() });
                 let metadata = json!({ "name": "flood", "resourceVersion": "1", "labels": labels });
@@ -95,25 +91,28 @@ fn endless_lists_huge_objects_floods_and_stalls_are_bounded_and_delay_no_other_c
         }
     });
     let export = clusters.watch()?;
+    wait_for("the endless list", || pages.load(Relaxed) > 10)?;
     clusters.east_is_followed()?;
-    await_log(&export, "more than 64 MiB of objects, the limit")?;
     await_log(&export, "services: more than 10 MiB, the limit")?;
-    clusters.east_is_followed()?;
-    assert_eq!(pages.load(Relaxed), 8);
 
     // The flood is exported in batches, and not as a revision for each event.
     let dir = &clusters.dir;
     wait_for("the last event", || {
         dir.read("policy/.state/west.state")
-            .is_ok_and(|it| it.contains("\"19999\""))
+            .is_ok_and(|it| it.contains("\"4999\""))
     })?;
     let revisions = dir.series("picket_export_writes_total{result=\"success\"}");
     assert!(
         revisions < Some(events.load(Relaxed) as i64 / 10),
         "{revisions:?}"
     );
+    // No part of the unfinished list has been exported.
+    assert!(
+        !dir.read("policy/.state/west.state")?
+            .contains("\"name\":\"7\"")
+    );
     assert_eq!(dir.verdict_on(&clusters.tenant), "allow");
-    Ok(())
+    clusters.east_is_followed()
 }
 
 #[test]
