@@ -6,10 +6,10 @@
 //! during the read.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use picket_export::{ClusterConfig, Inventory, Source};
 use picket_service::logging::RepeatedError;
 
@@ -72,10 +72,8 @@ impl FileSource {
         if !is_due || self.polled != before {
             return false;
         }
-        let read = self.check_for_emptied().and_then(|()| {
-            self.read.clone_from(&self.polled);
-            self.read(Some(&self.inventory))
-        });
+        self.read.clone_from(&self.polled);
+        let read = self.read(Some(&self.inventory));
         if self.stamp() != self.polled {
             return false;
         }
@@ -119,17 +117,6 @@ impl FileSource {
     fn read(&self, last: Option<&Inventory>) -> Result<Inventory> {
         let sources = self.paths.iter().map(|path| Source::Path(path));
         Ok(picket_export::read_cluster(&self.cluster, sources, last)?)
-    }
-
-    /// `kubectl get > FILE` leaves the file empty until the command finishes.
-    fn check_for_emptied(&self) -> Result<()> {
-        let had_text = |path: &Path| (self.read.iter()).any(|it| it.path == path && it.length > 0);
-        let mut empty = self.polled.iter().filter(|file| file.length == 0);
-        if let Some(file) = empty.find(|file| had_text(&file.path)) {
-            let path = file.path.display();
-            bail!("{path} has become empty: fill it again, or delete it");
-        }
-        Ok(())
     }
 
     fn stamp(&self) -> Stamp {

@@ -27,7 +27,7 @@ fn manifests_are_read_again_but_a_broken_or_emptied_one_changes_nothing() -> Res
     let export = dir.watch(FILES)?;
     let verdict = || dir.verdict("192.0.2.1", "10.1.0.1");
     for (text, expected) in [
-        ("", "has become empty"),
+        ("", "holds no Kubernetes object"),
         ("kind: [", "policy.yaml: unclosed"),
         (&*DENY_ALL.replace("name:", "nmae:"), "nmae"),
     ] {
