@@ -10,6 +10,7 @@ pub mod diff;
 pub mod expectations;
 pub mod explain;
 mod family;
+mod frontends;
 mod limit;
 pub mod matrix;
 mod names;

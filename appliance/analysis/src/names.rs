@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use picket_model::{Endpoint, Kind};
+use picket_model::{Endpoint, Kind, Service, ServiceKind};
 
 /// Joins the parts that are not empty with slashes.
 pub(crate) fn path_name(parts: &[&str]) -> String {
@@ -18,6 +18,14 @@ pub(crate) fn workload_name(endpoint: &Endpoint) -> String {
     }
     let name = endpoint.workload.as_ref().unwrap_or(&endpoint.name);
     path_name(&[&endpoint.cluster, &endpoint.namespace, name])
+}
+
+pub(crate) fn service_name(service: &Service) -> String {
+    let name = match service.kind {
+        ServiceKind::Service => format!("Service/{}", service.name),
+        ServiceKind::HostPort => format!("{} (host ports)", service.name),
+    };
+    path_name(&[&service.cluster, &service.namespace, &name])
 }
 
 pub(crate) fn list(items: &[impl Display]) -> String {

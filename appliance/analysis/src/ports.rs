@@ -23,7 +23,7 @@ static FIRST_KEYS: LazyLock<[u32; 257]> = LazyLock::new(|| {
     keys
 });
 
-pub(crate) fn key(port: Port) -> u32 {
+fn key(port: Port) -> u32 {
     FIRST_KEYS[usize::from(port.protocol.0)] + u32::from(port.number)
 }
 

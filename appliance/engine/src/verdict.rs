@@ -44,10 +44,11 @@ macro_rules! reasons {
 
 reasons! {
     Policy = "policy": "policy denies the connection",
-    UnknownPod = "unknown_pod": "an address is in a pod range, but no known pod has it",
+    UnknownPod = "unknown_pod": "an address is in a pod or Service range, but no known pod or Service has it",
     StaleCluster = "stale_cluster": "the last known state of the pod's cluster is older than its `max_stale`",
     Ambiguous = "ambiguous_address": "two clusters on one side have the address",
-    NoBackends = "no_backends": "the service has no backend for this port",
+    NoBackends = "no_backends": "the Service has no backend for this port",
+    ServiceLimit = "service_limit": "the Service has more kinds of backend or ports than the limit",
     Spoofed = "spoofed": "the source address is not located on the side it came from",
     WrongSide = "wrong_side": "the destination is not located on the side it would go to",
     TunnelSource = "tunnel_source": "an overlay packet that a node or Liqo gateway would unwrap, but not between known tunnel ends",
@@ -169,6 +170,7 @@ impl FrameResult {
             Cause::UnknownPod => Verdict::Drop(DropReason::UnknownPod),
             Cause::Ambiguous => Verdict::Drop(DropReason::Ambiguous),
             Cause::NoBackends => Verdict::Drop(DropReason::NoBackends),
+            Cause::ServiceLimit => Verdict::Drop(DropReason::ServiceLimit),
         };
         Self {
             rule: decision.rule(),

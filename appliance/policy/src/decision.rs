@@ -53,8 +53,10 @@ pub enum Cause {
     Rule(RuleId),
     UnknownPod,
     Ambiguous,
-    /// The service has no backend for this port and address family, or one that is itself a service.
+    /// The Service has no backend for this port and address family, or one that is itself a Service.
     NoBackends,
+    /// The Service has too many kinds of backend, or its address too many ports, to be judged.
+    ServiceLimit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

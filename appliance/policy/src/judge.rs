@@ -1,9 +1,12 @@
 //! Judges connections, singly or in batches. Nothing on the packet path allocates.
 
-use picket_model::Port;
+use picket_model::{Port, Service};
 
+use crate::services::{FlowHistory, OpenDecision, Route};
 use crate::tables::Batch;
-use crate::{AddressKind, Cause, Connection, Decision, Location, RuleId, Snapshot, reference};
+use crate::{
+    AddressKind, Cause, ClusterId, Connection, Decision, Location, RuleId, Snapshot, reference,
+};
 
 impl Snapshot {
     /// Judges a new connection. The caller must check for a spoofed source.
@@ -24,8 +27,13 @@ impl Snapshot {
         if source.is_v6 != destination.is_v6 {
             return self.judge_across_families(source, destination, port, &mut on_rule);
         }
-        if destination.kind == AddressKind::Service {
-            return self.judge_service(source, destination, port, &mut on_rule);
+        if self.may_be_service(destination) {
+            let connection = Connection {
+                source: *source,
+                destination: *destination,
+                port,
+            };
+            return self.judge_service(&connection, &mut on_rule);
         }
         (self.tables).judge(&self.locator.ranges, [source, destination], port, on_rule)
     }
@@ -54,7 +62,11 @@ impl Snapshot {
             {
                 // Call `on_decision` in each arm. Merging the two results in memory first would
                 // stall the read that follows.
-                match batch.decide(position, |id| on_rule(at, id)) {
+                let decided = match self.may_be_service(destination) {
+                    true => None,
+                    false => batch.decide(position, |id| on_rule(at, id)),
+                };
+                match decided {
                     Some(decision) => on_decision(at, decision),
                     None => {
                         let on_rule = &mut |id| on_rule(at, id);
@@ -77,31 +89,62 @@ impl Snapshot {
         self.judge(source, destination, port, on_rule)
     }
 
-    fn judge_service(
-        &self,
-        source: &Location,
-        service: &Location,
-        port: Port,
-        on_rule: &mut dyn FnMut(RuleId),
-    ) -> Decision {
-        let judge = |(backend, port): &(Location, Port), on_rule: &mut dyn FnMut(RuleId)| {
-            let is_nested = backend.kind == AddressKind::Service;
-            match backend
-                .denial_cause()
-                .or(is_nested.then_some(Cause::NoBackends))
-            {
-                Some(cause) => Decision::denied(cause),
-                None => {
-                    (self.tables).judge(&self.locator.ranges, [source, backend], *port, on_rule)
-                }
+    /// Judges a connection whose destination may be a Service.
+    #[inline(never)]
+    fn judge_service(&self, connection: &Connection, on_rule: &mut dyn FnMut(RuleId)) -> Decision {
+        let ends = [&connection.source, &connection.destination];
+        match self.route(connection) {
+            Some(route) => route.judge(on_rule),
+            None if ends[1].kind == AddressKind::Service => Decision::denied(Cause::NoBackends),
+            None => (self.tables).judge(&self.locator.ranges, ends, connection.port, on_rule),
+        }
+    }
+
+    fn route<'a>(&'a self, connection: &'a Connection) -> Option<Route<'a>> {
+        self.may_be_service(&connection.destination).then_some(())?;
+        (self.services).route(&self.locator, &self.tables, connection)
+    }
+
+    /// False if no Service can take a connection to `destination`, whatever the port.
+    #[inline(always)]
+    pub fn may_be_service(&self, destination: &Location) -> bool {
+        self.services.may_serve(destination)
+    }
+
+    /// Judges an open flow to a Service by the backends that it may have, which need not be those
+    /// that a new connection could get. For any other flow this returns `None`, and [`Self::judge`]
+    /// applies.
+    pub fn judge_open(&self, connection: &Connection, flow: FlowHistory) -> Option<OpenDecision> {
+        let (source, route) = (&connection.source, self.route(connection)?);
+        if source.denial_cause().is_some() {
+            return None;
+        }
+        Some(match route.judge_open(flow.opened) {
+            Some(decision) => OpenDecision::Decided(decision),
+            None if self.changes.last(source.address()) <= flow.last_judged => {
+                OpenDecision::Draining
             }
-        };
-        let mut backends = self.backends(service, port).peekable();
-        let Some(&first) = backends.peek() else {
-            return Decision::denied(Cause::NoBackends);
-        };
-        let denied = backends.find(|backend| !judge(backend, &mut |_| ()).is_allowed());
-        judge(&denied.unwrap_or(first), on_rule)
+            None => OpenDecision::Decided(Decision::denied(Cause::NoBackends)),
+        })
+    }
+
+    /// The Service that takes `connection`. If several do, the first by name.
+    pub fn service_for<'a>(&'a self, connection: &'a Connection) -> Option<&'a Service> {
+        self.route(connection)?.service()
+    }
+
+    /// Calls `visit` with the cluster of each backend that could take `connection`, at least once
+    /// for each cluster. Returns the number of steps that judging the connection takes, which is
+    /// zero if no Service takes it, and above [`crate::MAX_BACKEND_STEPS`] if it is denied for that.
+    pub fn visit_backend_clusters(
+        &self,
+        connection: &Connection,
+        mut visit: impl FnMut(Option<ClusterId>),
+    ) -> usize {
+        let route = self.route(connection);
+        route.map_or(0, |it| {
+            it.each_candidate(|backend| visit(backend.cluster()))
+        })
     }
 
     /// Judges an IPv4 end against an IPv6 end. Only `explain` can ask this, so the tables omit it.

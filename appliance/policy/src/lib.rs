@@ -5,6 +5,7 @@
 //! [locates](Snapshot::locate) both ends of a connection and [judges](Snapshot::judge) it, without
 //! allocating. The [`reference`] evaluator reaches the same decision slowly, and records its steps.
 
+mod address_spans;
 mod changes;
 mod citation;
 mod class;
@@ -21,6 +22,7 @@ mod locate;
 mod namespaces;
 mod numbering;
 pub mod reference;
+mod services;
 mod sides;
 mod snapshot;
 mod tables;
@@ -34,5 +36,6 @@ pub use decision::{Cause, Decider, Decision, FinalAction, RuleId};
 pub use error::Error;
 pub use limits::Limits;
 pub use locate::{AddressKind, Location};
+pub use services::{FlowHistory, MAX_BACKEND_STEPS, OpenDecision};
 pub use sides::{ClusterId, ClusterSet, Side, Sides};
 pub use snapshot::Snapshot;

@@ -4,12 +4,13 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use picket_model::{Endpoint, Isolation, Labels, Name, Overrun, Policy, Port, Rule, Service};
+use picket_model::{Endpoint, Isolation, Labels, Name, Overrun, Policy, Rule, Service};
 
 use crate::changes::Changes;
-use crate::locate::{Entry, Locator};
+use crate::locate::Locator;
 use crate::namespaces::Namespaces;
 use crate::numbering::Numbering;
+use crate::services::ServiceIndex;
 use crate::tables::Tables;
 use crate::{ClusterId, Decider, Location, RuleId, Side};
 
@@ -21,6 +22,7 @@ pub struct Snapshot {
     /// The ids of rules and isolations. Lower ids belong to the stages' defaults.
     pub(crate) rule_ids: Numbering,
     pub(crate) tables: Tables,
+    pub(crate) services: ServiceIndex,
     pub(crate) changes: Changes,
     pub(crate) overruns: Vec<Overrun>,
 }
@@ -122,24 +124,12 @@ impl Snapshot {
     }
 
     pub fn endpoint(&self, location: &Location) -> Option<&Endpoint> {
-        match self.locator.endpoints.entry(location)? {
-            Entry::Endpoint(endpoint) => Some(endpoint),
-            Entry::Service(_) => None,
-        }
+        self.locator.endpoints.endpoint(location)
     }
 
-    /// The service at `location`; the first by name, if several share the address.
+    /// The Service whose own address `location` is. If several share it, the first by name.
     pub fn service(&self, location: &Location) -> Option<&Service> {
-        self.locator.services(location).next()
-    }
-
-    /// Where a connection to `port` of the service at `location` may end up.
-    pub fn backends(
-        &self,
-        location: &Location,
-        port: Port,
-    ) -> impl Iterator<Item = (Location, Port)> {
-        self.locator.backends(location, port)
+        self.services.owner(location)
     }
 
     /// The labels of a namespace, if it is declared.

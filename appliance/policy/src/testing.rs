@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use fastrand::Rng;
 use picket_model::{
-    Action, Alias, AllowOrDeny, Cidr, Cluster, Constraint, Document, End, Endpoint, Isolation,
-    Kind, LabelSelector, Map, Name, Namespace, Policy, Port, Ports, Protocol, Remap, Rule,
-    Selector, Service, ServicePort, Stage,
+    Action, Alias, AllowOrDeny, Backend, Cidr, Cluster, Constraint, Document, End, Endpoint,
+    Isolation, Kind, LabelSelector, Map, Name, Namespace, Policy, Port, Ports, Protocol, Remap,
+    Rule, Selector, Service, ServiceKind, ServicePort, Stage,
 };
 
 use crate::{Location, Snapshot};
@@ -29,6 +29,8 @@ const KEYS: [&str; 3] = ["app", "tier", "env"];
 const VALUES: [&str; 3] = ["a", "b", "c"];
 const TAGS: [&str; 2] = ["meshed", "offloaded"];
 const PORT_NAMES: [&str; 3] = ["http", "dns", "admin"];
+const NODES: [&str; 2] = [NAMES[0], NAMES[1]];
+const POOLS: [&str; 2] = ["blue", "green"];
 const NUMBERS: [u16; 6] = [0, 53, 80, 81, 443, 65535];
 
 /// The second byte of every address: real ranges, remapped ones, and outside.
@@ -70,6 +72,11 @@ impl Generator {
             document.clusters.push(Cluster {
                 name: name.into(),
                 pod_cidrs: both(0, 24).into(),
+                service_cidrs: if self.one_in(4) {
+                    both(1, 29).into()
+                } else {
+                    Vec::new()
+                },
                 networks: both(1, self.pick(&[16, 24])).into(),
             });
             for viewer in CLUSTERS {
@@ -101,7 +108,7 @@ impl Generator {
 
     /// Makes one small change, most often to an endpoint.
     pub fn change(&mut self, document: &mut Document) {
-        match self.rng.usize(..14) {
+        match self.rng.usize(..16) {
             0 | 1 => self.add_endpoint(document),
             2 | 3 => self.remove(&mut document.endpoints),
             4 | 5 => {
@@ -120,6 +127,7 @@ impl Generator {
                 document.namespaces[at].labels = self.labels();
             }
             12 => self.remove(&mut document.remaps),
+            13 | 14 => self.change_backends(document),
             _ => document.stages[0].default = self.pick(AllowOrDeny::ALL),
         }
     }
@@ -128,9 +136,9 @@ impl Generator {
     pub fn question(&mut self, policy: &Policy) -> (IpAddr, IpAddr, Port) {
         let v6 = self.one_in(4);
         let endpoints = policy.endpoints().flat_map(|endpoint| &endpoint.addresses);
-        let services = policy.services().flat_map(|service| &service.addresses);
-        let used = endpoints.chain(services).filter(|a| a.is_ipv6() == v6);
-        let used: Vec<IpAddr> = used.copied().collect();
+        let services = policy.services().flat_map(Service::all_addresses);
+        let used = endpoints.copied().chain(services);
+        let used: Vec<IpAddr> = used.filter(|a| a.is_ipv6() == v6).collect();
         let mut address = || match self.rng.choice(&used) {
             Some(&address) if !self.one_in(3) => address,
             _ => self.address(v6),
@@ -140,9 +148,11 @@ impl Generator {
 
     fn stage(&mut self, at: usize) -> Stage {
         let tiers = ["admin", "namespace", "baseline"].map(Name::from);
+        let subject = self.pick(End::ALL);
         Stage {
             name: format!("stage-{at}").into(),
-            subject: self.pick(End::ALL),
+            subject,
+            sees_dialled: subject == End::Source && !self.one_in(3),
             view: self.sometimes(2, &CLUSTERS),
             tiers: tiers[..self.rng.usize(1..=3)].into(),
             default: if self.one_in(5) {
@@ -172,6 +182,7 @@ impl Generator {
             name: self.pick(&NAMES).into(),
             owner: self.sometimes(5, &CLUSTERS),
             uid: Some(self.unique("uid")),
+            node: (!self.one_in(6)).then(|| self.pick(&NODES).into()),
             addresses,
             labels: self.labels(),
             tags: self.sometimes(2, &TAGS).into_iter().collect(),
@@ -189,24 +200,60 @@ impl Generator {
 
     fn add_service(&mut self, document: &mut Document) {
         let (cluster, addresses) = self.home(document, 1);
-        let backend = |g: &mut Self| {
-            let address = match g.rng.choice(&document.endpoints) {
-                Some(endpoint) if !g.one_in(6) => g.pick(&endpoint.addresses),
-                _ => g.address(false),
-            };
-            SocketAddr::new(address, g.pick(&NUMBERS))
+        let address = |g: &mut Self| match g.rng.choice(&document.endpoints) {
+            Some(endpoint) if !g.one_in(12) => g.pick(&endpoint.addresses),
+            _ => g.address(false),
         };
-        let ports = self.several(4..12, |g| ServicePort {
+        // Long lists are reduced to representatives in another way.
+        let most = if self.one_in(2) { 16 } else { 4 };
+        let pools = POOLS.map(|name| (name.into(), self.several(0..most, address)));
+        let backend = |g: &mut Self| match g.pick(&NUMBERS) {
+            port if g.one_in(2) => Backend::Address(SocketAddr::new(address(g), port)),
+            port => Backend::Pool {
+                name: g.pick(&POOLS).into(),
+                port,
+            },
+        };
+        let ports = self.several(4..8, |g| ServicePort {
             port: Port::new(Protocol::TCP, g.pick(&NUMBERS)),
+            node_port: g.one_in(8).then(|| g.pick(&NUMBERS)),
             backends: g.several(0..3, backend),
         });
+        // Nodes and bare addresses share one subnet, so these are some of each.
+        let shared = |g: &mut Self| {
+            let mut hosts = std::iter::repeat_with(|| g.home(document, 1));
+            let (_, addresses) = hosts.find(|(other, _)| *other == cluster)?;
+            addresses.last().copied()
+        };
+        let [node_addresses, external_addresses] = [(); 2].map(|()| self.several(0..6, shared));
+        let terminating = self.several(0..24, address);
         document.services.push(Service {
+            kind: ServiceKind::Service,
             cluster,
             namespace: self.pick(&NAMESPACES).into(),
             name: self.unique("service"),
             addresses,
+            node_addresses: node_addresses.into_iter().flatten().collect(),
+            external_addresses: external_addresses.into_iter().flatten().collect(),
+            local: self.one_in(2),
             ports,
+            pools: pools.into(),
+            terminating,
         });
+    }
+
+    fn change_backends(&mut self, document: &mut Document) {
+        let at = self.rng.usize(..document.services.len().max(1));
+        if let Some(service) = document.services.get_mut(at) {
+            for pool in service.pools.values_mut() {
+                self.remove(pool);
+                pool.extend(
+                    self.rng
+                        .choice(&document.endpoints)
+                        .map(|it| it.addresses[0]),
+                );
+            }
+        }
     }
 
     /// Picks a cluster, and the addresses of one host in its `subnet`.

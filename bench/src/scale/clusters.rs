@@ -96,7 +96,7 @@ impl Clusters {
             document.clusters.push(Cluster {
                 name: name.into(),
                 pod_cidrs: range.parse().into_iter().collect(),
-                networks: Vec::new(),
+                ..Cluster::default()
             });
             document.stages.push(Stage {
                 name: name.into(),

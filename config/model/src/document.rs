@@ -181,6 +181,9 @@ impl Document {
         let new_keys = [
             self.endpoints.iter().any(|it| it.tunnel_gateway),
             !shared_labels::repeated(self.selectors()).is_empty(),
+            self.services.iter().any(Service::needs_version_2),
+            self.stages.iter().any(|it| it.sees_dialled),
+            self.clusters.iter().any(|it| !it.service_cidrs.is_empty()),
         ];
         match new_keys.contains(&true) {
             true => Version::V2,

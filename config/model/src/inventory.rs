@@ -1,12 +1,12 @@
-//! The inventory: clusters, their address ranges, and the pods, nodes and Services in them.
+//! The inventory: clusters, their address ranges, and the pods and nodes in them.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::lenient::{self, is_default};
-use crate::{Cidr, Labels, Name, NamedPorts, Port};
+use crate::{Cidr, Labels, Name, NamedPorts};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,6 +20,14 @@ pub struct Cluster {
         deserialize_with = "lenient::list"
     )]
     pub pod_cidrs: Vec<Cidr>,
+    /// The ranges of its Services' cluster IPs. On this cluster's side, an address in them that no
+    /// Service has is denied like an unknown pod. They have no effect on other sides.
+    #[serde(
+        default,
+        skip_serializing_if = "is_default",
+        deserialize_with = "lenient::list"
+    )]
+    pub service_cidrs: Vec<Cidr>,
     /// Other addresses located in this cluster.
     #[serde(
         default,
@@ -177,31 +185,4 @@ impl fmt::Display for Identity<'_> {
             namespace => write!(f, "{}/{namespace}/{}", self.listed_in, self.name),
         }
     }
-}
-
-/// Virtual addresses that forward to a set of backends.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Service {
-    pub cluster: Name,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub namespace: Name,
-    pub name: Name,
-    #[serde(deserialize_with = "lenient::parsed_list")]
-    pub addresses: Vec<IpAddr>,
-    #[serde(
-        default,
-        skip_serializing_if = "is_default",
-        deserialize_with = "lenient::list"
-    )]
-    pub ports: Vec<ServicePort>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ServicePort {
-    pub port: Port,
-    /// Addresses as the service's cluster sees them, each with its target port.
-    #[serde(default, deserialize_with = "lenient::parsed_list")]
-    pub backends: Vec<SocketAddr>,
 }

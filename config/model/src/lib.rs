@@ -25,6 +25,7 @@ mod restrict;
 mod rule;
 mod ruleset;
 mod selector;
+mod service;
 mod shared_labels;
 mod size;
 pub mod store;
@@ -37,9 +38,7 @@ pub use cidr::Cidr;
 pub use constraint::Constraint;
 pub use document::{Document, Notice};
 pub use error::Error;
-pub use inventory::{
-    Alias, Cluster, Endpoint, Identity, Kind, Namespace, Remap, Service, ServicePort,
-};
+pub use inventory::{Alias, Cluster, Endpoint, Identity, Kind, Namespace, Remap};
 pub use label_selector::LabelSelector;
 pub use live::LiveCluster;
 pub use map::{Labels, Map};
@@ -53,5 +52,6 @@ pub use port::{NamedPorts, Port, Ports, Protocol};
 pub use rule::{Action, AllowOrDeny, End, Isolation, Rule, Stage};
 pub use ruleset::Ruleset;
 pub use selector::Selector;
+pub use service::{Backend, Service, ServiceKind, ServicePort};
 pub use validate::MAX_CLUSTERS;
 pub use version::Version;

@@ -46,6 +46,11 @@ pub struct Stage {
     /// Ranges in this stage are addresses as this cluster sees them, after remapping. Without it,
     /// they are real addresses.
     pub view: Option<Name>,
+    /// Whether the stage sees a connection to another cluster's Service as the client's network
+    /// plugin does. Only selectors that require a pod then match the backend and its target port.
+    /// All others match the address and port that were dialled. It needs `subject = "source"`.
+    #[serde(default, skip_serializing_if = "lenient::is_default")]
+    pub sees_dialled: bool,
     /// Tried in this order. Within a tier, rules are tried as written, then isolation.
     #[serde(default = "Stage::single_tier", deserialize_with = "lenient::list")]
     pub tiers: Vec<Name>,
@@ -67,6 +72,7 @@ impl Default for Stage {
             name: "filter".into(),
             subject: End::default(),
             view: None,
+            sees_dialled: false,
             tiers: Self::single_tier(),
             default: AllowOrDeny::Deny,
         }

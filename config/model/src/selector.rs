@@ -53,6 +53,11 @@ impl Selector {
         self.cidr.filter(|cidr| *self == Self::from(*cidr))
     }
 
+    /// Whether it has a range, or excepts one.
+    pub fn has_ranges(&self) -> bool {
+        self.cidr.is_some() || self.except.iter().any(|except| except.cidr.is_some())
+    }
+
     /// The kind of endpoint that this selector requires, or `None` if it can match any address.
     pub fn required_kind(&self) -> Option<Kind> {
         let identity = self.listed_in.is_some()

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use crate::{Cluster, Endpoint, Error, Kind, Name, Part, Remap, Selector, Stage, text};
+use crate::{Cluster, End, Endpoint, Error, Kind, Name, Part, Remap, Selector, Stage, text};
 
 pub const MAX_CLUSTERS: usize = 128;
 const MAX_STAGES: usize = 1024;
@@ -117,6 +117,9 @@ impl<'a> Scope<'a> {
         ensure(distinct.len() == stage.tiers.len(), || {
             format!("`{name}` lists a tier twice")
         })?;
+        ensure(!stage.sees_dialled || stage.subject == End::Source, || {
+            "`sees_dialled` needs `subject = \"source\"`".into()
+        })?;
         stage.view.iter().try_for_each(|view| self.cluster(view))
     }
 
@@ -137,7 +140,8 @@ impl<'a> Scope<'a> {
             claim_addresses(endpoint, &mut owners)
         })?;
         each(part, "service", &document.services, |service| {
-            self.cluster(&service.cluster)
+            self.cluster(&service.cluster)?;
+            service.validate()
         })?;
         each(part, "rule", &document.rules, |rule| {
             self.tier(&rule.stage, &rule.tier)?;

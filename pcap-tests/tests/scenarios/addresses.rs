@@ -71,28 +71,6 @@ fn addresses_that_no_host_has_are_dropped() {
     });
 }
 
-#[test]
-fn service_is_allowed_only_if_all_its_backends_are() {
-    let service = "[[service]]
-        cluster = 'west'
-        namespace = 'bank'
-        name = 'books'
-        addresses = ['10.96.0.10', 'fd00:96::10']
-        ports = [
-          { port = 'tcp/80', backends = ['10.2.0.20:443', '[fd00:2::20]:443'] },
-          { port = 'tcp/81', backends = ['10.2.0.20:443', '10.2.0.21:443', '[fd00:2::21]:443'] },
-        ]";
-    Plan::default().with(service).run(|rig| {
-        let to = |port| Connection::new(rig.at(WEB, 1), rig.at(Host(96, 0, 10), port));
-        let [allowed, mut mixed, mut closed] = [80, 81, 443].map(to);
-        let mut c = rig.establish(allowed);
-        rig.drops(mixed.syn(), DropReason::Policy);
-        rig.drops(closed.syn(), DropReason::NoBackends);
-        rig.edit(r#""tcp/443", "#, "");
-        rig.drops(c.data(Server, 10), DropReason::Revoked);
-    });
-}
-
 /// A cluster that uses the east's addresses, and has a pod with `web`'s address and labels.
 const TWIN: &str = "[[cluster]]
     name = 'north'

@@ -18,6 +18,7 @@ mod reasons;
 mod reject;
 mod reload;
 mod sctp;
+mod services;
 mod shares;
 mod tcp_closing;
 mod tcp_opening;

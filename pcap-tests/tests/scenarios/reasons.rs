@@ -49,6 +49,14 @@ fn trigger(rig: &mut Rig, c: Connection, reason: DropReason) {
         }
         DropReason::Ambiguous => vec![udp("10.1.0.6:1", "10.2.0.20:1")],
         DropReason::NoBackends => vec![udp("10.1.0.5:1", "10.96.0.10:1")],
+        DropReason::ServiceLimit => {
+            let backends: Vec<_> = (1..300).map(|port| format!("10.2.0.20:{port}")).collect();
+            rig.append(&format!(
+                "[[service]]\ncluster = 'west'\nname = 'wide'\naddresses = '10.96.0.11'
+                ports = {{ port = 'udp/1', backends = {backends:?} }}"
+            ));
+            vec![udp("10.1.0.5:1", "10.96.0.11:1")]
+        }
         DropReason::Spoofed => return frame(rig, WEST, request.frame()),
         DropReason::WrongSide => vec![udp("10.2.0.20:1", "10.2.0.21:1")],
         DropReason::TunnelSource => vec![udp("10.1.0.5:1", "10.2.1.1:4789")],

@@ -8,6 +8,7 @@ mod addresses;
 mod finding;
 mod reach;
 mod rules;
+mod services;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
@@ -43,6 +44,7 @@ pub fn check(policy: &Policy) -> Report {
     findings.extend(rules::impossible(&snapshot));
     let spans = Spans::of(&[policy]);
     let space = AddressClasses::new(&snapshot, &spans);
+    findings.extend(space.iter().flat_map(services::past_limit));
     if let Err(cause) = space.and_then(|space| rules::check(&space, &mut findings)) {
         let message = format!("not every rule was checked for shadowing and use, since {cause}");
         findings.push(Finding::new(

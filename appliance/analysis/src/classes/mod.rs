@@ -13,12 +13,12 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use indexmap::IndexSet;
-use picket_model::{Endpoint, Kind, Name, Policy, Port, Selector, Service, Stage};
+use picket_model::{Endpoint, Kind, Name, Policy, Port, Selector, Stage};
 use picket_policy::{AddressKind, ClusterId, Compiler, Location, Sides, Snapshot};
 use roaring::RoaringBitmap;
 
 use samples::Samples;
-use selection::{Selection, View, has_ranges};
+use selection::{Selection, View};
 use selectors::written_selectors;
 pub use spans::Span;
 pub(crate) use spans::{BareAddresses, Spans};
@@ -37,7 +37,8 @@ pub(crate) type SelectorId = u32;
 pub(crate) struct Class {
     pub family: Family,
     pub cluster: Option<ClusterId>,
-    /// Whether this is the unassigned part of a pod range. It is denied now, but pods may appear.
+    /// Whether this is the unassigned part of a pod or Service range. It is denied now, but may be
+    /// assigned later.
     pub is_unassigned: bool,
     /// Equal for classes that have the same port names.
     pub port_names: usize,
@@ -48,6 +49,8 @@ pub(crate) struct AddressClasses<'a> {
     pub classes: Vec<Class>,
     samples: Samples<'a>,
     class_of_sample: Vec<ClassId>,
+    /// One address of each class.
+    examples: Vec<Location>,
     selectors: IndexSet<(View, &'a Selector), hashbrown::DefaultHashBuilder>,
     selected: Vec<RoaringBitmap>,
     /// For each port name, each port that it resolves to and the classes in which it does.
@@ -70,6 +73,7 @@ impl<'a> AddressClasses<'a> {
             classes: Vec::new(),
             samples: all_samples(snapshot, spans),
             class_of_sample: Vec::new(),
+            examples: Vec::new(),
             selectors: IndexSet::default(),
             selected: Vec::new(),
             named_ports: HashMap::new(),
@@ -111,6 +115,10 @@ impl<'a> AddressClasses<'a> {
             self.class_of_sample[sample] =
                 classes.insert_full((shared[sample], groups[sample])).0 as u32;
         }
+        self.examples = vec![Location::default(); classes.len()];
+        for (&class, location) in self.class_of_sample.iter().zip(&self.samples.locations) {
+            self.examples[class as usize] = *location;
+        }
         self.classes = classes.into_iter().map(|(class, _)| class).collect();
         for set in &mut self.selected {
             *set = set
@@ -129,7 +137,7 @@ impl<'a> AddressClasses<'a> {
     }
 
     fn key(&self, stage: &Stage, selector: &'a Selector) -> (View, &'a Selector) {
-        let view = stage.view.as_ref().filter(|_| has_ranges(selector));
+        let view = stage.view.as_ref().filter(|_| selector.has_ranges());
         (view.and_then(|v| self.snapshot.cluster_id(v)), selector)
     }
 
@@ -157,6 +165,11 @@ impl<'a> AddressClasses<'a> {
     pub fn class_of(&self, location: &Location) -> Option<ClassId> {
         let class = self.class_of_sample[self.samples.find(location)? as usize];
         Some(class).filter(|&class| !self.classes[class as usize].is_unassigned)
+    }
+
+    /// One address of `class`. Any other gets the same decisions.
+    pub fn example(&self, class: ClassId) -> &Location {
+        &self.examples[class as usize]
     }
 
     pub fn family(&self, class: ClassId) -> Family {
@@ -197,13 +210,10 @@ fn all_samples<'a>(snapshot: &'a Snapshot, spans: &'a Spans) -> Samples<'a> {
     for endpoint in endpoints(snapshot) {
         locations(snapshot, &endpoint.cluster, &endpoint.addresses).for_each(|p| samples.add(p));
     }
-    for service in snapshot.policy().services() {
-        for front in service_locations(snapshot, service) {
-            let ports = service.ports.iter();
-            let backends = ports.flat_map(|port| snapshot.backends(&front, port.port));
-            // Pods and nodes were added above.
-            let bare = backends.filter(|(backend, _)| backend.token() == 0);
-            bare.for_each(|(backend, _)| samples.add(backend));
+    // Rules see a Service's own address only in a stage that sees what was dialled.
+    if snapshot.policy().stages().iter().any(|it| it.sees_dialled) {
+        for service in snapshot.policy().services() {
+            locations(snapshot, &service.cluster, &service.addresses).for_each(|p| samples.add(p));
         }
     }
     for span in spans.iter() {
@@ -220,15 +230,6 @@ pub(crate) fn bare_locations(snapshot: &Snapshot, span: Span) -> impl Iterator<I
         BareAddresses::At(location) => Some(location),
         BareAddresses::Absent | BareAddresses::Taken => None,
     })
-}
-
-/// The addresses of `service` that are not an endpoint's.
-pub(crate) fn service_locations(
-    snapshot: &Snapshot,
-    service: &Service,
-) -> impl Iterator<Item = Location> {
-    let locations = locations(snapshot, &service.cluster, &service.addresses);
-    locations.filter(|location| location.kind() == AddressKind::Service)
 }
 
 fn endpoints(snapshot: &Snapshot) -> impl Iterator<Item = &Endpoint> {

@@ -96,12 +96,9 @@ impl<'a> Samples<'a> {
         }
     }
 
-    /// Skips Services and ambiguous addresses, since rules are not evaluated on them.
+    /// Skips ambiguous addresses, since rules are not evaluated on them.
     pub fn add(&mut self, location: Location) {
-        if matches!(
-            location.kind(),
-            AddressKind::Service | AddressKind::Ambiguous
-        ) {
+        if location.kind() == AddressKind::Ambiguous {
             return;
         }
         self.by_signature

@@ -64,7 +64,7 @@ impl<'a> Selection<'a> {
         view: View,
         budget: &mut Budget,
     ) -> Result<RoaringBitmap, TooLarge> {
-        if !has_ranges(selector) {
+        if !selector.has_ranges() {
             return self.matching(selector, selector, budget);
         }
         let mut samples = match selector.cidr {
@@ -140,10 +140,6 @@ impl<'a> Selection<'a> {
         };
         Ok(candidates.iter().filter(meets).collect())
     }
-}
-
-pub(super) fn has_ranges(selector: &Selector) -> bool {
-    selector.cidr.is_some() || selector.except.iter().any(|except| except.cidr.is_some())
 }
 
 /// Lists of features. A sample can match the selector only if it has a feature from each list.

@@ -77,7 +77,11 @@ impl Spans {
         let mut ranges: Vec<Cidr> = remaps.iter().flat_map(|r| [r.real, r.seen]).collect();
         for policy in policies {
             let clusters = policy.clusters().iter();
-            ranges.extend(clusters.flat_map(|c| c.pod_cidrs.iter().chain(&c.networks)));
+            ranges.extend(
+                clusters
+                    .flat_map(|c| [&c.pod_cidrs, &c.service_cidrs, &c.networks])
+                    .flatten(),
+            );
             super::selectors::each_selector(policy, &mut |s: &Selector| ranges.extend(s.cidr));
         }
         let edges = |range: &Cidr| [Some(range.first()), offset(range.last(), 1)];

@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 
 use picket_model::Port;
-use picket_policy::RuleId;
+use picket_policy::{Decision, RuleId};
 
 use super::parties::{Member, Members, OldAndNew};
 use super::report::Direction;
-use crate::classes::ClassId;
+use crate::classes::{AddressClasses, ClassId};
+use crate::frontends::Frontend;
 use crate::paths::Paths;
-use crate::ports::{self, PortSet, PortSets, SetId};
+use crate::ports::{PortSet, PortSets, SetId};
 
-pub(super) struct Comparer {
+pub(super) struct Comparer<'a> {
+    pub spaces: OldAndNew<&'a AddressClasses<'a>>,
+    pub frontends: OldAndNew<&'a [Frontend<'a>]>,
     pub paths: OldAndNew<Paths>,
     pub sets: PortSets,
 }
@@ -32,7 +35,7 @@ struct Reach {
     every: SetId,
 }
 
-impl Comparer {
+impl Comparer<'_> {
     #[inline]
     pub fn changes(&mut self, source: &Members, destination: &Members) -> Vec<PortChange> {
         let [old, new] = [0, 1].map(|version| self.reach(version, source, destination));
@@ -94,19 +97,23 @@ impl Comparer {
             (&Member::Class(from), &Member::Class(to)) => {
                 self.paths[version].allowed(from, to, &mut self.sets)
             }
-            (&Member::Class(from), Member::Service(ports)) => {
-                let mut is_open = |&(to, target): &(ClassId, Port)| {
-                    let allowed = self.paths[version].allowed(from, to, &mut self.sets);
-                    self.sets.get(allowed).contains(target)
-                };
-                let open = ports.iter().filter(|(_, all)| all.iter().all(&mut is_open));
-                let open: Vec<Port> = open.map(|&(port, _)| port).collect();
+            (&Member::Class(from), &Member::Service(at)) => {
+                let ports = self.frontends[version][at].ports.iter().copied();
+                let is_open = |&port: &Port| self.judge(version, from, at, port).is_allowed();
+                let open: Vec<Port> = ports.filter(is_open).collect();
                 match open.is_empty() {
                     true => SetId::NONE,
                     false => self.sets.id(open.into_iter().collect()),
                 }
             }
         }
+    }
+
+    /// Judges a connection to a Service with the compiled tables, as a packet would be.
+    fn judge(&self, version: usize, source: ClassId, frontend: usize, port: Port) -> Decision {
+        let space = self.spaces[version];
+        let destination = &self.frontends[version][frontend].location;
+        (space.snapshot).judge(space.example(source), destination, port, |_| {})
     }
 
     /// The rules that decide the ports of `change` in the new policy.
@@ -116,31 +123,29 @@ impl Comparer {
         destination: &Members,
         change: &PortChange,
     ) -> BTreeSet<RuleId> {
-        let [_, paths] = &self.paths;
         let mut decisions = Vec::new();
         for source in &source.all[1] {
             let &Member::Class(from) = source else {
                 continue;
             };
-            for destination in &destination.all[1] {
+            for &destination in &destination.all[1] {
                 match destination {
-                    &Member::Class(to) => {
-                        let all = paths.decisions(from, to);
+                    Member::Class(to) => {
+                        let all = self.paths[1].decisions(from, to);
                         let changed = all.merged_steps(&change.ports.0).filter(|step| step.2);
-                        decisions.extend(changed.map(|(_, decision, _)| decision));
+                        decisions.extend(changed.map(|(_, it, _)| (it.is_allowed(), it.decider())));
                     }
-                    Member::Service(ports) => {
-                        let changed = ports
-                            .iter()
-                            .filter(|(port, _)| change.ports.contains(*port));
-                        for &(to, target) in changed.flat_map(|(_, backends)| backends) {
-                            decisions.push(paths.decisions(from, to).at(ports::key(target)));
+                    Member::Service(at) => {
+                        let ports = self.frontends[1][at].ports.iter();
+                        for &port in ports.filter(|&&port| change.ports.contains(port)) {
+                            let decision = self.judge(1, from, at, port);
+                            decisions.extend(decision.rule().map(|id| (decision.is_allowed(), id)));
                         }
                     }
                 }
             }
         }
-        decisions.retain(|d| d.is_allowed() == (change.direction == Direction::Opened));
-        decisions.into_iter().map(|d| d.decider()).collect()
+        decisions.retain(|&(is_allowed, _)| is_allowed == (change.direction == Direction::Opened));
+        decisions.into_iter().map(|(_, id)| id).collect()
     }
 }

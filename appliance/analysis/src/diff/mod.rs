@@ -10,12 +10,13 @@ use picket_model::Policy;
 use picket_policy::{Citation, Snapshot};
 
 use compare::{Comparer, PortChange};
-use parties::{Member, Profile};
+use parties::{Member, OldAndNew, Profile};
 pub use report::{Change, Diff, Direction, Party, PartyKind, Presence};
 
 use crate::Family;
 use crate::border::crosses_border;
 use crate::classes::{self, AddressClasses, Span, Spans};
+use crate::frontends::{Frontend, frontends};
 use crate::limit::{self, TooLarge};
 use crate::paths::Paths;
 use crate::ports::PortSets;
@@ -42,8 +43,10 @@ pub fn diff(old: &Policy, new: &Policy, scope: Scope) -> Result<Diff, TooLarge> 
         &AddressClasses::new(&snapshots[0], &spans)?,
         &AddressClasses::new(&snapshots[1], &spans)?,
     ];
-    let profiles = parties::by_profile(spaces, &spans);
-    let pairs = pair_count(profiles.keys());
+    let frontends = spaces.map(frontends);
+    let frontends = frontends.each_ref().map(Vec::as_slice);
+    let profiles = parties::by_profile(spaces, frontends, &spans);
+    let pairs = pair_count(profiles.keys(), frontends);
     limit::at_most(MAX_PAIRS, pairs, "pairs of differently treated ends")?;
 
     let mut sets = PortSets::new();
@@ -52,7 +55,12 @@ pub fn diff(old: &Policy, new: &Policy, scope: Scope) -> Result<Diff, TooLarge> 
         Paths::of(spaces[1], &mut sets)?,
     ];
     let mut listing = Listing {
-        comparer: Comparer { paths, sets },
+        comparer: Comparer {
+            spaces,
+            frontends,
+            paths,
+            sets,
+        },
         new: &snapshots[1],
         changes: Vec::new(),
         omitted: 0,
@@ -105,15 +113,24 @@ fn opens_connections(profile: &Profile) -> bool {
 }
 
 /// How many pairs of classes must be looked up in each policy.
-fn pair_count<'a>(profiles: impl Iterator<Item = &'a Profile>) -> u64 {
-    let size = |member: &Member| match member {
+fn pair_count<'a>(
+    profiles: impl Iterator<Item = &'a Profile>,
+    frontends: OldAndNew<&[Frontend]>,
+) -> u64 {
+    let size = |version: usize, member: &Member| match *member {
         Member::Class(_) => 1,
-        Member::Service(ports) => 1 + ports.iter().map(|p| p.1.len() as u64).sum::<u64>(),
+        Member::Service(at) => 1 + frontends[version][at].ports.len() as u64,
     };
     let (mut sources, mut destinations) = ([0; 2], [0; 2]);
     for profile in profiles {
         for (family, members) in profile.by_family.iter().enumerate() {
-            let [old, new] = (members.all.each_ref()).map(|all| all.iter().map(size).sum::<u64>());
+            let total = |version: usize| {
+                members.all[version]
+                    .iter()
+                    .map(|it| size(version, it))
+                    .sum()
+            };
+            let [old, new]: [u64; 2] = [0, 1].map(total);
             let count = old.max(new).max(members.kept.len() as u64);
             destinations[family] += count;
             sources[family] += count * u64::from(opens_connections(profile));
@@ -123,7 +140,7 @@ fn pair_count<'a>(profiles: impl Iterator<Item = &'a Profile>) -> u64 {
 }
 
 struct Listing<'a> {
-    comparer: Comparer,
+    comparer: Comparer<'a>,
     new: &'a Snapshot,
     changes: Vec<Change>,
     omitted: u64,

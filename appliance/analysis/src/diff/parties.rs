@@ -9,22 +9,22 @@ use std::hash::Hash;
 
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
-use picket_model::{Endpoint, Kind, Labels, Name, Port};
-use picket_policy::Location;
+use picket_model::{Endpoint, Kind, Labels, Name};
 
 use super::report::{Party, PartyKind, Presence};
 use crate::Family;
-use crate::classes::{self, AddressClasses, BareAddresses, ClassId, Span, Spans};
+use crate::classes::{AddressClasses, BareAddresses, ClassId, Span, Spans};
+use crate::frontends::Frontend;
 
 /// A value for the old policy and one for the new.
 pub(super) type OldAndNew<T> = [T; 2];
 
 /// What one address of a party leads to.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Member {
     Class(ClassId),
-    /// The ports on which rules decide, each with its backends.
-    Service(Vec<(Port, Vec<(ClassId, Port)>)>),
+    /// An index into the frontends of one policy.
+    Service(usize),
 }
 
 /// A party's members in one family.
@@ -47,7 +47,7 @@ impl Profile {
             members.all.iter_mut().for_each(sort_and_dedup);
             sort_and_dedup(&mut members.kept);
             if let [[old], [new]] = members.all.each_ref().map(Vec::as_slice) {
-                members.kept = vec![[old.clone(), new.clone()]];
+                members.kept = vec![[*old, *new]];
             }
         }
         self
@@ -61,13 +61,12 @@ fn sort_and_dedup<T: Ord>(items: &mut Vec<T>) {
 
 pub(super) fn by_profile(
     spaces: OldAndNew<&AddressClasses>,
+    frontends: OldAndNew<&[Frontend]>,
     spans: &Spans,
 ) -> IndexMap<Profile, Vec<Party>> {
     let mut named = BTreeMap::new();
     add_endpoints(spaces, &mut named);
-    for (version, space) in spaces.into_iter().enumerate() {
-        add_services(version, space, &mut named);
-    }
+    add_services(spaces, frontends, &mut named);
     let mut profiles = IndexMap::<Profile, Vec<Party>>::new();
     for ((cluster, name, kind), by_family) in named {
         let exists = |version: usize| {
@@ -181,32 +180,25 @@ fn is_standalone(endpoint: &Endpoint) -> bool {
     endpoint.kind == Kind::Pod && endpoint.workload.is_none() && !endpoint.labels.is_empty()
 }
 
-fn add_services(version: usize, space: &AddressClasses, named: &mut Named) {
-    for service in space.snapshot.policy().services() {
-        let name = format!("Service/{}", service.name);
-        let name = crate::names::path_name(&[&service.cluster, &service.namespace, &name]);
-        let key = (service.cluster.clone(), name, PartyKind::Service);
-        let by_family = named.entry(key).or_default();
-        for address in classes::service_locations(space.snapshot, service) {
-            let ports = service.ports.iter().map(|port| port.port);
-            let ports = ports.filter_map(|port| Some((port, backends(space, &address, port)?)));
-            let members = &mut by_family[Family::of(address.address()) as usize];
-            members.all[version].push(Member::Service(ports.collect()));
+fn add_services(
+    spaces: OldAndNew<&AddressClasses>,
+    frontends: OldAndNew<&[Frontend]>,
+    named: &mut Named,
+) {
+    let mut old = HashMap::new();
+    for (version, space) in spaces.into_iter().enumerate() {
+        for (at, frontend) in frontends[version].iter().enumerate() {
+            let (name, address) = (frontend.name(space.snapshot), frontend.location.address());
+            let key = (frontend.service.cluster.clone(), name, PartyKind::Service);
+            let members = &mut named.entry(key.clone()).or_default()[Family::of(address) as usize];
+            members.all[version].push(Member::Service(at));
+            if version == 0 {
+                old.insert((key, address), at);
+            } else if let Some(&before) = old.get(&(key, address)) {
+                members.kept.push([before, at].map(Member::Service));
+            }
         }
     }
-}
-
-/// Returns `None` if the port is closed whatever the rules say.
-fn backends(
-    space: &AddressClasses,
-    address: &Location,
-    port: Port,
-) -> Option<Vec<(ClassId, Port)>> {
-    let backends = space.snapshot.backends(address, port);
-    let backends = backends.map(|(location, target)| Some((space.class_of(&location)?, target)));
-    let mut backends = backends.collect::<Option<Vec<_>>>()?;
-    sort_and_dedup(&mut backends);
-    (!backends.is_empty()).then_some(backends)
 }
 
 fn bare_profiles(

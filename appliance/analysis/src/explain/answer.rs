@@ -17,6 +17,9 @@ pub struct Answer {
     pub source: Party,
     pub destination: Party,
     pub port: Port,
+    /// The Service or host port that takes the connection, if one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<String>,
     pub crosses_border: bool,
     /// For a Service, the stages of the first denied backend, or of the first backend if none is
     /// denied.
@@ -37,6 +40,7 @@ picket_model::keywords! {
         UnknownPod = "unknown-pod",
         Ambiguous = "ambiguous-address",
         NoBackends = "no-backends",
+        ServiceLimit = "service-limit",
         NoCommonFamily = "no-common-family",
         /// A pod can always reach itself.
         SamePod = "same-pod",
@@ -52,6 +56,7 @@ impl From<Cause> for Reason {
             Cause::UnknownPod => Self::UnknownPod,
             Cause::Ambiguous => Self::Ambiguous,
             Cause::NoBackends => Self::NoBackends,
+            Cause::ServiceLimit => Self::ServiceLimit,
         }
     }
 }
@@ -124,6 +129,8 @@ picket_model::keywords! {
         Network = "network",
         Outside = "outside",
         UnknownPod = "unknown-pod",
+        /// In a Service range, but no known Service has it.
+        UnknownService = "unknown-service",
         Ambiguous = "ambiguous",
     }
 }
@@ -143,6 +150,9 @@ impl Party {
                 AddressKind::Service => PartyKind::Service,
                 AddressKind::Network => PartyKind::Network,
                 AddressKind::Outside => PartyKind::Outside,
+                AddressKind::UnknownPod if is_in_service_range(snapshot, location) => {
+                    PartyKind::UnknownService
+                }
                 AddressKind::UnknownPod => PartyKind::UnknownPod,
                 AddressKind::Ambiguous => PartyKind::Ambiguous,
             },
@@ -154,6 +164,13 @@ impl Party {
             owner: endpoint.and_then(|e| e.owner.clone().filter(|owner| *owner != e.cluster)),
         }
     }
+}
+
+fn is_in_service_range(snapshot: &Snapshot, location: &Location) -> bool {
+    let name = location.cluster().map(|id| snapshot.cluster_name(id));
+    let cluster = (snapshot.policy().clusters().iter()).find(|it| Some(&it.name) == name);
+    let mut ranges = cluster.into_iter().flat_map(|it| &it.service_cidrs);
+    ranges.any(|range| range.contains(location.address()))
 }
 
 impl Answer {

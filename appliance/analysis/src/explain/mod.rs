@@ -13,7 +13,9 @@ use std::sync::Arc;
 
 use picket_model::{Action, AllowOrDeny, End, Kind, Policy, Port, Protocol, Stage};
 use picket_policy::reference::{self, StageTrace, Step};
-use picket_policy::{AddressKind, Citation, Compiler, Decision, Location, RuleId, Sides, Snapshot};
+use picket_policy::{
+    AddressKind, Citation, Compiler, Connection, Decision, Location, RuleId, Sides, Snapshot,
+};
 
 pub use answer::{
     Answer, Backend, CitedDecision, OtherFamily, Party, PartyKind, Reason, StageAnswer, TierAnswer,
@@ -23,6 +25,7 @@ use resolve::{Resolver, family};
 
 use crate::Family;
 use crate::border::crosses_border;
+use crate::names::service_name;
 
 /// Compiles `policy` for an [`Explainer`], with all clusters on one side.
 pub fn compile(policy: &Policy) -> Arc<Snapshot> {
@@ -65,6 +68,11 @@ impl<'a> Explainer<'a> {
             family: family(&pair[0]),
             decision: self.judge(pair, port, |_| {}),
         });
+        let connection = Connection {
+            source: pair[0],
+            destination: pair[1],
+            port,
+        };
         let mut answer = Answer {
             verdict: decision.verdict,
             reason: decision.reason,
@@ -72,7 +80,8 @@ impl<'a> Explainer<'a> {
             source: Party::at(self.snapshot, &pair[0]),
             destination: Party::at(self.snapshot, &pair[1]),
             port,
-            crosses_border: self.crosses(pair, port),
+            service: self.snapshot.service_for(&connection).map(service_name),
+            crosses_border: self.crosses(&connection),
             stages: deciders.into_iter().map(|id| self.stage(id)).collect(),
             backends: Vec::new(),
             other_family: other_family.filter(|other| other.decision.verdict != decision.verdict),
@@ -81,7 +90,7 @@ impl<'a> Explainer<'a> {
         };
         let was_judged = !matches!(
             answer.reason,
-            Reason::SamePod | Reason::OwnNode | Reason::NoCommonFamily
+            Reason::SamePod | Reason::OwnNode | Reason::NoCommonFamily | Reason::ServiceLimit
         );
         if depth == Depth::Tiers && was_judged {
             self.trace(&mut answer, pair);
@@ -126,10 +135,12 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    fn crosses(&self, [source, destination]: [Location; 2], port: Port) -> bool {
-        let backends = self.snapshot.backends(&destination, port);
-        let mut targets = backends.map(|(backend, _)| backend).chain([destination]);
-        targets.any(|target| crosses_border(source.cluster(), target.cluster()))
+    fn crosses(&self, connection: &Connection) -> bool {
+        let source = connection.source.cluster();
+        let mut crosses = crosses_border(source, connection.destination.cluster());
+        let visit = |backend| crosses |= crosses_border(source, backend);
+        self.snapshot.visit_backend_clusters(connection, visit);
+        crosses
     }
 
     fn stage(&self, decider: RuleId) -> StageAnswer {
@@ -150,7 +161,7 @@ impl<'a> Explainer<'a> {
             let explain = |stage| self.trace_stage(stage, [source, path.destination]);
             answer.stages = path.stages.iter().map(explain).collect();
         }
-        if destination.kind() == AddressKind::Service {
+        if answer.service.is_some() {
             let backends = trace.paths.iter().map(|path| Backend {
                 destination: Party::at(self.snapshot, &path.destination),
                 port: path.port,

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use hashbrown::HashMap;
 use picket_model::text::nearest;
-use picket_model::{Endpoint, Name, Policy, Service};
+use picket_model::{Endpoint, Name, Policy, Service, ServiceKind};
 
 #[derive(Clone, Copy)]
 pub(super) enum Named<'a> {
@@ -47,7 +47,8 @@ impl<'a> NameIndex<'a> {
             let named = Named::Endpoint(endpoint);
             add(id.listed_in, id.namespace, id.name, named);
         }
-        for service in policy.services() {
+        let services = policy.services();
+        for service in services.filter(|it| it.kind == ServiceKind::Service) {
             for name in [&*service.name, &format!("Service/{}", service.name)] {
                 let named = Named::Service(service);
                 add(&service.cluster, &service.namespace, name, named);

@@ -21,9 +21,10 @@ impl Display for CitedDecision {
         }
         f.write_str(match self.reason {
             Reason::Rule => "",
-            Reason::UnknownPod => " since an address is in a pod range, but no known pod has it",
+            Reason::UnknownPod => " since an address is in a pod range or Service range, but no known pod or Service has it",
             Reason::Ambiguous => " since an address belongs to more than one endpoint",
-            Reason::NoBackends => " since the service has no backend for this port and family",
+            Reason::NoBackends => " since the Service has no backend for this port and family",
+            Reason::ServiceLimit => " since the Service has more kinds of backend or ports than the limit",
             Reason::NoCommonFamily => " since the two have no address family in common",
             Reason::SamePod => " since a pod can always reach itself",
             Reason::OwnNode => " since a pod can always be reached from its own node",
@@ -43,6 +44,9 @@ impl Display for Party {
             (None, PartyKind::Outside, _) => write!(f, "{address} (in no cluster)"),
             (None, PartyKind::Ambiguous, _) => write!(f, "{address} (ambiguous)"),
             (None, PartyKind::UnknownPod, _) => write!(f, "{address} (unknown pod in {cluster})"),
+            (None, PartyKind::UnknownService, _) => {
+                write!(f, "{address} (unknown Service in {cluster})")
+            }
             (None, ..) => write!(f, "{address} (in {cluster})"),
         }
     }
@@ -72,6 +76,11 @@ impl Display for Answer {
         let verdict = self.verdict.as_str().to_uppercase();
         writeln!(f, "{verdict}: {} is {}", self.port, self.decision())?;
         writeln!(f, "  from  {}\n  to    {}", self.source, self.destination)?;
+        if let Some(service) = &self.service
+            && self.destination.kind != PartyKind::Service
+        {
+            writeln!(f, "  via   {}", Plain(service))?;
+        }
         if !self.backends.is_empty() {
             writeln!(f, "\nEvery backend must be allowed:")?;
         }

@@ -6,7 +6,9 @@ use picket_policy::reference::{self, Step};
 use picket_policy::testing::Generator;
 use picket_policy::{Location, RuleId, Snapshot};
 
-use crate::{compile, endpoint_pairs, probes, random_connections, seeds, small_document};
+use crate::{
+    compile, document_without_services, endpoint_pairs, probes, random_connections, seeds,
+};
 
 /// The kind of finding for each rule that has one. Generated rules have distinct origins.
 fn kinds(snapshot: &Snapshot) -> HashMap<Name, Name> {
@@ -51,12 +53,24 @@ fn matches(snapshot: &Snapshot, rule: &Rule, [source, destination]: [Location; 2
 fn rules_about_endpoints_are_classified_exactly() {
     let mut seen = HashSet::new();
     for seed in seeds() {
-        let mut document = small_document(&mut Generator::new(seed));
+        let mut document = document_without_services(&mut Generator::new(seed));
         for rule in &mut document.rules {
             for selector in rule.from.iter_mut().chain(&mut rule.to) {
                 selector.kind.get_or_insert(Kind::Pod);
             }
         }
+        // Random rules seldom stay inside one cluster, or cover each other.
+        if let Some(rule) = document.rules.first_mut() {
+            let inside = Selector {
+                cluster: Some(document.endpoints[0].cluster.clone()),
+                kind: Some(Kind::Pod),
+                ..Selector::default()
+            };
+            (rule.from, rule.to) = (vec![inside.clone()], vec![inside]);
+        }
+        let mut copies = document.rules.clone();
+        copies.iter_mut().for_each(|rule| rule.origin.push('+'));
+        document.rules.extend(copies.into_iter().step_by(2));
         let snapshot = compile(&document);
         let (kinds, pairs) = (kinds(&snapshot), endpoint_pairs(&snapshot));
         let mut reached = HashSet::new();
@@ -84,7 +98,7 @@ fn rules_about_endpoints_are_classified_exactly() {
             seen.insert(expected);
         }
     }
-    assert_eq!(seen.len(), 4, "the seeds must bring up every case");
+    assert_eq!(seen.len(), 4, "the seeds bring up only {seen:?}");
 }
 
 #[test]

@@ -15,6 +15,10 @@ fn with_distinct_parties(mut document: Document) -> Document {
     for endpoint in &mut document.endpoints {
         endpoint.workload.clone_from(&endpoint.uid);
     }
+    for service in &mut document.services {
+        service.node_addresses.clear();
+        service.external_addresses.clear();
+    }
     let mut taken = HashSet::new();
     (document.services).retain(|s| taken.insert((s.cluster.clone(), s.addresses[0])));
     document

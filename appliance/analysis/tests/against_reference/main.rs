@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use picket_model::{Document, Kind, Policy, Port, Protocol};
 use picket_policy::testing::{CLUSTERS, Generator};
-use picket_policy::{AddressKind, Compiler, Location, Side, Sides, Snapshot};
+use picket_policy::{AddressKind, Compiler, Location, Side, Sides, Snapshot, reference};
 
 /// `PICKET_SEEDS` asks for a longer run.
 fn seeds() -> std::ops::Range<u64> {
@@ -23,6 +23,14 @@ fn small_document(generator: &mut Generator) -> Document {
     let mut document = generator.document();
     document.endpoints.truncate(12);
     document
+}
+
+/// A small policy in which every port of a pod or node leads to that pod or node.
+fn document_without_services(generator: &mut Generator) -> Document {
+    Document {
+        services: Vec::new(),
+        ..small_document(generator)
+    }
 }
 
 /// Each cluster is behind its own side.
@@ -93,9 +101,8 @@ fn random_connections(
             locate_on_side(snapshot, source, turn)?,
             locate_on_side(snapshot, destination, turn / 3)?,
         ];
-        ends.iter()
-            .all(|end| end.kind() != AddressKind::Service)
-            .then_some((ends, port))
+        let is_direct = reference::route(snapshot, &ends[1], port).is_none();
+        (is_direct && ends[0].kind() != AddressKind::Service).then_some((ends, port))
     });
     connections.collect()
 }

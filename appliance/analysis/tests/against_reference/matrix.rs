@@ -6,7 +6,9 @@ use picket_model::Port;
 use picket_policy::testing::Generator;
 use picket_policy::{AddressKind, Citation, Location, Snapshot, reference};
 
-use crate::{compile, endpoint_pairs, probes, random_connections, seeds, small_document};
+use crate::{
+    compile, document_without_services, endpoint_pairs, probes, random_connections, seeds,
+};
 
 fn by_namespace(snapshot: &Snapshot, with_rules: bool) -> Matrix {
     let options = Options {
@@ -54,7 +56,7 @@ fn decider(snapshot: &Snapshot, [source, destination]: [Location; 2], port: Port
 #[test]
 fn cells_between_endpoints_show_exactly_the_deciding_rules() {
     for seed in seeds() {
-        let snapshot = compile(&small_document(&mut Generator::new(seed)));
+        let snapshot = compile(&document_without_services(&mut Generator::new(seed)));
         let [matrix, brief] = [true, false].map(|rules| by_namespace(&snapshot, rules));
         let mut cells = HashMap::<_, Vec<_>>::new();
         for pair in endpoint_pairs(&snapshot) {

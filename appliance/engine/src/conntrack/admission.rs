@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use picket_policy::{
-    AddressKind, ClusterSet, Connection, Decision, FinalAction, Location, RuleId, Snapshot,
+    AddressKind, ClusterId, ClusterSet, Connection, Decision, FinalAction, FlowHistory, Location,
+    OpenDecision, RuleId, Snapshot,
 };
 
 use super::flow::Account;
@@ -45,6 +46,33 @@ impl Admission {
         Self::new(&connection, decision, settings)
     }
 
+    /// Judges the open flow `key` again. It differs from [`Self::of`] only for a flow to a Service,
+    /// which stays with the backend that it got.
+    pub fn of_open_flow(
+        key: &Key,
+        opener: End,
+        history: FlowHistory,
+        snapshot: &Snapshot,
+        settings: &Settings,
+    ) -> Self {
+        let mut connection = Connection::default();
+        locate_connection(key, opener, snapshot, &mut connection);
+        if let Some(reason) = address_error(key, opener, &connection, settings) {
+            return Self::new(&connection, Err(reason), settings);
+        }
+        let decision = match snapshot.judge_open(&connection, history) {
+            Some(OpenDecision::Draining) => {
+                return Self::with_result(&connection, ForwardReason::Tracked.into());
+            }
+            Some(OpenDecision::Decided(decision)) => decision,
+            None => {
+                let (source, destination) = (&connection.source, &connection.destination);
+                snapshot.judge(source, destination, connection.port, |_| {})
+            }
+        };
+        Self::new(&connection, Ok(decision), settings)
+    }
+
     /// `decision` is policy's decision, or the address error that made asking unnecessary.
     #[inline]
     pub fn new(
@@ -57,11 +85,18 @@ impl Admission {
             // An unknown pod gets no reject, so that it retries until picket knows it.
             result.reject = matches!(
                 result.verdict,
-                Verdict::Drop(DropReason::Policy | DropReason::NoBackends)
+                Verdict::Drop(
+                    DropReason::Policy | DropReason::NoBackends | DropReason::ServiceLimit
+                )
             ) && (decision.action == FinalAction::Reject
                 || settings.enforcement.deny == DenyAction::Reject);
             result
         });
+        Self::with_result(connection, result)
+    }
+
+    #[inline]
+    fn with_result(connection: &Connection, result: FrameResult) -> Self {
         Self {
             result,
             tokens: [connection.source.token(), connection.destination.token()],
@@ -69,13 +104,19 @@ impl Admission {
         }
     }
 
-    /// Denies a new connection if an end is a pod or Service of a `stale` cluster, since another
-    /// pod may have the address by now. Existing flows are not checked.
+    /// Denies a new connection if an end or a backend is a pod or Service of a `stale` cluster,
+    /// since another pod may have the address by now. Existing flows are not checked.
     #[inline]
-    pub fn deny_if_stale(&mut self, key: &Key, stale: ClusterSet, snapshot: &Snapshot) {
+    pub fn deny_if_stale(
+        &mut self,
+        key: &Key,
+        opener: End,
+        stale: ClusterSet,
+        snapshot: &Snapshot,
+    ) {
         if stale != ClusterSet::default()
             && self.result.verdict != Verdict::Drop(DropReason::Spoofed)
-            && has_stale_end(key, stale, snapshot)
+            && has_stale_end(key, opener, stale, snapshot)
         {
             self.result = DropReason::StaleCluster.into();
         }
@@ -103,7 +144,13 @@ impl Record {
             settings.control.link_local = Unattributed::Policy;
             settings
         });
-        let admission = Admission::of(self.key(), self.opener(), snapshot, &LENIENT, |_| {});
+        // A record does not say which backends its Service had when it opened.
+        let history = FlowHistory {
+            opened: snapshot.generation(),
+            last_judged: 0,
+        };
+        let admission =
+            Admission::of_open_flow(self.key(), self.opener(), history, snapshot, &LENIENT);
         let cut_reason = admission.cut_reason(self.tokens());
         FrameResult {
             rule: admission.result.rule,
@@ -113,14 +160,19 @@ impl Record {
 }
 
 #[cold]
-fn has_stale_end(key: &Key, stale: ClusterSet, snapshot: &Snapshot) -> bool {
-    [End(false), End(true)].into_iter().any(|end| {
-        let location = snapshot.locate(key.address(end), key.side(end));
+fn has_stale_end(key: &Key, opener: End, stale: ClusterSet, snapshot: &Snapshot) -> bool {
+    let mut connection = Connection::default();
+    locate_connection(key, opener, snapshot, &mut connection);
+    let is_stale = |cluster: Option<ClusterId>| cluster.is_some_and(|id| stale.contains(id));
+    let mut has_stale_backend = false;
+    snapshot.visit_backend_clusters(&connection, |it| has_stale_backend |= is_stale(it));
+    let is_stale_end = |end: &Location| {
         matches!(
-            location.kind(),
+            end.kind(),
             AddressKind::Pod | AddressKind::Service | AddressKind::UnknownPod
-        ) && location.cluster().is_some_and(|id| stale.contains(id))
-    })
+        ) && is_stale(end.cluster())
+    };
+    has_stale_backend || is_stale_end(&connection.source) || is_stale_end(&connection.destination)
 }
 
 /// Fills `connection` with the located addresses and port of the flow `key`, as opened by `opener`.

@@ -60,6 +60,10 @@ impl PolicyBatch {
         });
     }
 
+    pub fn may_be_service(&self, at: usize, snapshot: &Snapshot) -> bool {
+        snapshot.may_be_service(&self.connections[at].destination)
+    }
+
     #[inline(always)]
     pub fn admission(&self, at: usize, settings: &Settings) -> Admission {
         Admission::new(&self.connections[at], self.decisions[at], settings)

@@ -15,6 +15,7 @@ use crate::changes::Changes;
 use crate::locate::{EndpointIndex, Locator, RangeIndex};
 use crate::namespaces::Namespaces;
 use crate::numbering::{Block, Numbering};
+use crate::services::{Inputs, ServiceIndex, Signatures, ZoneCache};
 use crate::sides::Layout;
 use crate::tables::Tables;
 use crate::{Error, Limits, Sides, Snapshot};
@@ -29,6 +30,7 @@ pub struct Compiler {
     resumed: Option<Policy>,
     /// The policy given for `last`, if the compiler had to restrict it, and how it did.
     restricted: Option<(Policy, Vec<Overrun>)>,
+    zones: ZoneCache,
 }
 
 impl Compiler {
@@ -44,6 +46,7 @@ impl Compiler {
             work: None,
             resumed: None,
             restricted: None,
+            zones: ZoneCache::default(),
         }
     }
 
@@ -131,17 +134,35 @@ impl Compiler {
         let added = same_rules.and(same_namespaces).map(|_| &update.added[..]);
         let tables = self.build_tables(revision, &mut endpoints, added)?;
 
-        let changes = match same_ranges.and(same_namespaces).and(same_rules) {
+        if same_rules.is_none() {
+            self.zones = ZoneCache::default();
+        }
+        let locator = Locator {
+            ranges,
+            endpoints: Arc::new(endpoints),
+        };
+        let unchanged = same_ranges.and(same_namespaces).and(same_rules);
+        let on_wire = |real: IpAddr| locator.ranges.wire_addresses(real);
+        let changed: HashSet<IpAddr> = update.changed.into_iter().flat_map(on_wire).collect();
+        let inputs = Inputs {
+            locator: &locator,
+            signatures: &Signatures::new(policy, &tables, &locator.ranges, &self.zones),
+            generation,
+        };
+        let earlier = self.last.as_ref().map(|last| &last.services);
+        let (services, dialled) =
+            ServiceIndex::new(policy, inputs, earlier, unchanged.map(|_| &changed));
+
+        let changes = match unchanged {
             Some(last) => {
                 let mut changes = last.changes.clone();
-                for address in affected(policy, &ranges, &update.changed) {
+                for address in dialled.into_iter().flat_map(on_wire).chain(changed) {
                     changes.record(address, generation);
                 }
                 changes
             }
             None => Changes::of_everything(generation),
         };
-        let endpoints = Arc::new(endpoints);
         let mut reported = policy.closed_clusters();
         reported.retain(|closed| {
             overruns
@@ -152,10 +173,11 @@ impl Compiler {
         Ok(Arc::new(Snapshot {
             policy: policy.clone(),
             generation,
-            locator: Locator { ranges, endpoints },
+            locator,
             namespaces,
             rule_ids,
             tables,
+            services,
             changes,
             overruns: reported,
         }))
@@ -204,20 +226,4 @@ fn number_rules(last: Option<&Snapshot>, policy: &Policy) -> Numbering {
 fn same_declarations(one: &Policy, other: &Policy) -> bool {
     let [names, other_names] = [one, other].map(|p| p.clusters().iter().map(|c| &c.name));
     one.stages() == other.stages() && names.eq(other_names)
-}
-
-/// The addresses on the wire whose decisions may depend on the real addresses `changed`.
-fn affected(policy: &Policy, ranges: &RangeIndex, changed: &[IpAddr]) -> HashSet<IpAddr> {
-    let names = |real: &IpAddr| ranges.wire_addresses(*real);
-    let mut affected: HashSet<IpAddr> = changed.iter().flat_map(names).collect();
-    let service_addresses = policy.services().filter(|service| {
-        let mut backends = service.ports.iter().flat_map(|port| &port.backends);
-        backends.any(|backend| affected.contains(&backend.ip()))
-    });
-    let service_addresses: Vec<IpAddr> = service_addresses
-        .flat_map(|s| &s.addresses)
-        .flat_map(names)
-        .collect();
-    affected.extend(service_addresses);
-    affected
 }

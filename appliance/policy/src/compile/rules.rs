@@ -59,7 +59,7 @@ impl Rules {
             subject: stage.subject,
             view: stage.view.as_ref().map(|v| ClusterId::declared(policy, v)),
             default: stage.default.into(),
-            sees_dialled: false,
+            sees_dialled: stage.sees_dialled,
         });
         self.stages = stages.collect();
         self.ranks = ranks(revision);

@@ -2,52 +2,25 @@
 //! changed files.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use hashbrown::HashMap;
-use picket_model::{Endpoint, Kind, Policy, Service};
+use hashbrown::{HashMap, HashSet};
+use picket_model::{Endpoint, Kind, Policy};
 
 use super::address_table::AddressTable;
 use crate::class::ClassId;
 use crate::numbering::{Block, Numbering};
 use crate::{AddressKind, ClusterId, Location};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Entry<'a> {
-    Endpoint(&'a Endpoint),
-    Service(&'a Service),
+/// The endpoints of `block` that own their addresses, with their numbers.
+fn entries(block: &Block) -> impl Iterator<Item = (u32, &Endpoint)> {
+    let endpoints = (block.first..).zip(&block.document().endpoints);
+    endpoints.filter(|(_, endpoint)| endpoint.kind != Kind::HostPod)
 }
 
-impl<'a> Entry<'a> {
-    fn addresses(self) -> &'a [IpAddr] {
-        match self {
-            Self::Endpoint(endpoint) if endpoint.kind == Kind::HostPod => &[],
-            Self::Endpoint(endpoint) => &endpoint.addresses,
-            Self::Service(service) => &service.addresses,
-        }
-    }
-
-    fn cluster(self) -> &'a str {
-        match self {
-            Self::Endpoint(endpoint) => &endpoint.cluster,
-            Self::Service(service) => &service.cluster,
-        }
-    }
-}
-
-fn entries(block: &Block) -> impl Iterator<Item = (u32, Entry<'_>)> {
-    let endpoints = block.document().endpoints.iter().map(Entry::Endpoint);
-    let services = block.document().services.iter().map(Entry::Service);
-    (block.first..).zip(endpoints.chain(services))
-}
-
-fn addressed_endpoints(blocks: &[Block]) -> impl Iterator<Item = (u32, &Endpoint)> {
-    blocks
-        .iter()
-        .flat_map(entries)
-        .filter_map(|(number, entry)| match (entry, entry.addresses()) {
-            (Entry::Endpoint(endpoint), [_, ..]) => Some((number, endpoint)),
-            _ => None,
-        })
+/// All the Services of a cluster that share an address have one location there, with this number.
+fn service_entry(cluster: ClusterId) -> u32 {
+    u32::MAX - u32::from(cluster.0)
 }
 
 pub(crate) struct Update {
@@ -60,6 +33,7 @@ pub(crate) struct Update {
 pub(crate) struct EndpointIndex {
     pub table: AddressTable,
     numbering: Numbering,
+    service_addresses: Arc<HashSet<(ClusterId, IpAddr)>>,
 }
 
 impl EndpointIndex {
@@ -73,18 +47,12 @@ impl EndpointIndex {
         self.table.at(real)
     }
 
-    pub fn entry(&self, location: &Location) -> Option<Entry<'_>> {
-        if !matches!(
-            location.kind,
-            AddressKind::Pod | AddressKind::Node | AddressKind::Service
-        ) {
+    pub fn endpoint(&self, location: &Location) -> Option<&Endpoint> {
+        if !matches!(location.kind, AddressKind::Pod | AddressKind::Node) {
             return None;
         }
         let (document, at) = self.numbering.find(location.entry)?;
-        match at.checked_sub(document.endpoints.len()) {
-            None => Some(Entry::Endpoint(&document.endpoints[at])),
-            Some(at) => document.services.get(at).map(Entry::Service),
-        }
+        document.endpoints.get(at)
     }
 
     pub fn blocks(&self) -> Vec<Block> {
@@ -93,12 +61,15 @@ impl EndpointIndex {
 
     /// The endpoints of `blocks` that need a class: those that have an address.
     pub fn to_classify(blocks: &[Block]) -> impl Iterator<Item = &Endpoint> {
-        addressed_endpoints(blocks).map(|(_, endpoint)| endpoint)
+        blocks
+            .iter()
+            .flat_map(entries)
+            .map(|(_, endpoint)| endpoint)
     }
 
     /// Sets the classes of the endpoints that [`Self::to_classify`] returns, in that order.
     pub fn classify(&mut self, blocks: &[Block], classes: impl Iterator<Item = ClassId>) {
-        for ((number, endpoint), class) in addressed_endpoints(blocks).zip(classes) {
+        for ((number, endpoint), class) in blocks.iter().flat_map(entries).zip(classes) {
             for &real in &endpoint.addresses {
                 if let Some(location) = self.table.get_mut(real, number) {
                     location.class = class;
@@ -109,21 +80,21 @@ impl EndpointIndex {
 
     /// Updates the index to `policy`. The caller must then classify the added endpoints.
     pub fn update(&mut self, policy: &Policy) -> Update {
-        let count = |d: &picket_model::Document| d.endpoints.len() + d.services.len();
+        let count = |d: &picket_model::Document| d.endpoints.len();
         let (numbering, changes) = self.numbering.next(policy, 0, count);
         self.numbering = numbering;
 
-        let mut removed = HashMap::<IpAddr, Vec<Entry>>::new();
+        let mut removed = HashMap::<IpAddr, Vec<&Endpoint>>::new();
         for (number, entry) in changes.removed.iter().flat_map(entries) {
-            for &real in entry.addresses() {
+            for &real in &entry.addresses {
                 self.table.remove(real, number);
                 removed.entry(real).or_default().push(entry);
             }
         }
         let mut changed = Vec::new();
         for (number, entry) in changes.added.iter().flat_map(entries) {
-            self.insert(number, entry, ClusterId::declared(policy, entry.cluster()));
-            for real in entry.addresses() {
+            self.insert(number, entry, ClusterId::declared(policy, &entry.cluster));
+            for real in &entry.addresses {
                 let returned = removed.get_mut(real).and_then(|earlier| {
                     let at = earlier.iter().position(|earlier| *earlier == entry)?;
                     Some(earlier.swap_remove(at))
@@ -135,19 +106,20 @@ impl EndpointIndex {
         }
         removed.retain(|_, entries| !entries.is_empty());
         changed.extend(removed.into_keys());
+        self.update_services(policy, &mut changed);
         Update {
             added: changes.added,
             changed,
         }
     }
 
-    fn insert(&mut self, number: u32, entry: Entry, cluster: ClusterId) {
-        let (kind, token) = match entry {
-            Entry::Endpoint(node) if node.kind == Kind::Node => (AddressKind::Node, token(node)),
-            Entry::Endpoint(pod) => (AddressKind::Pod, token(pod)),
-            Entry::Service(_) => (AddressKind::Service, 0),
+    fn insert(&mut self, number: u32, endpoint: &Endpoint, cluster: ClusterId) {
+        let kind = match endpoint.kind {
+            Kind::Node => AddressKind::Node,
+            _ => AddressKind::Pod,
         };
-        for &real in entry.addresses() {
+        let token = token(endpoint);
+        for &real in &endpoint.addresses {
             let location = Location {
                 entry: number,
                 token,
@@ -155,6 +127,27 @@ impl EndpointIndex {
             };
             self.table.insert(location);
         }
+    }
+
+    /// Updates the Services' own addresses, and adds those that came or went to `changed`.
+    fn update_services(&mut self, policy: &Policy, changed: &mut Vec<IpAddr>) {
+        let mut addresses = HashSet::with_capacity(self.service_addresses.len());
+        for service in policy.services() {
+            let cluster = ClusterId::declared(policy, &service.cluster);
+            addresses.extend(service.addresses.iter().map(|&real| (cluster, real)));
+        }
+        for &(cluster, real) in self.service_addresses.difference(&addresses) {
+            self.table.remove(real, service_entry(cluster));
+            changed.push(real);
+        }
+        for &(cluster, real) in addresses.difference(&self.service_addresses) {
+            self.table.insert(Location {
+                entry: service_entry(cluster),
+                ..Location::bare(real, AddressKind::Service, Some(cluster))
+            });
+            changed.push(real);
+        }
+        self.service_addresses = Arc::new(addresses);
     }
 }
 

@@ -15,7 +15,7 @@ pub enum AddressKind {
     Network,
     /// In no cluster.
     Outside,
-    /// In a pod range, but no known endpoint has it.
+    /// In a pod range or a Service range, but no known endpoint has it.
     UnknownPod,
     /// More than one endpoint or service has it.
     Ambiguous,

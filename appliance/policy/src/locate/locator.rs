@@ -3,9 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use picket_model::{Port, Service};
-
-use super::endpoints::{EndpointIndex, Entry};
+use super::endpoints::EndpointIndex;
 use super::location::{AddressKind, Location};
 use super::ranges::{Fallback, RangeIndex, Region, Remap};
 use crate::sides::{ClusterSet, Split};
@@ -57,8 +55,8 @@ impl Locator {
         let Some(cluster) = location.cluster() else {
             return location;
         };
-        let node = match self.endpoints.entry(&location) {
-            Some(Entry::Endpoint(it)) if cluster == split.cluster => match location.kind {
+        let node = match self.endpoints.endpoint(&location) {
+            Some(it) if cluster == split.cluster => match location.kind {
                 AddressKind::Node => Some(&it.name),
                 _ => it.node.as_ref(),
             },
@@ -127,40 +125,6 @@ impl Locator {
         let cluster = Some(remap.cluster);
         let endpoints = self.endpoints.at(remap.to_real(seen));
         endpoints.filter(move |location| location.cluster() == cluster)
-    }
-
-    /// The services at `location`, by namespace and name. Load balancers may share an address.
-    pub fn services(&self, location: &Location) -> impl Iterator<Item = &Service> {
-        let all = move || {
-            let endpoints = self.endpoints.at(location.address());
-            let endpoints = endpoints.filter(|other| other.cluster() == location.cluster());
-            endpoints.filter_map(|other| match self.endpoints.entry(other)? {
-                Entry::Service(s) => Some((&s.namespace, &s.name, other.entry, s)),
-                Entry::Endpoint(_) => None,
-            })
-        };
-        let first = all().min_by_key(|s| (s.0, s.1, s.2));
-        let first = first.filter(|_| location.kind == AddressKind::Service);
-        let ordered = std::iter::successors(first, move |last| {
-            let later = all().filter(|s| (s.0, s.1, s.2) > (last.0, last.1, last.2));
-            later.min_by_key(|s| (s.0, s.1, s.2))
-        });
-        ordered.map(|(.., service)| service)
-    }
-
-    /// Where a connection to `port` of the service at `location` may end up.
-    pub fn backends(
-        &self,
-        location: &Location,
-        port: Port,
-    ) -> impl Iterator<Item = (Location, Port)> {
-        let ports = self.services(location).flat_map(|service| &service.ports);
-        let backends = (ports.filter(move |p| p.port == port)).flat_map(|p| &p.backends);
-        let backends = backends.filter(|backend| backend.is_ipv4() == location.address().is_ipv4());
-        backends.filter_map(move |backend| {
-            let target = Port::new(port.protocol, backend.port());
-            Some((self.seen_by(location.cluster()?, backend.ip()), target))
-        })
     }
 }
 

@@ -6,7 +6,7 @@ mod location;
 mod locator;
 mod ranges;
 
-pub(crate) use endpoints::{EndpointIndex, Entry};
+pub(crate) use endpoints::EndpointIndex;
 pub use location::{AddressKind, Location};
 pub(crate) use locator::Locator;
 pub(crate) use ranges::RangeIndex;

@@ -42,12 +42,20 @@ impl Remap {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RangeKind {
+    Pods,
+    /// It counts only on its cluster's side, so it cannot take addresses from another side.
+    Services,
+    Network,
+}
+
 /// A range that belongs to a cluster.
 #[derive(Clone, Copy)]
 pub(super) struct Claim {
     range: Cidr,
     pub cluster: ClusterId,
-    is_pods: bool,
+    kind: RangeKind,
     pub via: Option<Remap>,
 }
 
@@ -60,21 +68,24 @@ pub(super) struct Fallback {
 }
 
 impl Fallback {
-    /// Picks the claim that applies. Pod ranges win over other ranges, then the longest prefix,
-    /// then a cluster in `here`.
+    /// Picks the claim that applies. Pod and Service ranges win over other ranges, then the
+    /// longest prefix, then a cluster in `here`.
     pub fn of<'a>(claims: impl Iterator<Item = &'a Claim>, here: ClusterSet) -> Self {
+        let claims =
+            claims.filter(|it| it.kind != RangeKind::Services || here.contains(it.cluster));
         let best = claims.min_by_key(|claim| {
             let is_elsewhere = !here.contains(claim.cluster);
-            let length = if claim.is_pods {
-                0
-            } else {
+            let is_network = claim.kind == RangeKind::Network;
+            let length = if is_network {
                 claim.range.prefix_len()
+            } else {
+                0
             };
             let tie = (claim.cluster, claim.via.is_some());
-            (!claim.is_pods, std::cmp::Reverse(length), is_elsewhere, tie)
+            (is_network, std::cmp::Reverse(length), is_elsewhere, tie)
         });
         let kind = match best {
-            Some(claim) if claim.is_pods => AddressKind::UnknownPod,
+            Some(claim) if claim.kind != RangeKind::Network => AddressKind::UnknownPod,
             Some(_) => AddressKind::Network,
             None => AddressKind::Outside,
         };
@@ -187,22 +198,27 @@ impl RangeIndex {
         let mut claims = Vec::new();
         for ((declared, remaps), id) in policy.clusters().iter().zip(&mut remaps).zip(0..) {
             remaps.sort_by_key(|remap: &Remap| std::cmp::Reverse(remap.real.prefix_len()));
-            let pods = declared.pod_cidrs.iter().map(|&range| (range, true));
-            let ranges = pods.chain(declared.networks.iter().map(|&range| (range, false)));
-            let mut claim = |range, is_pods, via| {
+            let lists = [
+                (&declared.pod_cidrs, RangeKind::Pods),
+                (&declared.service_cidrs, RangeKind::Services),
+                (&declared.networks, RangeKind::Network),
+            ];
+            let ranges = (lists.into_iter())
+                .flat_map(|(ranges, kind)| ranges.iter().map(move |&range| (range, kind)));
+            let mut claim = |range, kind, via| {
                 claims.push(Claim {
                     range,
                     cluster: ClusterId(id),
-                    is_pods,
+                    kind,
                     via,
                 });
             };
-            (ranges.clone()).for_each(|(range, is_pods)| claim(range, is_pods, None));
+            (ranges.clone()).for_each(|(range, kind)| claim(range, kind, None));
             for &remap in remaps.iter() {
-                claim(remap.seen, false, Some(remap));
-                for (range, is_pods) in ranges.clone() {
+                claim(remap.seen, RangeKind::Network, Some(remap));
+                for (range, kind) in ranges.clone() {
                     if let Some(seen) = remap.seen_range(range) {
-                        claim(seen, is_pods, Some(remap));
+                        claim(seen, kind, Some(remap));
                     }
                 }
             }

@@ -1,7 +1,5 @@
 //! Lookups for a connection that reaches its destination through a Service.
 
-#![allow(dead_code, reason = "the judging of Services does not call these yet")]
-
 use std::hash::Hash;
 use std::sync::Arc;
 

@@ -7,7 +7,7 @@ use picket_model::{
     Action, Constraint, Document, Effect, End, Kind, Policy, Port, Ports, Protocol, Selector,
 };
 use picket_policy::testing::{CLUSTERS, Generator};
-use picket_policy::{Compiler, Error, Limits, Side, Sides, Snapshot};
+use picket_policy::{Compiler, Error, Limits, Side, Sides, Snapshot, reference};
 use tempfile::TempDir;
 
 use crate::support::{ask, judge_both_ways, parse};
@@ -261,7 +261,8 @@ fn closing_never_opens_and_spares_the_other_clusters() {
             continue;
         };
         let stages = document.stages.iter_mut();
-        (stages.filter(|it| it.name == first.stage)).for_each(|it| it.subject = End::Destination);
+        (stages.filter(|it| it.name == first.stage))
+            .for_each(|it| (it.subject, it.sees_dialled) = (End::Destination, false));
         let subject_of = |stage: &str| {
             document
                 .stages
@@ -314,7 +315,7 @@ fn closing_never_opens_and_spares_the_other_clusters() {
             .iter()
             .filter(|it| it.peer.is_some())
             .count();
-        let is_in_overrun = |address| {
+        let is_in_overrun = |address, port| {
             let location = free.locate(address, Side(0));
             let endpoint = free.endpoint(&location);
             let mut clusters =
@@ -324,18 +325,18 @@ fn closing_never_opens_and_spares_the_other_clusters() {
                     .map(|id| id.listed_in)
                     .chain([it.owner().as_str()])
             }));
-            free.service(&location).is_some()
+            reference::route(&free, &location, port).is_some()
                 || limited
                     .overruns()
                     .iter()
                     .any(|it| clusters.contains(&it.cluster.as_str()))
         };
         for _ in 0..150 {
-            let question @ (source, destination, _) = generator.question(&policy);
+            let question @ (source, destination, port) = generator.question(&policy);
             let [before, after] = [&free, &limited]
                 .map(|it| judge_both_ways(it, question, Side(0), seed).is_allowed());
             assert!(before || !after, "seed {seed}: {question:?} opened");
-            if !is_in_overrun(source) && !is_in_overrun(destination) {
+            if !is_in_overrun(source, port) && !is_in_overrun(destination, port) {
                 assert_eq!(before, after, "seed {seed}: {question:?}");
                 unchanged += usize::from(after && !limited.overruns().is_empty());
             }

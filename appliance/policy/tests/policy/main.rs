@@ -7,5 +7,8 @@ mod location;
 mod released;
 mod revisions;
 mod semantics;
+mod service_costs;
+mod service_flows;
+mod services;
 mod shapes;
 mod support;

@@ -15,6 +15,9 @@ pub struct ClusterConfig {
     pub liqo_reflection: Reflection,
     #[serde(deserialize_with = "lenient::list")]
     pub pod_cidrs: Vec<Cidr>,
+    /// The ranges of the Services' cluster IPs.
+    #[serde(deserialize_with = "lenient::list")]
+    pub service_cidrs: Vec<Cidr>,
     /// The address ranges of the cluster's nodes and Services.
     #[serde(deserialize_with = "lenient::list")]
     pub networks: Vec<Cidr>,

@@ -36,6 +36,11 @@ pub fn declare(cluster: &ClusterState<'_>, out: &mut Document) {
             &[],
         );
     }
+    // Without Services the key has no effect, and leaving it out keeps the file at version 1.
+    let egress = Direction::Egress.stage(cluster);
+    for stage in out.stages.iter_mut().filter(|stage| stage.name == egress) {
+        stage.sees_dialled = !out.services.is_empty();
+    }
 }
 
 /// Gives both stages of `cluster` the tiers of all dialects, in order of priority.

@@ -12,6 +12,7 @@ pub fn declare(out: &mut Document, name: &Name, subject: End, view: Option<&Name
         name: name.clone(),
         subject,
         view: view.cloned(),
+        sees_dialled: false,
         tiers: tiers.iter().map(|&tier| tier.into()).collect(),
         default: AllowOrDeny::Allow,
     });

@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use picket_model::Name;
 
+use super::deleted_pods::DeletedPods;
 use super::key::Key;
 use super::object::{Invalid, Object};
 use super::tables::Tables;
@@ -19,6 +20,7 @@ pub struct Inventory {
     pub(crate) rejections: BTreeMap<Key, Rejection>,
     /// The origins of policies whose kind picket does not read.
     pub(crate) unsupported: BTreeSet<Name>,
+    pub(crate) deleted_pods: DeletedPods,
 }
 
 impl Deref for Inventory {
@@ -60,6 +62,10 @@ impl Inventory {
     }
 
     pub fn remove(&mut self, key: &Key) -> bool {
+        let pod = self.tables.pods.get(key.kind, &key.namespace, &key.name);
+        if let Some(uid) = pod.and_then(|pod| pod.meta.uid.as_ref()) {
+            self.deleted_pods.insert(uid);
+        }
         self.tables.discard(key) | self.rejections.remove(key).is_some()
     }
 

@@ -68,6 +68,8 @@ kinds! {
     Node: "", "Node", "nodes", Cluster, Fact, V1;
     Pod: "", "Pod", "pods", Namespaced, Fact, V1;
     Service: "", "Service", "services", Namespaced, Fact, V1;
+    ServiceCidr: "networking.k8s.io", "ServiceCIDR", "servicecidrs", Cluster, Fact,
+        &["v1", "v1beta1"];
     EndpointSlice: "discovery.k8s.io", "EndpointSlice", "endpointslices", Namespaced, Fact, V1;
     Endpoints: "", "Endpoints", "endpoints", Namespaced, FileFact, V1;
     Deployment: "apps", "Deployment", "deployments", Namespaced, FileFact, WORKLOAD;

@@ -23,9 +23,11 @@ pub mod network_policy;
 mod node;
 mod pod;
 mod service;
+mod slice;
 pub mod smi;
 
 // Storage.
+mod deleted_pods;
 mod inventory;
 mod object;
 mod owners;
@@ -38,7 +40,8 @@ pub use kinds::{Kind, Scope};
 pub(crate) use meta::{Entry, Meta, Owner};
 pub use node::{CiliumNode, Node};
 pub use object::{Invalid, Object};
-pub use pod::Pod;
+pub use pod::{HostPort, Pod};
 pub use pod_query::PodQuery;
-pub use service::{Claim, Service, Slice};
+pub use service::{Claim, Service};
+pub use slice::{Readiness, Slice, SliceEndpoint};
 pub use unsupported::UnsupportedKind;

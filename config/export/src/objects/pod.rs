@@ -11,21 +11,32 @@ use super::field::{self, Checked, FieldError};
 use super::kinds::Kind;
 use super::liqo;
 use super::meta::Meta;
-use super::schema::{Address, PortName, Transport, clip};
+use super::schema::{self, Address, PortName, Transport, clip};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     /// Empty before the pod starts and after it finishes.
     pub addresses: Vec<IpAddr>,
     pub ports: NamedPorts,
+    pub host_ports: Vec<HostPort>,
     pub node: Name,
     pub service_account: Name,
     pub host_network: bool,
     /// Whether the object has a status, as one from a running cluster does.
     pub has_status: bool,
+    pub has_finished: bool,
     pub stand_in: bool,
     /// Whether it is Liqo's controller, set to masquerade all the cluster's pods.
     pub sets_full_masquerade: bool,
+}
+
+/// A port of the pod's node that leads to the pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostPort {
+    /// Its `hostIP`.
+    pub address: Option<IpAddr>,
+    pub port: Port,
+    pub target: u16,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,6 +66,20 @@ struct ContainerPort {
     container_port: Option<u16>,
     #[serde(default)]
     protocol: Transport,
+    host_port: Option<u16>,
+    #[serde(default, rename = "hostIP")]
+    host_ip: Name,
+}
+
+impl ContainerPort {
+    fn on_host(&self) -> Option<HostPort> {
+        let number = self.host_port.filter(|&number| number != 0)?;
+        Some(HostPort {
+            address: schema::address(&self.host_ip),
+            port: Port::new(self.protocol.into(), number),
+            target: self.container_port?,
+        })
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -81,18 +106,23 @@ impl Pod {
             addresses.push(first.map_err(|why| FieldError::at("status.podIP", why))?.0);
         }
         let has_status = !status.phase.is_empty() || !addresses.is_empty();
-        if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
+        let has_finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
+        if has_finished {
             addresses.clear();
         }
         Ok(Self {
             addresses,
             has_status,
             sets_full_masquerade: liqo::sets_full_masquerade(&object["spec"]),
+            has_finished,
             ..Self::from_spec(field::or_default(object, "spec")?)
         })
     }
 
     fn from_spec(spec: Spec) -> Self {
+        // The kubelet maps no host port for an init container, even one that keeps running.
+        let declared = spec.containers.iter().flat_map(|it| &it.ports);
+        let host_ports = declared.filter_map(ContainerPort::on_host).collect();
         // An init container that restarts is a sidecar: it runs as long as the pod does.
         let sidecars = spec
             .init_containers
@@ -111,6 +141,7 @@ impl Pod {
         let account = accounts.into_iter().find(|account| !account.is_empty());
         Self {
             ports: ports.into_iter().collect(),
+            host_ports,
             node: spec.node_name,
             service_account: account.map_or("default".into(), clip),
             host_network: spec.host_network,

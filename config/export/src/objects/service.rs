@@ -1,20 +1,16 @@
-//! Services and the lists of their backends.
+//! Services, and the ranges that their cluster IPs come from.
 
 use std::net::IpAddr;
 
-use picket_model::{Labels, Name, Port, Protocol};
+use picket_model::{Cidr, Labels, Name, Port, Protocol};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::field::{self, Checked};
-use super::kinds::Kind;
-use super::meta::Entry;
 use super::pod::Pod;
 use super::schema::{self, Address, PortNumber, Transport};
 
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
-
-/// How a Service came by an address, from the least trustworthy way to the most.
+/// How a Service got an address, from the least trusted way to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
     /// Its author wrote it in `externalIPs`.
@@ -27,6 +23,8 @@ pub enum Claim {
 pub struct Service {
     pub addresses: Vec<(IpAddr, Claim)>,
     pub headless: bool,
+    /// Whether its `externalTrafficPolicy` is `Local`.
+    pub is_local: bool,
     /// Empty if it selects no pods.
     pub selector: Labels,
     pub ports: Vec<ServicePort>,
@@ -42,6 +40,7 @@ pub struct ServicePort {
     port: PortNumber,
     #[serde(default)]
     target_port: Name,
+    node_port: Option<u16>,
     pub app_protocol: Option<Name>,
 }
 
@@ -50,22 +49,34 @@ impl ServicePort {
         Port::new(self.protocol.into(), self.port.0)
     }
 
-    /// Where this port leads on `pod`, unless that is a name which the pod lacks.
+    pub fn node_port(&self) -> Option<u16> {
+        self.node_port.filter(|&number| number != 0)
+    }
+
+    /// The target port, or else the port name that each pod resolves for itself.
+    pub fn target(&self) -> Result<Port, &str> {
+        match (self.target_port.as_str(), self.target_port.parse()) {
+            ("" | "0", _) => Ok(self.port()),
+            (_, Ok(number)) => Ok(Port::new(self.protocol.into(), number)),
+            (name, Err(_)) => Err(name),
+        }
+    }
+
+    /// The target port on `pod`, or `None` if it is a name that the pod lacks.
     pub fn target_on(&self, pod: &Pod) -> Option<Port> {
         let protocol: Protocol = self.protocol.into();
-        match (self.target_port.as_str(), self.target_port.parse()) {
-            ("" | "0", _) => Some(self.port()),
-            (_, Ok(number)) => Some(Port::new(protocol, number)),
-            (name, Err(_)) => {
+        self.target().map_or_else(
+            |name| {
                 let mut named = pod.ports.get(name)?.iter().copied();
                 named.find(|port| port.protocol == protocol)
-            }
-        }
+            },
+            Some,
+        )
     }
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
     r#type: Name,
     #[serde(rename = "clusterIP")]
@@ -74,6 +85,7 @@ struct Spec {
     cluster_ips: Vec<Name>,
     #[serde(rename = "externalIPs")]
     external_ips: Vec<Address>,
+    external_traffic_policy: Name,
     #[serde(deserialize_with = "schema::labels")]
     selector: Labels,
     ports: Vec<ServicePort>,
@@ -88,14 +100,13 @@ struct Status {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct LoadBalancer {
-    ingress: Vec<Host>,
+    ingress: Vec<Ingress>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Host {
+#[serde(default)]
+struct Ingress {
     ip: Name,
-    node_name: Name,
 }
 
 impl Service {
@@ -105,7 +116,7 @@ impl Service {
         let cluster_ips = || spec.cluster_ips.iter().chain([&spec.cluster_ip]);
         let balanced = status.load_balancer.ingress.iter();
         let written = cluster_ips().map(|ip| (ip, Claim::ClusterIp));
-        let written = written.chain(balanced.map(|host| (&host.ip, Claim::LoadBalancer)));
+        let written = written.chain(balanced.map(|ingress| (&ingress.ip, Claim::LoadBalancer)));
         let parsed = written.filter_map(|(ip, claim)| Some((schema::address(ip)?, claim)));
         let external = spec.external_ips.iter().map(|ip| (ip.0, Claim::External));
         let mut addresses: Vec<_> = parsed.chain(external).collect();
@@ -114,6 +125,7 @@ impl Service {
         Ok(Self {
             addresses,
             headless: cluster_ips().any(|ip| ip == "None"),
+            is_local: spec.external_traffic_policy == "Local",
             selector: match spec.r#type.as_str() {
                 "ExternalName" => Labels::default(),
                 _ => spec.selector,
@@ -123,82 +135,15 @@ impl Service {
     }
 }
 
-/// An EndpointSlice, or the older Endpoints with its several subsets.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Slice {
-    pub subsets: Vec<Subset>,
-}
-
-/// Every backend serves every port. Readiness plays no part.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Subset {
-    /// Each with the name of its node.
-    pub backends: Vec<(IpAddr, Name)>,
-    /// Each with the name of the Service port that leads to it.
-    pub ports: Vec<(Name, Port)>,
-}
-
-#[derive(Default, Deserialize)]
+/// The `spec` of a ServiceCIDR.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-struct SlicePort {
-    name: Name,
-    protocol: Transport,
-    port: Option<u16>,
+pub struct ServiceCidr {
+    pub cidrs: Vec<Cidr>,
 }
 
-impl Subset {
-    fn new(hosts: impl Iterator<Item = Host>, ports: Vec<SlicePort>) -> Self {
-        let backend = |host: Host| Some((schema::address(&host.ip)?, host.node_name));
-        let port = |p: SlicePort| Some((p.name, Port::new(p.protocol.into(), p.port?)));
-        Self {
-            backends: hosts.filter_map(backend).collect(),
-            ports: ports.into_iter().filter_map(port).collect(),
-        }
-    }
-}
-
-impl Slice {
+impl ServiceCidr {
     pub fn read(object: &Value) -> Checked<Self> {
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Endpoint {
-            addresses: Vec<Name>,
-            node_name: Name,
-        }
-        let endpoints: Vec<Endpoint> = field::or_default(object, "endpoints")?;
-        let hosts = endpoints.into_iter().flat_map(|endpoint| {
-            endpoint.addresses.into_iter().map(move |ip| Host {
-                ip,
-                node_name: endpoint.node_name.clone(),
-            })
-        });
-        let subsets = vec![Subset::new(hosts, field::or_default(object, "ports")?)];
-        Ok(Self { subsets })
-    }
-
-    pub fn read_endpoints(object: &Value) -> Checked<Self> {
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Raw {
-            addresses: Vec<Host>,
-            not_ready_addresses: Vec<Host>,
-            ports: Vec<SlicePort>,
-        }
-        let subset = |raw: Raw| {
-            let hosts = raw.addresses.into_iter().chain(raw.not_ready_addresses);
-            Subset::new(hosts, raw.ports)
-        };
-        let raw: Vec<Raw> = field::or_default(object, "subsets")?;
-        let subsets = raw.into_iter().map(subset).collect();
-        Ok(Self { subsets })
-    }
-}
-
-impl Entry<Slice> {
-    pub fn service_name(&self) -> Option<&str> {
-        match self.key.kind {
-            Kind::Endpoints => Some(&self.key.name),
-            _ => self.meta.label(SERVICE_NAME),
-        }
+        field::or_default(object, "spec")
     }
 }

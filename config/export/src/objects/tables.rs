@@ -11,7 +11,8 @@ use super::kinds::Kind;
 use super::meta::{Entry, Meta};
 use super::node::{CiliumNode, Node};
 use super::pod::{Pod, Workload};
-use super::service::{Service, Slice};
+use super::service::{Service, ServiceCidr};
+use super::slice::Slice;
 use super::{admin, draft, kuma, liqo, network_policy, smi};
 
 #[derive(Clone, Debug)]
@@ -99,6 +100,7 @@ tables! {
     nodes: Node(Node),
     cilium_nodes: CiliumNode(CiliumNode),
     services: Service(Service),
+    service_cidrs: ServiceCidr(ServiceCidr),
     slices: Slice(Slice),
     workloads: Workload(Workload),
     network_policies: NetworkPolicy(network_policy::Policy),
@@ -136,6 +138,7 @@ pub fn read_body(key: &Key, version: &str, object: &Value) -> Checked<Body> {
         K::CiliumNode => CiliumNode::read(object)?.into(),
         K::Pod => Pod::read(object)?.into(),
         K::Service => Service::read(object)?.into(),
+        K::ServiceCidr => ServiceCidr::read(object)?.into(),
         K::EndpointSlice => Slice::read(object)?.into(),
         K::Endpoints => Slice::read_endpoints(object)?.into(),
         K::Deployment

@@ -17,6 +17,9 @@ use crate::objects::liqo::REMOTE_CLUSTER;
 /// The cost of one step that writes nothing, such as a comparison or a lookup.
 pub const STEP: usize = 16;
 
+/// The cost of giving one port a generated name on one pod, in the export and once compiled.
+pub const NAMED_PORT: usize = 128;
+
 /// The limit that an object has passed.
 #[derive(Clone, Copy, Debug)]
 pub enum OverLimit {

@@ -55,7 +55,7 @@ impl<'a> World<'a> {
                 oversize::locate_pods(at, inventory, &claims, &config.limits, out);
             }
         }
-        services::resolve(&mut clusters);
+        services::resolve(&mut clusters, &claims, out);
         services::write(&clusters, &claims, out);
         Self {
             config,

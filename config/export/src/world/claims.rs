@@ -76,7 +76,12 @@ impl<'a> Claims<'a> {
             let (pods, networks) = (&cluster.config.pod_cidrs, &cluster.config.networks);
             let remapped = |other| remaps.remapped_by(at, other).collect();
             ClusterAddresses {
-                declared: pods.iter().chain(networks).copied().collect(),
+                declared: (pods
+                    .iter()
+                    .chain(networks)
+                    .chain(&cluster.config.service_cidrs))
+                .copied()
+                .collect(),
                 declared_pods: pods.iter().copied().collect(),
                 reported: Ranges::default(),
                 held: holders.keys().map(|&address| address.into()).collect(),
@@ -105,6 +110,7 @@ impl<'a> Claims<'a> {
             out.clusters.push(Cluster {
                 name: cluster.name().clone(),
                 pod_cidrs: pod_cidrs.collect::<Ranges>().iter().collect(),
+                service_cidrs: Vec::new(),
                 networks: cluster.config.networks.clone(),
             });
         }
@@ -271,6 +277,13 @@ impl<'a> Claims<'a> {
         let mut rivals = self.rivals(cluster, address.into()).map(|(at, _)| at);
         let rival = rivals.find(|&rival| self.occupies(rival, address.into()));
         rival.filter(|_| !self.is_declared(cluster, address))
+    }
+
+    /// Another cluster with a trusted claim in `range`, unless `range` is declared for `cluster`.
+    pub fn other_owner_in(&self, cluster: usize, range: Cidr) -> Option<usize> {
+        let mut rivals = self.rivals(cluster, range).map(|(at, _)| at);
+        let rival = rivals.find(|&rival| self.has_trusted_claim_in(rival, range));
+        rival.filter(|_| !self.0[cluster].declared.covers(range))
     }
 }
 

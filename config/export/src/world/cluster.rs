@@ -109,17 +109,6 @@ impl ListedPod<'_> {
     pub fn tag(&self, out: &mut Document, tag: Name) {
         self.add_tags(out, [tag]);
     }
-
-    pub fn name_port(&self, out: &mut Document, name: &str, port: Port) {
-        let ports = &mut out.endpoints[self.endpoint].ports;
-        ports.update(name, |ports| insert_sorted(ports, port));
-    }
-}
-
-pub fn insert_sorted<T: Ord>(set: &mut Vec<T>, item: T) {
-    if let Err(at) = set.binary_search(&item) {
-        set.insert(at, item);
-    }
 }
 
 impl<'a> ClusterState<'a> {

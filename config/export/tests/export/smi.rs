@@ -1,3 +1,5 @@
+use picket_analysis::PortSet;
+use picket_analysis::matrix::{Access, Grouping, Options, matrix};
 use serde_json::Value;
 
 use crate::liqo::{hosted, twin, virtual_node};
@@ -68,6 +70,22 @@ fn a_target_grants_its_routes_ports_between_accounts() {
         )
         .notes_nothing();
     with_rules(ALL).expect("web ledger tcp/65535 allow\n web ledger udp/1 deny\n web ledger sctp/1 deny\n web ledger icmp deny");
+}
+
+#[test]
+fn a_grant_of_all_tcp_is_all_in_a_matrix() {
+    let options = Options {
+        by: Grouping::Workload,
+        from: "shop/web".into(),
+        to: "bank/ledger".into(),
+        ports: PortSet::of(&["tcp".parse().unwrap()]),
+        with_rules: false,
+    };
+    let matrix = matrix(&with_rules(ALL).export().0, &options).unwrap();
+    assert_eq!(
+        matrix.outcomes[matrix.cells[0][0] as usize].access,
+        Access::All
+    );
 }
 
 #[test]

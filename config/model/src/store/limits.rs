@@ -78,7 +78,7 @@ fn measure<'a>(document: &'a Document, owners: &RuleOwners) -> BTreeMap<&'a Name
     let mut all = BTreeMap::<&Name, Usage>::new();
     for cluster in &document.clusters {
         all.entry(&cluster.name).or_default().ranges =
-            cluster.pod_cidrs.len() + cluster.networks.len();
+            cluster.pod_cidrs.len() + cluster.service_cidrs.len() + cluster.networks.len();
     }
     for namespace in &document.namespaces {
         all.entry(&namespace.cluster)
@@ -132,6 +132,7 @@ fn cut_down(document: &mut Document, cluster: &Name, owners: &RuleOwners) {
     document.namespaces.retain(|it| it.cluster != cluster);
     for declared in document.clusters.iter_mut().filter(|it| it.name == cluster) {
         declared.pod_cidrs.truncate(MAX_RANGES);
+        declared.service_cidrs.truncate(MAX_RANGES);
         declared.networks.truncate(MAX_RANGES);
     }
     let mut room = 0..KEPT_ENTRIES;

@@ -83,7 +83,7 @@ fn an_unknown_key_gives_file_line_and_remedy() {
     );
     assert_eq!(
         refusal(&format!("{HEAD}zzz = 1")),
-        "policy.toml:4: unknown key `zzz`: remove it, or use one of name, pod_cidrs, networks"
+        "policy.toml:4: unknown key `zzz`: remove it, or use one of name, pod_cidrs, service_cidrs, networks"
     );
 }
 

@@ -33,6 +33,8 @@ pub struct Table {
     hasher: Hasher,
     flow_index: FlowIndex,
     flows: Box<[Flow]>,
+    /// For each slot, the policy generation in which its flow opened. [`Flow`] has no room for it.
+    opened_in: Box<[u32]>,
     lists: Lists,
     /// Slots whose flow was opened, changed phase, was cut or was removed since it was last
     /// reported. There is a set for each opening side, so that one's churn does not delay another's.
@@ -50,6 +52,7 @@ impl Table {
             hasher,
             flow_index: FlowIndex::new(capacity),
             flows: memory::table(capacity, |_| vacant),
+            opened_in: memory::table(capacity, |_| 0),
             lists: Lists::new(capacity, EVICTABLE + shares.account_count()),
             changed: (0..sides).map(|_| SlotSet::new(capacity)).collect(),
             shares,
@@ -64,6 +67,15 @@ impl Table {
     /// All flows are in the slots below this.
     pub fn high_water(&self) -> Slot {
         self.high_water
+    }
+
+    pub fn opened_in(&self, slot: Slot) -> u32 {
+        self.opened_in[slot as usize]
+    }
+
+    #[inline]
+    pub fn set_opened_in(&mut self, slot: Slot, generation: u32) {
+        self.opened_in[slot as usize] = generation;
     }
 
     /// Hashes `key` and prefetches its bucket.

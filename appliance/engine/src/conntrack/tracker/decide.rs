@@ -52,6 +52,9 @@ impl Tracker {
                 if self.is_new_connection(slot, packet) {
                     return self.open(Some(slot), hash, packet, bytes, cx, sink);
                 }
+                if let Some(denial) = self.denied_restart(slot, packet, cx) {
+                    return denial;
+                }
                 let flow = &self.table[slot];
                 if flow.ended.is_none()
                     && flow.is_reopened_by_server(packet)
@@ -81,6 +84,31 @@ impl Tracker {
                     && self.can_open(packet).is_ok()
             }
         }
+    }
+
+    /// A flow to a Service may go on while new connections are denied. A SYN or INIT on its ports
+    /// could reach another backend, so it must be allowed as a new connection.
+    fn denied_restart(&self, slot: Slot, packet: &Packet, cx: Context<'_>) -> Option<FrameResult> {
+        let is_opening = match packet.body {
+            Body::Tcp(segment) => segment.flags == Flags::SYN,
+            Body::Sctp(chunks) => chunks.is_init(),
+            _ => false,
+        };
+        let flow = &self.table[slot];
+        if !is_opening
+            || packet.sender != flow.opener
+            || self.table.opened_in(slot) == cx.snapshot.generation()
+            || self.is_auditing()
+        {
+            return None;
+        }
+        let admission = Admission::of(&flow.key, flow.opener, cx.snapshot, &self.settings, |_| {});
+        // A reject could end the connection that is still open.
+        let denial = FrameResult {
+            reject: false,
+            ..admission.result
+        };
+        (!denial.verdict.forwards()).then_some(denial)
     }
 
     /// In audit mode, whether the flow may have been picked up from the server's packet and
@@ -115,7 +143,7 @@ impl Tracker {
             &self.settings,
             hit,
         );
-        admission.deny_if_stale(&flow.key, self.stale_clusters, cx.snapshot);
+        admission.deny_if_stale(&flow.key, packet.sender, self.stale_clusters, cx.snapshot);
         if !admission.result.verdict.forwards() {
             return Some(admission.result);
         }
@@ -135,6 +163,7 @@ impl Tracker {
             return Some(reason.into());
         }
         self.table.modify(slot, |flow| *flow = reversed);
+        self.table.set_opened_in(slot, cx.snapshot.generation());
         None
     }
 
@@ -267,7 +296,7 @@ impl Tracker {
         cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) -> FrameResult {
-        admission.deny_if_stale(&packet.key, self.stale_clusters, cx.snapshot);
+        admission.deny_if_stale(&packet.key, packet.sender, self.stale_clusters, cx.snapshot);
         if !admission.result.verdict.forwards() && !self.is_auditing() {
             return admission.result;
         }
@@ -292,7 +321,8 @@ impl Tracker {
         }
         flow.count(packet.sender, bytes, cx.seconds);
         match self.insert(flow, hash, cx.seconds, sink) {
-            Ok(_) => {
+            Ok(slot) => {
+                self.table.set_opened_in(slot, cx.snapshot.generation());
                 self.counters.flows_opened.add(1);
                 admission.result
             }

@@ -82,6 +82,7 @@ impl Tracker {
             .locate(key.address(flow.opener), key.side(flow.opener));
         flow.account = Account::of(opener.cluster());
         let slot = self.insert(flow, self.table.hash_and_prefetch(key), cx.seconds, sink)?;
+        self.table.set_opened_in(slot, cx.snapshot.generation());
         self.reevaluate(slot, cx, sink);
         Ok(self.table[slot].ended)
     }

@@ -5,6 +5,7 @@
 //! the table and drops its packets. Otherwise the server's next packet could open it in reverse.
 
 use arrayvec::ArrayVec;
+use picket_policy::FlowHistory;
 
 use super::state::{Context, Tracker};
 use crate::conntrack::admission::Admission;
@@ -24,10 +25,9 @@ impl Tracker {
         cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) -> Option<FrameResult> {
-        self.mark_current(slot, cx).then_some(())?;
+        let last_judged = self.mark_current(slot, cx)?;
         self.is_reevaluating = true;
-        let flow = &self.table[slot];
-        let admission = Admission::of(&flow.key, flow.opener, cx.snapshot, &self.settings, |_| {});
+        let admission = self.judge_open_flow(slot, last_judged, cx);
         self.apply_admission(slot, admission, cx.seconds, sink)
     }
 
@@ -50,7 +50,14 @@ impl Tracker {
         cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        slots.retain(|slot| self.is_outdated(*slot, cx) && self.mark_current(*slot, cx));
+        let mut last_judged = ArrayVec::<u32, { PolicyBatch::CAPACITY }>::new();
+        slots.retain(|&mut slot| {
+            let generation = self
+                .is_outdated(slot, cx)
+                .then(|| self.mark_current(slot, cx));
+            last_judged.extend(generation.flatten());
+            generation.flatten().is_some()
+        });
         if slots.is_empty() {
             return;
         }
@@ -59,21 +66,34 @@ impl Tracker {
         let flows = flows().map(|flow| (&flow.key, flow.opener));
         (self.policy_batch).judge(flows, cx.snapshot, &self.settings, |_| {});
         for (position, slot) in slots.into_iter().enumerate() {
-            let admission = self.policy_batch.admission(position, &self.settings);
+            // The batch judges every flow as a new connection.
+            let admission = match self.policy_batch.may_be_service(position, cx.snapshot) {
+                true => self.judge_open_flow(slot, last_judged[position], cx),
+                false => self.policy_batch.admission(position, &self.settings),
+            };
             self.apply_admission(slot, admission, cx.seconds, sink);
         }
     }
 
-    /// Marks a flow as judged under the current policy. Returns whether the change may affect it,
-    /// in which case the caller must judge it.
-    fn mark_current(&mut self, slot: Slot, cx: Context<'_>) -> bool {
+    fn judge_open_flow(&self, slot: Slot, last_judged: u32, cx: Context<'_>) -> Admission {
+        let (flow, opened) = (&self.table[slot], self.table.opened_in(slot));
+        let history = FlowHistory {
+            opened,
+            last_judged,
+        };
+        Admission::of_open_flow(&flow.key, flow.opener, history, cx.snapshot, &self.settings)
+    }
+
+    /// Marks a flow as judged under the current policy. If the change may affect it, returns the
+    /// generation that last judged it, and the caller must judge it again.
+    fn mark_current(&mut self, slot: Slot, cx: Context<'_>) -> Option<u32> {
         let (flow, generation) = (&mut self.table[slot], cx.snapshot.generation());
         if flow.ended.is_some() || flow.generation == generation {
-            return false;
+            return None;
         }
         let judged = std::mem::replace(&mut flow.generation, generation);
         let [one, other] = [flow.opener, flow.opener.other()].map(|end| flow.key.address(end));
-        !cx.snapshot.unchanged_since(judged, one, other)
+        (!cx.snapshot.unchanged_since(judged, one, other)).then_some(judged)
     }
 
     fn apply_admission<F>(

@@ -10,8 +10,8 @@ use crate::config::{Peering, Reflection};
 use crate::dialects::over_limit::try_lower;
 use crate::objects::annotations::{ALLOW_REFLECTION, SKIP_REFLECTION};
 use crate::objects::liqo::REMOTE_CLUSTER;
-use crate::objects::{Entry, Kind, Meta, Node};
-use crate::world::budget::STEP;
+use crate::objects::{Entry, Key, Kind, Meta, Node};
+use crate::world::budget::{NAMED_PORT, STEP};
 use crate::world::liqo::is_virtual;
 use crate::world::{ClusterState, ListedPod};
 
@@ -38,12 +38,17 @@ pub fn open(
         peering.consumer == *cluster.name(),
     );
     let offloaded = offloaded_namespaces(cluster, peer, is_consumer, out);
-    for_each_backend(cluster, peer, &offloaded, |listed, address, ports| {
-        let tag = tag(address.is_ipv4());
-        for port in ports.filter(|_| ports_only) {
-            listed.name_port(out, &tag, port);
-        }
-        listed.tag(out, tag);
+    for_each_pool(cluster, peer, &offloaded, |key, pods, ports| {
+        let ports = if ports_only { ports } else { &[] };
+        try_lower(cluster, key, "it opens no port", out, |allowance, out| {
+            allowance.spend(pods.len() * ports.len() * NAMED_PORT)?;
+            for (listed, address) in pods {
+                let tag = tag(address.is_ipv4());
+                listed.add_ports(out, ports.iter().map(|&port| (tag.clone(), port)));
+                listed.tag(out, tag);
+            }
+            Ok(())
+        });
     });
     ["0.0.0.0/0", "::/0"].map(|family| {
         let family: picket_model::Cidr = family.parse().expect("a valid range");
@@ -126,11 +131,12 @@ fn is_slice_reflected(reflection: Reflection, slice: &Meta, service: Option<&Met
             || is_reflected(reflection, service.unwrap_or(slice)))
 }
 
-fn for_each_backend(
+/// Calls `visit` with each object that reflects pods, those pods, and their target ports.
+fn for_each_pool(
     cluster: &ClusterState<'_>,
     peer: &ClusterState<'_>,
     offloaded: &HashSet<&str>,
-    mut visit: impl FnMut(&ListedPod<'_>, IpAddr, &mut dyn Iterator<Item = Port>),
+    mut visit: impl FnMut(&Key, &[(&ListedPod<'_>, IpAddr)], &[Port]),
 ) {
     let inventory = cluster.inventory;
     let reflection = cluster.config.liqo_reflection;
@@ -141,7 +147,7 @@ fn for_each_backend(
     let pod_at = |namespace: &Name, address: IpAddr| {
         let listed = &cluster.pods[*cluster.by_address.get(&address)?];
         (listed.pod.key.namespace == *namespace && !is_at_peer(&listed.pod.spec.node))
-            .then_some(listed)
+            .then_some((listed, address))
     };
 
     for slice in inventory.slices.iter() {
@@ -157,15 +163,12 @@ fn for_each_backend(
             continue;
         }
         for subset in &slice.spec.subsets {
-            for &(address, _) in subset.backends.iter().filter(|(_, node)| !is_at_peer(node)) {
-                if let Some(listed) = pod_at(namespace, address) {
-                    visit(
-                        listed,
-                        address,
-                        &mut subset.ports.iter().map(|(_, port)| *port),
-                    );
-                }
-            }
+            let here = subset.endpoints.iter().filter(|it| !is_at_peer(&it.node));
+            let pods: Vec<_> = here
+                .filter_map(|it| pod_at(namespace, it.address))
+                .collect();
+            let ports: Vec<Port> = subset.ports.iter().map(|(_, port)| *port).collect();
+            visit(&slice.key, &pods, &ports);
         }
     }
     // No controller has made slices for stand-in pods.
@@ -176,15 +179,10 @@ fn for_each_backend(
         {
             continue;
         }
-        for backend in &served.backends {
-            let listed = pod_at(&key.namespace, backend.address);
-            if let Some(listed) = listed.filter(|listed| listed.pod.spec.stand_in) {
-                visit(
-                    listed,
-                    backend.address,
-                    &mut std::iter::once(backend.target),
-                );
-            }
+        for pool in &served.pools {
+            let pods = (pool.backends.iter()).filter_map(|&(it, _)| pod_at(&key.namespace, it));
+            let pods: Vec<_> = pods.filter(|(it, _)| it.pod.spec.stand_in).collect();
+            visit(key, &pods, &pool.target_ports().collect::<Vec<_>>());
         }
     }
 }

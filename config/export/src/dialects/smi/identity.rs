@@ -2,12 +2,14 @@
 //! offloaded pod has the identity of its twin, in both clusters.
 
 use compact_str::format_compact;
-use picket_model::{Document, Name, Protocol, Selector};
+use picket_model::{Document, Name, Port, Protocol, Selector};
 
 use super::mesh::Mesh;
+use crate::dialects::over_limit::try_lower;
 use crate::objects::PodQuery;
 use crate::objects::smi::{ANY, Identities};
-use crate::world::{ClusterState, ListedPod, PodRole, World};
+use crate::world::budget::NAMED_PORT;
+use crate::world::{ClusterState, PodRole, World};
 
 pub const ACCOUNT: &str = "ServiceAccount";
 pub const SERVICE: &str = "Service";
@@ -78,24 +80,27 @@ pub fn service_ports(cluster: &ClusterState<'_>, name: &str) -> Name {
 fn tag_backends(cluster: &ClusterState<'_>, out: &mut Document) {
     for served in &cluster.services {
         let key = &served.service.key;
-        let is_own = |listed: &&ListedPod<'_>| listed.pod.key.namespace == key.namespace;
-        for backend in served
-            .backends
-            .iter()
-            .filter(|b| b.target.protocol == Protocol::TCP)
-        {
-            let listed = cluster
-                .by_address
-                .get(&backend.address)
-                .map(|&at| &cluster.pods[at]);
-            let Some(listed) = listed.filter(is_own) else {
-                continue;
-            };
-            for name in [key.name.as_str(), ANY] {
-                listed.tag(out, tag(SERVICE, name));
-                listed.name_port(out, &service_ports(cluster, name), backend.target);
+        let names = [key.name.as_str(), ANY];
+        try_lower(cluster, key, "no role grants it", out, |allowance, out| {
+            allowance.spend(served.pairs() * names.len() * NAMED_PORT)?;
+            for pool in &served.pools {
+                let is_tcp = |port: &Port| port.protocol == Protocol::TCP;
+                let targets: Vec<Port> = pool.target_ports().filter(is_tcp).collect();
+                let named = names.iter().flat_map(|name| {
+                    let name = service_ports(cluster, name);
+                    targets.iter().map(move |&port| (name.clone(), port))
+                });
+                let pods = (pool.backends.iter()).filter_map(|(it, _)| cluster.by_address.get(it));
+                let pods = pods.map(|&at| &cluster.pods[at]);
+                for listed in pods.filter(|it| it.pod.key.namespace == key.namespace) {
+                    if !targets.is_empty() {
+                        listed.add_tags(out, names.map(|name| tag(SERVICE, name)));
+                        listed.add_ports(out, named.clone());
+                    }
+                }
             }
-        }
+            Ok(())
+        });
     }
 }
 

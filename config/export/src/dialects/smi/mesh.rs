@@ -56,7 +56,7 @@ impl Mesh<'_> {
 pub fn every_port(protocol: Protocol) -> Ports {
     Ports::Range {
         protocol,
-        first: 1,
+        first: 0,
         last: u16::MAX,
     }
 }

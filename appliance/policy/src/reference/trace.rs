@@ -1,16 +1,16 @@
-//! The reference evaluator. It tries every rule in turn, straight from the policy, and records each
-//! step. `picket explain` prints those steps, and tests compare the compiled tables with it.
+//! Evaluates a connection rule by rule, and records each step.
 
-use picket_model::{End, Name, NamedPorts, Port, Rule, Selector, Stage};
+use picket_model::{End, Kind, Name, NamedPorts, Port, Rule, Selector, Stage};
 
+use super::route::route;
 use crate::condition::Candidate;
 use crate::{AddressKind, Cause, Decider, Decision, FinalAction, Location, RuleId, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace<'a> {
     pub decision: Decision,
-    /// One for a plain destination, and one for each backend of a service. None if an end is an
-    /// unknown pod or ambiguous, or the service has no backends.
+    /// One for a plain destination. For a Service, one for each backend, after one for the host of
+    /// an external address. None if an end is unknown or ambiguous, or there are no backends.
     pub paths: Vec<Path<'a>>,
 }
 
@@ -79,18 +79,29 @@ pub fn trace<'a>(
         trace.decision = Decision::denied(cause);
         return trace;
     }
-    let targets = match destination.kind() {
-        AddressKind::Service => snapshot.backends(destination, port).collect(),
-        _ => vec![(*destination, port)],
+    let direct = Walk {
+        snapshot,
+        source: *source,
+        destination: *destination,
+        port,
+        dialled: None,
     };
-    for (destination, port) in targets {
-        let walk = Walk {
-            snapshot,
-            source: *source,
-            destination,
-            port,
-        };
-        trace.paths.push(walk.path());
+    match route(snapshot, destination, port) {
+        None => trace.paths.push(direct.path()),
+        Some(route) if route.backends.is_empty() => {}
+        Some(route) => {
+            (trace.paths).extend(route.includes_host.then(|| direct.path()));
+            let is_remote = source.cluster() != destination.cluster();
+            for (backend, target) in route.backends {
+                let walk = Walk {
+                    destination: backend,
+                    port: target,
+                    dialled: is_remote.then_some((*destination, port)),
+                    ..direct
+                };
+                trace.paths.push(walk.path());
+            }
+        }
     }
     if let Some(path) = trace.deciding_path() {
         trace.decision = path.decision;
@@ -103,6 +114,8 @@ struct Walk<'a> {
     source: Location,
     destination: Location,
     port: Port,
+    /// What the client dialled, if `destination` is a backend of another cluster's Service.
+    dialled: Option<(Location, Port)>,
 }
 
 impl<'a> Walk<'a> {
@@ -175,11 +188,16 @@ impl<'a> Walk<'a> {
 
     fn matches(&self, stage: &Stage, rule: &Rule) -> bool {
         let unnamed = NamedPorts::default();
-        let endpoint = self.snapshot.endpoint(&self.destination);
-        let names = endpoint.map_or(&unnamed, |endpoint| &endpoint.ports);
-        rule.ports.iter().any(|p| p.contains(self.port, names))
-            && self.any_selects(stage, &rule.from, &self.source)
-            && self.any_selects(stage, &rule.to, &self.destination)
+        let reaches = |selector: &Selector| {
+            let is_for_pods = selector.required_kind() == Some(Kind::Pod);
+            let dialled = self.dialled.filter(|_| stage.sees_dialled && !is_for_pods);
+            let (destination, port) = dialled.unwrap_or((self.destination, self.port));
+            let endpoint = self.snapshot.endpoint(&destination);
+            let names = endpoint.map_or(&unnamed, |endpoint| &endpoint.ports);
+            rule.ports.iter().any(|ports| ports.contains(port, names))
+                && selects(self.snapshot, stage, selector, &destination)
+        };
+        self.any_selects(stage, &rule.from, &self.source) && rule.to.iter().any(reaches)
     }
 
     fn any_selects(&self, stage: &Stage, selectors: &[Selector], location: &Location) -> bool {

@@ -1,0 +1,107 @@
+//! Writes the model's entry for each Service.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use compact_str::format_compact;
+use picket_model::{Backend, Document, Name, Port, Service, ServiceKind, ServicePort};
+
+use super::addresses::{Addresses, assign};
+use super::host_ports::write_host_ports;
+use super::ranges::service_ranges;
+use crate::objects::Readiness;
+use crate::world::claims::Claims;
+use crate::world::cluster::ClusterState;
+use crate::world::served::{Pool, Served};
+
+pub fn write(clusters: &[ClusterState<'_>], claims: &Claims<'_>, out: &mut Document) {
+    let ranges: Vec<_> = (0..clusters.len())
+        .map(|at| service_ranges(clusters, at, claims, out))
+        .collect();
+    let assigned = assign(clusters, claims, &ranges, out);
+    for (at, (cluster, addresses)) in clusters.iter().zip(assigned).enumerate() {
+        let declared = &mut out.clusters[at];
+        declared.service_cidrs = ranges[at].iter().collect();
+        // A declared range also locates its addresses, which a reported range must not do.
+        declared.networks.extend(&cluster.config.service_cidrs);
+        let services = cluster.services.iter().zip(addresses);
+        (out.services).extend(services.filter_map(|(it, addresses)| entry(cluster, it, addresses)));
+        write_host_ports(cluster, out);
+    }
+}
+
+/// Returns `None` for a Service that has no address and no node port.
+fn entry(cluster: &ClusterState<'_>, served: &Served<'_>, addresses: Addresses) -> Option<Service> {
+    let (key, spec) = (&served.service.key, &served.service.spec);
+    let mut service = Service {
+        kind: ServiceKind::Service,
+        cluster: cluster.name().clone(),
+        namespace: key.namespace.clone(),
+        name: key.name.clone(),
+        addresses: addresses.own,
+        node_addresses: addresses.on_nodes,
+        external_addresses: addresses.external,
+        local: spec.is_local,
+        ..Service::default()
+    };
+    let has_node_ports = spec.ports.iter().any(|port| port.node_port().is_some());
+    if service.all_addresses().next().is_none() && !has_node_ports {
+        return None;
+    }
+    let mut backends = BTreeMap::<Port, Vec<Backend>>::new();
+    let mut readiness = BTreeMap::<IpAddr, Readiness>::new();
+    for pool in &served.pools {
+        for &(address, state) in &pool.backends {
+            let best = readiness.entry(address).or_insert(state);
+            *best = state.min(*best);
+        }
+        add_pool(pool, &mut service.pools, &mut backends);
+    }
+    readiness.retain(|_, state| *state == Readiness::Terminating);
+    service.terminating = readiness.into_keys().collect();
+    for port in &spec.ports {
+        let mut backends = backends.remove(&port.port()).unwrap_or_default();
+        backends.sort_unstable();
+        backends.dedup();
+        service.ports.push(ServicePort {
+            port: port.port(),
+            node_port: port.node_port(),
+            backends,
+        });
+    }
+    service.ports.sort_by_key(|entry| entry.port);
+    Some(service)
+}
+
+/// A pool that several ports use is written once, under a name. Otherwise the port lists it.
+fn add_pool(
+    pool: &Pool,
+    named: &mut BTreeMap<Name, Vec<IpAddr>>,
+    backends: &mut BTreeMap<Port, Vec<Backend>>,
+) {
+    let candidates = (pool.backends.iter()).filter(|(_, state)| *state != Readiness::NotReady);
+    let mut addresses: Vec<IpAddr> = candidates.map(|&(address, _)| address).collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    let uses = pool.targets.iter();
+    let mut uses = uses.flat_map(|(target, ports)| ports.iter().map(|&port| (port, target.number)));
+    let Some((port, target)) = uses.next().filter(|_| !addresses.is_empty()) else {
+        return;
+    };
+    if pool.port_count() == 1 {
+        let listed = addresses.iter().map(|&it| SocketAddr::new(it, target));
+        return (backends.entry(port).or_default()).extend(listed.map(Backend::Address));
+    }
+    // The name follows from the first port, so that it stays the same while backends change.
+    let mut name = format_compact!("{}-{}-{target}", port.protocol, port.number);
+    if named.contains_key(&name) {
+        name = format_compact!("{name}-{}", named.len());
+    }
+    for (port, target) in std::iter::once((port, target)).chain(uses) {
+        backends.entry(port).or_default().push(Backend::Pool {
+            name: name.clone(),
+            port: target,
+        });
+    }
+    named.insert(name, addresses);
+}
