@@ -70,6 +70,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The state of cluster {{ $labels.cluster }} is past max_stale, so its new connections are dropped.
+      - alert: PicketClusterOverBudget
+        expr: picket_cluster_over_budget == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Cluster {{ $labels.cluster }} is over its limits, so its latest rules do not apply. `picket status` says what is enforced.
       - alert: PicketUnknownPods
         expr: sum without (port) (rate(picket_drops_total{reason="unknown_pod"}[5m])) > 1
         for: 15m

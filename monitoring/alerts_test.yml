@@ -304,3 +304,15 @@ tests:
           - exp_labels: {instance: a, severity: critical, cluster: west}
             exp_annotations:
               summary: The state of cluster west is past max_stale, so its new connections are dropped.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_cluster_over_budget{cluster="west",instance="a"}', values: 1x30}
+      - {series: 'picket_cluster_over_budget{cluster="west",instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: PicketClusterOverBudget, eval_time: 0m}
+      - alertname: PicketClusterOverBudget
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical, cluster: west}
+            exp_annotations:
+              summary: Cluster west is over its limits, so its latest rules do not apply. `picket status` says what is enforced.

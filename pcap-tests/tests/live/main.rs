@@ -16,6 +16,7 @@ mod metrics;
 mod monitoring;
 mod notify;
 mod operator;
+mod over_budget;
 mod overload;
 mod ports;
 mod reload;

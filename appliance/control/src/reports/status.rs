@@ -46,6 +46,9 @@ pub struct PolicyStatus {
     /// The clusters that were exported from an API server.
     #[serde(default)]
     pub live_clusters: Vec<ClusterStatus>,
+    /// The clusters that are over their limits, and so keep their last good rules or are closed.
+    #[serde(default)]
+    pub over_budget: Vec<Name>,
 }
 
 /// The age of a live cluster's state.

@@ -70,6 +70,18 @@ impl DaemonState<'_, '_> {
             "Whether a live cluster's state has expired, so that its pods are unknown.",
             |cluster| Some(cluster.stale.into()),
         );
+
+        let over_budget = self.policy.over_budget();
+        let mut family = page.gauge(
+            "cluster_over_budget",
+            "Whether a cluster is over its limits, so that it keeps its last good rules or is closed.",
+        );
+        for cluster in self.policy.snapshot().policy().clusters() {
+            family.add(
+                &[("cluster", &cluster.name)],
+                over_budget.contains(&cluster.name),
+            );
+        }
     }
 
     pub(super) fn reloads(&self, page: &mut Page) {

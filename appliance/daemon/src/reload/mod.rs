@@ -6,6 +6,7 @@
 //! the inventory.
 
 mod archive;
+mod load;
 mod open_writers;
 mod reloader;
 mod report;

@@ -11,6 +11,7 @@ use picket_policy::{Compiler, Snapshot};
 use picket_xdp::Sleeper;
 
 use super::archive::Archive;
+use super::load::{FAST_POLL, compile, compile_first, read_first};
 use super::report::{log_loaded, log_staleness};
 use super::source::{LoadedPolicy, Source};
 use super::state_dir::InForce;
@@ -20,8 +21,6 @@ use crate::{Config, Error, Requests, notify};
 
 /// How often to check the policy when inotify reports nothing.
 const POLL: Duration = Duration::from_millis(400);
-/// How often to check while waiting for a writer to close the file or a worker to drop a snapshot.
-const FAST_POLL: Duration = Duration::from_millis(20);
 /// The pause after an inotify event, so that one check covers a whole burst.
 const DEBOUNCE: Duration = Duration::from_millis(3);
 /// How often to retry a refused policy that has not changed, since the cause may lie elsewhere.
@@ -43,32 +42,6 @@ pub struct Reloader {
     clusters: Vec<ClusterStatus>,
 }
 
-fn compile(
-    compiler: &mut Compiler,
-    loaded: &LoadedPolicy,
-    held: Option<&Ruleset>,
-) -> Result<Arc<Snapshot>, Error> {
-    Ok(match held {
-        Some(rules) => compiler.compile(&rules.with_inventory(&loaded.policy)?)?,
-        None => compiler.compile(&loaded.policy)?,
-    })
-}
-
-/// `None` if asked to stop while waiting for the policy's writer.
-fn read_first(source: &mut Source, requests: &Requests) -> Option<Result<LoadedPolicy, Error>> {
-    if source.watch.is_being_written() {
-        let path = source.path.display();
-        log::warn!("{path} is open for writing; waiting until it is closed");
-    }
-    while !requests.is_stopping() {
-        match source.read().transpose() {
-            Some(read) => return Some(read.map_err(Error::from)),
-            None => thread::sleep(FAST_POLL),
-        }
-    }
-    None
-}
-
 impl Reloader {
     /// Loads the policy on disk, or failing that the last good one. `None` if asked to stop first.
     pub fn start(
@@ -86,7 +59,8 @@ impl Reloader {
             return Ok(None);
         };
         let mut load = |loaded: LoadedPolicy| -> Result<_, Error> {
-            Ok((compile(&mut compiler, &loaded, held.as_ref())?, loaded))
+            let snapshot = compile_first(&mut compiler, config, &archive, &loaded, held.as_ref())?;
+            Ok((snapshot, loaded))
         };
         let ((snapshot, loaded), refusal) = match read.and_then(&mut load) {
             Ok(loaded) => (loaded, None),

@@ -33,6 +33,11 @@ pub fn log_loaded(summary: &Summary, snapshot: &Snapshot, earlier: Option<&Snaps
             );
         }
     }
+    for overrun in snapshot.overruns() {
+        if earlier.is_none_or(|earlier| !earlier.overruns().contains(overrun)) {
+            log::error!("{overrun}");
+        }
+    }
 }
 
 /// Logs each cluster that has become stale, or is no longer.

@@ -21,6 +21,7 @@ impl CommandContext<'_, '_> {
             held: summary.is_held,
             refused: policy.refusal.load().as_deref().cloned(),
             live_clusters: policy.live_clusters(self.state.clock.now()),
+            over_budget: policy.over_budget().into_iter().collect(),
         }
     }
 
@@ -43,6 +44,8 @@ impl CommandContext<'_, '_> {
         }
         let clusters = self.state.policy.live_clusters(self.state.clock.now());
         problems.extend(clusters.iter().filter_map(ClusterStatus::problem));
+        let snapshot = self.state.policy.snapshot();
+        problems.extend(snapshot.overruns().iter().map(ToString::to_string));
         problems
     }
 

@@ -1,6 +1,6 @@
 //! The policy in force, as the reload thread publishes it to the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use picket_control::reports::ClusterStatus;
 use picket_engine::Time;
+use picket_model::Name;
 use picket_policy::{Citation, Snapshot};
 
 use super::active_policy::{ActivePolicy, HitHistory};
@@ -92,6 +93,16 @@ impl SharedPolicy {
         };
         let active = self.active.load();
         active.freshness.clusters().iter().map(status).collect()
+    }
+
+    /// The clusters that exceed a compile budget.
+    pub fn over_budget(&self) -> BTreeSet<Name> {
+        let snapshot = self.snapshot();
+        snapshot
+            .overruns()
+            .iter()
+            .map(|overrun| overrun.cluster.clone())
+            .collect()
     }
 
     /// Queues a command for the reload thread, which the caller must wake.
