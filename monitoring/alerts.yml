@@ -34,7 +34,8 @@ groups:
         annotations:
           summary: Allowed connections are refused because the flow table, or their share of it, is full.
       - alert: PicketFlowTableFilling
-        expr: picket_flow_table_use_ratio > 0.7
+        # By default, one source can reach its share when the table is little more than half full.
+        expr: picket_flow_table_use_ratio > 0.5
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -58,7 +58,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'picket_flow_table_use_ratio{instance="a"}', values: 0.75x30}
-      - {series: 'picket_flow_table_use_ratio{instance="b"}', values: 0.65x30}
+      - {series: 'picket_flow_table_use_ratio{instance="b"}', values: 0.45x30}
     alert_rule_test:
       - {alertname: PicketFlowTableFilling, eval_time: 9m}
       - alertname: PicketFlowTableFilling

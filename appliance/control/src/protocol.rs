@@ -142,3 +142,19 @@ impl<'de> Deserialize<'de> for Stored {
         Ok(Self(Box::new(record)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A `picket sync` of one release may talk to the daemon of the next during an upgrade.
+    #[test]
+    fn a_heartbeat_keeps_its_field_names() {
+        let json = concat!(
+            r#"{"version":1,"command":"tell","word":{"said":{"secs":5,"nanos":0},"#,
+            r#""elected":true,"permit":null,"standby_ready":false}}"#
+        );
+        let request: Request<Command> = serde_json::from_str(json).unwrap();
+        assert_eq!(serde_json::to_string(&request).unwrap(), json);
+    }
+}

@@ -74,7 +74,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_missing_core_is_named_beside_those_there_are() {
+    fn the_error_for_a_missing_core_lists_the_available_ones() {
         for core in [1023, 5000] {
             let message = for_workers(Some(&[core])).unwrap_err().to_string();
             assert!(message.contains(&format!("core {core}")), "{message}");

@@ -16,7 +16,8 @@ use crate::shared::{
     event_ring, kind_of,
 };
 
-/// With the pause, these bound what a flood can cost a worker while someone listens.
+/// A worker records at most this many events and frames for each pause, which bounds the cost of a
+/// flood while there is a subscriber.
 const EVENTS: usize = 4096;
 const FRAMES: usize = 1024;
 const PAUSE: Duration = Duration::from_millis(50);

@@ -118,7 +118,7 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_is_whole_once_every_worker_has_answered_its_own_census() {
+    fn a_copy_is_complete_once_every_worker_has_finished_the_readers_resync() {
         let tap = ChangeTap::new(2, Arc::default());
         drop(tap.open());
         let mut reader = tap.open();

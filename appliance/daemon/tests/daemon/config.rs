@@ -1,4 +1,4 @@
-//! `picket.toml` as people write it, rightly and wrongly.
+//! Valid and invalid forms of `picket.toml`.
 
 use std::fs;
 use std::path::Path;
@@ -39,7 +39,7 @@ fn edited(from: &str, to: &str) -> String {
 }
 
 #[test]
-fn other_ways_to_save_or_spell_it_change_nothing() {
+fn other_encodings_and_spellings_give_the_same_config() {
     let plain = load(PLAIN).unwrap();
     assert_eq!(plain.workers.cores, Some(vec![2, 3]));
     assert_eq!(plain.settings().flows.max.0, 5000);
@@ -61,7 +61,7 @@ fn other_ways_to_save_or_spell_it_change_nothing() {
 }
 
 #[test]
-fn a_mistake_is_named_with_its_place_and_remedy() {
+fn an_error_gives_its_line_and_remedy() {
     for (from, to, expected) in [
         (
             "cores",

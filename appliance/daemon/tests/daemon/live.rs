@@ -61,7 +61,7 @@ impl Border<'_> {
     }
 
     /// Uses enough connections to meet every queue and worker.
-    fn converse(&self) -> io::Result<()> {
+    fn exchange_traffic(&self) -> io::Result<()> {
         (0..40).try_for_each(|_| round_trip(&self.connect(SERVER.1, WAIT_LIMIT)?, WAIT_LIMIT))
     }
 }
@@ -116,7 +116,7 @@ fn with_daemon(
 }
 
 #[test]
-fn workers_leave_the_heap_alone_through_relays_rejects_and_reloads() -> Result<()> {
+fn workers_do_not_allocate_during_relays_rejects_and_reloads() -> Result<()> {
     needs!(root);
     let before = heap::calls_by_workers();
     with_daemon(&Wire::new(1)?, |border| {
@@ -126,14 +126,14 @@ fn workers_leave_the_heap_alone_through_relays_rejects_and_reloads() -> Result<(
             "the count sees workers build their tables"
         );
         for reload in 1..=3 {
-            border.converse()?;
+            border.exchange_traffic()?;
             let refusal = border.connect(23, WAIT_LIMIT).unwrap_err();
             assert_eq!(refusal.kind(), io::ErrorKind::ConnectionRefused);
             fs::write(&border.policy, format!("{POLICY}# revision {reload}"))?;
             let applied = format!(r#"picket_policy_reloads_total{{result="success"}} {reload}"#);
             border.wait_for_samples(&[&applied])?;
         }
-        border.converse()?;
+        border.exchange_traffic()?;
         border.wait_for_samples(&[
             r#"picket_umem_buffers{state="held"} 0"#,
             r#"picket_umem_buffers{state="sending"} 0"#,
@@ -160,7 +160,7 @@ fn a_policy_of_stand_ins_is_refused_and_read_again_on_request() -> Result<()> {
         border.wait_for_samples(&[r#"picket_policy_reloads_total{result="failure"} 1"#])?;
         border.requests.reload();
         border.wait_for_samples(&[r#"picket_policy_reloads_total{result="failure"} 2"#])?;
-        Ok(border.converse()?)
+        Ok(border.exchange_traffic()?)
     })??;
     Ok(())
 }
@@ -176,7 +176,7 @@ fn queues_that_are_added_while_running_are_served() -> Result<()> {
         wire.border.exec("ethtool -L eth1 rx 4")?;
         wire.east.netns().exec("ethtool -L eth0 tx 4")?;
         border.wait_for_samples(&[r#"picket_port_queues{port="eth1"} 4"#, "picket_ready 1"])?;
-        Ok(border.converse()?)
+        Ok(border.exchange_traffic()?)
     })??;
     Ok(())
 }
@@ -186,7 +186,7 @@ fn a_port_with_fewer_transmit_than_receive_queues_works() -> Result<()> {
     needs!(root, "ethtool");
     let wire = Wire::new(4)?;
     wire.border.exec("ethtool -L eth2 tx 1")?;
-    with_daemon(&wire, |border| Ok(border.converse()?))??;
+    with_daemon(&wire, |border| Ok(border.exchange_traffic()?))??;
     Ok(())
 }
 
@@ -196,7 +196,7 @@ fn a_program_that_is_removed_is_put_back() -> Result<()> {
     let wire = Wire::new(2)?;
     with_daemon(&wire, |border| {
         wire.border.exec("ip link set dev eth1 xdp off")?;
-        Ok(border.converse()?)
+        Ok(border.exchange_traffic()?)
     })??;
     Ok(())
 }
