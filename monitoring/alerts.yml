@@ -122,6 +122,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Cluster {{ $labels.cluster }} cannot be read, so its new pods are unknown.
+      - alert: PicketUnsupportedPolicies
+        expr: picket_export_unsupported_kind == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Cluster {{ $labels.cluster }} has {{ $labels.kind }} objects, which picket does not enforce.
       - alert: PicketExportNotWritten
         expr: picket_export_last_write_successful == 0
         for: 5m

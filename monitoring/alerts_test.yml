@@ -316,3 +316,15 @@ tests:
           - exp_labels: {instance: a, severity: critical, cluster: west}
             exp_annotations:
               summary: Cluster west is over its limits, so its latest rules do not apply. `picket status` says what is enforced.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_export_unsupported_kind{cluster="west",kind="CiliumNetworkPolicy",instance="a"}', values: 1x30}
+      - {series: 'picket_export_unsupported_kind{cluster="west",kind="CiliumNetworkPolicy",instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: PicketUnsupportedPolicies, eval_time: 14m}
+      - alertname: PicketUnsupportedPolicies
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning, cluster: west, kind: CiliumNetworkPolicy}
+            exp_annotations:
+              summary: Cluster west has CiliumNetworkPolicy objects, which picket does not enforce.

@@ -123,7 +123,8 @@ fn every_query_about_the_exporter_has_a_result() -> Result<()> {
     let testbed = Testbed::without_policy()?;
     let config = format!("state_dir = 'state'\n[metrics]\nlisten = '{METRICS}'\n");
     fs::write(testbed.path("clusters.toml"), config)?;
-    let manifest = "apiVersion: v1\nkind: Namespace\nmetadata: {name: bank}\n";
+    let manifest = "apiVersion: v1\nkind: Namespace\nmetadata: {name: bank}\n---\n\
+                    apiVersion: cilium.io/v2\nkind: CiliumNetworkPolicy\nmetadata: {name: db}\n";
     fs::write(testbed.path("west.yaml"), manifest)?;
     let exporter = testbed
         .spawn_picket("export --config clusters.toml west=west.yaml --out policy --watch")?;
