@@ -6,6 +6,21 @@ use std::sync::Arc;
 use crate::overrun::closing_entries;
 use crate::{Cluster, Document, Effect, Error, Name, Overrun, Part, Policy, RuleOwners};
 
+impl Document {
+    /// Denies every connection of a cluster that is over a limit, and adds a notice. A box that
+    /// loads the document reports the cluster as closed.
+    pub fn close_cluster(&mut self, cluster: &Name, cause: String) {
+        let overrun = Overrun {
+            cluster: cluster.clone(),
+            peer: None,
+            effect: Effect::Closed,
+            cause,
+        };
+        let closing = closing_entries(&[overrun], &mut self.stages);
+        self.append(closing);
+    }
+}
+
 impl Policy {
     /// This policy with `overruns` applied: a closed cluster loses its rules, and a held one gets
     /// those of `last_good`. It keeps its revision, and shares every part that it can with `self`

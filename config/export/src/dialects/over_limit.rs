@@ -3,7 +3,7 @@
 use compact_str::format_compact;
 use picket_model::{Action, Document, End, Kind, Name, NamedPorts, Port, Selector};
 
-use super::writer::{RuleWriter, Traffic, anyone, declare, located, owned};
+use super::writer::{RuleWriter, Traffic, anyone, declare};
 use crate::notice::NoticeKind;
 use crate::objects::{Key, PodQuery};
 use crate::world::budget::{Allowance, Metered, check_count, labels_size, ports_size, text_size};
@@ -82,7 +82,13 @@ fn check_port_names(named: &NamedPorts, limit: usize) -> Metered {
 
 /// Denies all connections of `cluster` if it is over a limit, or else of its pods and nodes that are.
 pub fn close(cluster: &ClusterState<'_>, out: &mut Document) {
+    if let Some(cause) = &cluster.oversize {
+        return out.close_cluster(cluster.name(), cause.clone());
+    }
     close_overgrown_pods(cluster, out);
+    if !cluster.has_closed_endpoints.get() {
+        return;
+    }
     let (name, origin) = (cluster.name(), &cluster.own_origin());
     let tagged = |kind| Selector {
         kind: Some(kind),
@@ -90,21 +96,10 @@ pub fn close(cluster: &ClusterState<'_>, out: &mut Document) {
         tags: vec![OVER_LIMIT_TAG.into()],
         ..Selector::default()
     };
-    let (rule, closed) = if let Some(cause) = &cluster.oversize {
-        let message = format!("{cause}, so all its connections are denied");
-        NoticeKind::OverLimit.report(out, origin, message);
-        (
-            "the cluster is too large to export",
-            vec![located(name), owned(name)],
-        )
-    } else if cluster.has_closed_endpoints.get() {
-        (
-            "a pod or node that is too large to export",
-            vec![tagged(Kind::Pod), tagged(Kind::Node)],
-        )
-    } else {
-        return;
-    };
+    let (rule, closed) = (
+        "a pod or node that is too large to export",
+        vec![tagged(Kind::Pod), tagged(Kind::Node)],
+    );
     let stage = &format_compact!("{name}/limits");
     declare(out, stage, End::Destination, None, &[TIER]);
     // The first stage that denies is the one that is reported.

@@ -322,10 +322,14 @@ fn a_cluster_with_too_many_objects_or_ranges_is_closed_alone() {
         ),
         (ips.collect(), "8 Liqo IP objects"),
     ] {
-        within_small_limits(&both().west(objects))
+        let exported = within_small_limits(&both().west(objects))
             .expect("web 10.2.0.1 tcp/1 deny\n 10.2.0.1 web tcp/1 deny")
             .expect(EAST)
             .notes("over-limit", words);
+        let closed = exported.0.closed_clusters();
+        assert!(
+            matches!(&closed[..], [only] if only.cluster == "west" && only.cause.contains(words))
+        );
     }
 }
 
