@@ -9,7 +9,7 @@ use picket_policy::{Compiler, Sides, Snapshot};
 
 /// The policy that a box would enforce if it started with the one at `path`.
 pub fn load_policy(path: &Path) -> anyhow::Result<Policy> {
-    Ok(load_snapshot(path)?.policy().clone())
+    Ok(load_snapshot(path)?.unresolved_policy().clone())
 }
 
 /// Reads and compiles a policy. Warns if a cluster is over a limit, or if its pods are stand-ins.

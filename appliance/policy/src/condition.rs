@@ -18,7 +18,9 @@ impl Candidate<'_> {
         let owner = self.endpoint.map(Endpoint::owner).or(self.location);
         let is_endpoint = |kind| {
             self.endpoint.is_some_and(|endpoint| {
-                endpoint.kind == kind && endpoint.identities().any(|id| self.fits(selector, id))
+                endpoint.kind == kind
+                    && (selector.workload.is_none() || selector.workload == endpoint.workload)
+                    && endpoint.identities().any(|id| self.fits(selector, id))
             })
         };
         let mut exceptions = selector.except.iter().filter(|e| e.cidr.is_none());

@@ -100,7 +100,7 @@ impl Snapshot {
         }
     }
 
-    fn route<'a>(&'a self, connection: &'a Connection) -> Option<Route<'a>> {
+    pub(crate) fn route<'a>(&'a self, connection: &'a Connection) -> Option<Route<'a>> {
         self.may_be_service(&connection.destination).then_some(())?;
         (self.services).route(&self.locator, &self.tables, connection)
     }

@@ -6,6 +6,8 @@
 //! allocating. The [`reference`] evaluator reaches the same decision slowly, and records its steps.
 
 mod address_spans;
+mod border;
+mod border_index;
 mod changes;
 mod citation;
 mod class;
@@ -29,6 +31,7 @@ mod tables;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+pub use border::BorderMatches;
 pub use citation::{Citation, CitationKind};
 pub use compile::Compiler;
 pub use connection::Connection;

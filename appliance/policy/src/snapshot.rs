@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use picket_model::{Endpoint, Isolation, Labels, Name, Overrun, Policy, Rule, Service};
 
+use crate::border_index::BorderIndex;
 use crate::changes::Changes;
 use crate::locate::Locator;
 use crate::namespaces::Namespaces;
@@ -16,6 +17,8 @@ use crate::{ClusterId, Decider, Location, RuleId, Side};
 
 pub struct Snapshot {
     pub(crate) policy: Policy,
+    pub(crate) unresolved: Policy,
+    pub(crate) border: BorderIndex,
     pub(crate) generation: u32,
     pub(crate) locator: Locator,
     pub(crate) namespaces: Arc<Namespaces>,
@@ -66,9 +69,15 @@ impl Snapshot {
 
 /// Clusters and addresses.
 impl Snapshot {
-    /// The policy in force. It is the one given to the compiler, unless there are overruns.
+    /// The policy in force: [`Self::unresolved_policy`], as [`Policy::resolved`] leaves it.
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// The policy given to the compiler, with any overruns applied. Its border rules still name
+    /// Services and may have expired, so this is the one to store or to compile again.
+    pub fn unresolved_policy(&self) -> &Policy {
+        &self.unresolved
     }
 
     /// The clusters that are over a limit, and whose rules are therefore held or closed.

@@ -1,6 +1,8 @@
 //! Generates seeded random policies that use every feature. Names and addresses come from small
 //! sets, so that rules often overlap.
 
+mod border;
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use fastrand::Rng;
@@ -9,6 +11,8 @@ use picket_model::{
     Isolation, Kind, LabelSelector, Map, Name, Namespace, Policy, Port, Ports, Protocol, Remap,
     Rule, Selector, Service, ServiceKind, ServicePort, Stage,
 };
+
+pub use border::add_border;
 
 use crate::{Location, Snapshot};
 
@@ -152,6 +156,7 @@ impl Generator {
         Stage {
             name: format!("stage-{at}").into(),
             subject,
+            border: false,
             sees_dialled: subject == End::Source && !self.one_in(3),
             view: self.sometimes(2, &CLUSTERS),
             tiers: tiers[..self.rng.usize(1..=3)].into(),
@@ -239,6 +244,7 @@ impl Generator {
             ports,
             pools: pools.into(),
             terminating,
+            unready: Vec::new(),
         });
     }
 
@@ -286,6 +292,7 @@ impl Generator {
             from: self.several(1..most, Self::selector),
             to: self.several(1..most, Self::selector),
             ports: self.several(1..most, Self::ports),
+            border: None,
         };
         (document.rules).insert(self.rng.usize(..=document.rules.len()), rule);
     }
@@ -335,6 +342,7 @@ impl Generator {
             listed_in: self.sometimes(6, &CLUSTERS),
             namespace: self.sometimes(4, &NAMESPACES),
             name: self.sometimes(10, &NAMES),
+            workload: None,
             namespaces_from: self.sometimes(8, &CLUSTERS),
             namespace_labels: self.constraints(4),
             labels: self.constraints(2),

@@ -87,6 +87,7 @@ fn policy(count: u16) -> Result<Policy> {
             from: vec![std::net::IpAddr::from(address(1, 1)).into()],
             to: subjects.clone(),
             ports: vec![Port::new(Protocol::TCP, number).into()],
+            border: None,
         });
         document.isolations.push(Isolation {
             origin: id,

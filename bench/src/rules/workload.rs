@@ -88,6 +88,7 @@ impl Workload {
                 first: rule.ports.0,
                 last: rule.ports.1,
             }],
+            border: None,
         });
         Ok(Policy::from_document(Document {
             clusters: clusters.collect(),

@@ -160,6 +160,7 @@ fn rule((at, grant): (usize, &Grant)) -> Rule {
         from: vec![from],
         to: vec![grant.server.selector()],
         ports: vec![grant.port.into()],
+        border: None,
     }
 }
 

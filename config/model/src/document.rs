@@ -178,11 +178,17 @@ impl Document {
     /// Every key that version 1 lacks must be tested here, so that an older picket refuses the
     /// file with advice to upgrade, and still reads the files that use no such key.
     pub fn version(&self) -> Version {
+        let mut names_a_workload = false;
+        for selector in self.selectors() {
+            selector.walk(&mut |it| names_a_workload |= it.workload.is_some());
+        }
         let new_keys = [
             self.endpoints.iter().any(|it| it.tunnel_gateway),
             !shared_labels::repeated(self.selectors()).is_empty(),
             self.services.iter().any(Service::needs_version_2),
-            self.stages.iter().any(|it| it.sees_dialled),
+            self.stages.iter().any(|it| it.sees_dialled || it.border),
+            self.rules.iter().any(|it| it.border.is_some()),
+            names_a_workload,
             self.clusters.iter().any(|it| !it.service_cidrs.is_empty()),
         ];
         match new_keys.contains(&true) {

@@ -85,7 +85,7 @@ pub struct Endpoint {
     pub owner: Option<Name>,
     /// Distinguishes a pod from an earlier one with the same name.
     pub uid: Option<Name>,
-    /// Its controller, such as `Deployment/web`. Used only in reports.
+    /// Its controller, such as `Deployment/web`.
     pub workload: Option<Name>,
     /// The node that runs it, which can always reach it. That traffic never crosses a border.
     pub node: Option<Name>,

@@ -3,6 +3,8 @@
 //! A [`Document`] is plain data: what the exporter builds and what one file holds. A [`Policy`] is
 //! a list of documents that passed validation together, and later code trusts it.
 
+mod border;
+mod border_terms;
 mod cidr;
 mod constraint;
 mod digest;
@@ -30,10 +32,13 @@ mod shared_labels;
 mod size;
 pub mod store;
 pub mod text;
+mod timestamp;
 mod toml_pieces;
 mod validate;
 mod version;
 
+pub use border::BorderFile;
+pub use border_terms::{BorderTerms, Limit, MAX_AUDITED_RULES, ServiceName};
 pub use cidr::Cidr;
 pub use constraint::Constraint;
 pub use document::{Document, Notice};
@@ -53,5 +58,6 @@ pub use rule::{Action, AllowOrDeny, End, Isolation, Rule, Stage};
 pub use ruleset::Ruleset;
 pub use selector::Selector;
 pub use service::{Backend, Service, ServiceKind, ServicePort};
+pub use timestamp::Timestamp;
 pub use validate::MAX_CLUSTERS;
 pub use version::Version;

@@ -130,6 +130,7 @@ pub(crate) fn closing_entries(overruns: &[Overrun], stages: &mut Vec<Stage>) -> 
                 from: from.clone(),
                 to: to.clone(),
                 ports: vec![Ports::Any],
+                border: None,
             }));
         }
     }

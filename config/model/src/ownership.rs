@@ -3,6 +3,7 @@
 //! A rule belongs to a cluster if it can only select that cluster's subjects. Such a rule decides
 //! only connections that have an end in that cluster, so once those are denied it can be dropped
 //! without opening anything. All other rules are shared, and belong to whoever runs the border.
+//! So do all the rules of a border stage, whichever clusters they select.
 
 use std::collections::HashMap;
 
@@ -22,7 +23,9 @@ pub struct RuleOwners(HashMap<Name, End>);
 
 impl RuleOwners {
     pub fn new(stages: &[Stage]) -> Self {
-        let owned = stages.iter().filter(|stage| !stage.closes_clusters());
+        let owned = stages
+            .iter()
+            .filter(|stage| !stage.closes_clusters() && !stage.border);
         Self(
             owned
                 .map(|stage| (stage.name.clone(), stage.subject))

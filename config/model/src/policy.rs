@@ -9,7 +9,7 @@ use crate::document::EntryLines;
 use crate::validate::{self, Scope};
 use crate::{
     Cluster, Document, Endpoint, Error, Isolation, LiveCluster, Name, Namespace, Notice, Part,
-    Remap, Rule, Service, Stage,
+    Remap, Rule, Service, Stage, Timestamp,
 };
 
 /// A validated policy. The first part declares every cluster, stage and tier that an entry names.
@@ -19,6 +19,8 @@ pub struct Policy {
     parts: Vec<Arc<Part>>,
     revision: Name,
     live: Vec<LiveCluster>,
+    /// Takes the place of the system clock.
+    as_of: Option<Timestamp>,
 }
 
 impl Policy {
@@ -71,6 +73,7 @@ impl Policy {
             parts,
             revision,
             live,
+            as_of: None,
         })
     }
 
@@ -79,10 +82,30 @@ impl Policy {
         let checked: HashSet<*const Part> = self.parts.iter().map(Arc::as_ptr).collect();
         let was_checked = |part: &Arc<Part>| checked.contains(&Arc::as_ptr(part));
         let Self { parts, .. } = Self::assemble(parts, self.revision.clone(), was_checked)?;
-        Ok(Self {
+        Ok(self.with_checked_parts(parts))
+    }
+
+    /// Like [`Self::with_parts`], for parts that are known to be valid.
+    pub(crate) fn with_checked_parts(&self, parts: Vec<Arc<Part>>) -> Self {
+        Self {
             parts,
             ..self.clone()
-        })
+        }
+    }
+
+    /// The same policy, with the time fixed at which its border rules are checked for expiry.
+    pub fn as_of(self, time: Timestamp) -> Self {
+        let as_of = Some(time);
+        Self { as_of, ..self }
+    }
+
+    /// The time given to [`Self::as_of`], or else that of the system clock.
+    pub fn now(&self) -> Timestamp {
+        self.as_of.unwrap_or_else(Timestamp::now)
+    }
+
+    pub fn border_stage(&self) -> Option<&Stage> {
+        self.stages().iter().find(|stage| stage.border)
     }
 
     /// A digest of the contents.

@@ -1,9 +1,12 @@
 //! Rules, and the stages and tiers that order them.
 
+use std::collections::BTreeSet;
+
+use compact_str::format_compact;
 use serde::{Deserialize, Serialize};
 
 use crate::lenient::{self, is_default};
-use crate::{Name, Ports, Selector};
+use crate::{BorderTerms, Limit, Name, Ports, Selector, ServiceName, Timestamp};
 
 crate::keywords! {
     pub enum Action {
@@ -51,6 +54,10 @@ pub struct Stage {
     /// All others match the address and port that were dialled. It needs `subject = "source"`.
     #[serde(default, skip_serializing_if = "lenient::is_default")]
     pub sees_dialled: bool,
+    /// Whether this is the stage of the border's owner. Its rules belong to no cluster, and match a
+    /// connection to another cluster's Service both as dialled and as each backend gets it.
+    #[serde(default, skip_serializing_if = "lenient::is_default")]
+    pub border: bool,
     /// Tried in this order. Within a tier, rules are tried as written, then isolation.
     #[serde(default = "Stage::single_tier", deserialize_with = "lenient::list")]
     pub tiers: Vec<Name>,
@@ -60,6 +67,10 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// The first tier of a border stage. It allows what stays inside one cluster, and is skipped
+    /// when a client dials another cluster's Service.
+    pub const INSIDE_TIER: &str = "inside";
+
     fn single_tier() -> Vec<Name> {
         vec!["rules".into()]
     }
@@ -73,6 +84,7 @@ impl Default for Stage {
             subject: End::default(),
             view: None,
             sees_dialled: false,
+            border: false,
             tiers: Self::single_tier(),
             default: AllowOrDeny::Deny,
         }
@@ -102,6 +114,8 @@ pub struct Rule {
     pub to: Vec<Selector>,
     #[serde(default = "any_port", deserialize_with = "lenient::list")]
     pub ports: Vec<Ports>,
+    /// Only in a border stage.
+    pub border: Option<Box<BorderTerms>>,
 }
 
 fn anyone() -> Vec<Selector> {
@@ -123,6 +137,53 @@ impl Rule {
             End::Source => &self.from,
             End::Destination => &self.to,
         }
+    }
+
+    /// Its name, or else its origin. No two rules of a `border.toml` have the same label.
+    pub fn label(&self) -> &Name {
+        match self.name.is_empty() {
+            true => &self.origin,
+            false => &self.name,
+        }
+    }
+
+    /// Its origin and name, for a notice.
+    pub fn title(&self) -> Name {
+        match self.name.is_empty() {
+            true => self.origin.clone(),
+            false => format_compact!("{}, rule {}", self.origin, self.name),
+        }
+    }
+
+    pub fn services(&self) -> &[ServiceName] {
+        self.border.as_ref().map_or(&[], |it| &it.services)
+    }
+
+    pub fn expires(&self) -> Option<Timestamp> {
+        self.border.as_ref()?.expires
+    }
+
+    pub fn is_audited(&self) -> bool {
+        self.border.as_ref().is_some_and(|it| it.audit)
+    }
+
+    pub fn limit(&self) -> Option<Limit> {
+        self.border.as_ref()?.limit
+    }
+
+    /// An upper bound on what it uses of the compiler's limit on pairs of selectors and ports.
+    pub(crate) fn pair_count(&self) -> usize {
+        let [(sources, source_ranges), (destinations, destination_ranges)] =
+            self.ends().map(|selectors| {
+                let conditions = selectors.iter().map(Selector::without_ranges);
+                let ranged = selectors.iter().filter(|it| it.has_ranges());
+                let ranges: usize = ranged.map(|it| 1 + it.except.len()).sum();
+                (BTreeSet::from_iter(conditions).len(), ranges)
+            });
+        (sources.saturating_mul(destinations))
+            .saturating_mul(self.ports.len())
+            .saturating_add(source_ranges.saturating_mul(destinations))
+            .saturating_add(destination_ranges.saturating_mul(sources))
     }
 }
 

@@ -57,7 +57,9 @@ impl Ruleset {
     /// Whether both have the same rules in the same order, ignoring names and origins.
     pub fn is_equivalent(&self, other: &Self) -> bool {
         fn rule(r: &Rule) -> impl PartialEq + '_ {
-            (&r.stage, &r.tier, r.action, &r.from, &r.to, &r.ports)
+            (
+                &r.stage, &r.tier, r.action, &r.from, &r.to, &r.ports, &r.border,
+            )
         }
         fn isolation(i: &Isolation) -> impl PartialEq + '_ {
             (&i.stage, &i.tier, &i.subjects)

@@ -27,6 +27,8 @@ pub struct Selector {
     pub listed_in: Option<Name>,
     pub namespace: Option<Name>,
     pub name: Option<Name>,
+    /// The endpoint's controller, such as `Deployment/web`.
+    pub workload: Option<Name>,
     /// Requires this cluster to have a namespace with the same name as the identity's.
     /// `namespace_labels` then reads the labels of that namespace.
     pub namespaces_from: Option<Name>,
@@ -63,6 +65,7 @@ impl Selector {
         let identity = self.listed_in.is_some()
             || self.namespace.is_some()
             || self.name.is_some()
+            || self.workload.is_some()
             || self.namespaces_from.is_some()
             || !self.namespace_labels.is_empty()
             || !self.labels.is_empty()
@@ -74,6 +77,25 @@ impl Selector {
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
         visit(self);
         self.except.iter().for_each(|except| except.walk(visit));
+    }
+
+    /// Its condition on the endpoint.
+    pub fn without_ranges(&self) -> Self {
+        let mut rest = self.clone();
+        rest.cidr = None;
+        rest.except.retain(|except| except.cidr.is_none());
+        rest
+    }
+
+    /// The clusters that it names, apart from those in its exceptions.
+    pub(crate) fn cluster_names(&self) -> impl Iterator<Item = &Name> {
+        let names = [
+            &self.cluster,
+            &self.owner,
+            &self.listed_in,
+            &self.namespaces_from,
+        ];
+        names.into_iter().flatten()
     }
 
     pub fn label_selectors(&self) -> [&LabelSelector; 2] {

@@ -72,6 +72,14 @@ pub struct Service {
         deserialize_with = "lenient::parsed_list"
     )]
     pub terminating: Vec<IpAddr>,
+    /// The backends that are not ready, by port. They get no connection through the Service, but a
+    /// border rule that names it still matches them, so that a failed probe cuts no open flow.
+    #[serde(
+        default,
+        skip_serializing_if = "is_default",
+        deserialize_with = "lenient::list"
+    )]
+    pub unready: Vec<ServicePort>,
 }
 
 impl Service {
@@ -93,11 +101,12 @@ impl Service {
             || !(self.node_addresses.is_empty()
                 && self.external_addresses.is_empty()
                 && self.pools.is_empty()
-                && self.terminating.is_empty())
+                && self.terminating.is_empty()
+                && self.unready.is_empty())
     }
 
     pub(crate) fn validate(&self) -> Result<(), String> {
-        for port in &self.ports {
+        for port in self.ports.iter().chain(&self.unready) {
             if port.node_port.is_some() && !port.port.protocol.has_ports() {
                 return Err(format!("{} cannot have a `node_port`", port.port));
             }

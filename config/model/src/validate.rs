@@ -3,7 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use crate::{Cluster, End, Endpoint, Error, Kind, Name, Part, Remap, Selector, Stage, text};
+use crate::{
+    Action, Cluster, End, Endpoint, Error, Kind, MAX_AUDITED_RULES, Name, Part, Ports, Remap, Rule,
+    Selector, Stage, text,
+};
 
 pub const MAX_CLUSTERS: usize = 128;
 const MAX_STAGES: usize = 1024;
@@ -120,6 +123,20 @@ impl<'a> Scope<'a> {
         ensure(!stage.sees_dialled || stage.subject == End::Source, || {
             "`sees_dialled` needs `subject = \"source\"`".into()
         })?;
+        if stage.border {
+            let count = self.stages.values().filter(|it| it.border).count();
+            let is_as_exported = count == 1
+                && stage.subject == End::Source
+                && !stage.sees_dialled
+                && stage
+                    .tiers
+                    .first()
+                    .is_some_and(|it| it == Stage::INSIDE_TIER)
+                && stage.tiers.len() <= MAX_AUDITED_RULES + 2;
+            ensure(is_as_exported, || {
+                "only `picket export` writes a border stage: put its rules in a border.toml".into()
+            })?;
+        }
         stage.view.iter().try_for_each(|view| self.cluster(view))
     }
 
@@ -145,6 +162,11 @@ impl<'a> Scope<'a> {
         })?;
         each(part, "rule", &document.rules, |rule| {
             self.tier(&rule.stage, &rule.tier)?;
+            ensure(
+                rule.border.is_none() || self.stages[&rule.stage].border,
+                || "`border` is only for the rules of a border stage".into(),
+            )?;
+            check_border_terms(rule)?;
             self.selectors(&rule.from)?;
             self.selectors(&rule.to)
         })?;
@@ -191,28 +213,47 @@ impl<'a> Scope<'a> {
     }
 
     fn selectors(&self, selectors: &[Selector]) -> Check {
-        selectors.iter().try_for_each(|s| {
-            let named = [&s.cluster, &s.owner, &s.listed_in, &s.namespaces_from];
-            named
-                .into_iter()
-                .flatten()
-                .try_for_each(|name| self.cluster(name))?;
-            ensure(s.kind != Some(Kind::HostPod), || {
-                "a host-network pod uses its node's address: select `kind = \"node\"` instead"
-                    .into()
-            })?;
-            if let Some(name) = s.label_selectors().iter().find_map(|it| it.reference()) {
-                return Err(format!(
-                    "this file has no [[label_selector]] named `{name}`: declare it, or write a \
-                     table such as {{ app = \"web\" }}"
-                ));
-            }
-            s.except
-                .iter()
-                .try_for_each(|except| exception(s, except))?;
-            self.selectors(&s.except)
-        })
+        check_selectors(selectors, &|name| self.cluster(name))
     }
+}
+
+/// `cluster` checks each name of a cluster.
+pub(crate) fn check_selectors(selectors: &[Selector], cluster: &dyn Fn(&Name) -> Check) -> Check {
+    selectors.iter().try_for_each(|s| {
+        s.cluster_names().try_for_each(cluster)?;
+        ensure(s.kind != Some(Kind::HostPod), || {
+            "a host-network pod uses its node's address: select `kind = \"node\"` instead".into()
+        })?;
+        if let Some(name) = s.label_selectors().iter().find_map(|it| it.reference()) {
+            return Err(format!(
+                "this file has no [[label_selector]] named `{name}`: declare it, or write a \
+                     table such as {{ app = \"web\" }}"
+            ));
+        }
+        s.except
+            .iter()
+            .try_for_each(|except| exception(s, except))?;
+        check_selectors(&s.except, cluster)
+    })
+}
+
+pub(crate) fn check_border_terms(rule: &Rule) -> Check {
+    let Some(terms) = &rule.border else {
+        return Ok(());
+    };
+    ensure(!terms.audit || rule.action == Action::Pass, || {
+        "an audited rule's action must be `pass`".into()
+    })?;
+    ensure(
+        terms.limit.is_none() || rule.action == Action::Allow,
+        || "`limit` applies to what a rule allows: remove it, or use `action = \"allow\"`".into(),
+    )?;
+    let is_named = |ports: &Ports| matches!(ports, Ports::Named { .. });
+    ensure(
+        terms.services.is_empty() || !rule.ports.iter().any(is_named),
+        || "a rule with a `service` takes port numbers, not names".into(),
+    )?;
+    terms.limit.map_or(Ok(()), |limit| limit.validate())
 }
 
 fn exception(from: &Selector, except: &Selector) -> Check {
@@ -263,17 +304,18 @@ pub(crate) fn check_no_declarations(part: &Part) -> Result<(), Error> {
 /// Refuses empty lists in a hand-written file: they mean everything in Kubernetes, and nothing in
 /// most other tools.
 pub(crate) fn check_no_empty_lists(part: &Part) -> Result<(), Error> {
-    let filled = |key: &str, length: usize| {
-        ensure(length > 0, || {
-            format!("`{key} = []` is ambiguous: write \"any\" for everything, or remove the entry")
-        })
-    };
     each(part, "rule", &part.document.rules, |rule| {
-        filled("from", rule.from.len())?;
-        filled("to", rule.to.len())?;
-        filled("ports", rule.ports.len())
+        check_filled("from", rule.from.len())?;
+        check_filled("to", rule.to.len())?;
+        check_filled("ports", rule.ports.len())
     })?;
     each(part, "isolation", &part.document.isolations, |isolation| {
-        filled("subjects", isolation.subjects.len())
+        check_filled("subjects", isolation.subjects.len())
+    })
+}
+
+pub(crate) fn check_filled(key: &str, length: usize) -> Check {
+    ensure(length > 0, || {
+        format!("`{key} = []` is ambiguous: write \"any\" for everything, or remove the entry")
     })
 }

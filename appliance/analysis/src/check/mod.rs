@@ -39,6 +39,7 @@ pub struct Report {
 /// A policy that is too large to analyse completely gets a note of kind `incomplete`.
 pub fn check(policy: &Policy) -> Report {
     let snapshot = classes::compile(policy);
+    let policy = snapshot.policy();
     let mut findings: Vec<Finding> = policy.notices().map(Finding::from).collect();
     findings.extend(addresses::shared(policy));
     findings.extend(rules::impossible(&snapshot));

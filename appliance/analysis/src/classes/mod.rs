@@ -211,7 +211,12 @@ fn all_samples<'a>(snapshot: &'a Snapshot, spans: &'a Spans) -> Samples<'a> {
         locations(snapshot, &endpoint.cluster, &endpoint.addresses).for_each(|p| samples.add(p));
     }
     // Rules see a Service's own address only in a stage that sees what was dialled.
-    if snapshot.policy().stages().iter().any(|it| it.sees_dialled) {
+    if snapshot
+        .policy()
+        .stages()
+        .iter()
+        .any(|it| it.sees_dialled || it.border)
+    {
         for service in snapshot.policy().services() {
             locations(snapshot, &service.cluster, &service.addresses).for_each(|p| samples.add(p));
         }

@@ -17,6 +17,7 @@ struct Signature<'a> {
     kind: AddressKind,
     cluster: Option<ClusterId>,
     owner: Option<&'a Name>,
+    workload: Option<&'a Name>,
     listings: Vec<Listing<'a>>,
     ports: PortNames<'a>,
 }
@@ -30,10 +31,11 @@ struct Listing<'a> {
     tags: Vec<&'a Name>,
 }
 
-/// The names, label keys, tags and port names that rules mention. No others affect a verdict.
+/// The names, workloads, label keys, tags and port names that rules mention. No others affect a verdict.
 #[derive(Default)]
 struct UsedNames<'a> {
     names: HashSet<&'a str>,
+    workloads: HashSet<&'a Name>,
     label_keys: HashSet<&'a Name>,
     tags: HashSet<&'a Name>,
     port_names: HashSet<&'a Name>,
@@ -46,6 +48,7 @@ impl<'a> UsedNames<'a> {
             used.names.extend(selector.name.as_deref());
             used.label_keys
                 .extend(selector.labels.iter().map(|(key, _)| key));
+            used.workloads.extend(&selector.workload);
             used.tags.extend(&selector.tags);
         });
         for ports in policy.rules().flat_map(|rule| &rule.ports) {
@@ -127,6 +130,8 @@ impl<'a> Samples<'a> {
             kind: location.kind(),
             cluster: location.cluster(),
             owner: endpoint.map(Endpoint::owner),
+            workload: (endpoint.and_then(|it| it.workload.as_ref()))
+                .filter(|it| self.used_names.workloads.contains(it)),
             listings: endpoint.map_or_else(Vec::new, |e| self.used_names.listings(e)),
             ports: self.port_names(location),
         }

@@ -74,11 +74,7 @@ impl<'a> Selection<'a> {
         for hole in selector.except.iter().filter_map(Selector::as_cidr) {
             samples -= self.in_range(view, hole, budget)?;
         }
-        let mut condition = Selector {
-            cidr: None,
-            ..selector.clone()
-        };
-        condition.except.retain(|except| except.cidr.is_none());
+        let condition = selector.without_ranges();
         if !self.conditions.contains_key(&condition) {
             let matching = self.matching(&condition, selector, budget)?;
             self.conditions.insert(condition.clone(), matching);

@@ -37,8 +37,8 @@ pub enum Scope {
 }
 
 pub fn diff(old: &Policy, new: &Policy, scope: Scope) -> Result<Diff, TooLarge> {
-    let spans = Spans::of(&[old, new]);
     let snapshots = [old, new].map(classes::compile);
+    let spans = Spans::of(&[snapshots[0].policy(), snapshots[1].policy()]);
     let spaces = [
         &AddressClasses::new(&snapshots[0], &spans)?,
         &AddressClasses::new(&snapshots[1], &spans)?,

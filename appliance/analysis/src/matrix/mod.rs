@@ -33,7 +33,8 @@ pub struct Options {
 }
 
 pub fn matrix(policy: &Policy, options: &Options) -> Result<Matrix, TooLarge> {
-    let (snapshot, spans) = (classes::compile(policy), Spans::of(&[policy]));
+    let snapshot = classes::compile(policy);
+    let spans = Spans::of(&[snapshot.policy()]);
     let space = AddressClasses::new(&snapshot, &spans)?;
     let groups = groups(&space, &spans, options.by);
     let [sources, destinations] = [&options.from, &options.to].map(|text| {

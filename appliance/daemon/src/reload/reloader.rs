@@ -79,8 +79,11 @@ impl Reloader {
         let live = loaded.policy.live();
         let freshness = Freshness::default().next(live, &snapshot, clock.now(), unix_time());
         let in_force = InForce {
-            policy: snapshot.policy().clone().with_live(live.to_vec()),
-            rules: Ruleset::of(snapshot.policy()),
+            policy: snapshot
+                .unresolved_policy()
+                .clone()
+                .with_live(live.to_vec()),
+            rules: Ruleset::of(snapshot.unresolved_policy()),
             previous: None,
             held,
         };
@@ -249,7 +252,7 @@ impl Reloader {
 
         let in_force = &mut self.in_force;
         in_force.policy = snapshot
-            .policy()
+            .unresolved_policy()
             .clone()
             .with_live(self.loaded.policy.live().to_vec());
         let replaced = mem::replace(&mut in_force.rules, Ruleset::of(&in_force.policy));

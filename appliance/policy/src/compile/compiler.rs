@@ -11,6 +11,7 @@ use super::classes::Classes;
 use super::fallback;
 use super::revision::Revision;
 use super::rules::Rules;
+use crate::border_index::BorderIndex;
 use crate::changes::Changes;
 use crate::locate::{EndpointIndex, Locator, RangeIndex};
 use crate::namespaces::Namespaces;
@@ -59,10 +60,11 @@ impl Compiler {
     /// Compiles the next revision. On error, no generation or rule id is used up.
     ///
     /// A cluster that is over a limit causes no error. It keeps its last good rules or is closed,
-    /// and is listed in [`Snapshot::overruns`].
+    /// and is listed in [`Snapshot::overruns`]. Border rules that have expired by [`Policy::now`] are
+    /// left out, so compile the same policy again at [`Snapshot::next_expiry`].
     pub fn compile(&mut self, policy: &Policy) -> Result<Arc<Snapshot>, Error> {
         let layout = self.sides.resolve(policy)?;
-        let in_force = self.last.as_ref().map(|last| &last.policy);
+        let in_force = self.last.as_ref().map(|last| &last.unresolved);
         let last_good = in_force.or(self.resumed.as_ref()).cloned();
         let mut overruns = match &self.restricted {
             Some((before, overruns))
@@ -91,13 +93,14 @@ impl Compiler {
         }
     }
 
-    /// Compiles `policy`, in which `overruns` have been applied.
+    /// Compiles `unresolved`, in which `overruns` have been applied.
     fn attempt(
         &mut self,
-        policy: &Policy,
+        unresolved: &Policy,
         layout: Layout,
         overruns: &[Overrun],
     ) -> Result<Arc<Snapshot>, Excess> {
+        let policy = &unresolved.resolved(self.last.as_ref().map(|last| &last.policy));
         let generation = self.last.as_ref().map_or(1, |last| last.generation + 1);
         let last = self.last.clone();
         let last = (last.as_deref()).filter(|last| same_declarations(&last.policy, policy));
@@ -172,6 +175,8 @@ impl Compiler {
         reported.extend_from_slice(overruns);
         Ok(Arc::new(Snapshot {
             policy: policy.clone(),
+            unresolved: unresolved.clone(),
+            border: BorderIndex::new(policy, &rule_ids),
             generation,
             locator,
             namespaces,

@@ -18,11 +18,12 @@ pub(super) struct Description<'a> {
     pub names: Names,
 }
 
-/// The label keys and endpoint names that selectors test.
+/// The label keys, endpoint names and workloads that selectors test.
 #[derive(Default)]
 pub(super) struct Describer {
     label_keys: HashSet<Name>,
     names: HashSet<Name>,
+    workloads: HashSet<Name>,
 }
 
 impl Describer {
@@ -31,6 +32,7 @@ impl Describer {
         for selector in symbols.conditions().flat_map(|(_, it)| &it.selectors) {
             selector.walk(&mut |selector| {
                 describer.names.extend(selector.name.clone());
+                describer.workloads.extend(selector.workload.clone());
                 if seen.insert(&selector.labels) {
                     (describer.label_keys)
                         .extend(selector.labels.iter().map(|(key, _)| key.clone()));
@@ -50,6 +52,7 @@ impl Describer {
         let Description { words, names } = out;
         words.clear();
         words.extend([endpoint.kind.as_str(), endpoint.owner()].map(Some));
+        words.push((endpoint.workload.as_deref()).filter(|it| self.workloads.contains(*it)));
         for identity in endpoint.identities() {
             let name = self.names.contains(identity.name).then_some(identity.name);
             words.extend([Some(identity.listed_in), Some(identity.namespace), name]);

@@ -41,6 +41,7 @@ enum Statement<'a> {
     Namespace(&'a str),
     HasNamespaceIn(&'a str),
     Name(&'a str),
+    Workload(&'a str),
     Tag(&'a str),
     /// A label with this value, or without one, with any value.
     Label(Holder<'a>, &'a str, Option<&'a str>),
@@ -112,6 +113,7 @@ impl Facts {
             .as_deref()
             .map(Statement::Name)
             .into_iter()
+            .chain(selector.workload.as_deref().map(Statement::Workload))
             .chain(tags);
         let mut inner: Demands = own.map(demand).collect();
 
@@ -188,6 +190,7 @@ impl Facts {
             out.push(Fact::ANY);
             let tags = identity.tags.iter().map(|tag| Statement::Tag(tag));
             let own = labels(Holder::Endpoint, identity.labels).chain(tags);
+            let own = own.chain(endpoint.workload.as_deref().map(Statement::Workload));
             self.add_if_tested(own.chain([Statement::Name(identity.name)]), out);
             out.push(Fact::ANY);
         }

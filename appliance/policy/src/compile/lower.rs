@@ -333,8 +333,5 @@ fn condition(selector: &Selector) -> Cow<'_, Selector> {
     if !is_range(selector) && !selector.except.iter().any(is_range) {
         return Cow::Borrowed(selector);
     }
-    let mut rest = selector.clone();
-    rest.cidr = None;
-    rest.except.retain(|exception| !is_range(exception));
-    Cow::Owned(rest)
+    Cow::Owned(selector.without_ranges())
 }

@@ -60,6 +60,7 @@ impl Rules {
             view: stage.view.as_ref().map(|v| ClusterId::declared(policy, v)),
             default: stage.default.into(),
             sees_dialled: stage.sees_dialled,
+            is_border: stage.border,
         });
         self.stages = stages.collect();
         self.ranks = ranks(revision);

@@ -144,7 +144,27 @@ impl<'a> Walk<'a> {
         path
     }
 
+    /// The same connection, taken to end at the address and port that were dialled.
+    fn as_dialled(&self) -> Option<Self> {
+        let (destination, port) = self.dialled?;
+        Some(Self {
+            destination,
+            port,
+            dialled: None,
+            ..*self
+        })
+    }
+
     fn stage(&self, stage: &'a Stage, default: RuleId) -> StageTrace<'a> {
+        if stage.border
+            && let Some(dialled) = self.as_dialled()
+            && dialled.destination.cluster() != self.destination.cluster()
+        {
+            let trace = dialled.stage(stage, default);
+            if trace.action != FinalAction::Allow {
+                return trace;
+            }
+        }
         let mut trace = StageTrace {
             stage,
             tiers: Vec::new(),
@@ -165,8 +185,16 @@ impl<'a> Walk<'a> {
     }
 
     fn tier(&self, stage: &Stage, tier: &Name) -> Step {
+        let dialled = self.as_dialled().filter(|_| stage.border);
+        if dialled.is_some() && tier == Stage::INSIDE_TIER {
+            return Step::NoMatch;
+        }
+        let views = || dialled.iter().chain([self]);
         for (id, rule) in self.snapshot.rules() {
-            if rule.stage == stage.name && rule.tier == *tier && self.matches(stage, rule) {
+            if rule.stage == stage.name
+                && rule.tier == *tier
+                && views().any(|it| it.matches(stage, rule))
+            {
                 let action = FinalAction::of(rule.action);
                 return action.map_or(Step::Passed(id), |action| Step::Decided(id, action));
             }

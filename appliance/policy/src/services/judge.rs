@@ -119,6 +119,31 @@ impl<'a> Route<'a> {
         steps.unwrap_or(MAX_BACKEND_STEPS + 1)
     }
 
+    /// Calls `on_match` with the border rules that the connection meets on its way to each kind of
+    /// candidate, and to the host of an external address.
+    pub fn each_border_match(&self, on_match: &mut dyn FnMut(RuleId)) {
+        let (it, ranges) = (self.connection, &self.locator.ranges);
+        let mut visit = |destination: &Location, port, dialled| {
+            let view = (self.tables).border_view(ranges, [&it.source, destination], port, dialled);
+            self.tables.walk_border(ranges, view, on_match);
+        };
+        if self.listeners().any(|(listener, ..)| listener.is_external) {
+            visit(&it.destination, it.port, None);
+        }
+        // A connection past the limit is denied, so its matches do not matter.
+        let _ = self.visit(Selection::Candidates, &mut |next| {
+            if next.backend.denial_cause().is_none() {
+                visit(&next.backend.location, next.target, self.dialled());
+            }
+        });
+    }
+
+    /// What the client dialled, if it is outside the Service's cluster.
+    fn dialled(&self) -> Option<(&'a Location, Port)> {
+        let it = self.connection;
+        self.is_remote().then_some((&it.destination, it.port))
+    }
+
     /// Returns `None` if `selection` has no backend.
     fn decide(&self, selection: Selection, on_rule: &mut dyn FnMut(RuleId)) -> Option<Decision> {
         // The first denied backend if there is one, or else the first.
@@ -155,8 +180,7 @@ impl<'a> Route<'a> {
         }
         let (it, ranges) = (self.connection, &self.locator.ranges);
         let ends = [&it.source, &visited.backend.location];
-        let dialled = self.is_remote().then_some((&it.destination, it.port));
-        (self.tables).judge_backend(ranges, ends, visited.target, dialled, on_rule)
+        (self.tables).judge_backend(ranges, ends, visited.target, self.dialled(), on_rule)
     }
 
     /// Whether the client is outside the Service's cluster.

@@ -28,7 +28,8 @@ impl Tables {
     /// Judges a connection to the backend `ends[1]` on its `target` port.
     ///
     /// Given the address and port that were `dialled`, a stage that sees those matches every rule
-    /// against them, and only the rules that select pods against the backend.
+    /// against them, and only the rules that select pods against the backend. A border stage is
+    /// given its [`Self::border_view`].
     pub fn judge_backend(
         &self,
         ranges: &RangeIndex,
@@ -38,9 +39,14 @@ impl Tables {
         on_rule: impl FnMut(RuleId),
     ) -> Decision {
         let mut builder = DecisionBuilder::new(self, on_rule);
+        let border_view = self.border_view(ranges, ends, target, dialled);
         let mut groups = self.groups(ends);
         while let Some((&(tier, ref group), peer)) = groups.next_with_peer() {
             if !builder.enter(tier) {
+                continue;
+            }
+            if Some(tier.stage) == self.border_stage {
+                self.search_border(ranges, tier, group, border_view, &mut builder);
                 continue;
             }
             let queries = |destination, port| {

@@ -7,6 +7,7 @@ mod backends;
 mod batch;
 mod bit_table;
 pub(crate) mod bits;
+mod border;
 #[cfg(feature = "testing")]
 mod cost;
 mod decide;

@@ -39,6 +39,7 @@ pub(crate) struct Stage {
     pub view: Option<ClusterId>,
     pub default: FinalAction,
     pub sees_dialled: bool,
+    pub is_border: bool,
 }
 
 pub(crate) struct Tables {
@@ -46,6 +47,7 @@ pub(crate) struct Tables {
     /// For each stage and one past the last: the first stage from there on whose default denies, or
     /// `u32::MAX`.
     pub(super) next_denial: Box<[u32]>,
+    pub(super) border_stage: Option<u16>,
     pub(super) ranks: Arc<[u32]>,
     pub(super) classes: Box<[Class]>,
     /// The conditions that the groups of each source-subject stage put on the destination.
@@ -69,6 +71,9 @@ impl Tables {
             };
         }
         Self {
+            border_stage: (0..)
+                .zip(&*stages)
+                .find_map(|(at, it)| it.is_border.then_some(at)),
             stages,
             next_denial: next_denial.into(),
             ranks,

@@ -126,6 +126,7 @@ fn policy(count: u32, shape: Shape) -> Policy {
             from,
             to: vec![subject],
             ports,
+            border: None,
         });
     }
     Policy::from_document(document).unwrap()

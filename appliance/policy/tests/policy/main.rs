@@ -1,6 +1,7 @@
 //! What policies mean, and that the compiled lookup agrees with the reference evaluator.
 
 mod against_reference;
+mod border;
 mod crowded;
 mod limits;
 mod location;

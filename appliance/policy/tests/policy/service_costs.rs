@@ -45,6 +45,7 @@ fn rule(stage: &str, action: Action, from: Selector, to: Vec<Selector>) -> Rule 
         from: vec![from],
         to,
         ports: vec![Ports::Any],
+        border: None,
     }
 }
 

@@ -47,6 +47,7 @@ fn rule(from: Vec<Selector>, to: Vec<Selector>, ports: Vec<Ports>) -> Rule {
         from,
         to,
         ports,
+        border: None,
     }
 }
 

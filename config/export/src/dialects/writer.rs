@@ -13,6 +13,7 @@ pub fn declare(out: &mut Document, name: &Name, subject: End, view: Option<&Name
         subject,
         view: view.cloned(),
         sees_dialled: false,
+        border: false,
         tiers: tiers.iter().map(|&tier| tier.into()).collect(),
         default: AllowOrDeny::Allow,
     });
@@ -82,6 +83,7 @@ impl RuleWriter<'_> {
             from,
             to,
             ports,
+            border: None,
         });
     }
 

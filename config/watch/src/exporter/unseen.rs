@@ -24,6 +24,7 @@ pub fn deny_unknown_clusters(document: &mut Document, unseen: &[&Name]) {
         from: from.to_vec(),
         to: to.to_vec(),
         ports: vec![Ports::Any],
+        border: None,
     };
     let anyone = [Selector::default()];
     for &name in unseen {
