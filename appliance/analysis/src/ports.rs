@@ -27,6 +27,13 @@ fn key(port: Port) -> u32 {
     FIRST_KEYS[usize::from(port.protocol.0)] + u32::from(port.number)
 }
 
+/// The port that has `key`, if one does.
+pub(crate) fn port_of(key: u32) -> Option<Port> {
+    let protocol = FIRST_KEYS.partition_point(|&first| first <= key) - 1;
+    let number = (key - FIRST_KEYS[protocol]).try_into().ok()?;
+    Some(Port::new(Protocol(protocol.try_into().ok()?), number))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PortSet(pub(crate) StepFunction<bool>);
 

@@ -24,6 +24,10 @@ pub fn lower(config: &Config, inventories: &Inventories) -> Document {
         report_unsupported(cluster, config.limits.notices, &mut out);
     }
     notice::sort_and_limit(&mut out.notices, config.limits.notices);
+    // After the limit, so that no cluster's notices can crowd out the border's.
+    if let Some(border) = &config.border_rules {
+        border.add_to(&mut out);
+    }
     out
 }
 

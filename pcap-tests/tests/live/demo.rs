@@ -26,7 +26,7 @@ fn expect_script(output: &str, description: &str) {
     assert_eq!(
         verdicts,
         [
-            "allowed", "allowed", "denied", "denied", "denied", "cut", "goes"
+            "allowed", "allowed", "denied", "denied", "denied", "cut", "goes", "allowed", "cut"
         ],
         "{output}"
     );
@@ -35,6 +35,7 @@ fn expect_script(output: &str, description: &str) {
         "west/bank/ledger-api",
         "east/shop/no-callers",
         "quarantine",
+        "border.toml, rule no ssh",
     ] {
         assert!(
             output.contains(words),

@@ -1,5 +1,6 @@
 //! The real `picket` binary between real sockets, in network namespaces. These tests need root.
 
+mod border_rules;
 mod changes;
 mod control;
 mod demo;

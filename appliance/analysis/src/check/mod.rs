@@ -5,6 +5,7 @@
 //! is scaled to zero.
 
 mod addresses;
+mod expiry;
 mod finding;
 mod reach;
 mod rules;
@@ -42,6 +43,7 @@ pub fn check(policy: &Policy) -> Report {
     let policy = snapshot.policy();
     let mut findings: Vec<Finding> = policy.notices().map(Finding::from).collect();
     findings.extend(addresses::shared(policy));
+    findings.extend(expiry::expiring(&snapshot));
     findings.extend(rules::impossible(&snapshot));
     let spans = Spans::of(&[policy]);
     let space = AddressClasses::new(&snapshot, &spans);

@@ -1,6 +1,6 @@
 //! Explains why no connection across the border reaches a rule.
 
-use picket_model::{Action, Constraint, End, Rule, Selector};
+use picket_model::{Action, Constraint, End, Rule, Selector, Stage};
 use picket_policy::{Citation, Snapshot};
 
 use super::finding::{Finding, Severity};
@@ -23,19 +23,21 @@ pub(super) fn check(space: &AddressClasses, findings: &mut Vec<Finding>) -> Resu
         for isolation in plan.entries.iter().filter(|entry| entry.rule.is_none()) {
             isolating[isolation.tier] = true;
         }
-        for (entry, reach) in plan
+        let reaches = plan
             .entries
             .iter()
-            .zip(reach::of(space, &plan, &mut budget)?)
-        {
-            let Some(rule) = entry.rule.filter(|rule| why_impossible(rule).is_none()) else {
-                continue;
-            };
+            .zip(reach::of(space, &plan, &mut budget)?);
+        let rules = reaches.filter_map(|(entry, reach)| Some((entry.rule?, entry, reach)));
+        let is_own = |rule: &Rule| plan.stage.border && rule.tier == Stage::INSIDE_TIER;
+        let rules = rules.filter(|(rule, ..)| why_impossible(rule).is_none() && !is_own(rule));
+        for pieces in Vec::from_iter(rules).chunk_by(|a, b| are_one_rule(a.0, b.0)) {
+            let most_used = pieces.iter().max_by_key(|(.., reach)| reach.level);
+            let (rule, entry, reach) = most_used.expect("a chunk is never empty");
             let diagnosis = match reach.level {
                 Level::Border => continue,
                 Level::Local => local(rule),
                 Level::FuturePods => note("unused", "no pod that exists now reaches it"),
-                Level::Covered => covered(&plan, entry, &reach, &isolating),
+                Level::Covered => covered(&plan, entry, reach, &isolating),
                 Level::Unmatched => note("unused", why_unmatched(space, &plan, entry)),
             };
             let covers = reach
@@ -53,12 +55,25 @@ pub(super) fn check(space: &AddressClasses, findings: &mut Vec<Finding>) -> Resu
 }
 
 /// The rules that could match nothing, whatever pods there were.
-pub(super) fn impossible(snapshot: &Snapshot) -> impl Iterator<Item = Finding> {
-    snapshot.rules().filter_map(|(id, rule)| {
-        let message = format!("it can never match: {}", why_impossible(rule)?);
-        let diagnosis = (Severity::Problem, "never-matches", message);
-        Some(finding(Citation::of(snapshot, id), diagnosis))
-    })
+pub(super) fn impossible(snapshot: &Snapshot) -> Vec<Finding> {
+    let rules = Vec::from_iter(snapshot.rules());
+    let findings = rules
+        .chunk_by(|a, b| are_one_rule(a.1, b.1))
+        .filter_map(|pieces| {
+            pieces
+                .iter()
+                .try_for_each(|(_, rule)| why_impossible(rule).map(drop))?;
+            let (id, rule) = pieces[0];
+            let message = format!("it can never match: {}", why_impossible(rule)?);
+            let diagnosis = (Severity::Problem, "never-matches", message);
+            Some(finding(Citation::of(snapshot, id), diagnosis))
+        });
+    findings.collect()
+}
+
+/// Whether both were resolved from one border rule, which names a Service.
+fn are_one_rule(one: &Rule, other: &Rule) -> bool {
+    one.border.is_some() && other.border.is_some() && one.label() == other.label()
 }
 
 fn finding(rule: Citation, (severity, kind, message): Diagnosis) -> Finding {

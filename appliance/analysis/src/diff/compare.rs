@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use picket_model::Port;
-use picket_policy::{Decision, RuleId};
+use picket_model::{Port, Stage};
+use picket_policy::{Decider, Decision, Location, RuleId};
 
 use super::parties::{Member, Members, OldAndNew};
 use super::report::Direction;
 use crate::classes::{AddressClasses, ClassId};
 use crate::frontends::Frontend;
 use crate::paths::Paths;
-use crate::ports::{PortSet, PortSets, SetId};
+use crate::ports::{PortSet, PortSets, SetId, port_of};
 
 pub(super) struct Comparer<'a> {
     pub spaces: OldAndNew<&'a AddressClasses<'a>>,
@@ -116,6 +116,22 @@ impl Comparer<'_> {
         (space.snapshot).judge(space.example(source), destination, port, |_| {})
     }
 
+    /// The border rule that lets an allowed connection through in the new policy. The decision
+    /// itself names a cluster's rule, if one allows it too.
+    fn border_grant(&self, from: ClassId, to: &Location, port: Port) -> Option<(bool, RuleId)> {
+        let (space, mut grant) = (self.spaces[1], None);
+        let border = space.snapshot.policy().border_stage()?;
+        let decision = space.snapshot.judge(space.example(from), to, port, |id| {
+            if let Some(Decider::Rule(rule)) = space.snapshot.decider(id)
+                && rule.stage == border.name
+                && rule.tier != Stage::INSIDE_TIER
+            {
+                grant = Some((true, id));
+            }
+        });
+        grant.filter(|_| decision.is_allowed())
+    }
+
     /// The rules that decide the ports of `change` in the new policy.
     pub fn deciders(
         &self,
@@ -133,13 +149,21 @@ impl Comparer<'_> {
                     Member::Class(to) => {
                         let all = self.paths[1].decisions(from, to);
                         let changed = all.merged_steps(&change.ports.0).filter(|step| step.2);
-                        decisions.extend(changed.map(|(_, it, _)| (it.is_allowed(), it.decider())));
+                        for (key, decision, _) in changed {
+                            decisions.push((decision.is_allowed(), decision.decider()));
+                            let to = self.spaces[1].example(to);
+                            decisions.extend(
+                                port_of(key).and_then(|it| self.border_grant(from, to, it)),
+                            );
+                        }
                     }
                     Member::Service(at) => {
                         let ports = self.frontends[1][at].ports.iter();
                         for &port in ports.filter(|&&port| change.ports.contains(port)) {
                             let decision = self.judge(1, from, at, port);
                             decisions.extend(decision.rule().map(|id| (decision.is_allowed(), id)));
+                            let to = &self.frontends[1][at].location;
+                            decisions.extend(self.border_grant(from, to, port));
                         }
                     }
                 }

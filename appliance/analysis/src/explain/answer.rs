@@ -30,6 +30,9 @@ pub struct Answer {
     /// Set if both ends have a second family, and its verdict is the opposite.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other_family: Option<OtherFamily>,
+    /// The audited border rules that would deny it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub audits: Vec<Citation>,
     pub stand_ins: bool,
     pub notes: Vec<String>,
 }

@@ -4,6 +4,7 @@
 //! trace comes from the reference evaluator, whose time grows with the number of rules.
 
 mod answer;
+mod border_notes;
 mod name_index;
 mod question;
 mod resolve;
@@ -12,7 +13,7 @@ mod text;
 use std::sync::Arc;
 
 use picket_model::{Action, AllowOrDeny, End, Kind, Policy, Port, Protocol, Stage};
-use picket_policy::reference::{self, StageTrace, Step};
+use picket_policy::reference::{self, StageTrace, Step, TierTrace};
 use picket_policy::{
     AddressKind, Citation, Compiler, Connection, Decision, Location, RuleId, Sides, Snapshot,
 };
@@ -82,9 +83,10 @@ impl<'a> Explainer<'a> {
             port,
             service: self.snapshot.service_for(&connection).map(service_name),
             crosses_border: self.crosses(&connection),
-            stages: deciders.into_iter().map(|id| self.stage(id)).collect(),
+            stages: deciders.iter().map(|&id| self.stage(id)).collect(),
             backends: Vec::new(),
             other_family: other_family.filter(|other| other.decision.verdict != decision.verdict),
+            audits: Vec::new(),
             stand_ins: self.stand_ins,
             notes: ends.notes,
         };
@@ -95,6 +97,7 @@ impl<'a> Explainer<'a> {
         if depth == Depth::Tiers && was_judged {
             self.trace(&mut answer, pair);
         }
+        border_notes::add(self.snapshot, &connection, &deciders, &mut answer);
         add_notes(&mut answer);
         Ok(answer)
     }
@@ -172,7 +175,10 @@ impl<'a> Explainer<'a> {
     }
 
     fn trace_stage(&self, trace: &StageTrace, pair: [Location; 2]) -> StageAnswer {
-        let tiers = trace.tiers.iter().map(|tried| TierAnswer {
+        let is_shown = |it: &&TierTrace| {
+            !(trace.stage.border && it.tier == Stage::INSIDE_TIER && it.step == Step::NoMatch)
+        };
+        let tiers = trace.tiers.iter().filter(is_shown).map(|tried| TierAnswer {
             tier: tried.tier.clone(),
             rule: match tried.step {
                 Step::NoMatch => None,

@@ -48,7 +48,9 @@ impl<'a> NameIndex<'a> {
             add(id.listed_in, id.namespace, id.name, named);
         }
         let services = policy.services();
-        for service in services.filter(|it| it.kind == ServiceKind::Service) {
+        // A headless Service must not hide the workload that has its name.
+        let is_dialled = |it: &Service| it.all_addresses().next().is_some() || it.has_node_ports();
+        for service in services.filter(|it| it.kind == ServiceKind::Service && is_dialled(it)) {
             for name in [&*service.name, &format!("Service/{}", service.name)] {
                 let named = Named::Service(service);
                 add(&service.cluster, &service.namespace, name, named);

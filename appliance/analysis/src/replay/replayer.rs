@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use picket_engine::{Arrival, Frame, FrameResult, Packet, Settings, Setup, Simulation, Sink};
-use picket_model::Policy;
+use picket_model::{Policy, Timestamp};
 use picket_policy::{Compiler, Side, Snapshot};
 
 use super::capture::Record;
@@ -24,6 +24,8 @@ pub struct PacketResult {
     pub packet: Option<Packet>,
     /// The side that it came from, and the side that it was going to.
     pub sides: [Side; 2],
+    /// The policy that judged it.
+    pub snapshot: Arc<Snapshot>,
 }
 
 /// The packets from number `first` on. Each is `None` until the engine gives its verdict.
@@ -32,6 +34,7 @@ struct ReorderBuffer {
     packets: VecDeque<Option<PacketResult>>,
     /// The sum of their [`footprint`]s.
     bytes: usize,
+    snapshot: Arc<Snapshot>,
 }
 
 /// Roughly the memory that a waiting packet takes.
@@ -58,6 +61,7 @@ impl Sink<ReplayFrame> for ReorderBuffer {
             frame: result,
             packet: packet.copied(),
             sides: [arrival.from, arrival.to],
+            snapshot: self.snapshot.clone(),
         });
     }
 
@@ -65,6 +69,8 @@ impl Sink<ReplayFrame> for ReorderBuffer {
 }
 
 pub struct Replayer {
+    policy: Policy,
+    compiler: Compiler,
     snapshot: Arc<Snapshot>,
     side_map: SideMap,
     simulation: Simulation<ReplayFrame>,
@@ -79,24 +85,31 @@ impl Replayer {
         workers: usize,
     ) -> Result<Self, Error> {
         let (sides, count) = side_map.sides();
+        // Border rules expire on the capture's clock, which starts at zero.
+        let (policy, mut compiler) = (policy.clone().as_of(Timestamp(0)), Compiler::new(sides));
+        let snapshot = compiler.compile(&policy)?;
         Ok(Self {
-            snapshot: Compiler::new(sides).compile(policy)?,
+            policy,
+            compiler,
+            snapshot: snapshot.clone(),
             side_map,
             simulation: Simulation::new(Setup::seeded(settings, workers, count, 0)),
             waiting: ReorderBuffer {
                 first: 1,
                 packets: VecDeque::new(),
                 bytes: 0,
+                snapshot,
             },
         })
     }
 
-    pub fn snapshot(&self) -> &Arc<Snapshot> {
-        &self.snapshot
-    }
-
     /// Gives a capture's next record to the engine.
     pub fn push(&mut self, record: Record) -> Result<(), Error> {
+        let now = Timestamp(record.time.as_secs());
+        if self.snapshot.next_expiry().is_some_and(|time| time <= now) {
+            self.snapshot = self.compiler.compile(&self.policy.clone().as_of(now))?;
+            self.waiting.snapshot = self.snapshot.clone();
+        }
         let frame = ReplayFrame::new(record)?;
         let [from, to] = self.side_map.crossing(&frame, &self.snapshot)?;
         let queue = match self.simulation.workers().len() {

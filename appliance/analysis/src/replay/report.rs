@@ -3,9 +3,10 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
+use picket_engine::{ForwardReason, Verdict};
 use picket_model::text::Plain;
 use picket_model::{Port, Protocol};
-use picket_policy::{Citation, Side, Snapshot};
+use picket_policy::{Citation, Connection, Side};
 use serde::Serialize;
 
 use super::replayer::PacketResult;
@@ -19,6 +20,9 @@ pub struct Report {
     meaning: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     rule: Option<Citation>,
+    /// The audited border rules that would have denied the flow that it opens.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    audits: Vec<Citation>,
     #[serde(flatten)]
     traffic: Option<Traffic>,
 }
@@ -44,7 +48,8 @@ struct Endpoint {
 }
 
 impl Report {
-    pub fn new(result: &PacketResult, snapshot: &Snapshot) -> Self {
+    pub fn new(result: &PacketResult) -> Self {
+        let snapshot = &*result.snapshot;
         let traffic = result.packet.map(|packet| {
             let protocol = packet.port().map(|Port { protocol, .. }| protocol);
             let endpoint = |socket: SocketAddr, side: Side| Endpoint {
@@ -73,6 +78,7 @@ impl Report {
             reason: verdict.reason(),
             meaning: verdict.meaning(),
             rule: result.frame.rule.map(|rule| Citation::of(snapshot, rule)),
+            audits: audits(result).unwrap_or_default(),
             traffic,
         }
     }
@@ -85,6 +91,24 @@ impl Report {
             None => self.reason.into(),
         }
     }
+}
+
+fn audits(result: &PacketResult) -> Option<Vec<Citation>> {
+    let (snapshot, opens) = (&result.snapshot, Verdict::Forward(ForwardReason::New));
+    let packet = (result.packet)
+        .filter(|_| result.frame.verdict == opens && snapshot.has_limits_or_audits())?;
+    let matches = snapshot.border_matches(&Connection {
+        source: snapshot.locate(packet.source().ip(), result.sides[0]),
+        destination: snapshot.locate(packet.destination().ip(), result.sides[1]),
+        port: packet.port()?,
+    });
+    Some(
+        matches
+            .audits
+            .iter()
+            .map(|&id| Citation::of(snapshot, id))
+            .collect(),
+    )
 }
 
 impl fmt::Display for Report {
@@ -102,7 +126,8 @@ impl fmt::Display for Report {
                 None => write!(f, "fragment {source} > {destination}  ")?,
             }
         }
-        f.write_str(&self.why())
+        f.write_str(&self.why())?;
+        (self.audits.iter()).try_for_each(|rule| write!(f, "; would be denied by {rule}"))
     }
 }
 

@@ -93,10 +93,10 @@ impl Default for Summary {
 }
 
 impl Summary {
-    pub fn add(&mut self, result: &PacketResult, snapshot: &Snapshot) {
+    pub fn add(&mut self, result: &PacketResult) {
         self.total.add(result);
         self.traffic
-            .entry(TrafficClass::of(result, snapshot))
+            .entry(TrafficClass::of(result, &result.snapshot))
             .or_default()
             .add(result);
         match result.frame.verdict {

@@ -3,12 +3,10 @@ use std::collections::{HashMap, HashSet};
 use picket_analysis::PortSet;
 use picket_analysis::matrix::{Access, Grouping, Matrix, Options, Outcome, matrix};
 use picket_model::Port;
-use picket_policy::testing::Generator;
+use picket_policy::testing::{Generator, add_border};
 use picket_policy::{AddressKind, Citation, Location, Snapshot, reference};
 
-use crate::{
-    compile, document_without_services, endpoint_pairs, probes, random_connections, seeds,
-};
+use crate::{compile, endpoint_pairs, probes, random_connections, seeds, small_document};
 
 fn by_namespace(snapshot: &Snapshot, with_rules: bool) -> Matrix {
     let options = Options {
@@ -56,7 +54,12 @@ fn decider(snapshot: &Snapshot, [source, destination]: [Location; 2], port: Port
 #[test]
 fn cells_between_endpoints_show_exactly_the_deciding_rules() {
     for seed in seeds() {
-        let snapshot = compile(&document_without_services(&mut Generator::new(seed)));
+        let mut document = small_document(&mut Generator::new(seed));
+        if seed % 3 == 2 {
+            add_border(seed, &mut document);
+        }
+        document.services.clear();
+        let snapshot = compile(&document);
         let [matrix, brief] = [true, false].map(|rules| by_namespace(&snapshot, rules));
         let mut cells = HashMap::<_, Vec<_>>::new();
         for pair in endpoint_pairs(&snapshot) {

@@ -17,13 +17,16 @@ pub struct Arguments {
     /// Exit with status 1 for notes as well as problems
     #[arg(long)]
     strict: bool,
+    #[command(flatten)]
+    now: input::Now,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
-    let mut report = picket_analysis::check::check(&input::load_policy(&arguments.policy)?);
+    let mut report =
+        picket_analysis::check::check(&input::load_policy(&arguments.policy, arguments.now)?);
     report.shows_all = arguments.all;
     output::print(&report, arguments.json)?;
     let fails = report.problems > 0 || arguments.strict && report.notes > 0;

@@ -18,14 +18,16 @@ pub struct Arguments {
     /// Leave out paths with both ends in one cluster
     #[arg(long)]
     border_only: bool,
+    #[command(flatten)]
+    now: input::Now,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
-    let old = input::load_policy(&arguments.old_policy)?;
-    let new = input::load_policy(&arguments.new_policy)?;
+    let old = input::load_policy(&arguments.old_policy, arguments.now)?;
+    let new = input::load_policy(&arguments.new_policy, arguments.now)?;
     let scope = if arguments.border_only {
         Scope::Border
     } else {

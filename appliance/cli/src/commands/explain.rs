@@ -32,6 +32,8 @@ pub struct Arguments {
     /// Read lines of SOURCE DESTINATION PORT from standard input, and answer each on one line
     #[arg(long, conflicts_with = "source")]
     batch: bool,
+    #[command(flatten)]
+    now: input::Now,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -42,7 +44,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let words: Vec<&str> = words.into_iter().flatten().map(String::as_str).collect();
     let question = (!arguments.batch).then(|| Question::from_words(&words));
     let question = question.transpose()?;
-    let snapshot = input::load_snapshot(&arguments.policy)?;
+    let snapshot = input::load_snapshot(&arguments.policy, arguments.now)?;
     let explainer = Explainer::new(&snapshot);
     match question {
         Some(question) => {

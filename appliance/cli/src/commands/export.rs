@@ -61,7 +61,11 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
         from_stdin.count() <= 1,
         "standard input can be read only once: save the other clusters to files"
     );
-    let config = arguments.config.as_deref().map(Config::load).transpose()?;
+    let load = match arguments.watch {
+        true => Config::load_without_border,
+        false => Config::load,
+    };
+    let config = arguments.config.as_deref().map(load).transpose()?;
     let mut exporter = Exporter {
         config: config.unwrap_or_default(),
         files: arguments.sources,

@@ -29,6 +29,8 @@ pub struct Arguments {
     /// Only these ports, such as tcp/443,udp/5000-5100,icmp
     #[arg(long, default_value = "any", value_delimiter = ',', value_parser = parse_numbered)]
     ports: Vec<Ports>,
+    #[command(flatten)]
+    now: input::Now,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -52,8 +54,11 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
         ports: PortSet::of(&arguments.ports),
         with_rules: arguments.json || arguments.html,
     };
-    let matrix = matrix(&input::load_policy(&arguments.policy)?, &options)
-        .context("too large for one matrix (--from and --to narrow it)")?;
+    let matrix = matrix(
+        &input::load_policy(&arguments.policy, arguments.now)?,
+        &options,
+    )
+    .context("too large for one matrix (--from and --to narrow it)")?;
     for (groups, text) in [
         (&matrix.sources, &options.from),
         (&matrix.destinations, &options.to),

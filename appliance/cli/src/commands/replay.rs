@@ -49,7 +49,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let config = arguments.config.as_deref().map(Config::load).transpose()?;
     let configured = config.as_ref().map(|config| &config.policy);
     let path = arguments.policy.as_ref().or(configured);
-    let policy = input::load_policy(path.expect("clap requires --policy or --config"))?;
+    let path = path.expect("clap requires --policy or --config");
+    let policy = input::load_policy(path, input::Now::default())?;
     let mut settings = config.as_ref().map(Config::settings).unwrap_or_default();
     // Audit mode would hide the drops that a replay is meant to show.
     settings.enforcement.mode = Mode::Enforce;
@@ -148,8 +149,8 @@ impl<'a> Output<'a> {
 
     fn write_results(&mut self, replayer: &mut Replayer) -> anyhow::Result<()> {
         while let Some(result) = replayer.next_result() {
-            self.summary.add(&result, replayer.snapshot());
-            let report = || Report::new(&result, replayer.snapshot());
+            self.summary.add(&result);
+            let report = || Report::new(&result);
             if let Some(file) = self
                 .dropped
                 .as_mut()

@@ -17,13 +17,15 @@ pub struct Arguments {
     /// Lines such as: east/shop/web west/bank/ledger tcp/443 allow
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    now: input::Now,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
-    let snapshot = input::load_snapshot(&arguments.policy)?;
+    let snapshot = input::load_snapshot(&arguments.policy, arguments.now)?;
     let explainer = Explainer::new(&snapshot);
     let mut report = Report::default();
     for file in &arguments.files {

@@ -1,5 +1,6 @@
 //! The `picket` binary, run as a user would run it.
 
+mod border;
 mod check;
 mod diff;
 mod explain;

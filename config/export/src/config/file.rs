@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use picket_model::{Error, Name, Nats, lenient, text};
+use picket_model::{BorderFile, Error, Name, Nats, lenient, text};
 use serde::Deserialize;
 
 use super::access::{Check, Issuer, Metrics, check_https};
@@ -22,6 +22,11 @@ pub struct Config {
     pub clusters: Vec<ClusterConfig>,
     #[serde(rename = "peering", deserialize_with = "lenient::list")]
     pub peerings: Vec<Peering>,
+    /// The file with the rules of the border's owner.
+    pub border: Option<PathBuf>,
+    /// Those rules. [`Self::load`] reads them.
+    #[serde(skip)]
+    pub border_rules: Option<BorderFile>,
     /// The folder where `export --watch` keeps its state across restarts.
     pub state_dir: Option<PathBuf>,
     pub metrics: Option<Metrics>,
@@ -57,6 +62,13 @@ pub struct Peering {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Error> {
+        let mut config = Self::load_without_border(path)?;
+        config.border_rules = config.border.as_deref().map(BorderFile::load).transpose()?;
+        Ok(config)
+    }
+
+    /// For a caller that follows the `border` file itself, and sets `border_rules`.
+    pub fn load_without_border(path: &Path) -> Result<Self, Error> {
         let text = text::read(path, text::MAX_TOML_BYTES)?;
         // An empty file would drop every peering's mode and every pod range, and so open traffic.
         if (text.lines().map(str::trim)).all(|line| line.is_empty() || line.starts_with('#')) {
@@ -162,6 +174,7 @@ impl Config {
     /// Makes relative paths start at `folder`.
     fn anchor_paths(&mut self, folder: &Path) {
         let anchor = |path: &mut PathBuf| *path = folder.join(&path);
+        self.border.iter_mut().for_each(anchor);
         self.state_dir.iter_mut().for_each(anchor);
         if let Some(issuer) = &mut self.issuer {
             anchor(&mut issuer.cert_file);

@@ -56,7 +56,7 @@ impl<'a> World<'a> {
             }
         }
         services::resolve(&mut clusters, &claims, out);
-        services::write(&clusters, &claims, out);
+        services::write(&clusters, &claims, config.border_rules.as_ref(), out);
         Self {
             config,
             inventories,

@@ -30,6 +30,7 @@ pub struct Metrics {
     errors: IntCounterVec,
     writes: IntCounterVec,
     last_write_successful: IntGauge,
+    border_file_broken: IntGauge,
 }
 
 impl Metrics {
@@ -44,6 +45,10 @@ impl Metrics {
         let successful = opts(
             "last_write_successful",
             "Whether the folder holds the latest policy.",
+        );
+        let broken = opts(
+            "border_file_broken",
+            "Whether border.toml is unusable, so that its last good rules are exported.",
         );
         Ok(Self {
             up: gauge(
@@ -94,6 +99,7 @@ impl Metrics {
             )?,
             writes: counter("writes_total", "result", "Attempts to write a revision.")?,
             last_write_successful: monitoring.register(IntGauge::with_opts(successful)?)?,
+            border_file_broken: monitoring.register(IntGauge::with_opts(broken)?)?,
             monitoring: monitoring.clone(),
         })
     }
@@ -135,7 +141,9 @@ impl Metrics {
                 set(&self.last_sync, name, clock::now());
             }
         }
-        let is_latest = is_written && !sources.has_rejections();
+        let is_broken = sources.border.as_ref().is_some_and(|it| !it.is_valid);
+        self.border_file_broken.set(is_broken.into());
+        let is_latest = is_written && !sources.has_rejections() && !is_broken;
         self.last_write_successful.set(is_latest.into());
     }
 

@@ -1,5 +1,6 @@
 //! `picket export`, from any mix of live clusters and manifest files.
 
+mod border;
 mod cache;
 mod files;
 mod journal;
@@ -25,6 +26,7 @@ use picket_service::server::Server;
 use picket_service::{runtime, secret};
 use tokio::sync::Notify;
 
+use self::border::BorderSource;
 use self::cache::ClusterCache;
 use self::files::FileSource;
 use self::live::LiveSource;
@@ -124,6 +126,8 @@ impl Exporter {
             fs::create_dir_all(&self.out)
                 .with_context(|| format!("cannot create {}", self.out.display()))?;
             let _lock = lock_state_dir(&state)?;
+            let mut config = self.config.clone();
+            let border = BorderSource::open(&mut config, &state)?;
             let connectors = self.connectors(&state)?;
             if let Some(settings) = &self.config.metrics {
                 Server::plain(settings.listen)?.spawn("metrics", monitoring.clone())?;
@@ -135,7 +139,7 @@ impl Exporter {
                 live.push(LiveSource::restore(cluster, &state, queue.clone()));
                 start_following(cluster, connector, queue, &metrics)?;
             }
-            let sources = Sources::new(self.config.clone(), files, live);
+            let sources = Sources::new(config, border, files, live);
             let writer = PolicyWriter::new(sources, has_updates, &self.out, publish, metrics);
             writer.run().await
         })

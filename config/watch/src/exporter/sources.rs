@@ -11,6 +11,7 @@ use picket_export::{Config, Inventories};
 use picket_model::{Document, Name};
 use picket_service::logging::RepeatedError;
 
+use super::border::BorderSource;
 use super::files::FileSource;
 use super::live::LiveSource;
 use super::unseen;
@@ -25,6 +26,7 @@ struct Rejection {
 
 pub struct Sources {
     config: Config,
+    pub border: Option<BorderSource>,
     pub files: Vec<FileSource>,
     pub live: BTreeMap<Name, LiveSource>,
     /// The clusters from files. A live cluster's inventory is swapped in for each revision.
@@ -33,9 +35,15 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn new(config: Config, files: Vec<FileSource>, live: Vec<LiveSource>) -> Self {
+    pub fn new(
+        config: Config,
+        border: Option<BorderSource>,
+        files: Vec<FileSource>,
+        live: Vec<LiveSource>,
+    ) -> Self {
         let mut sources = Self {
             config,
+            border,
             files,
             live: (live.into_iter().map(|it| (it.config.name.clone(), it))).collect(),
             inventories: Inventories::new(),
@@ -56,6 +64,11 @@ impl Sources {
         let changed = (self.files.iter_mut()).fold(false, |any, files| files.poll() | any);
         if changed {
             self.copy_files();
+        }
+        let border_rules = self.border.as_mut().and_then(BorderSource::poll);
+        if border_rules.is_some() {
+            self.config.border_rules = border_rules;
+            return true;
         }
         changed
     }

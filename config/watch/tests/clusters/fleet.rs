@@ -97,6 +97,35 @@ fn a_box_learns_when_a_quiet_cluster_was_last_confirmed() -> Result<()> {
 }
 
 #[test]
+fn border_rules_reach_the_box_and_a_broken_file_is_reported() -> Result<()> {
+    needs!(&tool("nats-server"), "openssl");
+    let dir = Workdir::new()?;
+    dir.configure("")?;
+    let settings = dir.read("clusters.toml")?;
+    dir.write(
+        "clusters.toml",
+        format!("border = 'border.toml'\n{settings}"),
+    )?;
+    dir.write(
+        "border.toml",
+        "default = 'allow'\n[[rule]]\nname = 'mine'\naction = 'deny'",
+    )?;
+    dir.write("west.yaml", pod_manifest("web", "10.2.0.1"))?;
+    let _fleet = start_fleet(&dir, "64MB")?;
+    let _export = dir.watch(&format!("west=west.yaml {PUBLISH}"))?;
+    await_box(&dir)?;
+    let policy = picket_model::Policy::load(&dir.path("box"))?;
+    assert!(policy.border_stage().is_some() && policy.rules().any(|it| it.name == "mine"));
+
+    let broken = || dir.series("picket_export_border_file_broken");
+    assert_eq!(broken(), Some(0));
+    fs::remove_file(dir.path("border.toml"))?;
+    wait_for("the metric", || broken() == Some(1))?;
+    assert_eq!(dir.listing("policy")?.revision, policy.revision());
+    Ok(())
+}
+
+#[test]
 fn sync_runs_while_its_ports_are_taken_and_uses_them_once_they_are_free() -> Result<()> {
     needs!(&tool("nats-server"));
     needs!("openssl");

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use picket_export::{Config, Source};
-use picket_model::Document;
+use picket_model::{BorderFile, Document};
 
 macro_rules! embedded {
     ($name:literal) => {
@@ -17,17 +17,32 @@ macro_rules! embedded {
 
 pub const CLUSTERS: [&str; 2] = ["east", "west"];
 
-/// Exports the clusters as they are at first, or after east has added its quarantine.
-pub fn export(quarantined: bool) -> Result<Document> {
+/// The states of the example. Each includes the changes before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Initial,
+    Quarantined,
+    SshOpened,
+    SshForbidden,
+}
+
+pub fn export(state: State) -> Result<Document> {
     let (name, text) = embedded!("clusters.toml");
-    let config = Config::parse(Path::new(name), text)?;
+    let mut config = Config::parse(Path::new(name), text)?;
+    if state >= State::SshForbidden {
+        let (name, text) = embedded!("border.toml");
+        config.border_rules = Some(BorderFile::parse(Path::new(name), text)?);
+    }
     let [east, west] = CLUSTERS;
     let mut manifests = vec![
         (east, embedded!("east.yaml")),
         (west, embedded!("west.yaml")),
     ];
-    if quarantined {
+    if state >= State::Quarantined {
         manifests.push((east, embedded!("quarantine.yaml")));
+    }
+    if state >= State::SshOpened {
+        manifests.push((west, embedded!("ssh.yaml")));
     }
     let sources: Vec<_> = manifests
         .into_iter()

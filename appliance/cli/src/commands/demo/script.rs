@@ -10,7 +10,7 @@ use picket_analysis::explain::{self, Answer, Depth, Explainer, Question};
 use picket_model::{AllowOrDeny, Document, Policy};
 
 use super::border::{Border, Endpoint};
-use super::example;
+use super::example::{self, State};
 use crate::kubectl;
 
 const HEADING: Style = Style::new().bold();
@@ -28,9 +28,10 @@ struct Path(&'static str, &'static str, u16);
 
 const FROM_WEB: Path = Path(WEB, LEDGER, 8443);
 const FROM_REPORTS: Path = Path(REPORTS, LEDGER, 8443);
+const SSH: Path = Path(WEB, LEDGER, 22);
 
 pub fn run<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
-    let mut script = Script(start(example::export(false)?)?);
+    let mut script = Script(start(example::export(State::Initial)?)?);
     let mut out = stdout();
     writeln!(
         out,
@@ -48,13 +49,19 @@ pub fn run<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
 
     heading("2. Another pod, another port and the reverse direction stay closed.")?;
     script.denied(Path(DEBUG, LEDGER, 8443))?;
-    script.denied(Path(WEB, LEDGER, 22))?;
+    script.denied(SSH)?;
     script.denied(Path(LEDGER, WEB, 8080))?;
 
     heading("3. With both connections still open, east's admin quarantines reports.")?;
-    script.0.apply(example::export(true)?)?;
+    script.0.apply(example::export(State::Quarantined)?)?;
     script.expect_open_connection(FROM_REPORTS, &mut reports, AllowOrDeny::Deny)?;
     script.expect_open_connection(FROM_WEB, &mut web, AllowOrDeny::Allow)?;
+
+    heading("4. West opens SSH to everyone, and the border's owner overrules that.")?;
+    script.0.apply(example::export(State::SshOpened)?)?;
+    let mut ssh = script.allowed(SSH)?;
+    script.0.apply(example::export(State::SshForbidden)?)?;
+    script.expect_open_connection(SSH, &mut ssh, AllowOrDeny::Deny)?;
 
     let (forwarded, dropped) = script.0.totals()?;
     writeln!(

@@ -1,10 +1,10 @@
 //! Writes the model's entry for each Service.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 
 use compact_str::format_compact;
-use picket_model::{Backend, Document, Name, Port, Service, ServiceKind, ServicePort};
+use picket_model::{Backend, BorderFile, Document, Name, Port, Service, ServiceKind, ServicePort};
 
 use super::addresses::{Addresses, assign};
 use super::host_ports::write_host_ports;
@@ -14,7 +14,14 @@ use crate::world::claims::Claims;
 use crate::world::cluster::ClusterState;
 use crate::world::served::{Pool, Served};
 
-pub fn write(clusters: &[ClusterState<'_>], claims: &Claims<'_>, out: &mut Document) {
+pub fn write(
+    clusters: &[ClusterState<'_>],
+    claims: &Claims<'_>,
+    border: Option<&BorderFile>,
+    out: &mut Document,
+) {
+    let named = border.into_iter().flat_map(BorderFile::services);
+    let named = HashSet::<_>::from_iter(named.map(|it| [&it.cluster, &it.namespace, &it.name]));
     let ranges: Vec<_> = (0..clusters.len())
         .map(|at| service_ranges(clusters, at, claims, out))
         .collect();
@@ -25,13 +32,22 @@ pub fn write(clusters: &[ClusterState<'_>], claims: &Claims<'_>, out: &mut Docum
         // A declared range also locates its addresses, which a reported range must not do.
         declared.networks.extend(&cluster.config.service_cidrs);
         let services = cluster.services.iter().zip(addresses);
-        (out.services).extend(services.filter_map(|(it, addresses)| entry(cluster, it, addresses)));
+        (out.services).extend(services.filter_map(|(it, addresses)| {
+            let key = &it.service.key;
+            let is_named = named.contains(&[cluster.name(), &key.namespace, &key.name]);
+            entry(cluster, it, addresses, is_named)
+        }));
         write_host_ports(cluster, out);
     }
 }
 
-/// Returns `None` for a Service that has no address and no node port.
-fn entry(cluster: &ClusterState<'_>, served: &Served<'_>, addresses: Addresses) -> Option<Service> {
+/// Returns `None` for a Service that has no address and no node port, unless a border rule names it.
+fn entry(
+    cluster: &ClusterState<'_>,
+    served: &Served<'_>,
+    addresses: Addresses,
+    is_named: bool,
+) -> Option<Service> {
     let (key, spec) = (&served.service.key, &served.service.spec);
     let mut service = Service {
         kind: ServiceKind::Service,
@@ -45,7 +61,7 @@ fn entry(cluster: &ClusterState<'_>, served: &Served<'_>, addresses: Addresses) 
         ..Service::default()
     };
     let has_node_ports = spec.ports.iter().any(|port| port.node_port().is_some());
-    if service.all_addresses().next().is_none() && !has_node_ports {
+    if service.all_addresses().next().is_none() && !has_node_ports && !is_named {
         return None;
     }
     let mut backends = BTreeMap::<Port, Vec<Backend>>::new();
@@ -55,7 +71,7 @@ fn entry(cluster: &ClusterState<'_>, served: &Served<'_>, addresses: Addresses) 
             let best = readiness.entry(address).or_insert(state);
             *best = state.min(*best);
         }
-        add_pool(pool, &mut service.pools, &mut backends);
+        add_pool(pool, true, &mut service.pools, &mut backends);
     }
     readiness.retain(|_, state| *state == Readiness::Terminating);
     service.terminating = readiness.into_keys().collect();
@@ -70,16 +86,33 @@ fn entry(cluster: &ClusterState<'_>, served: &Served<'_>, addresses: Addresses) 
         });
     }
     service.ports.sort_by_key(|entry| entry.port);
+    let mut unready = BTreeMap::new();
+    for pool in served.pools.iter().filter(|_| is_named) {
+        add_pool(pool, false, &mut service.pools, &mut unready);
+    }
+    service
+        .unready
+        .extend(unready.into_iter().map(|(port, mut backends)| {
+            backends.sort_unstable();
+            ServicePort {
+                port,
+                node_port: None,
+                backends,
+            }
+        }));
     Some(service)
 }
 
-/// A pool that several ports use is written once, under a name. Otherwise the port lists it.
+/// Adds the backends of `pool` that can get connections, or else the others. A pool that several
+/// ports use is written once, under a name. Otherwise the port lists it.
 fn add_pool(
     pool: &Pool,
+    are_candidates: bool,
     named: &mut BTreeMap<Name, Vec<IpAddr>>,
     backends: &mut BTreeMap<Port, Vec<Backend>>,
 ) {
-    let candidates = (pool.backends.iter()).filter(|(_, state)| *state != Readiness::NotReady);
+    let candidates = (pool.backends.iter())
+        .filter(|(_, state)| (*state != Readiness::NotReady) == are_candidates);
     let mut addresses: Vec<IpAddr> = candidates.map(|&(address, _)| address).collect();
     addresses.sort_unstable();
     addresses.dedup();
