@@ -13,6 +13,7 @@ mod workers;
 
 pub use self::changes::ChangeReporter;
 pub use self::io::WorkerIo;
+pub use self::layout::QueueLayout;
 pub use self::mailbox::FlowMailbox;
 pub use self::observer::Observer;
 pub use self::routing::{Router, Routing};

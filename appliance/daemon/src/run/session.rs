@@ -15,7 +15,7 @@ use picket_xdp::{Bound, Interface, Port, Umem};
 
 use super::{runtime_dir, watchdog};
 use crate::clock::Clock;
-use crate::dataplane::{Routing, WorkerContext, WorkerInit, WorkerIo, Workers};
+use crate::dataplane::{QueueLayout, Routing, WorkerContext, WorkerInit, WorkerIo, Workers};
 use crate::events::{EventDispatcher, LogCounts};
 use crate::flows::{self, FlowChannels};
 use crate::links::{Ending, Monitor};
@@ -173,7 +173,8 @@ impl Session<'_> {
         for (port, socket) in ios.iter().flat_map(WorkerIo::sockets) {
             ports[*port].deliver_to(socket)?;
         }
-        let setup = self.setup(&workers, ports[0].interface())?;
+        let first_port = &ports[0].interface().name;
+        let setup = engine_setup(self.config, self.cores.len(), &workers.layout, first_port)?;
         let doorbells = Vec::from_iter(workers.handles.iter().map(|handle| &handle.stop.doorbell));
         let channels = FlowChannels::new(
             &doorbells,
@@ -318,35 +319,36 @@ impl Session<'_> {
         log::info!("ready, with workers on cores {:?}", self.cores);
         notify::ready();
     }
+}
 
-    fn setup(&self, workers: &Workers<'_>, first_port: &Interface) -> Result<Setup, Error> {
-        let random = || getrandom::u64().map_err(Error::system("get random numbers"));
-        let mut secret = [0; 8];
-        for word in &mut secret {
-            *word = random()?;
-        }
-        let count = self.cores.len();
-        let like_the_nic = Ethtool::open()
-            .and_then(|ethtool| ethtool.rss(&first_port.name))
-            .ok()
-            .and_then(|rss| {
-                let owners = rss
-                    .table
-                    .iter()
-                    .map(|&queue| workers.layout.worker_of(0, queue));
-                Steering::rss(&rss.key, &owners.collect::<Vec<_>>(), count)
-            });
-        Ok(Setup {
-            settings: self.config.settings(),
-            workers: count,
-            sides: workers.ports,
-            steering: match like_the_nic {
-                Some(steering) => steering,
-                None => Steering::even(count, random()?),
-            },
-            secret,
-        })
+fn engine_setup(
+    config: &Config,
+    workers: usize,
+    layout: &QueueLayout,
+    first_port: &str,
+) -> Result<Setup, Error> {
+    let random = || getrandom::u64().map_err(Error::system("get random numbers"));
+    let mut secret = [0; 8];
+    for word in &mut secret {
+        *word = random()?;
     }
+    let like_the_nic = Ethtool::open()
+        .and_then(|ethtool| ethtool.rss(first_port))
+        .ok()
+        .and_then(|rss| {
+            let owners = rss.table.iter().map(|&queue| layout.worker_of(0, queue));
+            Steering::rss(&rss.key, &owners.collect::<Vec<_>>(), workers)
+        });
+    Ok(Setup {
+        settings: config.settings(),
+        workers,
+        sides: config.first_ports().count(),
+        steering: match like_the_nic {
+            Some(steering) => steering,
+            None => Steering::even(workers, random()?),
+        },
+        secret,
+    })
 }
 
 /// Counts what a stalled port's closed sockets never sent. Setting the link down and up then makes
@@ -370,4 +372,26 @@ fn spawn<'scope, T: Send + 'scope>(
     thread
         .spawn_scoped(scope, work)
         .map_err(Error::system("start a thread"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The engine reserves room for each side, and nothing could use that of a side with no port.
+    #[test]
+    fn ports_that_share_a_side_are_one_side_to_the_engine() {
+        let port =
+            |(at, cluster)| format!("[[port]]\ninterface = 'eth{at}'\ncluster = '{cluster}'\n");
+        let ports = String::from_iter((1..).zip(["east", "west", "east", "west"]).map(port));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(
+            &file,
+            format!("policy = 'policy'\nmode = 'routed'\n{ports}"),
+        )
+        .unwrap();
+        let config = Config::load(file.path()).unwrap();
+        let setup = engine_setup(&config, 1, &QueueLayout::new(1, []), "no such port");
+        assert_eq!(setup.unwrap().sides, 2);
+    }
 }
