@@ -67,7 +67,7 @@ fn run(names: [&str; 2], xdp: XdpSettings, spin: bool) -> Result<Report, Error> 
             },
             &interfaces,
         )?;
-        plan.check_memory(ports::available_memory("MemAvailable"))?;
+        plan.wait_for_memory(|| ports::available_memory("MemAvailable"))?;
         let umem = Umem::new(plan.umem)?;
         let claimed = interfaces.iter().cloned().map(picket_xdp::Port::claim);
         let mut ports = claimed.collect::<Result<Vec<_>, _>>()?;

@@ -4,7 +4,8 @@
 //! buffers, that memory would grow with the square of the queues. So the number of buffers has a
 //! limit, and the rings shrink to fit it.
 
-use std::fs;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use picket_engine::Setup;
 use picket_netdev::XdpMode;
@@ -18,6 +19,8 @@ use crate::{Config, Error};
 const BUDGET_IN_RINGS: usize = 32;
 const MIN_BUDGET: usize = 65_536;
 const MIN_RING: u32 = 64;
+/// The kernel frees the buffers of closed sockets in the background, after the driver has let go.
+const MEMORY_WAIT: Duration = Duration::from_secs(3);
 
 /// What needs buffers, besides the ports' rings.
 #[derive(Clone, Copy)]
@@ -77,6 +80,18 @@ impl Plan {
         self.sockets * self.umem.kernel_bytes_per_socket()
     }
 
+    /// As [`Plan::check_memory`], but gives the sockets of the last session or process time to go.
+    pub fn wait_for_memory(&self, mut available: impl FnMut() -> usize) -> Result<(), Error> {
+        let deadline = Instant::now() + MEMORY_WAIT;
+        loop {
+            let is_last = Instant::now() >= deadline;
+            match self.check_memory(available()) {
+                Err(_) if !is_last => thread::sleep(Duration::from_millis(10)),
+                other => return other,
+            }
+        }
+    }
+
     pub fn check_memory(&self, available: usize) -> Result<(), Error> {
         let needed = self.umem.locked_bytes() + self.kernel_bytes();
         if needed <= available {
@@ -134,6 +149,21 @@ fn fit(ring_size: u32, sockets: usize, ports: usize, workers: usize) -> (RingSiz
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn memory_that_is_still_being_freed_is_waited_for() {
+        let demand = Demand {
+            workers: 1,
+            held: 0,
+        };
+        let plan = Plan::new(XdpSettings::default(), demand, &[]).unwrap();
+        let mut readings = [0, usize::MAX].into_iter();
+        assert!(plan.wait_for_memory(|| readings.next().unwrap()).is_ok());
+        assert!(matches!(
+            plan.wait_for_memory(|| 0),
+            Err(Error::NoMemory { .. })
+        ));
+    }
 
     #[test]
     fn a_few_queues_get_whole_rings() {

@@ -60,7 +60,7 @@ impl Session<'_> {
             xdp.zero_copy = Some(false);
         }
         let plan = Plan::new(xdp, Demand::of(self.config, self.cores.len()), &interfaces)?;
-        plan.check_memory(ports::available_memory("MemAvailable"))?;
+        plan.wait_for_memory(|| ports::available_memory("MemAvailable"))?;
         let umem = Umem::new(plan.umem)?;
         let mut ports = ports::claim(self.config, &interfaces)?;
         let listener = self
