@@ -69,6 +69,12 @@ pub enum Error {
     )]
     LoopbackAddress { name: String, address: IpAddr },
 
+    #[error(
+        "{name} is a member of a bridge, a bond or a VRF, and the test would cut that off; name two \
+         unused ports that are cabled to each other"
+    )]
+    LoopbackMember { name: String },
+
     #[error("{name} was removed; start picket again once it is back")]
     PortRemoved { name: String },
 

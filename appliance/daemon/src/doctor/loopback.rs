@@ -33,8 +33,12 @@ pub fn test_loopback(names: [&str; 2], config: Option<&Config>) -> Result<Report
         }
         let link = netlink
             .link(interface.index)
-            .map_err(Error::system("read the port's settings"))?;
-        if attached_mode(&link.unwrap_or_default())?.is_none() {
+            .map_err(Error::system("read the port's settings"))?
+            .unwrap_or_default();
+        if link.is_member {
+            return Err(Error::LoopbackMember { name: link.name });
+        }
+        if attached_mode(&link)?.is_none() {
             borrowed.push(interface);
         }
     }
@@ -134,6 +138,11 @@ fn test_direction(
     if !cable.carries_anything(from) {
         return entry.fault(format!("none reaches {to}"), CHECK_CABLE);
     }
+    let fix = if is_zero_copy {
+        "check the cable; if it is good, set `zero_copy = false` under [xdp] and test again"
+    } else {
+        "check the cable; if it is good, do not use this card or this MTU"
+    };
     let longest = sender.mtu as usize + 14;
     let Sweep {
         sent,
@@ -141,11 +150,6 @@ fn test_direction(
         corrupted,
     } = cable.sweep(from, longest);
     if !lost.is_empty() || !corrupted.is_empty() {
-        let fix = if is_zero_copy {
-            "check the cable; if it is good, set `zero_copy = false` under [xdp] and test again"
-        } else {
-            "check the cable; if it is good, do not use this card or this MTU"
-        };
         let (lost, corrupted) = (count_and_range(&lost), count_and_range(&corrupted));
         return entry.fault(
             format!("of {sent} to {to}, lost: {lost}, corrupted: {corrupted}"),
@@ -156,7 +160,11 @@ fn test_direction(
         "all {sent} reach {to} unchanged: every size from 60 to {longest} bytes, and VLAN tags"
     ));
     let (short, long) = (cable.rate(from, 60), cable.rate(from, longest));
-    report.on("rate", Some(&sender.name)).ok(format!(
+    let entry = report.on("rate", Some(&sender.name));
+    if !cable.carries_anything(from) {
+        return entry.fault(format!("frames stopped reaching {to} under load"), fix);
+    }
+    entry.ok(format!(
         "{short:.0} frames a second of 60 bytes, and {:.2} Gb/s of {longest} bytes, with one core \
          for both ends",
         long * longest as f64 * 8e-9
@@ -167,5 +175,55 @@ fn count_and_range(lengths: &[usize]) -> String {
     match lengths.iter().min().zip(lengths.iter().max()) {
         Some((shortest, longest)) => format!("{} of {shortest} to {longest} bytes", lengths.len()),
         None => "0".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::Result;
+    use picket_lab::{PacketSocket, WAIT_LIMIT, Wire, needs};
+
+    use super::*;
+
+    const PORTS: [&str; 2] = ["eth1", "eth2"];
+
+    #[test]
+    fn a_member_of_a_bridge_is_refused() -> Result<()> {
+        needs!(root, "ip");
+        let wire = Wire::new(1)?;
+        wire.border.exec("ip link add br0 type bridge")?;
+        wire.border.exec("ip link set eth2 master br0")?;
+        let result = wire.border.run(|| test_loopback(PORTS, None));
+        assert!(matches!(result, Err(Error::LoopbackMember { name }) if name == "eth2"));
+        Ok(())
+    }
+
+    #[test]
+    fn a_port_that_stops_after_the_sweep_is_a_fault() -> Result<()> {
+        needs!(root);
+        let wire = Wire::new(1)?;
+        let (from, to) = (PacketSocket::on(&wire.east)?, PacketSocket::on(&wire.west)?);
+        // The sweep ends with two tagged frames, which must keep their tags to count as intact.
+        let cable = || {
+            let mut tagged: Option<u16> = None;
+            while let Ok(Some(mut frame)) = from.receive(WAIT_LIMIT) {
+                if let Some(count) = &mut tagged {
+                    frame.splice(12..12, [0x81, 0, 0, 100]);
+                    *count += 1;
+                } else if frame.len() == 1514 {
+                    tagged = Some(0);
+                }
+                if to.send(&frame).is_err() || tagged == Some(2) {
+                    break;
+                }
+            }
+        };
+        let report = thread::scope(|scope| {
+            scope.spawn(cable);
+            wire.border.run(|| test_loopback(PORTS, None))
+        })?;
+        let report = report.to_string();
+        assert!(report.contains("frames stopped reaching eth2"), "{report}");
+        Ok(())
     }
 }
