@@ -96,12 +96,20 @@ impl ChangeReporter {
             }
         }
         let from = self.passes[side].next.unwrap_or(0);
-        let next = engine.changes(Side(side as u8), from, now, |slot, flow| {
+        let mut push = |change| {
             let has_room = room > 0;
             room -= usize::from(has_room);
-            let change = FlowChange::Slot(slot, flow.map(Record::encode));
             has_room && self.changes.push(change).is_ok()
-        });
+        };
+        // A tombstone is reported before the slot that its flow has left.
+        let opener = Side(side as u8);
+        let save = |flow: &Record| push(FlowChange::Tombstone(flow.encode()));
+        let next = match engine.take_tombstones(opener, now, save) {
+            true => engine.changes(opener, from, now, |slot, flow| {
+                push(FlowChange::Slot(slot, flow.map(Record::encode)))
+            }),
+            false => Some(from),
+        };
         let due = Time(now.0 + if next.is_some() { 0 } else { PAUSE_MS });
         (self.side, self.passes[side]) = (side, Pass { next, due });
         self.due = self

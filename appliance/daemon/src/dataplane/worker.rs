@@ -38,6 +38,7 @@ pub struct WorkerInit<'u> {
     pub engine: WorkerBuilder<EngineFrame<'u>>,
     /// The saved flows that this worker owns.
     pub flows: Vec<Record>,
+    pub tombstones: Vec<Record>,
     pub mailbox: FlowMailbox,
     pub observer: Observer,
 }
@@ -47,6 +48,7 @@ impl<'u> WorkerInit<'u> {
     pub fn for_each_worker(
         engines: Vec<WorkerBuilder<EngineFrame<'u>>>,
         flows: Vec<Vec<Record>>,
+        tombstones: &[Record],
         mailboxes: Vec<FlowMailbox>,
         observers: Vec<Observer>,
     ) -> Vec<Self> {
@@ -54,6 +56,7 @@ impl<'u> WorkerInit<'u> {
         let init = |(((engine, flows), mailbox), observer)| Self {
             engine,
             flows,
+            tombstones: tombstones.to_vec(),
             mailbox,
             observer,
         };
@@ -80,6 +83,9 @@ impl WorkerContext<'_> {
         let mut policies = Cache::new(&self.policy.active);
         let (active, now) = (policies.load(), Instant::now());
         let sink = &mut init.observer.watch(&mut io, active, now);
+        for tombstone in init.tombstones {
+            engine.import_tombstone(&tombstone, self.clock.at(now));
+        }
         restore(
             &mut engine,
             init.flows,

@@ -10,6 +10,7 @@ mod saver;
 mod sides;
 mod tables;
 mod tap;
+mod tombstones;
 
 pub use self::channels::FlowChannels;
 pub use self::file::CELL as SAVED_FLOW_BYTES;
@@ -17,3 +18,4 @@ pub use self::saver::restore;
 pub use self::sides::SideMap;
 pub use self::tables::{Cursor, FlowTables, WorkersStopped};
 pub use self::tap::{ChangeTap, Overflow, TapReader};
+pub use self::tombstones::TombstoneFile;

@@ -20,6 +20,7 @@ use rtrb::Consumer;
 use super::file::{self, ReadError, Writer};
 use super::sides::SideMap;
 use super::tap::ChangeTap;
+use super::tombstones::TombstoneFile;
 use crate::clock::unix_time;
 use crate::shared::{CHANGES, FlowChange, Resync};
 
@@ -113,7 +114,13 @@ impl<'a> Saver<'a> {
 
     /// Runs until every worker has closed its mailbox. `failing` is set while the file is out of
     /// date.
-    pub fn run(mut self, folder: &Path, sides: &SideNames, failing: &AtomicBool) {
+    pub fn run(
+        mut self,
+        folder: &Path,
+        sides: &SideNames,
+        mut tombstones: TombstoneFile<'_>,
+        failing: &AtomicBool,
+    ) {
         let mut store = Store {
             folder: folder.into(),
             sides,
@@ -128,6 +135,7 @@ impl<'a> Saver<'a> {
             atomic::fence(Ordering::Acquire);
             for worker in 0..self.streams.len() {
                 self.streams[worker].take(&mut batch);
+                tombstones.save(&batch);
                 if !batch.is_empty() {
                     let resynced = self.streams.iter().map(|stream| stream.resynced).min();
                     let resynced = resynced.unwrap_or_default();

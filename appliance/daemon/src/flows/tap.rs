@@ -88,6 +88,7 @@ impl TapReader {
         for change in &changes {
             match change {
                 FlowChange::Slot(slot, flow) => visit((worker, *slot), flow.as_ref()),
+                FlowChange::Tombstone(_) => {}
                 FlowChange::ResyncDone(resync) => self.resynced[worker] |= *resync >= self.resync,
             }
         }

@@ -17,7 +17,7 @@ use super::{runtime_dir, watchdog};
 use crate::clock::Clock;
 use crate::dataplane::{QueueLayout, Routing, WorkerContext, WorkerInit, WorkerIo, Workers};
 use crate::events::{EventDispatcher, LogCounts};
-use crate::flows::{self, FlowChannels};
+use crate::flows::{self, FlowChannels, TombstoneFile};
 use crate::links::{Ending, Monitor};
 use crate::ports::{Demand, Plan};
 use crate::reload::Reloader;
@@ -187,8 +187,16 @@ impl Session<'_> {
         let (archive, folder) = (reloader.archive(), &self.config.runtime_dir);
         let saved =
             (channels.tables).partition(&flows::restore(folder, &sides, &policy.snapshot()));
-        let inits =
-            WorkerInit::for_each_worker(setup.builders(), saved, channels.mailboxes, observers);
+        let lifetime = setup.settings.timeouts.revoked.into();
+        let (tombstone_file, tombstones) =
+            TombstoneFile::open(folder, &sides, lifetime, &policy.snapshot());
+        let inits = WorkerInit::for_each_worker(
+            setup.builders(),
+            saved,
+            &tombstones,
+            channels.mailboxes,
+            observers,
+        );
         let pair = (self.config.paired).then(|| Pair::new(self.config.mode, self.clock));
         let state = DaemonState {
             ports: status,
@@ -253,7 +261,9 @@ impl Session<'_> {
             })?;
             spawn(scope, "events", || dispatcher.run(&sides, stop_events))?;
             spawn(scope, "saver", || {
-                channels.saver.run(folder, &sides, &state.saving_fails)
+                channels
+                    .saver
+                    .run(folder, &sides, tombstone_file, &state.saving_fails)
             })?;
 
             self.start_workers(scope, ios, inits, &state)?;

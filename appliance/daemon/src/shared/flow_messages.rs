@@ -51,6 +51,8 @@ pub enum FlowReply {
 #[derive(Clone)]
 pub enum FlowChange {
     Slot(u32, Option<Encoded>),
+    /// A cut flow that was evicted and left a tombstone.
+    Tombstone(Encoded),
     /// Every slot has been reported since the resync with this number was requested.
     ResyncDone(u64),
 }

@@ -6,6 +6,11 @@
 //! A tombstone leaves out the client's port, so one stands for all of a client's flows to one server
 //! port. It is never overwritten before it expires. Each side has its own, and if those are used
 //! up, that side's cut flows keep their slots.
+//!
+//! A tombstone depends on this process's hash key. To outlive a restart, the flow that made or
+//! extended it is queued for the daemon to save.
+
+use std::collections::VecDeque;
 
 use super::flow::Flow;
 use super::hash::Hasher;
@@ -16,6 +21,8 @@ use crate::{DropReason, memory};
 const PER_SLOT: usize = 2;
 /// How many neighbouring entries a tombstone may be in.
 const WINDOW: usize = 16;
+/// How many of one side's flows may wait to be saved.
+const MAX_UNSAVED: usize = 1024;
 
 const REASONS: [DropReason; 3] = [
     DropReason::Revoked,
@@ -39,6 +46,10 @@ pub struct Tombstones {
     region_len: usize,
     /// When the last tombstone expires.
     expires: u32,
+    /// By side, oldest first.
+    unsaved: Box<[VecDeque<Flow>]>,
+    /// Something empties `unsaved`, so a full queue is worth waiting for.
+    has_reader: bool,
 }
 
 impl Tombstones {
@@ -49,6 +60,10 @@ impl Tombstones {
             entries: memory::table(region_len * sides.max(1), |_| Tombstone::default()),
             region_len,
             expires: 0,
+            unsaved: (0..sides.max(1))
+                .map(|_| VecDeque::with_capacity(MAX_UNSAVED))
+                .collect(),
+            has_reader: false,
         }
     }
 
@@ -75,21 +90,56 @@ impl Tombstones {
     /// Records a cut flow until the second `expires`. Returns false if there is no room.
     #[cold]
     pub fn insert(&mut self, flow: &Flow, expires: u32, now: u32) -> bool {
+        let Some((at, fingerprint)) = self.entry_for(flow, now) else {
+            return false;
+        };
+        if expires > self.entries[at].expires {
+            let side = usize::from(flow.side().0).min(self.unsaved.len() - 1);
+            if self.unsaved[side].len() < MAX_UNSAVED {
+                self.unsaved[side].push_back(*flow);
+            } else if self.has_reader {
+                return false;
+            }
+        }
+        self.write((at, fingerprint), flow, expires);
+        true
+    }
+
+    /// As [`Tombstones::insert`], for a flow that is saved already.
+    pub fn restore(&mut self, flow: &Flow, expires: u32, now: u32) {
+        if let Some(entry) = self.entry_for(flow, now) {
+            self.write(entry, flow, expires);
+        }
+    }
+
+    /// Removes the unsaved flows of `side` while `take` accepts them. True if none is left.
+    pub fn take_unsaved(&mut self, side: usize, mut take: impl FnMut(&Flow) -> bool) -> bool {
+        self.has_reader = true;
+        let queue = &mut self.unsaved[side];
+        while queue.front().is_some_and(&mut take) {
+            queue.pop_front();
+        }
+        queue.is_empty()
+    }
+
+    /// The position of the tombstone for `flow`, or else of an expired one, and the fingerprint.
+    fn entry_for(&self, flow: &Flow, now: u32) -> Option<(usize, u32)> {
         let (start, fingerprint) = self.locate(&flow.key, flow.opener);
-        let window = &mut self.entries[start..start + WINDOW];
+        let window = &self.entries[start..start + WINDOW];
         let same = window
             .iter()
             .position(|it| it.tag & !REASON_BITS == fingerprint);
-        let Some(at) = same.or_else(|| window.iter().position(|it| it.expires <= now)) else {
-            return false;
-        };
+        let at = same.or_else(|| window.iter().position(|it| it.expires <= now))?;
+        Some((start + at, fingerprint))
+    }
+
+    fn write(&mut self, (at, fingerprint): (usize, u32), flow: &Flow, expires: u32) {
         let reason = REASONS.iter().position(|it| flow.ended == Some(*it));
-        window[at] = Tombstone {
+        self.entries[at] = Tombstone {
             tag: fingerprint | reason.unwrap_or(0) as u32,
-            expires: expires.max(window[at].expires),
+            expires: expires.max(self.entries[at].expires),
         };
         self.expires = self.expires.max(expires);
-        true
     }
 
     /// Why a flow like `key`, opened by `client`, was cut.

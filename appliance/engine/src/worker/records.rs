@@ -31,6 +31,27 @@ impl<F: Frame> Worker<F> {
             .changes(side.0.into(), from, now.seconds(), take)
     }
 
+    /// Offers `take` the evicted cut flows of `side` whose tombstones are not saved yet, and returns
+    /// whether it accepted them all. After the first call it must be repeated, since cut flows keep
+    /// their room while too many wait.
+    pub fn take_tombstones(
+        &mut self,
+        side: Side,
+        now: Time,
+        mut take: impl FnMut(&Record) -> bool,
+    ) -> bool {
+        let tombstones = &mut self.dispatcher.tracker.tombstones;
+        tombstones.take_unsaved(side.0.into(), |flow| take(&Record::of(flow, now.seconds())))
+    }
+
+    /// Restores a tombstone from [`Worker::take_tombstones`]. It covers all of a client's ports, so
+    /// every worker needs it.
+    pub fn import_tombstone(&mut self, record: &Record, now: Time) {
+        self.dispatcher
+            .tracker
+            .import_tombstone(record, now.seconds());
+    }
+
     /// Makes [`Worker::changes`] report every slot again, in the next pass over side 0.
     pub fn mark_all_changed(&mut self) {
         let table = &mut self.dispatcher.tracker.table;

@@ -35,7 +35,7 @@ pub struct Context<'a> {
 
 pub struct Tracker {
     pub table: Table,
-    pub(super) tombstones: Tombstones,
+    pub tombstones: Tombstones,
     /// Clusters whose last known state is too old to identify their pods.
     pub stale_clusters: ClusterSet,
     pub(super) settings: Arc<Settings>,
@@ -124,8 +124,19 @@ impl Tracker {
         if flow.ended.is_none() {
             return true;
         }
-        let expires = flow.last_seen.saturating_add(self.timeout(flow) + 1);
-        self.tombstones.insert(flow, expires, now)
+        self.tombstones.insert(flow, self.expiry(flow), now)
+    }
+
+    pub fn import_tombstone(&mut self, record: &Record, now: u32) {
+        let flow = record.resume(now);
+        if flow.ended.is_some() && !self.is_expired(&flow, now) {
+            self.tombstones.restore(&flow, self.expiry(&flow), now);
+        }
+    }
+
+    /// The first second at which `flow` has expired.
+    fn expiry(&self, flow: &Flow) -> u32 {
+        flow.last_seen.saturating_add(self.timeout(flow) + 1)
     }
 
     /// Whether the source and the cluster of `flow` have room for another established flow.
