@@ -105,10 +105,6 @@ impl ListedPod<'_> {
             .map(|(name, ports)| (name.clone(), ports.clone()));
         *named = earlier.chain(added).collect::<NamedPorts>();
     }
-
-    pub fn tag(&self, out: &mut Document, tag: Name) {
-        self.add_tags(out, [tag]);
-    }
 }
 
 impl<'a> ClusterState<'a> {

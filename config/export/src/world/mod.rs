@@ -3,6 +3,7 @@
 //! Every pod and node that keeps an address becomes exactly one endpoint of the document. A pod
 //! that Liqo offloaded is listed by two clusters and is still one endpoint, in the provider.
 
+mod additions;
 pub mod budget;
 mod build;
 mod claims;
@@ -20,6 +21,7 @@ mod select;
 mod served;
 mod services;
 
+pub use additions::Additions;
 pub use build::World;
 pub use cluster::{
     CLUSTER_LABEL, ClusterState, ListedPod, NAMESPACE_LABEL, OVER_LIMIT_TAG, PodRole,

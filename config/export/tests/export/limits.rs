@@ -526,6 +526,21 @@ fn a_target_costs_its_sources_plus_its_ports() {
 }
 
 #[test]
+fn the_services_of_one_pod_cost_their_number() {
+    let cost = |count: usize| {
+        let services = (0..count).map(|at| {
+            service(
+                &format!("lab/s{at}"),
+                &format!("selector: {{app: rig}}, ports: [{{port: {}}}]", at + 1),
+            )
+        });
+        allocated(&both().west(services).west(roles(1)), Limits::default())
+    };
+    let (once, fourfold) = (cost(150), cost(600));
+    assert!(fourfold < 5 * once, "{once} bytes, then {fourfold}");
+}
+
+#[test]
 fn products_of_objects_cost_no_more_than_the_limits_and_their_input() {
     let targets = |size| {
         (0..size)

@@ -13,7 +13,7 @@ use crate::objects::liqo::REMOTE_CLUSTER;
 use crate::objects::{Entry, Key, Kind, Meta, Node};
 use crate::world::budget::{NAMED_PORT, STEP};
 use crate::world::liqo::is_virtual;
-use crate::world::{ClusterState, ListedPod};
+use crate::world::{Additions, ClusterState, ListedPod};
 
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 const CONTROLLER: &str = "endpointslice-controller.k8s.io";
@@ -38,18 +38,23 @@ pub fn open(
         peering.consumer == *cluster.name(),
     );
     let offloaded = offloaded_namespaces(cluster, peer, is_consumer, out);
+    let mut additions = Additions::default();
     for_each_pool(cluster, peer, &offloaded, |key, pods, ports| {
         let ports = if ports_only { ports } else { &[] };
-        try_lower(cluster, key, "it opens no port", out, |allowance, out| {
+        try_lower(cluster, key, "it opens no port", out, |allowance, _| {
             allowance.spend(pods.len() * ports.len() * NAMED_PORT)?;
             for (listed, address) in pods {
                 let tag = tag(address.is_ipv4());
-                listed.add_ports(out, ports.iter().map(|&port| (tag.clone(), port)));
-                listed.tag(out, tag);
+                additions.add(
+                    listed,
+                    [tag.clone()],
+                    ports.iter().map(|&port| (tag.clone(), port)),
+                );
             }
             Ok(())
         });
     });
+    additions.write(out);
     ["0.0.0.0/0", "::/0"].map(|family| {
         let family: picket_model::Cidr = family.parse().expect("a valid range");
         let name: Name = tag(family.first().is_ipv4());
@@ -132,11 +137,11 @@ fn is_slice_reflected(reflection: Reflection, slice: &Meta, service: Option<&Met
 }
 
 /// Calls `visit` with each object that reflects pods, those pods, and their target ports.
-fn for_each_pool(
-    cluster: &ClusterState<'_>,
+fn for_each_pool<'a>(
+    cluster: &'a ClusterState<'a>,
     peer: &ClusterState<'_>,
     offloaded: &HashSet<&str>,
-    mut visit: impl FnMut(&Key, &[(&ListedPod<'_>, IpAddr)], &[Port]),
+    mut visit: impl FnMut(&Key, &[(&'a ListedPod<'a>, IpAddr)], &[Port]),
 ) {
     let inventory = cluster.inventory;
     let reflection = cluster.config.liqo_reflection;

@@ -9,7 +9,7 @@ use crate::dialects::over_limit::try_lower;
 use crate::objects::PodQuery;
 use crate::objects::smi::{ANY, Identities};
 use crate::world::budget::NAMED_PORT;
-use crate::world::{ClusterState, PodRole, World};
+use crate::world::{Additions, ClusterState, PodRole, World};
 
 pub const ACCOUNT: &str = "ServiceAccount";
 pub const SERVICE: &str = "Service";
@@ -58,13 +58,14 @@ pub fn tag_pods(world: &World<'_>, out: &mut Document) {
                 ),
                 _ => (cluster, listed.pod),
             };
-            listed.tag(out, tag(NAMESPACE, &pod.key.namespace));
-            listed.tag(out, tag(ACCOUNT, &pod.spec.service_account));
+            let account = [
+                tag(NAMESPACE, &pod.key.namespace),
+                tag(ACCOUNT, &pod.spec.service_account),
+            ];
             let owners = home.inventory.controllers(pod);
-            for owner in owners.filter(|owner| has_roles && WORKLOADS.contains(&&*owner.kind)) {
-                listed.tag(out, tag(&owner.kind, &owner.name));
-                listed.tag(out, tag(&owner.kind, ANY));
-            }
+            let owners = owners.filter(|owner| has_roles && WORKLOADS.contains(&&*owner.kind));
+            let workloads = owners.flat_map(|it| [tag(&it.kind, &it.name), tag(&it.kind, ANY)]);
+            listed.add_tags(out, account.into_iter().chain(workloads));
         }
         if !cluster.inventory.bindings.is_empty() {
             tag_backends(cluster, out);
@@ -78,10 +79,11 @@ pub fn service_ports(cluster: &ClusterState<'_>, name: &str) -> Name {
 }
 
 fn tag_backends(cluster: &ClusterState<'_>, out: &mut Document) {
+    let mut additions = Additions::default();
     for served in &cluster.services {
         let key = &served.service.key;
         let names = [key.name.as_str(), ANY];
-        try_lower(cluster, key, "no role grants it", out, |allowance, out| {
+        try_lower(cluster, key, "no role grants it", out, |allowance, _| {
             allowance.spend(served.pairs() * names.len() * NAMED_PORT)?;
             for pool in &served.pools {
                 let is_tcp = |port: &Port| port.protocol == Protocol::TCP;
@@ -94,14 +96,14 @@ fn tag_backends(cluster: &ClusterState<'_>, out: &mut Document) {
                 let pods = pods.map(|&at| &cluster.pods[at]);
                 for listed in pods.filter(|it| it.pod.key.namespace == key.namespace) {
                     if !targets.is_empty() {
-                        listed.add_tags(out, names.map(|name| tag(SERVICE, name)));
-                        listed.add_ports(out, named.clone());
+                        additions.add(listed, names.map(|name| tag(SERVICE, name)), named.clone());
                     }
                 }
             }
             Ok(())
         });
     }
+    additions.write(out);
 }
 
 /// A service account that a SPIFFE identity names, in a cluster with its trust domain.
