@@ -4,6 +4,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use hashbrown::HashMap;
 use picket_model::{Cidr, Policy};
 
 use crate::intervals::Intervals;
@@ -21,6 +22,11 @@ pub(crate) struct Remap {
 }
 
 impl Remap {
+    /// The real address, if it remaps only one.
+    fn host(self) -> Option<IpAddr> {
+        Some(self.real.first()).filter(|&first| first == self.real.last())
+    }
+
     pub fn to_real(self, seen: IpAddr) -> IpAddr {
         self.real.with_host_bits(seen).unwrap_or(seen)
     }
@@ -174,7 +180,7 @@ impl<K: Key> Regions<K> {
 
 pub(crate) struct RangeIndex {
     pub layout: Layout,
-    /// By cluster, the longest prefix first.
+    /// By cluster: those of single addresses in address order, then the longest prefix first.
     remaps: Vec<Vec<Remap>>,
     pub has_remaps: bool,
     /// No address is remapped, and no cluster is split between sides.
@@ -197,7 +203,14 @@ impl RangeIndex {
         }
         let mut claims = Vec::new();
         for ((declared, remaps), id) in policy.clusters().iter().zip(&mut remaps).zip(0..) {
-            remaps.sort_by_key(|remap: &Remap| std::cmp::Reverse(remap.real.prefix_len()));
+            remaps.sort_by_key(|remap: &Remap| {
+                let host = remap.host();
+                (
+                    host.is_none(),
+                    host,
+                    std::cmp::Reverse(remap.real.prefix_len()),
+                )
+            });
             let lists = [
                 (&declared.pod_cidrs, RangeKind::Pods),
                 (&declared.service_cidrs, RangeKind::Services),
@@ -214,8 +227,18 @@ impl RangeIndex {
                 });
             };
             (ranges.clone()).for_each(|(range, kind)| claim(range, kind, None));
+            let mut kinds = HashMap::<Cidr, Vec<RangeKind>>::new();
+            (ranges.clone()).for_each(|(range, kind)| kinds.entry(range).or_default().push(kind));
             for &remap in remaps.iter() {
                 claim(remap.seen, RangeKind::Network, Some(remap));
+                if remap.host().is_some() {
+                    let around =
+                        std::iter::successors(Some(remap.real.net()), ipnet::IpNet::supernet);
+                    for &kind in around.filter_map(|it| kinds.get(&Cidr::from(it))).flatten() {
+                        claim(remap.seen, kind, Some(remap));
+                    }
+                    continue;
+                }
                 for (range, kind) in ranges.clone() {
                     if let Some(seen) = remap.seen_range(range) {
                         claim(seen, kind, Some(remap));
@@ -252,15 +275,29 @@ impl RangeIndex {
 
     /// The address at which `viewer` reaches the address `real` of `cluster`.
     pub fn seen_by(&self, viewer: ClusterId, cluster: ClusterId, real: IpAddr) -> IpAddr {
-        let mut remaps = self.remaps[cluster.index()].iter();
-        let remap = remaps.find(|remap| remap.seen_by == viewer && remap.real.contains(real));
+        let mut remaps = covering(&self.remaps[cluster.index()], real);
+        let remap = remaps.find(|remap| remap.seen_by == viewer);
         remap.map_or(real, |remap| remap.to_seen(real))
     }
 
     /// Every address that may appear on the wire for `real`, including `real`.
     pub fn wire_addresses(&self, real: IpAddr) -> impl Iterator<Item = IpAddr> {
-        let remaps = self.remaps.iter().flatten();
-        let remaps = remaps.filter(move |remap| remap.real.contains(real));
+        let remaps = self.remaps.iter().flat_map(move |it| covering(it, real));
         remaps.map(move |remap| remap.to_seen(real)).chain([real])
     }
+}
+
+/// Those of one cluster's `remaps` that apply to `real`, the longest prefix first. A cluster has few
+/// remapped ranges, but Liqo may remap thousands of single addresses.
+fn covering(remaps: &[Remap], real: IpAddr) -> impl Iterator<Item = &Remap> {
+    let host_count = match remaps.first().and_then(|it| it.host()) {
+        Some(_) => remaps.partition_point(|it| it.host().is_some()),
+        None => 0,
+    };
+    let (hosts, ranges) = remaps.split_at(host_count);
+    let hosts = hosts[hosts.partition_point(|it| it.real.first() < real)..].iter();
+    let applies = move |remap: &&Remap| remap.real.contains(real);
+    hosts
+        .take_while(applies)
+        .chain(ranges.iter().filter(applies))
 }

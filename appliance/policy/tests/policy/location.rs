@@ -101,6 +101,38 @@ fn ranges_and_backends_are_read_in_their_clusters_view() {
 }
 
 #[test]
+fn the_first_remap_of_a_single_address_comes_before_that_of_its_range() {
+    let remap = |real: &str, viewer: &str, seen: &str| {
+        format!("{{ cluster = 'west', real = '{real}', seen_by = '{viewer}', seen = '{seen}' }},")
+    };
+    let mut remaps = remap("10.0.0.0/16", "east", "10.71.0.0/16");
+    for host in (0..200).rev().step_by(2) {
+        for (viewer, net) in [("north", 80), ("east", 81), ("east", 82)] {
+            remaps += &remap(
+                &format!("10.0.0.{host}"),
+                viewer,
+                &format!("10.{net}.0.{host}"),
+            );
+        }
+    }
+    let policy = parse(&format!(
+        "cluster = [{{ name = 'east' }}, {{ name = 'west', pod_cidrs = '10.0.0.0/16' }}, {{ name = 'north' }}]
+        remap = [{remaps}]"
+    ));
+    let snapshot = Compiler::new(Sides::single()).compile(&policy).unwrap();
+    let [east, west] = ["east", "west"].map(|name| snapshot.cluster_id(name).unwrap());
+    for host in 0..=255 {
+        let location = snapshot.locate_in(west, [10, 0, 0, host].into());
+        let net = if host < 200 && host % 2 == 1 { 81 } else { 71 };
+        assert_eq!(
+            snapshot.seen_by(east, &location).to_string(),
+            format!("10.{net}.0.{host}")
+        );
+    }
+    assert_eq!(describe(&snapshot, "10.82.0.7", 0), "UnknownPod west");
+}
+
+#[test]
 fn a_cluster_on_no_side_is_elsewhere() {
     let snapshot = compile(Sides::new([["east"], ["west"]]));
     assert!(snapshot.clusters_without_side().eq(["north"].iter()));
