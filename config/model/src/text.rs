@@ -66,7 +66,8 @@ pub(crate) fn parse_piece<T: DeserializeOwned>(
     if memory_in_use + piece.parse_memory > MAX_MEMORY {
         let message = format!(
             "too many keys and values: reading on from here could take more than {} MiB of \
-             memory, the limit",
+             memory, the limit. Shorten the file, or write a long `rule = [...]` list as \
+             `[[rule]]` tables",
             MAX_MEMORY >> 20
         );
         return Err(invalid(Some(1), message));
