@@ -14,34 +14,50 @@ use crate::classes::{AddressClasses, ClassId};
 use crate::names::{service_name, workload_name};
 
 /// One address of a Service, with the ports that lead to the Service there.
+#[derive(Clone)]
 pub(crate) struct Frontend<'a> {
     pub service: &'a Service,
     pub location: Location,
     pub ports: Rc<[Port]>,
-    pub is_for_node_ports: bool,
+    /// For reports. A Service's node ports have a name of their own.
+    pub name: String,
 }
 
-impl Frontend<'_> {
-    /// The name of its Service, or of the workload whose host ports these are.
-    pub fn name(&self, snapshot: &Snapshot) -> String {
-        let service = self.service;
-        match service.kind {
-            ServiceKind::Service if self.is_for_node_ports => {
-                format!("{} (node ports)", service_name(service))
-            }
-            ServiceKind::Service => service_name(service),
-            ServiceKind::HostPort => {
-                let address = self
-                    .location
-                    .cluster()
-                    .zip(backend_addresses(service).next());
-                let pod = address.map(|(cluster, it)| snapshot.locate_seen_by(cluster, it));
-                match pod.and_then(|pod| snapshot.endpoint(&pod)) {
-                    Some(pod) => format!("{} (host ports)", workload_name(pod)),
-                    None => service_name(service),
-                }
-            }
-        }
+/// The frontends of two policies. If only one has a Service on the ports of a node or host, the
+/// other gets the same addresses and ports under that name, since they lead to the host there.
+pub(crate) fn paired_frontends<'a>(spaces: [&AddressClasses<'a>; 2]) -> [Vec<Frontend<'a>>; 2] {
+    let mut both = spaces.map(frontends);
+    let missing = [0, 1].map(|version| {
+        let snapshot = spaces[version].snapshot;
+        let names: HashSet<&str> = both[version].iter().map(|it| &*it.name).collect();
+        let others = both[1 - version].iter();
+        let others = others.filter(|it| is_host(&it.location) && !names.contains(&*it.name));
+        let located = others.filter_map(|other| {
+            let cluster = snapshot.cluster_id(&other.service.cluster)?;
+            Some(Frontend {
+                location: snapshot.locate_in(cluster, other.location.address()),
+                ..other.clone()
+            })
+        });
+        Vec::from_iter(located.filter(|it| is_host(&it.location)))
+    });
+    for (frontends, missing) in both.iter_mut().zip(missing) {
+        frontends.extend(missing);
+    }
+    both
+}
+
+fn is_host(location: &Location) -> bool {
+    matches!(location.kind(), AddressKind::Node | AddressKind::Network)
+}
+
+/// The name of `service`, or of the workload whose host ports it stands for.
+fn report_name(snapshot: &Snapshot, service: &Service, cluster: ClusterId) -> String {
+    let backend = backend_addresses(service).next();
+    let pod = backend.filter(|_| service.kind == ServiceKind::HostPort);
+    match pod.and_then(|it| snapshot.endpoint(&snapshot.locate_seen_by(cluster, it))) {
+        Some(pod) => format!("{} (host ports)", workload_name(pod)),
+        None => service_name(service),
     }
 }
 
@@ -53,12 +69,13 @@ pub(crate) fn frontends<'a>(space: &AddressClasses<'a>) -> Vec<Frontend<'a>> {
         let Some(cluster) = snapshot.cluster_id(&service.cluster) else {
             continue;
         };
-        let mut add = |location, ports: &Rc<[Port]>, is_for_node_ports| {
+        let name = report_name(snapshot, service, cluster);
+        let mut add = |location, ports: &Rc<[Port]>, suffix: &str| {
             frontends.push(Frontend {
                 service,
                 location,
                 ports: ports.clone(),
-                is_for_node_ports,
+                name: format!("{name}{suffix}"),
             });
         };
         let ports = service.ports.iter().map(|entry| entry.port).collect();
@@ -66,8 +83,7 @@ pub(crate) fn frontends<'a>(space: &AddressClasses<'a>) -> Vec<Frontend<'a>> {
         let own = service.addresses.iter().map(locate);
         let shared = (service.node_addresses.iter()).chain(&service.external_addresses);
         let shared = shared.map(locate);
-        let shared =
-            shared.filter(|it| matches!(it.kind(), AddressKind::Node | AddressKind::Network));
+        let shared = shared.filter(is_host);
         // Only a local Service treats two addresses of one class differently.
         let mut classes = HashSet::new();
         let shared = shared.filter(|it| service.local || classes.insert(space.class_of(it)));
@@ -75,7 +91,7 @@ pub(crate) fn frontends<'a>(space: &AddressClasses<'a>) -> Vec<Frontend<'a>> {
             .filter(|it| it.kind() == AddressKind::Service)
             .chain(shared)
         {
-            add(location, &ports, false);
+            add(location, &ports, "");
         }
         if service.has_node_ports() {
             let ports = service
@@ -84,7 +100,7 @@ pub(crate) fn frontends<'a>(space: &AddressClasses<'a>) -> Vec<Frontend<'a>> {
                 .filter_map(ServicePort::on_nodes)
                 .collect();
             for location in nodes.serving(space, service, cluster) {
-                add(location, &ports, true);
+                add(location, &ports, " (node ports)");
             }
         }
     }

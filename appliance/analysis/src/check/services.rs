@@ -24,7 +24,7 @@ pub(super) fn past_limit(space: &AddressClasses) -> Vec<Finding> {
                 "{port} is denied, because judging it takes more than {MAX_BACKEND_STEPS} steps: \
                  give its backends fewer different policies or target ports"
             );
-            let name = frontend.name(space.snapshot);
+            let name = &*frontend.name;
             findings.push(Finding::new(Severity::Problem, "over-limit", name, message));
         }
     }

@@ -16,7 +16,7 @@ pub use report::{Change, Diff, Direction, Party, PartyKind, Presence};
 use crate::Family;
 use crate::border::crosses_border;
 use crate::classes::{self, AddressClasses, Span, Spans};
-use crate::frontends::{Frontend, frontends};
+use crate::frontends::{Frontend, paired_frontends};
 use crate::limit::{self, TooLarge};
 use crate::paths::Paths;
 use crate::ports::PortSets;
@@ -43,7 +43,7 @@ pub fn diff(old: &Policy, new: &Policy, scope: Scope) -> Result<Diff, TooLarge> 
         &AddressClasses::new(&snapshots[0], &spans)?,
         &AddressClasses::new(&snapshots[1], &spans)?,
     ];
-    let frontends = spaces.map(frontends);
+    let frontends = paired_frontends(spaces);
     let frontends = frontends.each_ref().map(Vec::as_slice);
     let profiles = parties::by_profile(spaces, frontends, &spans);
     let pairs = pair_count(profiles.keys(), frontends);

@@ -66,7 +66,7 @@ pub(super) fn by_profile(
 ) -> IndexMap<Profile, Vec<Party>> {
     let mut named = BTreeMap::new();
     add_endpoints(spaces, &mut named);
-    add_services(spaces, frontends, &mut named);
+    add_services(frontends, &mut named);
     let mut profiles = IndexMap::<Profile, Vec<Party>>::new();
     for ((cluster, name, kind), by_family) in named {
         let exists = |version: usize| {
@@ -180,15 +180,11 @@ fn is_standalone(endpoint: &Endpoint) -> bool {
     endpoint.kind == Kind::Pod && endpoint.workload.is_none() && !endpoint.labels.is_empty()
 }
 
-fn add_services(
-    spaces: OldAndNew<&AddressClasses>,
-    frontends: OldAndNew<&[Frontend]>,
-    named: &mut Named,
-) {
+fn add_services(frontends: OldAndNew<&[Frontend]>, named: &mut Named) {
     let mut old = HashMap::new();
-    for (version, space) in spaces.into_iter().enumerate() {
-        for (at, frontend) in frontends[version].iter().enumerate() {
-            let (name, address) = (frontend.name(space.snapshot), frontend.location.address());
+    for (version, frontends) in frontends.into_iter().enumerate() {
+        for (at, frontend) in frontends.iter().enumerate() {
+            let (name, address) = (frontend.name.clone(), frontend.location.address());
             let key = (frontend.service.cluster.clone(), name, PartyKind::Service);
             let members = &mut named.entry(key.clone()).or_default()[Family::of(address) as usize];
             members.all[version].push(Member::Service(at));

@@ -342,6 +342,10 @@ fn explain_and_diff_name_the_service_behind_a_node_port() {
     let changes = diff(&before, &after, Scope::Border).unwrap().to_string();
     let closed = "- west/shop/client -> east/bank/Service/books (node ports): tcp/30080\n";
     assert!(changes.contains(closed), "{changes}");
+    // The port was open as the node's before the Service took it.
+    let without = bank().west([pod("shop/client", "10.2.0.1")]).export().0;
+    let changes = diff(&without, &after, Scope::Border).unwrap().to_string();
+    assert!(changes.contains(closed), "{changes}");
 }
 
 #[test]
