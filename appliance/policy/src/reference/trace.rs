@@ -9,8 +9,9 @@ use crate::{AddressKind, Cause, Decider, Decision, FinalAction, Location, RuleId
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace<'a> {
     pub decision: Decision,
-    /// One for a plain destination. For a Service, one for each backend, after one for the host of
-    /// an external address. None if an end is unknown or ambiguous, or there are no backends.
+    /// One for a plain destination. For a Service, one for each backend, after one for the dialled
+    /// address if that must be allowed too. None if an end is unknown or ambiguous, or there are no
+    /// backends.
     pub paths: Vec<Path<'a>>,
 }
 
@@ -90,8 +91,18 @@ pub fn trace<'a>(
         None => trace.paths.push(direct.path()),
         Some(route) if route.backends.is_empty() => {}
         Some(route) => {
-            (trace.paths).extend(route.includes_host.then(|| direct.path()));
             let is_remote = source.cluster() != destination.cluster();
+            let home = destination.cluster().map(|id| snapshot.cluster_name(id));
+            let is_foreign = |(backend, _): &(Location, Port)| {
+                backend.cluster().is_some()
+                    && backend.cluster() != destination.cluster()
+                    && snapshot
+                        .endpoint(backend)
+                        .is_none_or(|it| Some(it.owner()) != home)
+            };
+            if route.includes_host || is_remote && route.backends.iter().any(is_foreign) {
+                trace.paths.push(direct.judged());
+            }
             for (backend, target) in route.backends {
                 let walk = Walk {
                     destination: backend,
@@ -120,19 +131,25 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn path(&self) -> Path<'a> {
-        let mut path = Path {
+        let is_service = self.destination.kind() == AddressKind::Service;
+        match (self.destination.denial_cause()).or(is_service.then_some(Cause::NoBackends)) {
+            Some(cause) => self.denied(cause),
+            None => self.judged(),
+        }
+    }
+
+    fn denied(&self, cause: Cause) -> Path<'a> {
+        Path {
             destination: self.destination,
             port: self.port,
-            decision: Decision::denied(
-                self.destination.denial_cause().unwrap_or(Cause::NoBackends),
-            ),
+            decision: Decision::denied(cause),
             stages: Vec::new(),
-        };
-        if self.destination.denial_cause().is_some()
-            || self.destination.kind() == AddressKind::Service
-        {
-            return path;
         }
+    }
+
+    /// Runs the stages, even if the destination is a Service's address.
+    fn judged(&self) -> Path<'a> {
+        let mut path = self.denied(Cause::NoBackends);
         let stages = (0..).map(RuleId).zip(self.snapshot.policy().stages());
         path.stages = stages.map(|(id, stage)| self.stage(stage, id)).collect();
         let is_rule = |id| matches!(self.snapshot.decider(id), Some(Decider::Rule(_)));

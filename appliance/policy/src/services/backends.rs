@@ -68,6 +68,7 @@ impl Backends {
                 signatures: inputs.signatures,
                 generation: inputs.generation,
                 cluster,
+                cluster_name: &service.cluster,
                 is_local: service.local,
                 terminating: service.terminating.iter().copied().collect(),
             },

@@ -120,22 +120,31 @@ impl<'a> Route<'a> {
     }
 
     /// Calls `on_match` with the border rules that the connection meets on its way to each kind of
-    /// candidate, and to the host of an external address.
+    /// candidate, and to the dialled address if that is judged too.
     pub fn each_border_match(&self, on_match: &mut dyn FnMut(RuleId)) {
         let (it, ranges) = (self.connection, &self.locator.ranges);
         let mut visit = |destination: &Location, port, dialled| {
             let view = (self.tables).border_view(ranges, [&it.source, destination], port, dialled);
             self.tables.walk_border(ranges, view, on_match);
         };
-        if self.listeners().any(|(listener, ..)| listener.is_external) {
-            visit(&it.destination, it.port, None);
-        }
+        let mut has_foreign_backend = false;
         // A connection past the limit is denied, so its matches do not matter.
         let _ = self.visit(Selection::Candidates, &mut |next| {
+            has_foreign_backend |= next.backend.is_foreign;
             if next.backend.denial_cause().is_none() {
                 visit(&next.backend.location, next.target, self.dialled());
             }
         });
+        if self.includes_host(has_foreign_backend) {
+            visit(&it.destination, it.port, None);
+        }
+    }
+
+    /// Whether the dialled address itself must be allowed too. A Service can list another cluster's
+    /// pods and still deliver elsewhere, so a rule that allows those pods must not open its address.
+    fn includes_host(&self, has_foreign_backend: bool) -> bool {
+        has_foreign_backend && self.is_remote()
+            || self.listeners().any(|(listener, ..)| listener.is_external)
     }
 
     /// What the client dialled, if it is outside the Service's cluster.
@@ -148,7 +157,9 @@ impl<'a> Route<'a> {
     fn decide(&self, selection: Selection, on_rule: &mut dyn FnMut(RuleId)) -> Option<Decision> {
         // The first denied backend if there is one, or else the first.
         let mut deciding: Option<(bool, Visited)> = None;
+        let mut has_foreign_backend = false;
         let visited = self.visit(selection, &mut |next| {
+            has_foreign_backend |= next.backend.is_foreign;
             if deciding.is_some_and(|(is_allowed, it)| !is_allowed && it.rank < next.rank) {
                 return;
             }
@@ -161,7 +172,7 @@ impl<'a> Route<'a> {
             return Some(Decision::denied(Cause::ServiceLimit));
         }
         let (is_allowed, backend) = deciding?;
-        let includes_host = self.listeners().any(|(listener, ..)| listener.is_external);
+        let includes_host = self.includes_host(has_foreign_backend);
         if includes_host && (is_allowed || !self.judge_host(&mut |_| ()).is_allowed()) {
             return Some(self.judge_host(on_rule));
         }

@@ -63,6 +63,7 @@ pub(super) struct PoolBuilder<'a> {
     pub signatures: &'a Signatures<'a>,
     pub generation: u32,
     pub cluster: ClusterId,
+    pub cluster_name: &'a Name,
     pub is_local: bool,
     pub terminating: HashSet<IpAddr>,
 }
@@ -148,6 +149,7 @@ impl PoolBuilder<'_> {
                 subsets.entry(subset).or_default().push(Representative {
                     location,
                     position,
+                    is_foreign: self.is_foreign(&location),
                     membership,
                 });
             }
@@ -166,6 +168,15 @@ impl PoolBuilder<'_> {
             is_terminating,
         };
         (id, location)
+    }
+
+    fn is_foreign(&self, backend: &Location) -> bool {
+        let owner = self
+            .locator
+            .endpoints
+            .endpoint(backend)
+            .map(|it| it.owner());
+        backend.cluster().is_some_and(|it| it != self.cluster) && owner != Some(self.cluster_name)
     }
 
     /// `None` if the Service is not local, or the backend runs in another cluster.

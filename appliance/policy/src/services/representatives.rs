@@ -51,6 +51,8 @@ pub(super) struct Representative {
     pub location: Location,
     /// Its position as written. The first denied backend is the one that is reported.
     pub position: u32,
+    /// Whether it is in another cluster than the Service, and not a pod offloaded from there.
+    pub is_foreign: bool,
     /// From the first of these backends to join, to the last to leave.
     pub membership: Membership,
 }
@@ -103,7 +105,7 @@ fn distinct<K: Hash + Eq>(
     for backend in backends {
         let (location, denial) = (&backend.location, backend.denial_cause());
         let signature = denial.is_none().then(|| signature(location));
-        let key = (location.cluster(), denial, signature);
+        let key = (location.cluster(), backend.is_foreign, denial, signature);
         let at = *positions.entry(key).or_insert_with(|| {
             kept.push(*backend);
             kept.len() - 1

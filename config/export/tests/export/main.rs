@@ -4,6 +4,7 @@ mod addresses;
 mod admin;
 mod draft;
 mod examples;
+mod foreign_backends;
 mod kuma;
 mod limits;
 mod liqo;
