@@ -633,3 +633,31 @@ fn a_spiffe_id_has_the_form_that_is_in_use() {
     denies(&custom("/{{ .Future }}"), "Exact", "anything", "deny")
         .notes("unresolved", "Pod east/shop/web");
 }
+
+#[test]
+fn a_peer_cannot_take_another_trust_domain_or_leave_its_declared_one() {
+    let west = |settings: &str, objects: Value, lists: &str| {
+        let config = format!("{ON}[[cluster]]\nname = 'west'\nkuma_meshes = ['default']\n");
+        let client = pod("shop/client", "10.2.0.1").with(INJECTED);
+        (mesh().config(&(config + settings)))
+            .west([client, objects])
+            .east([rules("bank/p", lists)])
+    };
+    let prefix = |id| format!("[{{spiffeID: {{type: Prefix, value: 'spiffe://{id}'}}}}]");
+
+    let east = "default.east.mesh.local";
+    let only_east = format!("allow: {}", prefix(east));
+    let identity = object("kuma.io/v1alpha1", "MeshIdentity", "kuma-system/all", "").spec(
+        &format!("selector: {{dataplane: {{}}}}, spiffeID: {{trustDomain: {east}}}"),
+    );
+    west("", identity.clone(), &only_east)
+        .expect("client ledger tcp/7000 deny\n web ledger tcp/7000 allow")
+        .notes("unresolved", "Pod west/shop/client");
+    west(&format!("trust_domain = '{east}'"), identity, &only_east)
+        .expect("client ledger tcp/7000 allow");
+
+    let mtls = object("kuma.io/v1alpha1", "Mesh", "default", "").spec("mtls: {enabledBackend: ca}");
+    let not_west = format!("allow: {}, deny: {}", prefix(""), prefix("west.example/"));
+    west("trust_domain = 'west.example'", mtls, &not_west)
+        .expect("client ledger tcp/7000 deny\n web ledger tcp/7000 allow");
+}

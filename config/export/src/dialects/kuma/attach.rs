@@ -82,7 +82,7 @@ impl<'a> Attacher<'a> {
         out: &mut Document,
     ) -> (Vec<Identified<'a>>, Vec<Matches>) {
         let cluster = &self.world.clusters[owner];
-        let issuers = Issuers::of(cluster, self.mesh);
+        let issuers = Issuers::of(self.world, cluster, self.mesh);
         let needs_ids = self.mentions.iter().any(Mentions::has_ids);
         let (mut kept, mut all) = (Vec::new(), Vec::new());
         for proxy in proxies {
@@ -110,8 +110,9 @@ impl<'a> Attacher<'a> {
             match matched {
                 Ok((matches, identified)) => {
                     if identified.1.is_none() {
-                        let message = "picket cannot render the template of its MeshIdentity, so every \
-                                       `deny` by SPIFFE id matches it and no `allow` does";
+                        let message = "its SPIFFE id cannot be rendered, or is in another cluster's \
+                                       trust domain, so every `deny` by SPIFFE id matches it and \
+                                       no `allow` does";
                         NoticeKind::Unresolved.report(out, &cluster.origin(key), message);
                     }
                     kept.push(identified);

@@ -12,8 +12,8 @@ use super::proxy::Proxy;
 use crate::objects::kuma::MeshIdentity;
 use crate::objects::kuma::labels::{DEFAULT_MESH, MESH, SERVICE};
 use crate::objects::{Entry, Kind};
-use crate::world::ClusterState;
 use crate::world::budget::{Allowance, Metered, STEP, labels_size};
+use crate::world::{ClusterState, World};
 
 const DEFAULT_DOMAIN: &str = "{{ .Mesh }}.{{ .Zone }}.mesh.local";
 const DEFAULT_PATH: &str = "/ns/{{ .Namespace }}/sa/{{ .ServiceAccount }}";
@@ -27,10 +27,15 @@ pub struct Issuers<'a> {
     has_mtls: bool,
     /// In order of precedence, each with the cost of testing it against a proxy.
     identities: Vec<(&'a Entry<MeshIdentity>, usize)>,
+    /// How the ids of other clusters start. This cluster writes its own templates, and could
+    /// otherwise give its pods those ids.
+    foreign_prefixes: Vec<String>,
 }
 
 impl<'a> Issuers<'a> {
-    pub fn of(cluster: &ClusterState<'a>, mesh: &'a str) -> Self {
+    pub fn of(world: &World<'_>, cluster: &ClusterState<'a>, mesh: &'a str) -> Self {
+        let own = id_prefix(cluster, mesh);
+        let prefixes = world.clusters.iter().map(|it| id_prefix(it, mesh));
         let (inventory, mut identities) = (cluster.inventory, Vec::new());
         for entry in inventory.mesh_identities.iter() {
             let applies = entry.key.namespace == cluster.config.kuma_system_namespace()
@@ -48,11 +53,13 @@ impl<'a> Issuers<'a> {
             mesh,
             has_mtls: object.is_some_and(|it| it.spec.has_mtls),
             identities,
+            foreign_prefixes: prefixes.filter(|it| *it != own).collect(),
         }
     }
 
-    /// The ids that `proxy` may have, or `None` if a template cannot be rendered. If nothing says
-    /// which form is in use, it has both.
+    /// The ids that `proxy` may have, or `None` if a template gives no acceptable id. If nothing
+    /// says which form is in use, it has both. A cluster cannot leave a declared `trust_domain` by
+    /// reporting the older form.
     pub fn ids(
         &self,
         proxy: &Proxy<'_>,
@@ -72,7 +79,7 @@ impl<'a> Issuers<'a> {
             }
         }
         let mut ids = vec![self.legacy(proxy)];
-        if !self.has_mtls {
+        if !self.has_mtls || proxy.cluster.config.trust_domain.is_some() {
             ids.extend(self.templated(proxy, None, None));
         }
         Ok(Some(ids))
@@ -114,7 +121,8 @@ impl<'a> Issuers<'a> {
             }
             id += rest;
         }
-        Some(id)
+        let mut foreign = self.foreign_prefixes.iter();
+        (!foreign.any(|prefix| id.starts_with(prefix))).then_some(id)
     }
 
     /// The value of one action of a Go template, if it is one that Kuma documents.
@@ -134,5 +142,14 @@ impl<'a> Issuers<'a> {
                     .strip_suffix('"')?,
             ),
         }
+    }
+}
+
+/// How the ids of `cluster` start, as far as `clusters.toml` says.
+fn id_prefix(cluster: &ClusterState<'_>, mesh: &str) -> String {
+    let zone = cluster.config.kuma_zone.as_ref().unwrap_or(cluster.name());
+    match &cluster.config.trust_domain {
+        Some(domain) => format!("spiffe://{domain}/"),
+        None => format!("spiffe://{mesh}.{zone}.mesh.local/"),
     }
 }
