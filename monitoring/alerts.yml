@@ -60,6 +60,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The policy cannot be saved in state_dir. picket could not restart if the policy on disk broke.
+      - alert: PicketBlocksNotSaved
+        expr: picket_blocks_saved == 0
+        labels: {severity: warning}
+        annotations:
+          summary: The blocks cannot be saved in state_dir. A restart would undo their last changes.
       - alert: PicketClusterAging
         expr: picket_cluster_age_seconds > picket_cluster_max_stale_seconds / 4 unless picket_cluster_stale == 1
         labels: {severity: warning}

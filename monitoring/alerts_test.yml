@@ -270,7 +270,15 @@ tests:
     input_series:
       - {series: 'picket_policy_saved{instance="a"}', values: 0x30}
       - {series: 'picket_policy_saved{instance="b"}', values: 1x30}
+      - {series: 'picket_blocks_saved{instance="a"}', values: 1x30}
+      - {series: 'picket_blocks_saved{instance="b"}', values: 0x30}
     alert_rule_test:
+      - alertname: PicketBlocksNotSaved
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: b, severity: warning}
+            exp_annotations:
+              summary: The blocks cannot be saved in state_dir. A restart would undo their last changes.
       - {alertname: PicketPolicyNotSaved, eval_time: 4m}
       - alertname: PicketPolicyNotSaved
         eval_time: 6m

@@ -1,5 +1,6 @@
 //! The `picket` binary: parses arguments, calls a command, and turns its result into an exit status.
 
+mod blocking;
 mod commands;
 mod daemon;
 mod exit;

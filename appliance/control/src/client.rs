@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::address::with_short_path;
@@ -54,8 +55,20 @@ impl Client {
 
     /// Sends a command whose response is one item.
     pub fn get<T: DeserializeOwned>(&self, command: Command) -> Result<T, ClientError> {
-        let item = self.ask(command)?.next();
-        item.unwrap_or(Err(ClientError::HungUp))
+        self.ask(command)?.first()
+    }
+
+    /// Sends a command that has a body.
+    pub fn send<T: DeserializeOwned>(
+        &self,
+        command: Command,
+        body: &impl Serialize,
+    ) -> Result<Items<T>, ClientError> {
+        let (body, items) = (serde_json::to_string(body)? + "\n", self.listen(command)?);
+        let mut stream = items.lines.as_ref().ok_or(ClientError::HungUp)?.get_ref();
+        // If the daemon has stopped reading, its answer says why.
+        let _ = stream.write_all(body.as_bytes());
+        Ok(items)
     }
 
     /// Returns the first item of the response, and the connection with `timeout` set on it.
@@ -88,6 +101,11 @@ pub struct Items<T> {
 }
 
 impl<T: DeserializeOwned> Items<T> {
+    /// The item of a response that has one.
+    pub fn first(mut self) -> Result<T, ClientError> {
+        self.next().unwrap_or(Err(ClientError::HungUp))
+    }
+
     fn read(&mut self) -> Result<Line<T>, ClientError> {
         let Some(mut lines) = self.lines.take() else {
             return Ok(Line::End);

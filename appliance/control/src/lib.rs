@@ -14,6 +14,7 @@ pub use batch::{Batch, Encoded, Stage, Update};
 pub use client::{Client, ClientError, Items};
 pub use monotonic::Monotonic;
 pub use protocol::{
-    Command, Heartbeat, InForce, Line, MAX_REQUEST_BYTES, Request, SideNames, Stored, VERSION,
+    Command, Heartbeat, InForce, Line, MAX_BODY_BYTES, MAX_REQUEST_BYTES, Merged, Request,
+    SharedBlocks, SideNames, Stored, VERSION,
 };
 pub use replication::{FlowReader, FlowWriter, NEXT_BATCH, REPLICATION_TIMEOUT};

@@ -7,6 +7,7 @@ use std::time::Duration;
 use picket_engine::Record;
 use picket_engine::settings::Mode;
 use picket_model::Name;
+use picket_policy::BlockSet;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -16,6 +17,10 @@ use crate::reports::{EventKind, Filter};
 pub const VERSION: u32 = 1;
 
 pub const MAX_REQUEST_BYTES: usize = 16 << 10;
+
+/// The limit on the line that follows a command which has a body. Any set of blocks fits, unless
+/// tens of thousands of them each have a long reason of their own.
+pub const MAX_BODY_BYTES: usize = 64 << 20;
 
 /// The names of the clusters behind each side.
 pub type SideNames = Vec<Vec<Name>>;
@@ -27,7 +32,8 @@ pub struct Request<C> {
     pub command: C,
 }
 
-/// The comment on each command names the items of its response.
+/// The comment on each command names the items of its response. A command that has a body gets
+/// [`Line::Listening`] first, and the client then sends the body as a line of JSON.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Command {
@@ -67,6 +73,22 @@ pub enum Command {
     Rollback,
     /// One `PolicyStatus`.
     Release,
+    /// One `BlockOutcome`. The body is a `BlockRequest`.
+    Block {
+        /// Allows a whole cluster, or every address.
+        #[serde(default)]
+        yes: bool,
+        #[serde(default)]
+        dry_run: bool,
+    },
+    /// A `Block` for each that is in force.
+    Blocks,
+    /// A `Block` for each that was removed. The body lists ids or ends, or is `null` for all.
+    Unblock,
+    /// One [`SharedBlocks`], without the set if it has the version `known`.
+    BlockSet { known: Option<u64> },
+    /// One [`Merged`]. The body is a `BlockSet`, from the peer or, with a serial, from the fleet.
+    MergeBlocks { fleet_serial: Option<u64> },
     /// One [`InForce`].
     Policy,
     /// A [`Stored`] for each flow.
@@ -111,6 +133,21 @@ pub enum Line<T> {
     Item(T),
     End,
     Error(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SharedBlocks {
+    /// A random number that changes whenever the set does, and at a restart.
+    pub version: u64,
+    pub set: Option<BlockSet>,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Merged {
+    Done,
+    /// The daemon has had a later serial, and changed nothing.
+    Replayed,
 }
 
 /// What a client needs to judge flows as the daemon does.

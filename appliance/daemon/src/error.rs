@@ -99,6 +99,12 @@ pub enum Error {
     #[error("cannot open the flow log {}: {cause}; set `path` under [flow_log] to a file that picket may write", path.display())]
     FlowLog { path: PathBuf, cause: io::Error },
 
+    #[error(
+        "cannot read the saved blocks in {}: {cause}; restore the file, or remove it to start with no blocks",
+        path.display()
+    )]
+    Blocks { path: PathBuf, cause: String },
+
     #[error("cannot {action}: {cause}")]
     System {
         action: &'static str,

@@ -44,6 +44,8 @@ macro_rules! reasons {
 
 reasons! {
     Policy = "policy": "policy denies the connection",
+    Blocked = "blocked": "an operator has blocked one end",
+    RuleLimit = "rule_limit": "the border rule that allows the connection is at its limit",
     UnknownPod = "unknown_pod": "an address is in a pod or Service range, but no known pod or Service has it",
     StaleCluster = "stale_cluster": "the last known state of the pod's cluster is older than its `max_stale`",
     Ambiguous = "ambiguous_address": "two clusters on one side have the address",
@@ -178,10 +180,10 @@ impl FrameResult {
         }
     }
 
-    /// The same result in audit mode, where a drop is only reported.
+    /// The same result in audit mode, where a drop is only reported, unless a block caused it.
     pub(crate) fn audited(self) -> Self {
         match self.verdict {
-            Verdict::Drop(reason) => Self {
+            Verdict::Drop(reason) if reason != DropReason::Blocked => Self {
                 rule: self.rule,
                 ..Verdict::Audit(reason).into()
             },

@@ -24,11 +24,13 @@ const STATE_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Far more than the chunks of the largest policy, or the boxes of any fleet.
 const MAX_KEYS: usize = 1_000_000;
 
-/// A fleet's two key-value buckets.
+/// A fleet's key-value buckets.
 #[derive(Clone, Copy)]
 pub enum Bucket {
     /// Only the exporter writes it.
     Policy,
+    /// The fleet's blocks. Only the exporter's user writes it.
+    Blocks,
     /// The boxes' reports and leases.
     State,
 }
@@ -74,6 +76,7 @@ impl<'a> Connection<'a> {
         let fleet = &self.config.fleet;
         match bucket {
             Bucket::Policy => format!("picket-{fleet}-policy"),
+            Bucket::Blocks => format!("picket-{fleet}-blocks"),
             Bucket::State => format!("picket-{fleet}-state"),
         }
     }
@@ -98,7 +101,7 @@ impl<'a> Connection<'a> {
             allow_direct: true,
             num_replicas: self.config.replicas.0,
             max_age: match bucket {
-                Bucket::Policy => Duration::ZERO,
+                Bucket::Policy | Bucket::Blocks => Duration::ZERO,
                 Bucket::State => STATE_LIFETIME,
             },
             ..Default::default()

@@ -5,6 +5,7 @@
 //! keep messages private: revisions are signed, and a pair's messages are authenticated. This code
 //! needs no privileges. If it fails, the daemon keeps enforcing the policy that it has.
 
+mod blocks;
 mod config;
 mod connection;
 mod lock;
@@ -14,6 +15,7 @@ mod revision;
 mod roster;
 mod sync;
 
+pub use blocks::FleetBlocks;
 pub use config::Config;
 pub use revision::{PublishHandle, Publisher};
 pub use roster::Roster;

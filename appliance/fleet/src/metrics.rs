@@ -28,6 +28,7 @@ pub struct Metrics {
     pub nats_up: IntGauge,
     pub revisions: IntCounter,
     pub revisions_refused: RefusalCounters,
+    pub blocks_refused: RefusalCounters,
     pub messages_refused: RefusalCounters,
     pub copies: IntCounter,
     pub leases: IntCounter,
@@ -54,6 +55,10 @@ impl Metrics {
             nats_up: monitoring.register(IntGauge::with_opts(nats_up)?)?,
             revisions: counter("revisions_total", "Revisions written to the policy folder.")?,
             revisions_refused: refusals("revisions_refused_total", "Revisions not applied.")?,
+            blocks_refused: refusals(
+                "blocks_refused_total",
+                "Lists of the fleet's blocks not applied.",
+            )?,
             messages_refused: refusals(
                 "messages_refused_total",
                 "Messages that claimed to be from the peer and were ignored.",

@@ -7,6 +7,7 @@ use picket_service::monitoring::Monitoring;
 use picket_service::server::Server;
 use picket_service::{nats, runtime};
 
+use crate::blocks::BlockFollower;
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::pair;
@@ -22,6 +23,9 @@ pub fn sync(config: Config) -> Result<()> {
     let (config, metrics) = (Arc::new(config), Metrics::new(&monitoring)?);
     let follower = (config.follow.as_ref()).map(|follow| Follower::new(&config, follow, &metrics));
     let follower = follower.transpose()?;
+    let blocks = (config.follow.as_ref())
+        .map(|follow| BlockFollower::new(&config, follow, this_box.daemon(), &metrics));
+    let blocks = blocks.transpose()?;
 
     runtime::run(async {
         if let Some(settings) = &config.metrics {
@@ -34,6 +38,9 @@ pub fn sync(config: Config) -> Result<()> {
         let reporter = Reporter::new(this_box, progress.unwrap_or_default(), metrics, monitoring);
         if let Some(follower) = follower {
             runtime::spawn_thread("follow", async || follower.run().await)?;
+        }
+        if let Some(blocks) = blocks {
+            runtime::spawn_thread("fleet-blocks", async || blocks.run().await)?;
         }
         runtime::spawn_thread("report", async move || reporter.run(&config).await)?;
         runtime::ready();

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use picket_model::{Limit, MAX_AUDITED_RULES, Rule, Timestamp};
 
 use crate::border_index::Watched;
-use crate::{Connection, RuleId, Snapshot};
+use crate::{Connection, Meters, RuleId, Snapshot};
 
 /// The limited and audited border rules that a connection meets. Each rule of `border.toml` has one
 /// id here, however many rules it was resolved into.
@@ -61,6 +61,22 @@ impl Snapshot {
             let (limit, watched) = (rule.limit()?, self.border.watched.get(&id)?);
             matches!(*watched, Watched::Limited(first) if first == id).then_some((id, rule, limit))
         })
+    }
+
+    /// The meters of the limited and audited rules.
+    pub fn meters(&self) -> &Meters {
+        &self.meters
+    }
+
+    /// Gives each limited or audited rule the meter that it had in `earlier`, or a new one.
+    pub(crate) fn assign_meters(&self, earlier: &Meters) -> Meters {
+        let is_first = |id: &RuleId| {
+            let watched = self.border.watched.get(id);
+            matches!(watched, Some(Watched::Limited(first) | Watched::Audited(first)) if first == id)
+        };
+        let rules = self.has_limits_or_audits().then(|| self.rules());
+        let rules = rules.into_iter().flatten().filter(|(id, _)| is_first(id));
+        earlier.next(rules.map(|(id, rule)| (id, rule.label(), rule.limit())))
     }
 
     /// When the next border rule expires. This snapshot is out of date from then on.

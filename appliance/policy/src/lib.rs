@@ -6,6 +6,7 @@
 //! allocating. The [`reference`] evaluator reaches the same decision slowly, and records its steps.
 
 mod address_spans;
+mod blocks;
 mod border;
 mod border_index;
 mod changes;
@@ -21,6 +22,8 @@ mod judge;
 mod key;
 mod limits;
 mod locate;
+mod meters;
+mod name_index;
 mod namespaces;
 mod numbering;
 pub mod reference;
@@ -31,6 +34,9 @@ mod tables;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+pub use blocks::{
+    Block, BlockIndex, BlockQuery, BlockRequest, BlockSet, BlockTerms, MAX_BLOCKS, Target,
+};
 pub use border::BorderMatches;
 pub use citation::{Citation, CitationKind};
 pub use compile::Compiler;
@@ -39,6 +45,8 @@ pub use decision::{Cause, Decider, Decision, FinalAction, RuleId};
 pub use error::Error;
 pub use limits::Limits;
 pub use locate::{AddressKind, Location};
+pub use meters::{Meter, MeterId, MeterTable, MeteredRule, Meters};
+pub use name_index::{NameIndex, Named};
 pub use services::{FlowHistory, MAX_BACKEND_STEPS, OpenDecision};
 pub use sides::{ClusterId, ClusterSet, Side, Sides};
 pub use snapshot::Snapshot;

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use picket_model::{Endpoint, Isolation, Labels, Name, Overrun, Policy, Rule, Service};
 
+use crate::blocks::BlockIndex;
 use crate::border_index::BorderIndex;
 use crate::changes::Changes;
 use crate::locate::Locator;
+use crate::meters::Meters;
 use crate::namespaces::Namespaces;
 use crate::numbering::Numbering;
 use crate::services::ServiceIndex;
@@ -19,6 +21,8 @@ pub struct Snapshot {
     pub(crate) policy: Policy,
     pub(crate) unresolved: Policy,
     pub(crate) border: BorderIndex,
+    pub(crate) meters: Meters,
+    pub(crate) blocks: BlockIndex,
     pub(crate) generation: u32,
     pub(crate) locator: Locator,
     pub(crate) namespaces: Arc<Namespaces>,
@@ -59,11 +63,11 @@ impl Snapshot {
     }
 
     /// True only if every connection between these addresses has the tokens, decision and rule id
-    /// that it had in `generation`. Never true of generation 0.
+    /// that it had in `generation`, and has not been blocked since. Never true of generation 0.
     #[inline]
     pub fn unchanged_since(&self, generation: u32, one: IpAddr, other: IpAddr) -> bool {
         let last = self.changes.last(one).max(self.changes.last(other));
-        (last..=self.generation).contains(&generation)
+        (last.max(self.blocks.changed_in)..=self.generation).contains(&generation)
     }
 }
 

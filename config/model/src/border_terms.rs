@@ -10,6 +10,8 @@ use crate::{Name, Timestamp};
 
 /// The most audited rules in a border stage. Each ends a tier.
 pub const MAX_AUDITED_RULES: usize = 31;
+/// The most border rules that have a limit.
+pub const MAX_LIMITED_RULES: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -38,7 +38,7 @@ mod validate;
 mod version;
 
 pub use border::BorderFile;
-pub use border_terms::{BorderTerms, Limit, MAX_AUDITED_RULES, ServiceName};
+pub use border_terms::{BorderTerms, Limit, MAX_AUDITED_RULES, MAX_LIMITED_RULES, ServiceName};
 pub use cidr::Cidr;
 pub use constraint::Constraint;
 pub use document::{Document, Notice};

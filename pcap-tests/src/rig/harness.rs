@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use picket_engine::{Arrival, Counter, Counters, DropReason, Simulation, Time, Verdict};
-use picket_model::Policy;
-use picket_policy::{Compiler, Side, Sides, Snapshot};
+use picket_model::{BorderFile, Policy, Timestamp};
+use picket_policy::{BlockRequest, Compiler, Side, Sides, Snapshot};
 
 use super::frame_log::{Emitted, FrameId, FrameLog, TestFrame};
 use super::plan::{Plan, Variant};
@@ -87,6 +87,27 @@ impl Rig {
     pub fn append(&mut self, toml: &str) {
         self.policy = format!("{}\n{toml}", self.policy);
         self.load(&parse(&self.policy));
+    }
+
+    /// Reloads the policy with the border rules `toml`, which last until the next reload.
+    pub fn set_border(&mut self, toml: &str) {
+        let mut document = parse(&self.policy).parts()[0].document.clone();
+        let border = BorderFile::parse(Path::new("border.toml"), toml);
+        border.expect("the rules are valid").add_to(&mut document);
+        self.load(&Policy::from_document(document).expect("the policy is valid"));
+    }
+
+    /// Replaces the blocks with one for each of `ends`.
+    pub fn block(&mut self, ends: &[&str], ports: &[&str]) {
+        let request = BlockRequest {
+            ends: ends.iter().map(|it| it.parse().expect("an end")).collect(),
+            ports: ports.iter().map(|it| it.parse().expect("a port")).collect(),
+            ..BlockRequest::default()
+        };
+        let blocks = (!ends.is_empty()).then(|| request.blocks("root".into(), Timestamp(0)));
+        let blocks = blocks.transpose().expect("the request is valid");
+        self.compiler.set_blocks(blocks.unwrap_or_default().into());
+        self.load(&self.snapshot.unresolved_policy().clone());
     }
 
     pub fn snapshot(&self) -> &Arc<Snapshot> {

@@ -26,7 +26,8 @@ fn expect_script(output: &str, description: &str) {
     assert_eq!(
         verdicts,
         [
-            "allowed", "allowed", "denied", "denied", "denied", "cut", "goes", "allowed", "cut"
+            "allowed", "allowed", "denied", "denied", "denied", "cut", "goes", "allowed", "cut",
+            "cut"
         ],
         "{output}"
     );
@@ -35,6 +36,7 @@ fn expect_script(output: &str, description: &str) {
         "west/bank/ledger-api",
         "east/shop/no-callers",
         "quarantine",
+        "by block ",
         "border.toml, rule no ssh",
     ] {
         assert!(

@@ -1,6 +1,8 @@
 //! The real `picket` binary between real sockets, in network namespaces. These tests need root.
 
+mod blocks;
 mod border_rules;
+mod border_terms;
 mod changes;
 mod control;
 mod demo;

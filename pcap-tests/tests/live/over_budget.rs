@@ -44,7 +44,9 @@ fn it_is_named_and_keeps_its_rules_across_a_restart_while_the_others_deny_applie
     Pair::open(&border, FAMILIES[0], 81)?;
 
     border.reload(&policy("tcp/80", 300))?;
+    border.one("block 192.0.2.1")?;
     for _ in 0..2 {
+        assert_eq!(border.count("picket_blocks", &[])?, 1);
         assert_eq!(
             [is_over(&border, "east")?, is_over(&border, "west")?],
             [0, 1]

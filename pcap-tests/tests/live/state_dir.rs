@@ -87,3 +87,26 @@ fn a_crash_while_the_disk_is_full_does_not_bring_the_older_policy_back() -> Resu
         Pair::open(&border, FAMILIES[0], 80).map(drop)
     })
 }
+
+#[test]
+fn a_block_on_a_full_disk_is_in_force_and_reported_and_saved_later() -> Result<()> {
+    needs!(root, "mount");
+    with_small_disk(|mut border, filler| {
+        deny_81_on_a_full_disk(&border, filler)?;
+        let list = (1..2000).map(|n| format!("172.16.{}.{}\n", n / 256, n % 256));
+        fs::write(border.path("list"), String::from_iter(list))?;
+        let refusal = border.refusal(&format!("block {EAST} --from-file list"))?;
+        assert!(
+            refusal.contains("is in force") && refusal.contains("No space"),
+            "{refusal}"
+        );
+        border.expect_closed(&border.east, EAST, at(WEST, 80), "blocked")?;
+        assert_eq!(border.count("picket_blocks_saved", &[])?, 0);
+
+        fs::remove_file(filler)?;
+        border.await_count("picket_blocks_saved", &[], |saved| saved == 1)?;
+        border.daemon.process.kill()?;
+        border.start_again()?;
+        border.expect_closed(&border.east, EAST, at(WEST, 80), "blocked")
+    })
+}

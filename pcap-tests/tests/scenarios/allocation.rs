@@ -70,6 +70,8 @@ fn packet_path_allocates_nothing() {
     plan.clone()
         .encaps(&[Encap::Plain, Encap::Geneve])
         .run(|rig| {
+            rig.block(&["west/bank/cache", "192.0.2.0/24"], &[]);
+            rig.set_border("default = 'deny'\n[[rule]]\naction = 'allow'\nlimit = { flows = 999 }");
             let (frames, before) = (traffic(rig), rig.snapshot().clone());
             rig.edit("tcp/443", "tcp/444");
             let Variant { workers, .. } = rig.variant;

@@ -3,6 +3,8 @@
 mod addresses;
 mod allocation;
 mod audit;
+mod blocks;
+mod border_limits;
 mod control;
 mod datagrams;
 mod differential;

@@ -42,6 +42,14 @@ fn trigger(rig: &mut Rig, c: Connection, reason: DropReason) {
     let other = |port| Connection::new((c.ends[0].ip(), port).into(), c.ends[1]);
     let packets: Vec<Ip> = match reason {
         DropReason::Policy => vec![reply],
+        DropReason::Blocked => {
+            rig.block(&["east/shop"], &[]);
+            vec![request]
+        }
+        DropReason::RuleLimit => {
+            rig.set_border("default = 'deny'\n[[rule]]\naction = 'allow'\nlimit = { flows = 1 }");
+            vec![request, other(1).syn().into()]
+        }
         DropReason::UnknownPod => vec![udp("10.1.0.99:1", "10.2.0.20:1")],
         DropReason::StaleCluster => {
             rig.set_stale(&["west"]);

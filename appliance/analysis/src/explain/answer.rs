@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use picket_model::{AllowOrDeny, Name, Port};
-use picket_policy::{AddressKind, Cause, Citation, Location, Snapshot};
+use picket_policy::{AddressKind, Block, Cause, Citation, Location, Snapshot};
 use serde::Serialize;
 
 use crate::Family;
@@ -33,6 +33,9 @@ pub struct Answer {
     /// The audited border rules that would deny it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub audits: Vec<Citation>,
+    /// The block that drops it, whatever the stages say. Only a running daemon has blocks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block: Option<Block>,
     pub stand_ins: bool,
     pub notes: Vec<String>,
 }
@@ -40,6 +43,7 @@ pub struct Answer {
 picket_model::keywords! {
     pub enum Reason {
         Rule = "rule",
+        Blocked = "blocked",
         UnknownPod = "unknown-pod",
         Ambiguous = "ambiguous-address",
         NoBackends = "no-backends",

@@ -4,8 +4,8 @@
 //! trace comes from the reference evaluator, whose time grows with the number of rules.
 
 mod answer;
+mod blocks;
 mod border_notes;
-mod name_index;
 mod question;
 mod resolve;
 mod text;
@@ -87,6 +87,7 @@ impl<'a> Explainer<'a> {
             backends: Vec::new(),
             other_family: other_family.filter(|other| other.decision.verdict != decision.verdict),
             audits: Vec::new(),
+            block: None,
             stand_ins: self.stand_ins,
             notes: ends.notes,
         };
@@ -98,6 +99,7 @@ impl<'a> Explainer<'a> {
             self.trace(&mut answer, pair);
         }
         border_notes::add(self.snapshot, &connection, &deciders, &mut answer);
+        blocks::apply(self.snapshot, &ends.pairs, &mut answer);
         add_notes(&mut answer);
         Ok(answer)
     }

@@ -4,9 +4,8 @@ use std::cell::OnceCell;
 use std::net::IpAddr;
 
 use picket_model::{Kind, Name};
-use picket_policy::{AddressKind, ClusterId, Location, Side, Snapshot};
+use picket_policy::{AddressKind, ClusterId, Location, NameIndex, Named, Side, Snapshot};
 
-use super::name_index::{NameIndex, Named};
 use super::question::{Error, Question};
 use crate::Family;
 

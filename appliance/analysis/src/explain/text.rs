@@ -21,6 +21,7 @@ impl Display for CitedDecision {
         }
         f.write_str(match self.reason {
             Reason::Rule => "",
+            Reason::Blocked => " by a block",
             Reason::UnknownPod => " since an address is in a pod range or Service range, but no known pod or Service has it",
             Reason::Ambiguous => " since an address belongs to more than one endpoint",
             Reason::NoBackends => " since the Service has no backend for this port and family",
@@ -61,6 +62,9 @@ impl Answer {
             self.port,
             self.decision()
         );
+        if let Some(block) = &self.block {
+            line += &format!(" ({block})");
+        }
         if let Some(other) = &self.other_family {
             line += &format!("; over {} {}", other.family.title(), other.decision);
         }
@@ -80,6 +84,12 @@ impl Display for Answer {
             && self.destination.kind != PartyKind::Service
         {
             writeln!(f, "  via   {}", Plain(service))?;
+        }
+        if let Some(block) = &self.block {
+            writeln!(
+                f,
+                "  block {block}\n\nWithout the block, the policy would decide:"
+            )?;
         }
         if !self.backends.is_empty() {
             writeln!(f, "\nEvery backend must be allowed:")?;

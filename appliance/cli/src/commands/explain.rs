@@ -8,6 +8,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use picket_analysis::explain::{self, Answer, Depth, Explainer, Question};
 use serde_json::json;
 
+use crate::daemon::DaemonOptions;
 use crate::exit::Exit;
 use crate::{input, output};
 
@@ -18,8 +19,11 @@ const MAX_LINE_BYTES: u64 = 4096;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// An exported folder, or a TOML file written by hand
+    #[arg(long, required_unless_present = "live", conflicts_with_all = ["live", "config", "socket"])]
+    policy: Option<PathBuf>,
+    /// Answer by the policy and the blocks that a running daemon has in force
     #[arg(long)]
-    policy: PathBuf,
+    live: bool,
     /// An address, cluster/namespace/pod or cluster/node
     #[arg(required_unless_present = "batch")]
     source: Option<String>,
@@ -34,9 +38,8 @@ pub struct Arguments {
     batch: bool,
     #[command(flatten)]
     now: input::Now,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    daemon: DaemonOptions,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
@@ -44,13 +47,19 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let words: Vec<&str> = words.into_iter().flatten().map(String::as_str).collect();
     let question = (!arguments.batch).then(|| Question::from_words(&words));
     let question = question.transpose()?;
-    let snapshot = input::load_snapshot(&arguments.policy, arguments.now)?;
+    let snapshot = match &arguments.policy {
+        Some(path) => input::load_snapshot(path, arguments.now)?,
+        None => input::load_live(&arguments.daemon.client()?, arguments.now)?,
+    };
     let explainer = Explainer::new(&snapshot);
     match question {
         Some(question) => {
-            output::print(&explainer.answer(&question, Depth::Tiers)?, arguments.json)?;
+            output::print(
+                &explainer.answer(&question, Depth::Tiers)?,
+                arguments.daemon.json,
+            )?;
         }
-        None => batch(&explainer, arguments.json)?,
+        None => batch(&explainer, arguments.daemon.json)?,
     }
     Ok(Exit::Success)
 }

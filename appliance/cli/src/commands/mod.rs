@@ -1,6 +1,8 @@
 //! The subcommands. Each module has its `Arguments` and a `run` that takes them.
 
 mod agent;
+mod block;
+mod blocks;
 mod capture;
 mod check;
 mod completions;
@@ -27,6 +29,7 @@ mod status;
 mod sync;
 mod test;
 mod top;
+mod unblock;
 
 use clap::CommandFactory;
 
@@ -80,6 +83,9 @@ commands! {
     Top => top,
     Monitor => monitor,
     Capture => capture,
+    Block => block,
+    Blocks => blocks,
+    Unblock => unblock,
     Plan => plan,
     Rollback => rollback,
     Detach => detach,

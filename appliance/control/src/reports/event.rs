@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use picket_engine::DropReason;
 use picket_model::Name;
-use picket_policy::Citation;
+use picket_policy::{Block, Citation};
 use serde::{Deserialize, Serialize};
 
 use super::{Connection, Usage};
@@ -15,7 +15,7 @@ picket_model::keywords! {
     pub enum EventKind {
         Opened = "opened",
         Dropped = "dropped",
-        /// Forwarded only because of audit mode.
+        /// Forwarded only because of audit mode, or because the rule that denies it only audits.
         Audited = "audited",
         Closed = "closed",
         /// A count of events that could not be reported.
@@ -65,6 +65,8 @@ pub struct Event {
     pub connection: Option<Connection>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<Citation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block: Option<Block>,
     #[serde(flatten)]
     pub usage: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,6 +84,7 @@ impl Event {
             side: Vec::new(),
             connection: None,
             rule: None,
+            block: None,
             usage: None,
             count: None,
             frame: None,
@@ -98,8 +101,11 @@ impl Event {
     /// The reason in words, with the rule if there is one.
     pub fn why(&self) -> String {
         let reason = self.reason.as_deref().unwrap_or_default();
+        if let Some(block) = &self.block {
+            return format!("{reason}: by block {block}");
+        }
         match (&self.rule, reason.parse::<DropReason>()) {
-            (Some(rule), Ok(DropReason::Policy | DropReason::Revoked)) => {
+            (Some(rule), Ok(DropReason::Policy | DropReason::Revoked | DropReason::RuleLimit)) => {
                 format!("{reason}: by {rule}")
             }
             (_, Ok(known)) => format!("{reason}: {}", known.meaning()),

@@ -3,6 +3,7 @@
 //! Users parse the JSON, so fields may be added but never renamed or removed. Each report also
 //! displays as text for a terminal, with the control characters in names escaped.
 
+mod blocks;
 mod connection;
 mod event;
 mod filter;
@@ -11,6 +12,7 @@ mod pair;
 mod status;
 mod top;
 
+pub use blocks::{BlockOutcome, BlocksStatus};
 pub use connection::{Connection, ConnectionEnd};
 pub use event::{Event, EventKind, Excerpt, Timestamp};
 pub use filter::{Filter, Pattern};

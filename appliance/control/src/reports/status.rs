@@ -11,6 +11,7 @@ use picket_model::text::Plain;
 use serde::{Deserialize, Serialize};
 
 use super::PairStatus;
+use super::blocks::BlocksStatus;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -23,6 +24,8 @@ pub struct Status {
     /// `None` for a single box.
     pub pair: Option<PairStatus>,
     pub policy: PolicyStatus,
+    #[serde(default)]
+    pub blocks: BlocksStatus,
     pub ports: Vec<PortState>,
     pub cores: Vec<usize>,
     pub flows: u64,
@@ -147,6 +150,7 @@ impl Display for Status {
         }
         self.pair.iter().try_for_each(|pair| pair.fmt(f))?;
         self.policy.fmt(f)?;
+        self.blocks.fmt(f)?;
         for port in &self.ports {
             let (name, link) = (Plain(&port.interface), if port.up { "up" } else { "DOWN" });
             let (xdp, socket, queues) = (&port.xdp_mode, &port.socket_mode, port.queues);

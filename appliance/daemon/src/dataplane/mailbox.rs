@@ -102,6 +102,7 @@ impl FlowEdit {
         };
         match self {
             Self::Kill => done_if(engine.kill(flow, now, sink)),
+            Self::ApplyBlocks => done_if(engine.apply_blocks(flow, snapshot, now, sink)),
             Self::Forget => done_if(engine.forget(flow)),
             Self::Advance if engine.is_behind(flow, now) != Some(true) => EditResult::Nothing,
             Self::Merge if engine.is_behind(flow, now) == Some(false) => EditResult::Nothing,

@@ -135,6 +135,16 @@ impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
         self.active.hit(self.observer.worker, rule);
     }
 
+    fn audited(&mut self, rule: RuleId, sides: [Side; 2], packet: &Packet) {
+        let result = FrameResult {
+            rule: Some(rule),
+            ..Verdict::Audit(DropReason::Policy).into()
+        };
+        self.record(EventKind::Audited, sides[0], || {
+            Observation::Verdict(result, sides, Some(*packet))
+        });
+    }
+
     #[inline]
     fn flow_closed(&mut self, flow: &Record, close_reason: CloseReason) {
         if !self.wanted.is_empty() {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use picket_control::SideNames;
 use picket_control::reports::{Connection, Event, EventKind, Excerpt, Usage};
-use picket_engine::Verdict;
+use picket_engine::{DropReason, Verdict};
 use picket_policy::{Citation, Side};
 use picket_xdp::Sleeper;
 
@@ -121,6 +121,9 @@ fn describe(raw: &RawEvent, time: SystemTime, sides: &SideNames) -> Event {
             if let Verdict::Drop(reason) | Verdict::Audit(reason) = result.verdict {
                 event.reason = Some(reason.as_str().into());
             }
+            if result.verdict == Verdict::Drop(DropReason::Blocked) {
+                event.block = packet.and_then(|packet| packet.block(snapshot)).cloned();
+            }
             event.connection = packet.map(|packet| Connection::of_packet(&packet, *ends, snapshot));
             (result.rule, ends[0])
         }
@@ -130,6 +133,9 @@ fn describe(raw: &RawEvent, time: SystemTime, sides: &SideNames) -> Event {
                 .map_or(close_reason.as_str(), |why| why.as_str());
             event.reason = Some(reason.into());
             event.connection = Some(Connection::of_flow(flow, snapshot));
+            if flow.ended() == Some(DropReason::Blocked) {
+                event.block = flow.block(snapshot, snapshot.blocks()).cloned();
+            }
             event.usage = Some(Usage::of(flow));
             (flow.reevaluate(snapshot).rule, flow.sides()[0])
         }

@@ -2,6 +2,7 @@
 //!
 //! A scrape only reads atomics and asks the kernel for its counters, so no worker ever waits for one.
 
+mod border;
 mod endpoint;
 mod http;
 mod listed_rules;
@@ -71,6 +72,8 @@ fn gather(state: &DaemonState<'_, '_>, listed_rules: &ListedRules) -> Page {
     state.reloads(&mut page);
     state.clusters(&mut page);
     state.rules(&mut page, listed_rules);
+    state.blocks(&mut page);
+    state.border_rules(&mut page);
     state.operation(&mut page);
     state.pair(&mut page);
     page

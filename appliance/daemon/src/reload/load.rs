@@ -40,6 +40,7 @@ pub fn compile_first(
         && let Ok(Some(last_good)) = archive.last_good()
     {
         *compiler = Compiler::new(config.sides());
+        compiler.set_blocks(snapshot.blocks().list().into());
         compiler.resume_from(&last_good.policy);
         return compile(compiler, loaded, held);
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use picket_control::reports::ClusterStatus;
-use picket_model::Ruleset;
+use picket_model::{Ruleset, Timestamp};
 use picket_policy::{Compiler, Snapshot};
 use picket_xdp::Sleeper;
 
@@ -16,7 +16,7 @@ use super::report::{log_loaded, log_staleness};
 use super::source::{LoadedPolicy, Source};
 use super::state_dir::InForce;
 use crate::clock::{Clock, unix_time};
-use crate::shared::{ActivePolicy, Freshness, ReloadCommand, SharedPolicy, Summary};
+use crate::shared::{ActivePolicy, BlockStore, Freshness, ReloadCommand, SharedPolicy, Summary};
 use crate::{Config, Error, Requests, notify};
 
 /// How often to check the policy when inotify reports nothing.
@@ -54,6 +54,9 @@ impl Reloader {
             (Source::new(&config.policy), Compiler::new(config.sides()));
         let archive = Archive::open(config.state_dir(), &config.runtime_dir)
             .map_err(Error::system("start a thread"))?;
+        let blocks =
+            BlockStore::open(config.state_dir(), config.state_dir() != config.runtime_dir)?;
+        compiler.set_blocks(blocks.list());
         let (began, held) = (Instant::now(), archive.held_rules()?);
         let Some(read) = read_first(&mut source, requests) else {
             return Ok(None);
@@ -87,8 +90,11 @@ impl Reloader {
             previous: None,
             held,
         };
-        let published =
-            SharedPolicy::new(ActivePolicy::first(snapshot, freshness, workers), summary);
+        let published = SharedPolicy::new(
+            ActivePolicy::first(snapshot, freshness, workers),
+            summary,
+            blocks,
+        );
         let mut reloader = Self {
             source,
             compiler,
@@ -130,17 +136,20 @@ impl Reloader {
     pub fn follow(&mut self, requests: &Requests, is_done: impl Fn() -> bool, on_swap: impl Fn()) {
         let mut sleeper = Sleeper::new(&requests.doorbell, self.source.watch.source());
         let mut last_check = Instant::now();
+        let mut pause = POLL;
         while !is_done() {
             let (asked, has_events) = (requests.take_reload(), self.source.watch.take_events());
             if asked {
                 notify::reloading();
                 self.source.watch.assume_closed();
             }
-            if asked || has_events || self.waiting || last_check.elapsed() >= POLL {
+            if asked || has_events || self.waiting || last_check.elapsed() >= pause {
                 thread::sleep(DEBOUNCE);
                 last_check = Instant::now();
+                self.check_expiry(&on_swap);
                 self.check(asked, &on_swap);
                 self.check_freshness(&on_swap);
+                self.published.blocks.retry_saving(RETRY);
             }
             if asked {
                 notify::ready();
@@ -150,12 +159,62 @@ impl Reloader {
                 let _ = reply.send(self.execute(command, &on_swap));
             }
             let busy = self.published.collect() || self.waiting;
+            pause = self.pause_after(last_check);
             sleeper.sleep(if busy {
                 FAST_POLL
             } else {
-                POLL.saturating_sub(last_check.elapsed())
+                pause.saturating_sub(last_check.elapsed())
             });
         }
+    }
+
+    /// When the next border rule or block ends.
+    fn next_expiry(&self) -> Option<Timestamp> {
+        let rules = self.published.snapshot().next_expiry();
+        rules
+            .into_iter()
+            .chain(self.published.blocks.next_expiry())
+            .min()
+    }
+
+    /// How long after `last_check` the next check is due.
+    fn pause_after(&self, last_check: Instant) -> Duration {
+        let Some(Timestamp(expiry)) = self.next_expiry() else {
+            return POLL;
+        };
+        let left = Duration::from_secs(expiry).saturating_sub(unix_time());
+        (left.saturating_add(last_check.elapsed())).clamp(FAST_POLL, POLL)
+    }
+
+    fn check_expiry(&mut self, on_swap: impl Fn()) {
+        let now = Timestamp::now();
+        if self.next_expiry().is_none_or(|time| time > now) {
+            return;
+        }
+        if let Some(time) = self
+            .published
+            .snapshot()
+            .next_expiry()
+            .filter(|it| *it <= now)
+        {
+            log::info!("a border rule expired at {time}");
+        }
+        self.published.blocks.expire(now);
+        if let Err(error) = self.recompile(on_swap) {
+            log::error!("cannot remove what has expired: {error}");
+        }
+    }
+
+    /// Compiles the policy in force again, with the current blocks and time. It reads no file.
+    fn recompile(&mut self, on_swap: impl Fn()) -> Result<(), Error> {
+        self.compiler.set_blocks(self.published.blocks.list());
+        let (began, held) = (Instant::now(), self.in_force.held.as_ref());
+        let snapshot = compile(&mut self.compiler, &self.loaded, held)?;
+        let freshness = self.freshness(&self.loaded, &snapshot);
+        self.published.swap(snapshot, freshness);
+        on_swap();
+        self.summarise(began);
+        Ok(())
     }
 
     fn check(&mut self, asked: bool, on_swap: impl Fn()) {
@@ -266,6 +325,11 @@ impl Reloader {
     fn execute(&mut self, command: ReloadCommand, on_swap: impl Fn()) -> Result<(), String> {
         let archive = self.archive();
         let held = match (command, &self.in_force.held, &self.in_force.previous) {
+            (ReloadCommand::ApplyBlocks, ..) => {
+                let applied = self.recompile(on_swap);
+                self.published.blocks.save();
+                return applied.map_err(|error| format!("the blocks are not in force: {error}"));
+            }
             (ReloadCommand::Rollback, Some(_), _) | (ReloadCommand::Release, None, _) => {
                 return Ok(());
             }

@@ -35,6 +35,14 @@ pub fn execute(
         Command::Capture { filter } => context.monitor(Topics::FRAMES, filter, response),
         Command::Rollback => context.request(ReloadCommand::Rollback, response),
         Command::Release => context.request(ReloadCommand::Release, response),
+        Command::Block { yes, dry_run } => context.block(yes, dry_run, response),
+        Command::Blocks => {
+            let snapshot = context.state.policy.snapshot();
+            (snapshot.blocks().list().iter()).try_for_each(|block| response.item(block))
+        }
+        Command::Unblock => context.unblock(response),
+        Command::BlockSet { known } => response.item(&context.state.policy.blocks.share(known)),
+        Command::MergeBlocks { fleet_serial } => context.merge_blocks(fleet_serial, response),
         Command::Policy => response.item(&context.in_force()?),
         Command::Records => (context.tables).scan(|flow| response.item(&Stored(Box::new(*flow)))),
         Command::Pair => context.pair_status(response),
@@ -119,14 +127,7 @@ impl CommandContext<'_, '_> {
     }
 
     fn request(&self, command: ReloadCommand, response: &mut Response) -> Result<(), CommandError> {
-        let reply = self.state.policy.request(command);
-        self.requests.doorbell.ring();
-        loop {
-            match reply.try_recv() {
-                Ok(outcome) => break outcome.map_err(CommandError::Refused)?,
-                Err(_) => response.pause(Duration::from_millis(5))?,
-            }
-        }
+        self.ask_reloader(command, response)?;
         response.item(&self.policy_status())
     }
 

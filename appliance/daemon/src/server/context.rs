@@ -1,15 +1,16 @@
 //! What commands act on.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use picket_control::SideNames;
 use picket_control::reports::{Connection, Filter};
 use picket_engine::Record;
 use picket_model::text::Plain;
 
-use super::response::CommandError;
+use super::response::{CommandError, Response};
 use crate::flows::FlowTables;
-use crate::shared::EventBus;
+use crate::shared::{EventBus, ReloadCommand};
 use crate::state::DaemonState;
 use crate::{Requests, metrics};
 
@@ -37,6 +38,22 @@ impl CommandContext<'_, '_> {
             Plain(unknown),
             known.join(", ")
         )))
+    }
+
+    /// Has the reload thread carry out `command`, and waits until it has.
+    pub(super) fn ask_reloader(
+        &self,
+        command: ReloadCommand,
+        response: &mut Response,
+    ) -> Result<(), CommandError> {
+        let reply = self.state.policy.request(command);
+        self.requests.doorbell.ring();
+        loop {
+            match reply.try_recv() {
+                Ok(outcome) => return outcome.map_err(CommandError::Refused),
+                Err(_) => response.pause(Duration::from_millis(5))?,
+            }
+        }
     }
 
     pub(super) fn each_match(

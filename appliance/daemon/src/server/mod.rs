@@ -1,5 +1,6 @@
 //! The daemon's end of the control socket. The `picket-control` crate defines the protocol.
 
+mod blocks;
 mod commands;
 mod context;
 mod pair;

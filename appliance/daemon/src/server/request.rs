@@ -92,6 +92,8 @@ impl RunningCommands {
             Command::Flows { .. } | Command::Records => ("listings of flows", 16),
             Command::Top { .. } => ("measurements", 4),
             Command::Kill { .. } => ("requests to end flows", 4),
+            Command::Block { .. } | Command::Unblock => ("changes of blocks", 8),
+            Command::MergeBlocks { .. } => ("copies of blocks", 4),
             Command::Outflow | Command::Inflow { .. } => ("copies of flows", 4),
             _ => ("requests", 64),
         };

@@ -1,15 +1,21 @@
 //! Writes a command's response to its client.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use picket_control::Line;
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::Uid;
+use picket_control::{Line, MAX_BODY_BYTES};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::flows::WorkersStopped;
+
+/// How long a client may stall while it sends a body.
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CommandError {
@@ -36,6 +42,27 @@ impl<'a> Response<'a> {
     pub fn listening(&mut self) -> Result<(), CommandError> {
         self.line(&Line::<()>::Listening)?;
         self.pause(Duration::ZERO)
+    }
+
+    /// The user that the client runs as, according to the kernel.
+    pub fn client_user(&self) -> io::Result<Uid> {
+        let credentials = getsockopt(*self.0.get_ref(), sockopt::PeerCredentials)?;
+        Ok(credentials.uid().into())
+    }
+
+    /// Asks the client for the command's body, and reads it.
+    pub fn read_body<T: DeserializeOwned>(&mut self) -> Result<T, CommandError> {
+        self.listening()?;
+        let stream = self.binary_stream(BODY_TIMEOUT)?;
+        let mut line = Vec::new();
+        BufReader::new(stream.take(MAX_BODY_BYTES as u64)).read_until(b'\n', &mut line)?;
+        if line.len() == MAX_BODY_BYTES {
+            let message = format!("a body is at most {} MiB", MAX_BODY_BYTES >> 20);
+            return Err(CommandError::Refused(message));
+        }
+        serde_json::from_slice(&line).map_err(|error| {
+            CommandError::Refused(format!("not a body that this picket knows: {error}"))
+        })
     }
 
     /// Flushes and waits. It fails as soon as either end closes the connection.

@@ -2,12 +2,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use picket_control::reports::{ClusterStatus, PolicyStatus, PortState, Status};
+use picket_control::reports::{BlocksStatus, ClusterStatus, PolicyStatus, PortState, Status};
 use picket_engine::{DropReason, ForwardReason, Verdict};
 use picket_policy::Side;
 
 use super::context::CommandContext;
 use crate::shared::PortStatus;
+
+const LISTED_BLOCKS: usize = 10;
 
 impl CommandContext<'_, '_> {
     pub(super) fn policy_status(&self) -> PolicyStatus {
@@ -22,6 +24,15 @@ impl CommandContext<'_, '_> {
             refused: policy.refusal.load().as_deref().cloned(),
             live_clusters: policy.live_clusters(self.state.clock.now()),
             over_budget: policy.over_budget().into_iter().collect(),
+        }
+    }
+
+    fn blocks_status(&self) -> BlocksStatus {
+        let snapshot = self.state.policy.snapshot();
+        let blocks = snapshot.blocks().list();
+        BlocksStatus {
+            count: blocks.len(),
+            newest: blocks[blocks.len().saturating_sub(LISTED_BLOCKS)..].into(),
         }
     }
 
@@ -42,6 +53,7 @@ impl CommandContext<'_, '_> {
                 "the policy in force cannot be saved in state_dir, and picket keeps trying: {error}"
             ));
         }
+        problems.extend(self.state.policy.blocks.problem());
         let clusters = self.state.policy.live_clusters(self.state.clock.now());
         problems.extend(clusters.iter().filter_map(ClusterStatus::problem));
         let snapshot = self.state.policy.snapshot();
@@ -78,6 +90,7 @@ impl CommandContext<'_, '_> {
             mode: state.mode,
             pair: state.pair.map(|pair| state.pair_status(pair)),
             policy: self.policy_status(),
+            blocks: self.blocks_status(),
             ports: state.ports.iter().map(port).collect(),
             cores: state
                 .workers

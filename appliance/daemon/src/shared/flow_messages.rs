@@ -16,6 +16,8 @@ pub const CHANGES: usize = 2048;
 #[derive(Clone, Copy)]
 pub enum FlowEdit {
     Kill,
+    /// Cut the flow if it is blocked.
+    ApplyBlocks,
     Forget,
     /// Insert the flow, replacing any with the same key.
     Replace,

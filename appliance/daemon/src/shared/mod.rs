@@ -4,6 +4,7 @@
 //! other threads.
 
 mod active_policy;
+mod block_store;
 mod event_bus;
 mod event_messages;
 mod event_ring;
@@ -16,6 +17,7 @@ mod status;
 mod stop;
 
 pub use self::active_policy::ActivePolicy;
+pub use self::block_store::BlockStore;
 pub use self::event_bus::{EventBus, Interest, Subscription, Topics};
 pub use self::event_messages::{FrameHead, Losses, Observation, RawEvent, kind_of};
 pub use self::event_ring::{EventConsumer, EventProducer, event_ring};

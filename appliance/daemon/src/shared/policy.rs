@@ -13,6 +13,7 @@ use picket_model::Name;
 use picket_policy::{Citation, Snapshot};
 
 use super::active_policy::{ActivePolicy, HitHistory};
+use super::block_store::BlockStore;
 use super::freshness::{ClusterAge, Freshness};
 use crate::lock::lock;
 
@@ -45,9 +46,11 @@ impl Summary {
 pub enum ReloadCommand {
     Rollback,
     Release,
+    /// Put the stored blocks in force, and save them.
+    ApplyBlocks,
 }
 
-/// A rollback or release request, with its reply channel.
+/// A command, with its reply channel.
 type PendingCommand = (ReloadCommand, Sender<Result<(), String>>);
 
 /// The policy in force, and the results of reloading it.
@@ -58,13 +61,15 @@ pub struct SharedPolicy {
     pub refused: AtomicU64,
     /// Why the policy on disk was refused. It is cleared when one is accepted.
     pub refusal: ArcSwapOption<String>,
+    pub blocks: BlockStore,
     history: Mutex<HitHistory>,
     commands: Mutex<Vec<PendingCommand>>,
 }
 
 impl SharedPolicy {
-    pub fn new(active: ActivePolicy, summary: Summary) -> Self {
+    pub fn new(active: ActivePolicy, summary: Summary, blocks: BlockStore) -> Self {
         Self {
+            blocks,
             active: ArcSwap::from_pointee(active),
             summary: ArcSwap::from_pointee(summary),
             applied: AtomicU64::new(0),

@@ -3,6 +3,7 @@
 //! Start at `tracker/decide.rs`, which gives each packet its verdict.
 
 mod admission;
+mod blocks;
 mod control;
 mod flow;
 mod fragments;

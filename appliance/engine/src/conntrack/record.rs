@@ -133,6 +133,10 @@ impl Record {
         flow
     }
 
+    pub(crate) fn flow(&self) -> &Flow {
+        &self.flow
+    }
+
     pub(crate) fn key(&self) -> &Key {
         &self.flow.key
     }
@@ -268,12 +272,17 @@ impl Record {
             true => [key.ports[0], self.port().number],
             false => ends.map(|end| key.ports[end]),
         };
+        // Version 1 has no code for a block, and the other box of a pair may know no later one.
+        let ended = match flow.ended {
+            Some(DropReason::Blocked) => Some(DropReason::Killed),
+            other => other,
+        };
         let mut stored = Stored {
             ip_version: key.version,
             protocol: key.protocol,
             sides: ends.map(|end| key.sides[end]),
             phase: code(&PHASES, flow.phase),
-            cut_reason: code(&CUT_REASONS, flow.ended),
+            cut_reason: code(&CUT_REASONS, ended),
             addresses: ends.map(|end| key.addresses[end]),
             ports: ports.map(u16::to_le_bytes),
             vlans: key.vlans.to_le_bytes(),

@@ -1,6 +1,6 @@
 //! How results leave the engine.
 
-use picket_policy::RuleId;
+use picket_policy::{RuleId, Side};
 
 use crate::{Arrival, CloseReason, DropReason, FrameResult, Packet, Record, Verdict};
 
@@ -27,6 +27,9 @@ pub trait Sink<F> {
 
     /// Called with each stage's deciding rule when a new connection is judged.
     fn rule_hit(&mut self, _rule: RuleId) {}
+
+    /// Called for each audited border rule that would have denied the flow that `packet` opens.
+    fn audited(&mut self, _rule: RuleId, _sides: [Side; 2], _packet: &Packet) {}
 
     /// Called once for each flow, when it will carry no more packets.
     fn flow_closed(&mut self, _flow: &Record, _ending: CloseReason) {}

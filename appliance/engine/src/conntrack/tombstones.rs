@@ -24,10 +24,11 @@ const WINDOW: usize = 16;
 /// How many of one side's flows may wait to be saved.
 const MAX_UNSAVED: usize = 1024;
 
-const REASONS: [DropReason; 3] = [
+const REASONS: [DropReason; 4] = [
     DropReason::Revoked,
     DropReason::OwnerChanged,
     DropReason::Killed,
+    DropReason::Blocked,
 ];
 const REASON_BITS: u32 = 0b11;
 

@@ -95,7 +95,8 @@ impl<F: Frame> Worker<F> {
     /// Call it between batches, and a few times a second when idle.
     pub fn maintain(&mut self, snapshot: &Snapshot, now: Time, sink: &mut impl Sink<F>) -> bool {
         let cx = self.context(snapshot, now);
-        self.dispatcher.expire_fragments(cx.time, sink);
+        self.dispatcher
+            .expire_fragments(cx.time, Some(snapshot), sink);
         let has_more = self.dispatcher.tracker.sweep(cx, sink);
         self.dispatcher.finish(sink);
         has_more
@@ -117,7 +118,7 @@ impl<F: Frame> Worker<F> {
 
     /// Drops every held fragment as timed out.
     pub fn drop_fragments(&mut self, sink: &mut impl Sink<F>) {
-        self.dispatcher.expire_fragments(Time(u64::MAX), sink);
+        self.dispatcher.expire_fragments(Time(u64::MAX), None, sink);
         self.dispatcher.finish(sink);
     }
 

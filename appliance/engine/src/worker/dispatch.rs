@@ -126,7 +126,10 @@ impl<F: Frame> Dispatcher<F> {
                     .admit((None, hashes[position]), packet, bytes, admission, cx, sink);
             match result.verdict.forwards() {
                 true => self.output.emit_as_is(arrival, result, packet, sink),
-                false => self.output.emit(arrival, result, packet, cx.time, sink),
+                false => {
+                    self.output
+                        .emit(arrival, result, packet, (cx.time, Some(cx.snapshot)), sink)
+                }
             }
         }
         filter.fill(0);
@@ -160,8 +163,13 @@ impl<F: Frame> Dispatcher<F> {
         sink: &mut impl Sink<F>,
     ) {
         let discard = |arrival, reason: DropReason, packet: &Packet| {
-            self.output
-                .emit(arrival, reason.into(), packet, cx.time, sink);
+            self.output.emit(
+                arrival,
+                reason.into(),
+                packet,
+                (cx.time, Some(cx.snapshot)),
+                sink,
+            );
         };
         match self.fragments.add(
             arrival,
@@ -204,22 +212,29 @@ impl<F: Frame> Dispatcher<F> {
         cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) {
-        self.output.emit(arrival, result, packet, cx.time, sink);
+        self.output
+            .emit(arrival, result, packet, (cx.time, Some(cx.snapshot)), sink);
         if !self.fragment_chain.is_empty() {
             result.reject = false;
             for chained in self.fragment_chain.drain(..) {
-                self.output.emit(chained, result, packet, cx.time, sink);
+                self.output
+                    .emit(chained, result, packet, (cx.time, Some(cx.snapshot)), sink);
             }
         }
     }
 
     /// Drops the fragments that are overdue at `deadline`.
-    pub fn expire_fragments(&mut self, deadline: Time, sink: &mut impl Sink<F>) {
+    pub fn expire_fragments(
+        &mut self,
+        deadline: Time,
+        snapshot: Option<&Snapshot>,
+        sink: &mut impl Sink<F>,
+    ) {
         self.fragments.expire(
             deadline,
             &mut |arrival, reason: DropReason, packet: &Packet| {
                 self.output
-                    .emit(arrival, reason.into(), packet, deadline, sink);
+                    .emit(arrival, reason.into(), packet, (deadline, snapshot), sink);
             },
         );
     }

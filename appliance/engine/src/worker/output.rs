@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use picket_policy::Snapshot;
+
 use crate::settings::{Enforcement, Mode};
 use crate::wire::is_rejectable;
-use crate::{Arrival, Counters, Frame, FrameResult, Packet, RateLimit, Sink, Time};
+use crate::{
+    Arrival, Counters, DropReason, Frame, FrameResult, Packet, RateLimit, Sink, Time, Verdict,
+};
 
 pub struct Output {
     pub counters: Arc<Counters>,
@@ -57,16 +61,23 @@ impl Output {
         );
     }
 
-    /// Applies audit mode and the limit on rejects, then emits the frame.
+    /// Applies audit mode and the limit on rejects, then emits the frame. Audit mode forwards no
+    /// packet that `snapshot` blocks, whatever else is wrong with it.
     pub fn emit<F: Frame>(
         &mut self,
         arrival: Arrival<F>,
         mut result: FrameResult,
         packet: &Packet,
-        now: Time,
+        (now, snapshot): (Time, Option<&Snapshot>),
         sink: &mut impl Sink<F>,
     ) {
         if self.is_auditing {
+            let is_blocked = !result.verdict.forwards()
+                && snapshot.is_some_and(|snapshot| packet.block(snapshot).is_some());
+            if is_blocked {
+                result.verdict = Verdict::Drop(DropReason::Blocked);
+                result.rule = None;
+            }
             result = result.audited();
         }
         result.reject = result.reject && is_rejectable(arrival.frame.bytes(), packet);

@@ -88,6 +88,19 @@ impl<F: Frame> Worker<F> {
             .forget(record, self.latest.seconds())
     }
 
+    /// Cuts a flow if `snapshot` blocks it, without waiting for its next packet. Returns whether a
+    /// block has cut it, now or earlier.
+    pub fn apply_blocks(
+        &mut self,
+        record: &Record,
+        snapshot: &Snapshot,
+        now: Time,
+        sink: &mut impl Sink<F>,
+    ) -> bool {
+        let cx = self.context(snapshot, now);
+        self.dispatcher.tracker.apply_blocks(record, cx, sink)
+    }
+
     /// Cuts a live flow, and returns whether it was here.
     pub fn kill(&mut self, record: &Record, now: Time, sink: &mut impl Sink<F>) -> bool {
         self.dispatcher.tracker.kill(record, now.seconds(), sink)

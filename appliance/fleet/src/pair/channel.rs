@@ -64,7 +64,7 @@ impl<'a> Channel<'a> {
         Self::open(pair, nats, "answer", "question").await
     }
 
-    async fn open(
+    pub async fn open(
         pair: &'a PairContext,
         nats: &'a Connection<'a>,
         sends: &str,

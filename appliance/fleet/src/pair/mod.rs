@@ -1,12 +1,14 @@
 //! This box's part in an active and standby pair.
 //!
 //! [`role_monitor`] passes keepalived's election to the daemon, and the daemon's health to
-//! keepalived. [`flow_sender`] and [`flow_receiver`] copy flows between the boxes. In wire mode,
-//! [`guard`] keeps both boxes from forwarding at once, using [`lease`] and [`peer_lease`].
+//! keepalived. [`flow_sender`] and [`flow_receiver`] copy flows between the boxes, and [`blocks`]
+//! copies blocks. In wire mode, [`guard`] keeps both boxes from forwarding at once, using
+//! [`lease`] and [`peer_lease`].
 //!
 //! Each has its own thread and NATS connection, so it may block on a file or on the daemon, and a
 //! large copy cannot delay a lease.
 
+mod blocks;
 mod channel;
 mod context;
 mod flow_receiver;
@@ -49,6 +51,11 @@ pub fn start(
         let pair = pair.clone();
         spawn_thread("lease", async move || lease::run(&pair, wire.term()).await)?;
     }
+    let (sender, receiver) = (pair.clone(), pair.clone());
+    spawn_thread("block-sender", async move || blocks::send(&sender).await)?;
+    spawn_thread("block-receiver", async move || {
+        blocks::receive(&receiver).await
+    })?;
     let sender = pair.clone();
     spawn_thread("flow-sender", async move || flow_sender::run(&sender).await)?;
     spawn_thread("flow-receiver", async move || {

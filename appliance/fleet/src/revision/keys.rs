@@ -40,9 +40,13 @@ impl PrivateKey {
 
     /// The signature, then the head as JSON.
     pub fn sign(&self, head: &Head) -> Result<Vec<u8>> {
-        let json = serde_json::to_vec(head)?;
-        let signature = self.0.sign(&[PURPOSE, &json].concat());
-        Ok([signature.as_ref(), &json].concat())
+        Ok(self.sign_for(PURPOSE, &serde_json::to_vec(head)?))
+    }
+
+    /// The signature, then `json`.
+    pub fn sign_for(&self, purpose: &[u8], json: &[u8]) -> Vec<u8> {
+        let signature = self.0.sign(&[purpose, json].concat());
+        [signature.as_ref(), json].concat()
     }
 }
 
@@ -64,14 +68,24 @@ impl PublicKeys {
         })
     }
 
-    pub fn verify(&self, signed: &[u8], fleet: &str) -> Result<Head, RefusalReason> {
+    /// Returns what was signed.
+    pub fn verify_for<'s>(
+        &self,
+        purpose: &[u8],
+        signed: &'s [u8],
+    ) -> Result<&'s [u8], RefusalReason> {
         let (signature, json) =
             (signed.split_at_checked(SIGNATURE_LEN)).ok_or(RefusalReason::Forged)?;
-        let message = [PURPOSE, json].concat();
+        let message = [purpose, json].concat();
         let verify = |key| UnparsedPublicKey::new(&ED25519, key).verify(&message, signature);
         if !self.0.iter().any(|key| verify(key).is_ok()) {
             return Err(RefusalReason::Forged);
         }
+        Ok(json)
+    }
+
+    pub fn verify(&self, signed: &[u8], fleet: &str) -> Result<Head, RefusalReason> {
+        self.verify_for(PURPOSE, signed)?;
         match parse_unverified(signed) {
             Some(head) if head.fleet == fleet => Ok(head),
             Some(_) => Err(RefusalReason::Replayed),

@@ -8,5 +8,5 @@ mod publish;
 
 pub use self::follow::{Follower, Progress};
 pub use self::format::HEAD_KEY;
-pub use self::keys::parse_unverified;
+pub use self::keys::{PrivateKey, PublicKeys, parse_unverified};
 pub use self::publish::{PublishHandle, Publisher};

@@ -11,6 +11,7 @@ use super::classes::Classes;
 use super::fallback;
 use super::revision::Revision;
 use super::rules::Rules;
+use crate::blocks::{self, BlockIndex};
 use crate::border_index::BorderIndex;
 use crate::changes::Changes;
 use crate::locate::{EndpointIndex, Locator, RangeIndex};
@@ -19,7 +20,7 @@ use crate::numbering::{Block, Numbering};
 use crate::services::{Inputs, ServiceIndex, Signatures, ZoneCache};
 use crate::sides::Layout;
 use crate::tables::Tables;
-use crate::{Error, Limits, Sides, Snapshot};
+use crate::{Error, Limits, Meters, Sides, Snapshot};
 
 pub struct Compiler {
     sides: Sides,
@@ -32,6 +33,7 @@ pub struct Compiler {
     /// The policy given for `last`, if the compiler had to restrict it, and how it did.
     restricted: Option<(Policy, Vec<Overrun>)>,
     zones: ZoneCache,
+    blocks: Arc<[blocks::Block]>,
 }
 
 impl Compiler {
@@ -48,6 +50,7 @@ impl Compiler {
             resumed: None,
             restricted: None,
             zones: ZoneCache::default(),
+            blocks: Arc::default(),
         }
     }
 
@@ -55,6 +58,11 @@ impl Compiler {
     /// restart. Without any, a cluster that is over a limit is closed.
     pub fn resume_from(&mut self, last_good: &Policy) {
         self.resumed = Some(last_good.clone());
+    }
+
+    /// Sets the blocks that later snapshots have, whatever their policy.
+    pub fn set_blocks(&mut self, blocks: Arc<[blocks::Block]>) {
+        self.blocks = blocks;
     }
 
     /// Compiles the next revision. On error, no generation or rule id is used up.
@@ -173,7 +181,9 @@ impl Compiler {
                 .all(|it| it.cluster != closed.cluster || !it.closes_cluster())
         });
         reported.extend_from_slice(overruns);
-        Ok(Arc::new(Snapshot {
+        let mut snapshot = Snapshot {
+            meters: Meters::default(),
+            blocks: BlockIndex::default(),
             policy: policy.clone(),
             unresolved: unresolved.clone(),
             border: BorderIndex::new(policy, &rule_ids),
@@ -185,7 +195,12 @@ impl Compiler {
             services,
             changes,
             overruns: reported,
-        }))
+        };
+        let last = self.last.as_deref();
+        snapshot.meters = snapshot.assign_meters(last.map_or(&Meters::default(), |it| &it.meters));
+        snapshot.blocks =
+            snapshot.index_blocks_after(self.blocks.clone(), last.map(|it| &it.blocks));
+        Ok(Arc::new(snapshot))
     }
 
     /// Updates the tables and the endpoints' classes. `added` holds the new endpoints if nothing

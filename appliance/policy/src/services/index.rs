@@ -13,7 +13,7 @@ use crate::{AddressKind, ClusterId, Location};
 pub(super) struct CompiledService {
     part: Arc<Part>,
     position: usize,
-    cluster: ClusterId,
+    pub cluster: ClusterId,
     pub backends: Arc<Backends>,
 }
 

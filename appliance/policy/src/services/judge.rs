@@ -113,6 +113,18 @@ impl<'a> Route<'a> {
         first.map(|(_, service, _)| service)
     }
 
+    /// The position of each Service that takes the connection, and its port.
+    pub fn service_ports(&self) -> impl Iterator<Item = (u32, Port)> {
+        (self.listeners()).map(|(listener, ..)| (listener.service, listener.port))
+    }
+
+    /// The ports that the connection may have when it reaches a backend.
+    pub fn target_ports(&self) -> impl Iterator<Item = Port> {
+        let protocol = self.connection.port.protocol;
+        let targets = (self.listeners()).flat_map(|(it, _, backends)| backends.targets(it.port));
+        (targets.take(MAX_BACKEND_STEPS)).map(move |(target, _)| Port::new(protocol, target.port))
+    }
+
     /// Calls `visit` with one candidate of each kind and cluster. Returns the number of steps.
     pub fn each_candidate(&self, mut visit: impl FnMut(&Location)) -> usize {
         let steps = self.visit(Selection::Candidates, &mut |it| visit(&it.backend.location));

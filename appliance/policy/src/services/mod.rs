@@ -11,6 +11,7 @@ mod listeners;
 mod pool;
 mod representatives;
 mod signature;
+mod views;
 mod zones;
 
 pub(crate) use backends::Inputs;
@@ -19,3 +20,4 @@ pub(crate) use judge::Route;
 pub use judge::{FlowHistory, OpenDecision};
 pub use representatives::MAX_BACKEND_STEPS;
 pub(crate) use signature::{Signatures, ZoneCache};
+pub(crate) use views::{PoolView, ServiceView};

@@ -88,6 +88,10 @@ impl Pool {
         self.members.iter().map(|(member, _)| member.address)
     }
 
+    pub fn memberships(&self) -> impl Iterator<Item = (IpAddr, Membership)> {
+        (self.members.iter()).map(|(member, membership)| (member.address, *membership))
+    }
+
     pub fn subset(&self, subset: &Subset<&str>) -> Option<&Representatives> {
         self.subsets.get(subset)
     }

@@ -11,8 +11,8 @@ use toml::Spanned;
 use crate::lenient::{self, Scalar};
 use crate::text::{self, Lines};
 use crate::{
-    Action, AllowOrDeny, BorderTerms, Error, Limit, MAX_AUDITED_RULES, Name, Ports, Rule, Selector,
-    ServiceName, Timestamp, Version, validate,
+    Action, AllowOrDeny, BorderTerms, Error, Limit, MAX_AUDITED_RULES, MAX_LIMITED_RULES, Name,
+    Ports, Rule, Selector, ServiceName, Timestamp, Version, validate,
 };
 
 /// The file's share of the compiler's limit on pairs of selectors and ports.
@@ -229,6 +229,7 @@ fn split_workloads(selector: &mut Selector) -> Result<(), String> {
 struct Totals {
     labels: HashSet<Name>,
     audited: usize,
+    limited: usize,
     pairs: usize,
 }
 
@@ -244,6 +245,12 @@ impl Totals {
         if self.audited > MAX_AUDITED_RULES {
             return Err(format!(
                 "more than {MAX_AUDITED_RULES} rules have `audit`, the limit"
+            ));
+        }
+        self.limited += usize::from(rule.limit().is_some());
+        if self.limited > MAX_LIMITED_RULES {
+            return Err(format!(
+                "more than {MAX_LIMITED_RULES} rules have a `limit`, which is the most"
             ));
         }
         self.pairs = self.pairs.saturating_add(rule.pair_count());

@@ -39,7 +39,7 @@ fn open_port(pair: &Pair, port: u16) -> Result<()> {
 }
 
 /// Writes `NAME.toml`, with which an exporter signs by a new key, and that key's `NAME.pub`.
-fn make_exporter(pair: &Pair, name: &str) -> Result<()> {
+pub fn make_exporter(pair: &Pair, name: &str) -> Result<()> {
     let [key, public] = ["key", "pub"].map(|end| pair.path(&format!("{name}.{end}")));
     let (key, public) = (key.display(), public.display());
     pair.management

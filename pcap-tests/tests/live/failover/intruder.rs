@@ -13,6 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 pub struct Intruder {
     client: Client,
     runtime: Runtime,
+    bucket: &'static str,
 }
 
 impl Intruder {
@@ -30,8 +31,18 @@ impl Intruder {
                 .enable_all()
                 .build()?;
             let client = runtime.block_on(picket_service::nats::connect(&settings))?;
-            Ok(Self { client, runtime })
+            Ok(Self {
+                client,
+                runtime,
+                bucket: "picket-prod-policy",
+            })
         })
+    }
+
+    /// Makes it read and write this bucket instead of the policy's.
+    pub fn in_bucket(mut self, bucket: &'static str) -> Self {
+        self.bucket = bucket;
+        self
     }
 
     pub fn listen(&self, subject: &'static str) -> Result<Subscriber> {
@@ -61,20 +72,20 @@ impl Intruder {
             .block_on(self.client.publish(subject, message))?)
     }
 
-    async fn policy(&self) -> Result<async_nats::jetstream::kv::Store> {
+    async fn store(&self) -> Result<async_nats::jetstream::kv::Store> {
         let mut context = async_nats::jetstream::new(self.client.clone());
         context.set_timeout(Duration::from_secs(60));
-        Ok(context.get_key_value("picket-prod-policy").await?)
+        Ok(context.get_key_value(self.bucket).await?)
     }
 
     pub fn get(&self, key: &str) -> Result<Bytes> {
-        let get = async { self.policy().await?.get(key).await?.context("no such key") };
+        let get = async { self.store().await?.get(key).await?.context("no such key") };
         self.runtime.block_on(get)
     }
 
     pub fn put(&self, key: &str, value: Bytes) -> Result<()> {
         self.runtime.block_on(async {
-            self.policy().await?.put(key, value).await?;
+            self.store().await?.put(key, value).await?;
             Ok(())
         })
     }
@@ -82,7 +93,7 @@ impl Intruder {
     /// The keys of the stored chunks.
     pub fn chunks(&self) -> Result<Vec<String>> {
         self.runtime.block_on(async {
-            let keys = self.policy().await?.keys().await?;
+            let keys = self.store().await?.keys().await?;
             let keys: Vec<_> = keys.filter_map(async |key| key.ok()).collect().await;
             Ok(keys.into_iter().filter(|key| key != "head").collect())
         })

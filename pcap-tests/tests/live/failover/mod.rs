@@ -9,6 +9,7 @@ macro_rules! needs_a_pair {
     };
 }
 
+mod blocks;
 mod connections;
 mod fleet;
 mod intruder;

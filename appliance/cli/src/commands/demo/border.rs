@@ -3,7 +3,9 @@
 use std::net::SocketAddrV4;
 
 use anyhow::Result;
+use picket_engine::DropReason;
 use picket_model::{Document, Policy};
+use picket_policy::{Block, BlockRequest};
 
 /// A pod, with the port that it connects from or listens on.
 #[derive(Clone, Copy)]
@@ -22,11 +24,14 @@ pub trait Border {
     /// Tries to open a TCP connection. `None` means that policy denied its SYN.
     fn connect(&mut self, client: Endpoint, server: Endpoint) -> Result<Option<Self::Connection>>;
 
-    /// Sends a message and returns whether it was answered. If not, the flow was revoked.
-    fn exchange(&mut self, connection: &mut Self::Connection) -> Result<bool>;
+    /// Sends a message and returns whether it was answered. If not, the flow was cut for `reason`.
+    fn exchange(&mut self, connection: &mut Self::Connection, reason: DropReason) -> Result<bool>;
 
     /// Returns once the new policy is enforced.
     fn apply(&mut self, document: Document) -> Result<()>;
+
+    /// Returns the blocks once they are enforced.
+    fn block(&mut self, request: &BlockRequest) -> Result<Vec<Block>>;
 
     /// The policy in force.
     fn policy(&self) -> &Policy;

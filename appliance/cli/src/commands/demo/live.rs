@@ -5,12 +5,16 @@ use std::net::TcpStream;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use picket_control::reports::BlockOutcome;
+use picket_control::{Client, Command, SOCKET_NAME};
+use picket_daemon::Config;
 use picket_engine::DropReason;
 use picket_lab::{
     Appliance, Echo, Link, WAIT_LIMIT, Wire, begin_connecting, is_silent, round_trip, usable_cores,
     wait_for,
 };
 use picket_model::{Document, Policy, store};
+use picket_policy::{Block, BlockRequest};
 use tempfile::TempDir;
 
 use super::border::{Border, Endpoint};
@@ -27,7 +31,7 @@ pub struct Live<'a> {
     writer: store::Writer,
     policy: Policy,
     interrupt: &'a Interrupt,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl<'a> Live<'a> {
@@ -61,7 +65,7 @@ impl<'a> Live<'a> {
             writer,
             policy,
             interrupt,
-            _folder: folder,
+            folder,
         })
     }
 
@@ -135,10 +139,10 @@ impl Border for Live<'_> {
         Ok(stream)
     }
 
-    fn exchange(&mut self, stream: &mut TcpStream) -> Result<bool> {
+    fn exchange(&mut self, stream: &mut TcpStream, reason: DropReason) -> Result<bool> {
         let send = || Ok((&*stream).write_all(b"?")?);
         if self
-            .send_and_wait(DropReason::Revoked, send, |()| !is_silent(stream))?
+            .send_and_wait(reason, send, |()| !is_silent(stream))?
             .is_none()
         {
             return Ok(false);
@@ -153,6 +157,17 @@ impl Border for Live<'_> {
         self.wait_for("the new policy", || {
             self.daemon.metric("picket_policy_info", &revision).is_ok()
         })
+    }
+
+    fn block(&mut self, request: &BlockRequest) -> Result<Vec<Block>> {
+        let config = Config::load(&self.folder.path().join("picket.toml"))?;
+        let socket = config.runtime_dir.join(SOCKET_NAME);
+        let command = Command::Block {
+            yes: false,
+            dry_run: false,
+        };
+        let outcome: BlockOutcome = Client { socket }.send(command, request)?.first()?;
+        Ok(outcome.blocks)
     }
 
     fn policy(&self) -> &Policy {

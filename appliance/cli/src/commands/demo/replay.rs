@@ -9,10 +9,11 @@ use picket_engine::{
 };
 use picket_lab::{SocketPair, TcpFlags};
 use picket_model::{Document, Policy};
-use picket_policy::{Compiler, Side, Sides, Snapshot};
+use picket_policy::{Block, BlockRequest, Compiler, Side, Sides, Snapshot};
 
 use super::border::{Border, Endpoint};
 use super::example::CLUSTERS;
+use crate::blocking;
 
 pub struct Replay {
     why_not_live: String,
@@ -131,14 +132,21 @@ impl Border for Replay {
             .then_some(connection))
     }
 
-    fn exchange(&mut self, connection: &mut Connection) -> Result<bool> {
+    fn exchange(&mut self, connection: &mut Connection, reason: DropReason) -> Result<bool> {
         let segments = [CLIENT, SERVER].map(|sender| (sender, TcpFlags::ACK, &b"?"[..]));
-        self.send(connection, &segments, DropReason::Revoked)
+        self.send(connection, &segments, reason)
     }
 
     fn apply(&mut self, document: Document) -> Result<()> {
         self.snapshot = self.compiler.compile(&Policy::from_document(document)?)?;
         Ok(())
+    }
+
+    fn block(&mut self, request: &BlockRequest) -> Result<Vec<Block>> {
+        let blocks = blocking::own_blocks(request)?;
+        self.compiler.set_blocks(blocks.clone().into());
+        self.snapshot = self.compiler.compile(self.snapshot.unresolved_policy())?;
+        Ok(blocks)
     }
 
     fn policy(&self) -> &Policy {

@@ -7,7 +7,9 @@ use anstream::stdout;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result, ensure};
 use picket_analysis::explain::{self, Answer, Depth, Explainer, Question};
+use picket_engine::DropReason;
 use picket_model::{AllowOrDeny, Document, Policy};
+use picket_policy::{BlockRequest, Target};
 
 use super::border::{Border, Endpoint};
 use super::example::{self, State};
@@ -63,6 +65,11 @@ pub fn run<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
     script.0.apply(example::export(State::SshForbidden)?)?;
     script.expect_open_connection(SSH, &mut ssh, AllowOrDeny::Deny)?;
 
+    heading(&format!(
+        "5. In an incident, the owner runs `picket block {WEB} --for 1h`."
+    ))?;
+    script.block(FROM_WEB, &mut web)?;
+
     let (forwarded, dropped) = script.0.totals()?;
     writeln!(
         out,
@@ -114,6 +121,21 @@ impl<B: Border> Script<B> {
         Ok(connection)
     }
 
+    /// Blocks the client of an open connection.
+    fn block(&mut self, path: Path, connection: &mut B::Connection) -> Result<()> {
+        let request = BlockRequest {
+            ends: [Target::Path(path.0.into())].into(),
+            seconds: Some(3600),
+            ..BlockRequest::default()
+        };
+        let blocks = self.0.block(&request)?;
+        let passed = self.0.exchange(connection, DropReason::Blocked)?;
+        ensure!(!passed, "that connection should have been cut");
+        show_path(path, BAD, "cut")?;
+        (blocks.iter())
+            .try_for_each(|block| Ok(writeln!(stdout(), "            by block {block}")?))
+    }
+
     fn expect_open_connection(
         &mut self,
         path: Path,
@@ -121,7 +143,7 @@ impl<B: Border> Script<B> {
         expected: AllowOrDeny,
     ) -> Result<()> {
         let answer = ask(self.0.policy(), path)?;
-        let passed = self.0.exchange(connection)?;
+        let passed = self.0.exchange(connection, DropReason::Revoked)?;
         show(path, passed, ["goes on", "cut"], &answer)?;
         ensure!(
             answer.verdict == expected,
@@ -146,18 +168,17 @@ fn endpoint(pod: &explain::Party, port: u16) -> Result<Endpoint<'_>> {
     })
 }
 
-/// Prints what happened to the packets and the deciding rule. Fails if `explain` disagrees.
-fn show(
-    Path(client, server, port): Path,
-    passed: bool,
-    [yes, no]: [&str; 2],
-    answer: &Answer,
-) -> Result<()> {
-    let (style, word) = if passed { (GOOD, yes) } else { (BAD, no) };
-    writeln!(
+fn show_path(Path(client, server, port): Path, style: Style, word: &str) -> Result<()> {
+    Ok(writeln!(
         stdout(),
         "   {style}{word:7}{style:#}  {client} -> {server} tcp/{port}"
-    )?;
+    )?)
+}
+
+/// Prints what happened to the packets and the deciding rule. Fails if `explain` disagrees.
+fn show(path: Path, passed: bool, [yes, no]: [&str; 2], answer: &Answer) -> Result<()> {
+    let (style, word) = if passed { (GOOD, yes) } else { (BAD, no) };
+    show_path(path, style, word)?;
     ensure!(
         passed == (answer.verdict == AllowOrDeny::Allow),
         "the packets and the policy disagree: `explain` says {}",

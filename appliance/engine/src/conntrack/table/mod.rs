@@ -11,6 +11,7 @@ mod source_counts;
 use std::ops::{Index, IndexMut};
 
 use flow_index::FlowIndex;
+use picket_policy::{MeterId, MeterTable};
 pub use shares::EvictFrom;
 use shares::Shares;
 use slot_set::SlotSet;
@@ -35,6 +36,10 @@ pub struct Table {
     flows: Box<[Flow]>,
     /// For each slot, the policy generation in which its flow opened. [`Flow`] has no room for it.
     opened_in: Box<[u32]>,
+    /// For each slot, the meter of the border rule whose limit its flow counts against.
+    meters: Box<[Option<MeterId>]>,
+    /// Set once a flow has had a meter.
+    meter_table: Option<MeterTable>,
     lists: Lists,
     /// Slots whose flow was opened, changed phase, was cut or was removed since it was last
     /// reported. There is a set for each opening side, so that one's churn does not delay another's.
@@ -53,6 +58,8 @@ impl Table {
             flow_index: FlowIndex::new(capacity),
             flows: memory::table(capacity, |_| vacant),
             opened_in: memory::table(capacity, |_| 0),
+            meters: memory::table(capacity, |_| None),
+            meter_table: None,
             lists: Lists::new(capacity, EVICTABLE + shares.account_count()),
             changed: (0..sides).map(|_| SlotSet::new(capacity)).collect(),
             shares,
@@ -76,6 +83,25 @@ impl Table {
     #[inline]
     pub fn set_opened_in(&mut self, slot: Slot, generation: u32) {
         self.opened_in[slot as usize] = generation;
+    }
+
+    pub fn meter(&self, slot: Slot) -> Option<MeterId> {
+        self.meters[slot as usize]
+    }
+
+    /// Records that the flow in `slot` has been added to `meter`. It is removed again when it ends.
+    pub fn set_meter(&mut self, slot: Slot, meter: MeterId, table: &MeterTable) {
+        self.meter_table.get_or_insert_with(|| table.clone());
+        self.meters[slot as usize] = Some(meter);
+    }
+
+    #[inline]
+    pub fn release_meter(&mut self, slot: Slot) {
+        if let Some(table) = &self.meter_table
+            && let Some(meter) = self.meters[slot as usize].take()
+        {
+            table[meter].remove_flow();
+        }
     }
 
     /// Hashes `key` and prefetches its bucket.
@@ -164,6 +190,7 @@ impl Table {
     pub fn remove(&mut self, slot: Slot) {
         self.mark_changed(slot);
         self.refund(slot);
+        self.release_meter(slot);
         self.flow_index
             .remove(self.hasher.hash(&self[slot].key), slot);
         self[slot].key = Key::default();
@@ -184,6 +211,9 @@ impl Table {
     pub fn modify(&mut self, slot: Slot, change: impl FnOnce(&mut Flow)) {
         self.refund(slot);
         change(&mut self[slot]);
+        if self[slot].ended.is_some() || self[slot].phase.is_finished() {
+            self.release_meter(slot);
+        }
         self.charge(slot);
     }
 
@@ -212,6 +242,13 @@ impl Table {
         if flow.is_evictable() {
             self.lists.remove(slot);
         }
+    }
+}
+
+/// The meters outlive a table, since the daemon builds new workers when it binds its ports again.
+impl Drop for Table {
+    fn drop(&mut self) {
+        (0..self.high_water).for_each(|slot| self.release_meter(slot));
     }
 }
 

@@ -94,6 +94,9 @@ impl Tracker {
             Body::Sctp(chunks) => chunks.is_init(),
             _ => false,
         };
+        if is_opening && packet.block(cx.snapshot).is_some() {
+            return Some(DropReason::Blocked.into());
+        }
         let flow = &self.table[slot];
         if !is_opening
             || packet.sender != flow.opener
@@ -164,6 +167,7 @@ impl Tracker {
         }
         self.table.modify(slot, |flow| *flow = reversed);
         self.table.set_opened_in(slot, cx.snapshot.generation());
+        self.update_meter(slot, cx.snapshot);
         None
     }
 
@@ -296,6 +300,9 @@ impl Tracker {
         cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) -> FrameResult {
+        if packet.block(cx.snapshot).is_some() {
+            return self.drop_as_cut(DropReason::Blocked);
+        }
         admission.deny_if_stale(&packet.key, packet.sender, self.stale_clusters, cx.snapshot);
         if !admission.result.verdict.forwards() && !self.is_auditing() {
             return admission.result;
@@ -309,13 +316,21 @@ impl Tracker {
         if !self.may_pin(&flow, cx.snapshot) {
             return DropReason::Quota.into();
         }
-        if let Some(old) = old {
-            // A cut flow must stay if its replacement, on the other side's share, finds no room.
-            if self.table[old].opener != flow.opener
-                && let Err(reason) = self.make_room(&flow, Some(old), cx.seconds, sink)
-            {
-                return reason.into();
+        // A cut flow must stay if its replacement, on the other side's share, finds no room.
+        if old.is_some_and(|old| self.table[old].opener != flow.opener)
+            && let Err(reason) = self.make_room(&flow, old, cx.seconds, sink)
+        {
+            return reason.into();
+        }
+        let mut meter = None;
+        if cx.snapshot.has_limits_or_audits() && admission.result.verdict.forwards() {
+            match self.apply_border_terms(packet, cx, sink) {
+                Ok(counted) => meter = counted,
+                Err(refusal) if self.is_auditing() => admission.result = refusal,
+                Err(refusal) => return refusal,
             }
+        }
+        if let Some(old) = old {
             self.remove(old, CloseReason::Replaced, cx.seconds, sink);
             flow.note_reuse();
         }
@@ -323,10 +338,18 @@ impl Tracker {
         match self.insert(flow, hash, cx.seconds, sink) {
             Ok(slot) => {
                 self.table.set_opened_in(slot, cx.snapshot.generation());
+                if let Some(meter) = meter {
+                    (self.table).set_meter(slot, meter, &cx.snapshot.meters().table);
+                }
                 self.counters.flows_opened.add(1);
                 admission.result
             }
-            Err(reason) => reason.into(),
+            Err(reason) => {
+                if let Some(meter) = meter {
+                    cx.snapshot.meters().table[meter].remove_flow();
+                }
+                reason.into()
+            }
         }
     }
 
@@ -344,6 +367,9 @@ impl Tracker {
             .locate(error.source().ip(), error.key.side(error.sender));
         if reporter.is_elsewhere() {
             return DropReason::Spoofed.into();
+        }
+        if error.block(cx.snapshot).is_some() {
+            return DropReason::Blocked.into();
         }
         let refusal = match slot {
             Some(slot) => {

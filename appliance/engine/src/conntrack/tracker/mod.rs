@@ -1,6 +1,7 @@
 //! The flows that one worker owns, and the decisions on their packets.
 
 mod decide;
+mod limits;
 mod records;
 mod reevaluate;
 mod state;

@@ -102,6 +102,19 @@ impl Tracker {
         true
     }
 
+    pub fn apply_blocks<F>(
+        &mut self,
+        record: &Record,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> bool {
+        self.slot_of(record)
+            .is_some_and(|slot| match self.table[slot].ended {
+                Some(reason) => reason == DropReason::Blocked,
+                None => self.cut_if_blocked(slot, cx, sink),
+            })
+    }
+
     pub fn kill<F>(&mut self, record: &Record, now: u32, sink: &mut impl Sink<F>) -> bool {
         let live = self
             .slot_of(record)

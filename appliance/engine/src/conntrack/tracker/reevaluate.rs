@@ -11,7 +11,7 @@ use super::state::{Context, Tracker};
 use crate::conntrack::admission::Admission;
 use crate::conntrack::index::Slot;
 use crate::conntrack::policy_batch::PolicyBatch;
-use crate::{FrameResult, Sink};
+use crate::{DropReason, FrameResult, Sink};
 
 /// Flows that are judged together.
 pub type Slots = ArrayVec<Slot, { PolicyBatch::CAPACITY }>;
@@ -28,7 +28,7 @@ impl Tracker {
         let last_judged = self.mark_current(slot, cx)?;
         self.is_reevaluating = true;
         let admission = self.judge_open_flow(slot, last_judged, cx);
-        self.apply_admission(slot, admission, cx.seconds, sink)
+        self.apply_admission(slot, admission, cx, sink)
     }
 
     /// Whether `slot` holds a flow that should be judged again without waiting for its next packet.
@@ -71,7 +71,7 @@ impl Tracker {
                 true => self.judge_open_flow(slot, last_judged[position], cx),
                 false => self.policy_batch.admission(position, &self.settings),
             };
-            self.apply_admission(slot, admission, cx.seconds, sink);
+            self.apply_admission(slot, admission, cx, sink);
         }
     }
 
@@ -96,13 +96,34 @@ impl Tracker {
         (!cx.snapshot.unchanged_since(judged, one, other)).then_some(judged)
     }
 
+    /// Cuts the live flow in `slot` if it is blocked, in audit mode too. Returns whether it did.
+    #[inline]
+    pub(super) fn cut_if_blocked<F>(
+        &mut self,
+        slot: Slot,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> bool {
+        let (flow, blocks) = (&self.table[slot], cx.snapshot.blocks());
+        let is_blocked = !blocks.is_empty()
+            && (flow.block(self.table.opened_in(slot), cx.snapshot, blocks)).is_some();
+        if is_blocked {
+            self.cut(slot, DropReason::Blocked, cx.seconds, sink);
+        }
+        is_blocked
+    }
+
     fn apply_admission<F>(
         &mut self,
         slot: Slot,
         admission: Admission,
-        now: u32,
+        cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) -> Option<FrameResult> {
+        if self.cut_if_blocked(slot, cx, sink) {
+            return None;
+        }
+        self.update_meter(slot, cx.snapshot);
         let flow = &self.table[slot];
         let cut_reason = admission.cut_reason(flow.tokens);
         let tokens = cut_reason.map_or(admission.tokens, |_| flow.tokens);
@@ -119,7 +140,7 @@ impl Tracker {
                 ..reason.into()
             });
         }
-        self.cut(slot, reason, now, sink);
+        self.cut(slot, reason, cx.seconds, sink);
         None
     }
 }

@@ -11,7 +11,7 @@ use picket_model::text::nearest;
 use picket_model::{Endpoint, Name, Policy, Service, ServiceKind};
 
 #[derive(Clone, Copy)]
-pub(super) enum Named<'a> {
+pub enum Named<'a> {
     Endpoint(&'a Endpoint),
     Service(&'a Service),
     /// One pod of the workload.
@@ -31,12 +31,16 @@ impl<'a> Named<'a> {
 type Names<'a> = BTreeMap<Name, Named<'a>>;
 
 /// By cluster, then namespace. Nodes are in the namespace "".
-pub(super) struct NameIndex<'a>(HashMap<&'a str, HashMap<&'a str, Names<'a>>>);
+pub struct NameIndex<'a>(HashMap<&'a str, HashMap<&'a str, Names<'a>>>);
 
 impl<'a> NameIndex<'a> {
     pub fn of(policy: &'a Policy) -> Self {
         let clusters = policy.clusters().iter();
         let mut name_index = Self(clusters.map(|c| (&*c.name, HashMap::new())).collect());
+        for namespace in policy.namespaces() {
+            let namespaces = name_index.0.entry(&namespace.cluster).or_default();
+            namespaces.entry(&namespace.name).or_default();
+        }
         let mut add = |cluster: &'a str, namespace: &'a str, name: &str, named| {
             let namespaces = name_index.0.entry(cluster).or_default();
             let names = namespaces.entry(namespace).or_default();
@@ -68,20 +72,45 @@ impl<'a> NameIndex<'a> {
         name_index
     }
 
+    /// Checks that `cluster` exists, and that `group` is empty or one of its namespaces or nodes.
+    pub fn check_group(&self, cluster: &str, group: &str) -> Result<(), String> {
+        let rest = if group.is_empty() { "" } else { "/" };
+        let namespaces = self.namespaces(cluster, &format!("{rest}{group}"))?;
+        let nodes = namespaces.get("").into_iter().flat_map(Names::keys);
+        let groups = namespaces.keys().copied().chain(nodes.map(Name::as_str));
+        if group.is_empty() || groups.clone().any(|it| it == group) {
+            return Ok(());
+        }
+        let fault = format!("{cluster} has no namespace or node `{group}`");
+        Err(match nearest(group, groups) {
+            Some(near) => format!("{fault}: did you mean `{cluster}/{near}`?"),
+            None => fault,
+        })
+    }
+
+    /// `rest` is what followed the cluster's name, for the error.
+    fn namespaces(
+        &self,
+        cluster: &str,
+        rest: &str,
+    ) -> Result<&HashMap<&'a str, Names<'a>>, String> {
+        self.0.get(cluster).ok_or_else(|| {
+            let mut known: Vec<&str> = self.0.keys().copied().collect();
+            known.sort_unstable();
+            let remedy = match nearest(cluster, known.iter().copied()) {
+                Some(near) => format!("did you mean `{near}{rest}`?"),
+                None => format!("start with one of {}", known.join(", ")),
+            };
+            format!("no cluster is named `{cluster}`: {remedy}")
+        })
+    }
+
     /// Looks up `cluster/namespace/name` or `cluster/name`. The error says what to write instead.
     pub fn find(&self, text: &str) -> Result<Named<'a>, String> {
         let Some((cluster, rest)) = text.split_once('/') else {
             return Err("write an address, or a name as cluster/namespace/pod".into());
         };
-        let Some(namespaces) = self.0.get(cluster) else {
-            let mut known: Vec<&str> = self.0.keys().copied().collect();
-            known.sort_unstable();
-            let remedy = match nearest(cluster, known.iter().copied()) {
-                Some(near) => format!("did you mean `{near}/{rest}`?"),
-                None => format!("start with one of {}", known.join(", ")),
-            };
-            return Err(format!("no cluster is named `{cluster}`: {remedy}"));
-        };
+        let namespaces = self.namespaces(cluster, &text[cluster.len()..])?;
         let (namespace, name) = rest.split_once('/').unwrap_or(("", rest));
         let names = namespaces.get(namespace);
         if let Some(named) = names.and_then(|names| names.get(name)) {
