@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 use hyper::StatusCode;
 use picket_lab::wait_for;
@@ -24,9 +24,37 @@ pub fn throttle(interceptor: &Interceptor, part: &'static str) {
 }
 
 /// Checks the gaps between the first three requests since [`throttle`].
+fn check_waited(interceptor: &Interceptor, part: &str) -> Result<()> {
+    let times = interceptor.requests(part);
+    let times = times.get(..3).context("fewer than three requests")?;
+    let has_waited = times.windows(2).all(|it| it[1] - it[0] >= RETRY_AFTER);
+    ensure!(has_waited, "`{part}` was repeated too soon");
+    Ok(())
+}
+
 pub fn assert_waited(interceptor: &Interceptor, part: &str) {
-    let times = &interceptor.requests(part)[..3];
-    assert!(times.windows(2).all(|it| it[1] - it[0] >= RETRY_AFTER));
+    check_waited(interceptor, part).unwrap();
+}
+
+/// Runs `steps` against a watching export, which must list the cluster only once.
+///
+/// On a loaded machine a health check can time out, and the export then rightly lists again. Only
+/// a run in which that happened is repeated, so a fault that shows in every run still fails.
+fn with_one_list(dir: &Workdir, prepare: impl Fn(), steps: impl Fn() -> Result<()>) -> Result<()> {
+    let mut repeats = 0..2;
+    loop {
+        prepare();
+        let export = dir.watch("")?;
+        let result = steps().and_then(|()| {
+            let lists = dir.metric("lists_total");
+            ensure!(lists == Some(1), "lists_total is {lists:?}");
+            Ok(())
+        });
+        let log = export.stderr();
+        if result.is_ok() || !log.contains("no answer in") || repeats.next().is_none() {
+            return result.context(log);
+        }
+    }
 }
 
 #[test]
@@ -41,19 +69,18 @@ fn lists_watches_and_health_checks_wait_as_long_as_a_busy_server_says() -> Resul
     assert_waited(&server, LIST);
 
     const WATCH: &str = "/networkpolicies?watch";
-    throttle(&server, WATCH);
-    let _export = dir.watch("")?;
-    dir.assert_follows(kube, &tenant)?;
-    assert_waited(&server, WATCH);
-
-    dir.await_up(true)?;
     const HEALTH: &str = "/namespaces?limit=1 ";
-    throttle(&server, HEALTH);
-    dir.await_up(false)?;
-    dir.await_up(true)?;
-    assert_waited(&server, HEALTH);
-    assert_eq!(dir.metric("lists_total"), Some(1));
-    Ok(())
+    let steps = || {
+        dir.assert_follows(kube, &tenant)?;
+        check_waited(&server, WATCH)?;
+
+        dir.await_up(true)?;
+        throttle(&server, HEALTH);
+        dir.await_up(false)?;
+        dir.await_up(true)?;
+        check_waited(&server, HEALTH)
+    };
+    with_one_list(&dir, || throttle(&server, WATCH), steps)
 }
 
 #[test]
@@ -123,11 +150,12 @@ fn a_slow_plugin_is_told_of_its_cluster_and_renews_without_a_new_list() -> Resul
     dir.write("kubeconfig", text.replace("users:", extension))?;
     dir.configure("kubeconfig = 'kubeconfig'\nallow_exec = true")?;
 
-    let export = dir.watch("")?;
     let runs = || dir.read("runs").unwrap().lines().count();
-    let first = runs();
-    wait_for("two renewals", || runs() >= first + 3)?;
-    assert_eq!(dir.metric("lists_total"), Some(1), "{}", export.stderr());
+    let steps = || {
+        let first = runs();
+        wait_for("two renewals", || runs() >= first + 3)
+    };
+    with_one_list(&dir, || (), steps)?;
 
     let info: Value = serde_json::from_str(dir.read("runs")?.lines().next().unwrap())?;
     let ca = BASE64_STANDARD.encode(fs::read(kube.authority.ca_file())?);
