@@ -29,6 +29,7 @@ pub use manifest::{Source, manifest_files, read_cluster};
 pub use notice::NoticeKind;
 pub use objects::{Invalid, Inventories, Inventory, Key, Kind, Object, Scope, UnsupportedKind};
 pub use stand_in::add as add_stand_ins;
+pub use world::own_pod_ranges;
 
 /// Reads each cluster's manifests, and gives stand-in pods to a cluster that has no running ones.
 /// A cluster may have several sources. The first invalid object is an error.

@@ -53,6 +53,7 @@ impl<'a> World<'a> {
         for (at, inventory) in inventories.values().enumerate() {
             if clusters[at].oversize.is_some() {
                 oversize::locate_pods(at, inventory, &claims, &config.limits, out);
+                oversize::locate_services(at, inventory, &claims, &config.limits, out);
             }
         }
         services::resolve(&mut clusters, &claims, out);

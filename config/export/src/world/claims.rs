@@ -14,7 +14,7 @@ use picket_model::{Cidr, Cluster, Document, Name};
 
 use super::cluster::ClusterState;
 use super::liqo;
-use super::nodes::{Machine, machines};
+use super::nodes::{Machine, machines, reported_pod_ranges};
 use super::ranges::Ranges;
 use super::remaps::Remaps;
 use crate::notice::NoticeKind;
@@ -135,11 +135,7 @@ impl<'a> Claims<'a> {
         out: &mut Document,
     ) -> Ranges {
         let (cluster, own) = (&clusters[at], &self.0[at]);
-        let of_nodes = machines(cluster.inventory).map(|machine| machine.pod_ranges());
-        let links = cluster.inventory.links.iter();
-        let of_links = links.map(|link| (&link.key, link.spec.local_pods.as_slice()));
-        let reports = of_nodes.chain(of_links);
-        let reports = reports.flat_map(|(key, ranges)| ranges.iter().map(move |r| (key, *r)));
+        let reports = reported_pod_ranges(cluster.inventory);
         let accept = |&(key, range): &(&Key, Cidr)| {
             if own.declared_pods.covers(range) {
                 return false;
@@ -183,13 +179,7 @@ impl<'a> Claims<'a> {
             }
         }
         for (rival, address) in tied.into_iter().filter(|(rival, _)| at < *rival) {
-            let message = format!(
-                "`{}` also reports {address}, and nothing says which cluster has it: \
-                 give both clusters `pod_cidrs` and `networks` in clusters.toml",
-                clusters[rival].name()
-            );
-            let origin = cluster.own_origin();
-            NoticeKind::AddressConflict.report(out, &origin, message);
+            tie(out, &cluster.own_origin(), address, clusters[rival].name());
         }
         lost
     }
@@ -279,6 +269,13 @@ impl<'a> Claims<'a> {
         rival.filter(|_| !self.is_declared(cluster, address))
     }
 
+    /// Another cluster to which `clusters.toml` gives `address`, unless `cluster` is known to share it.
+    pub fn declared_owner(&self, cluster: usize, address: IpAddr) -> Option<usize> {
+        let mut rivals = self.rivals(cluster, address.into()).map(|(at, _)| at);
+        let rival = rivals.find(|&rival| self.is_declared(rival, address));
+        rival.filter(|_| !self.is_declared(cluster, address))
+    }
+
     /// Another cluster with a trusted claim in `range`, unless `range` is declared for `cluster`.
     pub fn other_owner_in(&self, cluster: usize, range: Cidr) -> Option<usize> {
         let mut rivals = self.rivals(cluster, range).map(|(at, _)| at);
@@ -289,6 +286,15 @@ impl<'a> Claims<'a> {
 
 pub fn conflict(out: &mut Document, origin: &Name, claimed: impl std::fmt::Display, owner: &str) {
     let message = format!("{claimed} is left out, because it belongs to the cluster `{owner}`");
+    NoticeKind::AddressConflict.report(out, origin, message);
+}
+
+/// Reports an address that two clusters keep.
+pub fn tie(out: &mut Document, origin: &Name, address: IpAddr, rival: &str) {
+    let message = format!(
+        "`{rival}` also reports {address}, and nothing says which cluster has it: \
+         give both clusters `pod_cidrs` and `networks` in clusters.toml"
+    );
     NoticeKind::AddressConflict.report(out, origin, message);
 }
 

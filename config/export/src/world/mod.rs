@@ -27,3 +27,4 @@ pub use cluster::{
     CLUSTER_LABEL, ClusterState, ListedPod, NAMESPACE_LABEL, OVER_LIMIT_TAG, PodRole,
 };
 pub use label_index::LabelIndex;
+pub use pod_ranges::own_pod_ranges;

@@ -21,6 +21,15 @@ pub fn machines(inventory: &Inventory) -> impl Iterator<Item = Machine<'_>> {
     })
 }
 
+/// The pod ranges that a cluster's Nodes and Liqo objects report, each with its object.
+pub fn reported_pod_ranges(inventory: &Inventory) -> impl Iterator<Item = (&Key, Cidr)> {
+    let of_nodes = machines(inventory).map(|machine| machine.pod_ranges());
+    let links = inventory.links.iter();
+    let of_links = links.map(|link| (&link.key, link.spec.local_pods.as_slice()));
+    let reports = of_nodes.chain(of_links);
+    reports.flat_map(|(key, ranges)| ranges.iter().map(move |range| (key, *range)))
+}
+
 impl<'a> Machine<'a> {
     /// The addresses that its network plugin uses, some of which the Node may list too.
     pub fn plugin_addresses(&self) -> impl Iterator<Item = IpAddr> + use<'a> {

@@ -1,15 +1,14 @@
-//! Finds a cluster whose objects are too many to export. Such a cluster is exported with no objects,
-//! and the border is closed to it.
+//! Finds a cluster whose objects are too many to export. Such a cluster is exported with only its
+//! addresses, and the border is closed to it.
 
 use hashbrown::{HashMap, HashSet};
-use picket_model::{Cidr, Document};
+use picket_model::{Cidr, Document, Service};
 
 use super::claims::Claims;
 use super::nodes::machines;
-use super::pod_ranges::around;
-use super::ranges::Ranges;
+use super::ranges::{Ranges, around};
 use crate::config::Limits;
-use crate::objects::{Inventory, Kind};
+use crate::objects::{Claim, Inventory, Kind};
 
 /// The limit that `inventory` is over, in words.
 pub fn cause(inventory: &Inventory, limits: &Limits) -> Option<String> {
@@ -85,5 +84,34 @@ pub fn locate_pods(
     let pod_cidrs = &mut out.clusters[at].pod_cidrs;
     if pod_cidrs.is_empty() {
         pod_cidrs.extend(ranges.iter().filter(is_free).take(limits.pod_ranges));
+    }
+}
+
+/// Writes the Services of the closed cluster at `at` without ports, so that their addresses are
+/// denied. They would otherwise be outside addresses.
+pub fn locate_services(
+    at: usize,
+    inventory: &Inventory,
+    claims: &Claims<'_>,
+    limits: &Limits,
+    out: &mut Document,
+) {
+    let mut room = limits.objects;
+    for service in inventory.services.iter() {
+        let claimed = service.spec.addresses.iter();
+        let claimed = claimed.filter(|(_, claim)| *claim != Claim::External);
+        let addresses = claimed.map(|&(address, _)| address);
+        let addresses = addresses.filter(|&it| claims.declared_owner(at, it).is_none());
+        let addresses: Vec<_> = addresses.take(room).collect();
+        room -= addresses.len();
+        if !addresses.is_empty() {
+            out.services.push(Service {
+                cluster: out.clusters[at].name.clone(),
+                namespace: service.key.namespace.clone(),
+                name: service.key.name.clone(),
+                addresses,
+                ..Service::default()
+            });
+        }
     }
 }

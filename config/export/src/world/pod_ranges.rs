@@ -3,22 +3,38 @@
 //! Such a pod keeps its policies. But the next pod to start beside it counts as an outside address
 //! until the export hears of it, and no policy applies to an outside address.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
 use picket_model::{Cidr, Document};
 
 use super::claims::Claims;
 use super::cluster::{ClusterState, PodRole};
-use super::ranges::Ranges;
+use super::nodes::reported_pod_ranges;
+use super::oversize;
+use super::ranges::{Ranges, around};
+use crate::config::Config;
 use crate::notice::NoticeKind;
+use crate::objects::Inventory;
 
 /// How many ranges the notice suggests.
 const MAX_SUGGESTED: usize = 8;
 
+/// The pod ranges that the cluster `name` reports, without those that `config` gives to another.
+///
+/// The export leaves out an unused range in which another cluster reports a host. This list does not,
+/// so it can decide whether to refuse a cluster without giving its peers a say.
+pub fn own_pod_ranges(config: &Config, name: &str, inventory: &Inventory) -> Vec<Cidr> {
+    if oversize::cause(inventory, &config.limits).is_some() {
+        return Vec::new();
+    }
+    let others = config.clusters.iter().filter(|it| it.name != name);
+    let declared = others.flat_map(|it| [&it.pod_cidrs, &it.networks, &it.service_cidrs]);
+    let declared: Ranges = declared.flatten().copied().collect();
+    let reported = reported_pod_ranges(inventory).map(|(_, range)| range);
+    reported.filter(|it| !declared.overlaps(*it)).collect()
+}
+
 pub fn report_outside(clusters: &[ClusterState<'_>], claims: &Claims<'_>, out: &mut Document) {
     for (at, cluster) in clusters.iter().enumerate() {
-        if !claims.has_pod_ranges(at) {
+        if !claims.has_pod_ranges(at) && reported_pod_ranges(cluster.inventory).next().is_none() {
             continue;
         }
         let pods = cluster.pods.iter();
@@ -39,14 +55,4 @@ pub fn report_outside(clusters: &[ClusterState<'_>], claims: &Claims<'_>, out: &
             NoticeKind::OutsidePodRange.report(out, &cluster.own_origin(), message);
         }
     }
-}
-
-/// The range around `address` that has its family's prefix length.
-pub fn around(address: IpAddr, ipv4_prefix: u8, ipv6_prefix: u8) -> Cidr {
-    let prefix = if address.is_ipv4() {
-        ipv4_prefix
-    } else {
-        ipv6_prefix
-    };
-    IpNet::new_assert(address, prefix).into()
 }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use picket_model::Cidr;
 
 /// Sorted ranges, none inside another.
@@ -44,4 +45,14 @@ impl FromIterator<Cidr> for Ranges {
         ranges.dedup_by(|later, kept| kept.covers(*later));
         Self(ranges)
     }
+}
+
+/// The range around `address` that has its family's prefix length.
+pub fn around(address: IpAddr, ipv4_prefix: u8, ipv6_prefix: u8) -> Cidr {
+    let prefix = if address.is_ipv4() {
+        ipv4_prefix
+    } else {
+        ipv6_prefix
+    };
+    IpNet::new_assert(address, prefix).into()
 }

@@ -1,7 +1,10 @@
 //! Which cluster, pod or node has an address.
 
+use picket_model::Port;
+use picket_policy::{Compiler, Side, Sides};
 use serde_json::Value;
 
+use crate::liqo::configuration;
 use crate::support::*;
 
 const RANGES: &str = "cluster = [
@@ -135,4 +138,95 @@ fn a_pod_outside_its_cluster_s_ranges_keeps_its_policies() {
         .config(RANGES)
         .east([pod("bank/stray", "172.16.0.1")])
         .expect("rig 172.16.0.1 tcp/1 deny");
+}
+
+/// Whether a box with a port each for east, west and north lets `source` reach port 1 of an address
+/// on east's side.
+fn reaches_east(exported: &Exported, (source, side): (&str, u8), destination: &str) -> bool {
+    let sides = Sides::new([["east"], ["west"], ["north"]]);
+    let snapshot = Compiler::new(sides).compile(&exported.0).unwrap();
+    let [source, destination] = [(source, side), (destination, 0)]
+        .map(|(address, side)| snapshot.locate(address.parse().unwrap(), Side(side)));
+    let port: Port = "tcp/1".parse().unwrap();
+    !source.is_elsewhere()
+        && !destination.is_elsewhere()
+        && (snapshot.judge(&source, &destination, port, |_| ())).is_allowed()
+}
+
+#[test]
+fn a_peer_s_objects_neither_take_nor_open_a_service_s_address() {
+    let (allowed, denied) = (("10.3.0.1", 2), ("10.2.0.1", 1));
+    let balanced = |id, spec, address| {
+        let status = format!("status: {{loadBalancer: {{ingress: [{{ip: {address}}}]}}}}");
+        service(id, spec).with(&status)
+    };
+    let books = "clusterIP: 10.96.0.1, selector: {app: audit}, ports: [{port: 1}]";
+    let clusters = guarded()
+        .add("north", [pod("lab/client", allowed.0)])
+        .east([
+            balanced("bank/books", books, "203.0.113.2"),
+            netpol(
+                "bank/q",
+                "ingress: [{from: [{ipBlock: {cidr: 10.3.0.1/32}}]}]",
+            ),
+        ]);
+    let declared = "cluster = [
+        {name = 'east', networks = '203.0.113.0/24', service_cidrs = '10.96.0.0/16'}]";
+    let open = "selector: {app: rig}, ports: [{port: 1}]";
+    for address in ["203.0.113.2", "10.96.0.1"] {
+        let range = format!("{address}/32");
+        for claim in [
+            service("lab/thief", &format!("clusterIP: {address}, {open}")),
+            balanced("lab/thief", open, address),
+            pod("lab/thief", address),
+            node("thief", address),
+            with_pod_range(node("thief", "192.168.2.1"), &range),
+            configuration("north", ["10.3.9.9/32", &range], ["10.70.0.0/16"; 2]),
+        ] {
+            let contested = clusters.west([claim.clone()]);
+            for config in ["", declared] {
+                let exported = contested.config(config).export();
+                assert!(reaches_east(&exported, allowed, address), "{claim}");
+                assert!(!reaches_east(&exported, denied, address), "{claim}");
+            }
+        }
+    }
+    let contested = clusters.west([service("lab/thief", "clusterIP: 203.0.113.2")]);
+    (contested.export()).notes("address-conflict", "`west` also reports 203.0.113.2");
+    (contested.config(declared).export())
+        .notes("address-conflict", "belongs to the cluster `east`");
+}
+
+#[test]
+fn a_peer_s_service_does_not_take_a_pod_s_address() {
+    let thief = "clusterIP: 10.1.1.2, selector: {app: rig}, ports: [{port: 1}]";
+    let clusters = guarded()
+        .add("north", [pod("shop/client", "10.3.0.1")])
+        .east([netpol(
+            "bank/q",
+            "ingress: [{from: [{ipBlock: {cidr: 10.3.0.1/32}}]}]",
+        )])
+        .west([service("lab/thief", thief)]);
+    let exported = clusters.export();
+    assert!(reaches_east(&exported, ("10.3.0.1", 2), "10.1.1.2"));
+    assert!(!reaches_east(&exported, ("10.2.0.1", 1), "10.1.1.2"));
+    exported.notes("address-conflict", "`east` also reports 10.1.1.2");
+}
+
+#[test]
+fn a_peer_s_pod_in_an_unused_range_leaves_a_cluster_its_own_pod_ranges() {
+    let clusters = guarded()
+        .east([with_pod_range(node("n2", "192.168.1.2"), "10.244.0.0/24")])
+        .west([pod("lab/thief", "10.244.0.1")]);
+    let own = |config| {
+        let (config, inventories) = clusters.config(config).read().unwrap();
+        picket_export::own_pod_ranges(&config, "east", &inventories["east"])
+    };
+    let exported = clusters.export().notes("outside-pod-range", "10.1.0.0/16");
+    assert_eq!(exported.0.clusters()[0].pod_cidrs, []);
+    assert_eq!(own(""), ["10.244.0.0/24".parse().unwrap()]);
+    assert_eq!(
+        own("cluster = [{name = 'west', pod_cidrs = '10.244.0.0/16'}]"),
+        []
+    );
 }

@@ -334,6 +334,23 @@ fn a_cluster_with_too_many_objects_or_ranges_is_closed_alone() {
 }
 
 #[test]
+fn a_closed_cluster_s_service_is_closed_whatever_its_backends() {
+    let balancer = "status: {loadBalancer: {ingress: [{ip: 203.0.113.2}]}}";
+    let outside = "ports: [{port: 1}], endpoints: [{addresses: [198.51.100.1]}]";
+    let clusters = both().west([
+        service("lab/relay", "clusterIP: 10.97.0.1, ports: [{port: 1}]").with(balancer),
+        slice("lab/relay", outside),
+        service("lab/thief", "externalIPs: [8.8.8.8], ports: [{port: 1}]"),
+    ]);
+    let lines =
+        |verdict| format!("web 10.97.0.1 tcp/1 {verdict}\n web 203.0.113.2 tcp/1 {verdict}");
+    within_small_limits(&clusters).expect(&lines("allow"));
+    within_small_limits(&clusters.west(numbered_pods("lab", 1_000)))
+        .expect(&lines("deny"))
+        .expect(EAST);
+}
+
+#[test]
 fn each_cluster_has_its_own_room_for_notices() {
     let idle = |id: String| netpol(&id, "policyTypes: [Ingress], egress: [{}]");
     let clusters = both()

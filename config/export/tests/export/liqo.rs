@@ -28,7 +28,7 @@ pub fn hosted(id: &str, address: &str) -> [Value; 2] {
     ]
 }
 
-fn configuration(
+pub fn configuration(
     peer: &str,
     [real, seen]: [&str; 2],
     [external, seen_external]: [&str; 2],

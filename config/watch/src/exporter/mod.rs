@@ -93,11 +93,15 @@ impl Exporter {
     /// Writes one revision.
     pub fn write(&self, clusters: Clusters) -> Result<Policy> {
         let mut document = picket_export::lower(&self.config, &clusters.inventories);
+        for (name, _) in &clusters.live {
+            let own =
+                picket_export::own_pod_ranges(&self.config, name, &clusters.inventories[name]);
+            pod_ranges::check(&document, name, &own).context(name.clone())?;
+        }
         drop(clusters.inventories);
         let mut ages = Vec::new();
         for (name, cache) in clusters.live {
             ages.extend(cache.index_entry(&self.config.cluster(&name)));
-            pod_ranges::check(&document, &name).context(name)?;
             document.notices.extend(cache.notices.into_values());
         }
         let mut folder = store::Writer::new(&self.out);

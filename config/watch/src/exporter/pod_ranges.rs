@@ -7,13 +7,15 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use ipnet::IpNet;
-use picket_model::{Document, Kind};
+use picket_model::{Cidr, Document, Kind};
 
 const MAX_SUGGESTIONS: usize = 8;
 
-pub fn check(document: &Document, cluster: &str) -> Result<()> {
+/// `own` is from [`picket_export::own_pod_ranges`]. It counts even where a peer's hosts keep it out of
+/// `document`, so that no peer can have `cluster` refused.
+pub fn check(document: &Document, cluster: &str, own: &[Cidr]) -> Result<()> {
     let clusters = document.clusters.iter().filter(|it| it.name == cluster);
-    let known = clusters.flat_map(|it| &it.pod_cidrs);
+    let known = clusters.flat_map(|it| &it.pod_cidrs).chain(own);
     let families = BTreeSet::from_iter(known.map(|range| range.first().is_ipv4()));
     let pods =
         (document.endpoints.iter()).filter(|it| it.cluster == cluster && it.kind == Kind::Pod);
@@ -52,7 +54,7 @@ mod tests {
 
     #[test]
     fn each_family_that_pods_use_needs_a_range() {
-        let check_with = |ranges: &[&str]| {
+        let check_with = |ranges: &[&str], own: &[Cidr]| {
             let mut document = Document::default();
             document.clusters.push(Cluster {
                 name: "west".into(),
@@ -64,10 +66,12 @@ mod tests {
                 addresses: vec!["10.2.0.1".parse().unwrap(), "fd02::1".parse().unwrap()],
                 ..Endpoint::default()
             });
-            check(&document, "west").map_err(|why| why.to_string())
+            check(&document, "west", own).map_err(|why| why.to_string())
         };
-        assert_eq!(check_with(&["10.2.0.0/16", "fd02::/56"]), Ok(()));
-        let message = check_with(&["10.2.0.0/16"]).unwrap_err();
+        assert_eq!(check_with(&["10.2.0.0/16", "fd02::/56"], &[]), Ok(()));
+        let own = ["fd09::/64".parse().unwrap()];
+        assert_eq!(check_with(&["10.2.0.0/16"], &own), Ok(()));
+        let message = check_with(&["10.2.0.0/16"], &[]).unwrap_err();
         assert!(message.contains("no pod range for IPv6"), "{message}");
         assert!(message.contains(r#"["fd02::/56"]"#), "{message}");
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use picket_export::{Config, Inventories};
-use picket_model::{Document, Name};
+use picket_model::{Cidr, Document, Name};
 use picket_service::logging::RepeatedError;
 
 use super::border::BorderSource;
@@ -94,6 +94,10 @@ impl Sources {
             unseen::deny_unknown_clusters(&mut document, &unseen);
         }
         document
+    }
+
+    pub fn own_pod_ranges(&self, live: &LiveSource) -> Vec<Cidr> {
+        picket_export::own_pod_ranges(&self.config, &live.config.name, &live.cache.inventory)
     }
 
     /// Among the clusters that have changed, a known culprit, or else the one that changed most.

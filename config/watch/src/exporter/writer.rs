@@ -185,8 +185,12 @@ impl<'a> PolicyWriter<'a> {
         loop {
             let document = self.sources.lower();
             let complete = (self.sources.live.iter()).filter(|(_, live)| live.cache.is_complete());
-            let failures = complete.filter_map(|(name, _)| {
-                Some((name.clone(), pod_ranges::check(&document, name).err()?))
+            let failures = complete.filter_map(|(name, live)| {
+                let own = self.sources.own_pod_ranges(live);
+                Some((
+                    name.clone(),
+                    pod_ranges::check(&document, name, &own).err()?,
+                ))
             });
             let mut failures: Vec<_> = failures.collect();
             if failures.is_empty() {

@@ -1,4 +1,7 @@
 //! Decides which of its addresses each Service may keep, and in what role.
+//!
+//! Only `clusters.toml` takes a cluster IP or a load balancer's address from a cluster. If another
+//! cluster merely reports that address too, both keep it, and the border tells them apart by port.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,7 +11,7 @@ use picket_model::{Document, Kind};
 
 use crate::notice::NoticeKind;
 use crate::objects::{Claim, Key};
-use crate::world::claims::{Claims, conflict};
+use crate::world::claims::{Claims, conflict, tie};
 use crate::world::cluster::ClusterState;
 use crate::world::ranges::Ranges;
 
@@ -39,11 +42,12 @@ pub fn assign(
     for (at, cluster) in clusters.iter().enumerate() {
         for (&address, (claim, services)) in &all[at] {
             let is_stronger = |other: &Claimants| other.get(&address).is_some_and(|o| o.0 > *claim);
+            // Equal claims are usual, since many clusters have the same Service range.
             let rival = all.iter().position(is_stronger);
+            let rival = rival.or_else(|| claims.other_owner(at, address));
             if let Some(rival) = rival.filter(|_| !claims.is_declared(at, address)) {
                 let origin = cluster.origin(&cluster.services[services[0]].service.key);
-                conflict(out, &origin, address, clusters[rival].name());
-                continue;
+                tie(out, &origin, address, clusters[rival].name());
             }
             for &service in services {
                 let addresses = &mut assigned[at][service];
@@ -57,14 +61,14 @@ pub fn assign(
     assigned
 }
 
-/// Checks one cluster's claims against its own pods and nodes, and other clusters' ranges.
+/// Checks one cluster's claims against its own pods and nodes, and other clusters' declared ranges.
 struct Sorter<'a> {
     clusters: &'a [ClusterState<'a>],
     at: usize,
     claims: &'a Claims<'a>,
     service_ranges: &'a Ranges,
     node_addresses: HashSet<IpAddr>,
-    /// The ranges that stand for other clusters' addresses.
+    /// The ranges that stand for other clusters' addresses in this one.
     remapped: Ranges,
 }
 
@@ -79,7 +83,8 @@ impl<'a> Sorter<'a> {
         let name = clusters[at].name();
         let nodes = out.endpoints.iter();
         let nodes = nodes.filter(|it| it.kind == Kind::Node && it.cluster == name);
-        let foreign = out.remaps.iter().filter(|remap| remap.cluster != name);
+        let foreign = out.remaps.iter();
+        let foreign = foreign.filter(|remap| remap.cluster != name && remap.seen_by == name);
         Self {
             clusters,
             at,
@@ -124,7 +129,7 @@ impl<'a> Sorter<'a> {
         if claims.holder(at, address).is_some() || cluster.by_address.contains_key(&address) {
             return false;
         }
-        if let Some(owner) = claims.other_owner(at, address) {
+        if let Some(owner) = claims.declared_owner(at, address) {
             let owner = self.clusters[owner].name();
             conflict(out, &cluster.origin(key), address, owner);
             return false;
