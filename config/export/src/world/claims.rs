@@ -269,13 +269,6 @@ impl<'a> Claims<'a> {
         rival.filter(|_| !self.is_declared(cluster, address))
     }
 
-    /// Another cluster to which `clusters.toml` gives `address`, unless `cluster` is known to share it.
-    pub fn declared_owner(&self, cluster: usize, address: IpAddr) -> Option<usize> {
-        let mut rivals = self.rivals(cluster, address.into()).map(|(at, _)| at);
-        let rival = rivals.find(|&rival| self.is_declared(rival, address));
-        rival.filter(|_| !self.is_declared(cluster, address))
-    }
-
     /// Another cluster with a trusted claim in `range`, unless `range` is declared for `cluster`.
     pub fn other_owner_in(&self, cluster: usize, range: Cidr) -> Option<usize> {
         let mut rivals = self.rivals(cluster, range).map(|(at, _)| at);

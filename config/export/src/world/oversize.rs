@@ -101,7 +101,7 @@ pub fn locate_services(
         let claimed = service.spec.addresses.iter();
         let claimed = claimed.filter(|(_, claim)| *claim != Claim::External);
         let addresses = claimed.map(|&(address, _)| address);
-        let addresses = addresses.filter(|&it| claims.declared_owner(at, it).is_none());
+        let addresses = addresses.filter(|&it| claims.other_owner(at, it).is_none());
         let addresses: Vec<_> = addresses.take(room).collect();
         room -= addresses.len();
         if !addresses.is_empty() {

@@ -184,7 +184,12 @@ fn a_peer_s_objects_neither_take_nor_open_a_service_s_address() {
             configuration("north", ["10.3.9.9/32", &range], ["10.70.0.0/16"; 2]),
         ] {
             let contested = clusters.west([claim.clone()]);
-            for config in ["", declared] {
+            // Without declared ranges, a pod or a node beats a Service.
+            let beats_services = claim["kind"] == "Pod" || claim["kind"] == "Node";
+            for config in [declared, ""]
+                .into_iter()
+                .take(if beats_services { 1 } else { 2 })
+            {
                 let exported = contested.config(config).export();
                 assert!(reaches_east(&exported, allowed, address), "{claim}");
                 assert!(!reaches_east(&exported, denied, address), "{claim}");
@@ -210,7 +215,14 @@ fn a_peer_s_service_does_not_take_a_pod_s_address() {
     let exported = clusters.export();
     assert!(reaches_east(&exported, ("10.3.0.1", 2), "10.1.1.2"));
     assert!(!reaches_east(&exported, ("10.2.0.1", 1), "10.1.1.2"));
-    exported.notes("address-conflict", "`east` also reports 10.1.1.2");
+    let sides = Sides::new([["east"], ["west"], ["north"]]);
+    let snapshot = Compiler::new(sides).compile(&exported.0).unwrap();
+    let from_west = snapshot.locate("10.1.1.2".parse().unwrap(), Side(1));
+    assert!(
+        from_west.is_elsewhere(),
+        "west may send from the pod's address"
+    );
+    exported.notes("address-conflict", "belongs to the cluster `east`");
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Decides which of its addresses each Service may keep, and in what role.
 //!
-//! Only `clusters.toml` takes a cluster IP or a load balancer's address from a cluster. If another
-//! cluster merely reports that address too, both keep it, and the border tells them apart by port.
+//! A Service never gets the address of another cluster's pod or node, or one in its pod ranges,
+//! since its side could then send from that address. If Services of two clusters have one address,
+//! both keep it, and the border tells them apart by port.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -44,7 +45,6 @@ pub fn assign(
             let is_stronger = |other: &Claimants| other.get(&address).is_some_and(|o| o.0 > *claim);
             // Equal claims are usual, since many clusters have the same Service range.
             let rival = all.iter().position(is_stronger);
-            let rival = rival.or_else(|| claims.other_owner(at, address));
             if let Some(rival) = rival.filter(|_| !claims.is_declared(at, address)) {
                 let origin = cluster.origin(&cluster.services[services[0]].service.key);
                 tie(out, &origin, address, clusters[rival].name());
@@ -61,7 +61,7 @@ pub fn assign(
     assigned
 }
 
-/// Checks one cluster's claims against its own pods and nodes, and other clusters' declared ranges.
+/// Checks one cluster's claims against its own pods and nodes, and other clusters' ranges.
 struct Sorter<'a> {
     clusters: &'a [ClusterState<'a>],
     at: usize,
@@ -129,7 +129,7 @@ impl<'a> Sorter<'a> {
         if claims.holder(at, address).is_some() || cluster.by_address.contains_key(&address) {
             return false;
         }
-        if let Some(owner) = claims.declared_owner(at, address) {
+        if let Some(owner) = claims.other_owner(at, address) {
             let owner = self.clusters[owner].name();
             conflict(out, &cluster.origin(key), address, owner);
             return false;
