@@ -3,6 +3,7 @@
 //! In the guest every instruction takes one nanosecond, so the run time of its threads is a count of
 //! instructions, the driver's included. The count says nothing of caches, DMA or interrupts.
 
+use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use anyhow::{Context, Result, ensure};
@@ -216,18 +217,20 @@ impl Meter {
         let (sender, receiver) = (&self.sockets[from], &self.sockets[1 - from]);
         self.guest
             .paused(|| Ok(frames.iter().try_for_each(|frame| sender.send(frame))?))?;
-        for (flow, sent) in burst
+        // A router changes what comes before the addresses, and may reorder flows.
+        let allowed = burst
             .iter()
             .zip(&frames)
-            .filter(|(flow, _)| flow.to.port() != DENIED_PORT)
-        {
+            .filter(|(flow, _)| flow.to.port() != DENIED_PORT);
+        let mut awaited: HashSet<_> = allowed.map(|(_, frame)| &frame[26..]).collect();
+        while !awaited.is_empty() {
             let frame = receiver
                 .receive(WAIT_LIMIT)?
-                .with_context(|| format!("{flow:?} was lost"))?;
-            // A router changes what comes before the addresses.
+                .context("an allowed packet was lost")?;
+            let is_awaited = awaited.remove(frame.get(26..).unwrap_or_default());
             ensure!(
-                frame.get(26..) == sent.get(26..),
-                "another packet arrived in place of {flow:?}"
+                is_awaited,
+                "a packet arrived that should not have: {frame:02x?}"
             );
         }
         Ok(())
