@@ -99,7 +99,7 @@ mod tests {
     use super::*;
 
     fn event() -> Vec<Update> {
-        let metadata = serde_json::json!({ "metadata": { "name": "x".repeat(1 << 20) } });
+        let metadata = serde_json::json!({ "metadata": { "name": "web" } });
         vec![Update::Delete(Key::of(Kind::Pod, &metadata))]
     }
 
@@ -107,13 +107,14 @@ mod tests {
     fn a_flood_fills_only_its_own_queue() {
         let writer = Arc::new(Notify::new());
         let [west, east] = [(); 2].map(|()| UpdateQueue::new(writer.clone()));
-        let accepted = (0..100).filter(|_| west.push(event()).now_or_never().is_some());
-        assert_eq!(accepted.count(), MAX_BYTES >> 20);
+        let fits = MAX_BYTES.div_ceil(event()[0].size());
+        let accepted = (0..fits + 10).filter(|_| west.push(event()).now_or_never().is_some());
+        assert_eq!(accepted.count(), fits);
         assert!(matches!(east.push(event()).now_or_never(), Some(Ok(()))));
 
         let mut waiting = Box::pin(west.push(event()));
         assert!((&mut waiting).now_or_never().is_none());
-        assert_eq!(west.take().len(), MAX_BYTES >> 20);
+        assert_eq!(west.take().len(), fits);
         assert!(matches!(waiting.now_or_never(), Some(Ok(()))));
     }
 }
