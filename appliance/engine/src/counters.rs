@@ -11,6 +11,7 @@ use crate::Verdict;
 pub struct Counter(AtomicU64);
 
 impl Counter {
+    #[inline]
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }

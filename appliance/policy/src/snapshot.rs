@@ -136,6 +136,7 @@ impl Snapshot {
         location.cluster().map_or(location.address(), seen)
     }
 
+    #[inline]
     pub fn endpoint(&self, location: &Location) -> Option<&Endpoint> {
         self.locator.endpoints.endpoint(location)
     }

@@ -27,6 +27,7 @@ impl Cidr {
         self.0.prefix_len()
     }
 
+    #[inline]
     pub fn contains(self, address: IpAddr) -> bool {
         self.0.contains(&address)
     }

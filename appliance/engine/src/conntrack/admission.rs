@@ -160,6 +160,7 @@ impl Record {
 }
 
 #[cold]
+#[inline]
 fn has_stale_end(key: &Key, opener: End, stale: ClusterSet, snapshot: &Snapshot) -> bool {
     let mut connection = Connection::default();
     locate_connection(key, opener, snapshot, &mut connection);

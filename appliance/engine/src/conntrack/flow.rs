@@ -19,6 +19,7 @@ impl Account {
     pub const OUTSIDE: Self = Self(0);
     pub const COUNT: usize = MAX_CLUSTERS + 1;
 
+    #[inline]
     pub fn of(cluster: Option<ClusterId>) -> Self {
         cluster.map_or(Self::OUTSIDE, |cluster| Self(cluster.0 + 1))
     }

@@ -106,6 +106,7 @@ impl Index {
         None
     }
 
+    #[inline]
     pub fn insert(&mut self, hash: Hash, slot: u32) {
         for at in self.path(hash) {
             let bucket = &mut self.buckets[at];

@@ -30,22 +30,27 @@ impl Lists {
         self.slots + list as u32
     }
 
+    #[inline]
     pub fn first(&self, list: usize) -> Option<u32> {
         self.after(self.head(list))
     }
 
+    #[inline]
     pub fn last(&self, list: usize) -> Option<u32> {
         Some(self.links[self.head(list) as usize].previous).filter(|slot| *slot < self.slots)
     }
 
+    #[inline]
     pub fn after(&self, slot: u32) -> Option<u32> {
         Some(self.links[slot as usize].next).filter(|slot| *slot < self.slots)
     }
 
+    #[inline]
     pub fn append(&mut self, list: usize, slot: u32) {
         self.insert_before(self.head(list), slot);
     }
 
+    #[inline]
     pub fn prepend(&mut self, list: usize, slot: u32) {
         self.insert_before(self.links[self.head(list) as usize].next, slot);
     }
@@ -59,6 +64,7 @@ impl Lists {
     }
 
     /// Takes `slot` out of the list that it is in.
+    #[inline]
     pub fn remove(&mut self, slot: u32) {
         let Link { previous, next } = self.links[slot as usize];
         self.links[previous as usize].next = next;

@@ -79,6 +79,7 @@ impl Packet {
     }
 
     /// The port is zero where there is none.
+    #[inline]
     pub fn source(&self) -> SocketAddr {
         match self.body {
             Body::Error { reporter, .. } => (ip_address(reporter, self.key.is_v6()), 0).into(),
@@ -86,6 +87,7 @@ impl Packet {
         }
     }
 
+    #[inline]
     pub fn destination(&self) -> SocketAddr {
         self.socket(self.sender.other())
     }
@@ -97,6 +99,7 @@ impl Packet {
         }
     }
 
+    #[inline]
     pub(crate) fn addresses(&self) -> [IpAddr; 2] {
         [self.source().ip(), self.destination().ip()]
     }

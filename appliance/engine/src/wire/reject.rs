@@ -21,6 +21,7 @@ const QUOTE_LEN: usize = 128;
 const HOP_LIMIT: u8 = 64;
 
 /// Resets, ICMP errors and packets for a group are never answered (RFC 1122, 3.2.2).
+#[inline]
 pub(crate) fn is_rejectable(frame: &[u8], packet: &Packet) -> bool {
     let is_request = match packet.body {
         Body::Tcp(segment) => !segment.flags.has(Flags::RST),

@@ -54,6 +54,7 @@ impl Steering {
         }
     }
 
+    #[inline]
     pub fn owner_of(&self, flow: &Record) -> usize {
         self.owner(flow.key())
     }

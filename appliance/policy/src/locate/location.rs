@@ -42,6 +42,7 @@ pub struct Location {
 
 impl Default for Location {
     /// An ambiguous address, which is always denied.
+    #[inline]
     fn default() -> Self {
         Self::bare(Ipv4Addr::UNSPECIFIED.into(), AddressKind::Ambiguous, None)
     }

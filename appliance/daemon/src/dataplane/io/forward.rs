@@ -82,12 +82,20 @@ impl<'u> WorkerIo<'_, 'u> {
     }
 
     /// Forwards a frame that passed [`WorkerIo::check_route`].
-    #[inline]
+    #[inline(always)]
     pub fn forward(&mut self, frame: Frame<'u>, to: Side) {
-        let Some(router) = &mut self.router else {
-            return self.send(frame, to.0.into());
-        };
-        if let Some(routed) = router.route(frame, to) {
+        match self.router {
+            None => self.send(frame, to.0.into()),
+            Some(_) => self.route(frame, to),
+        }
+    }
+
+    fn route(&mut self, frame: Frame<'u>, to: Side) {
+        if let Some(routed) = self
+            .router
+            .as_mut()
+            .and_then(|router| router.route(frame, to))
+        {
             self.dispatch(routed);
         }
     }

@@ -10,7 +10,7 @@ use super::frame::EngineFrame;
 use super::transmit::WorkerIo;
 
 impl<'u> Sink<EngineFrame<'u>> for WorkerIo<'_, 'u> {
-    #[inline]
+    #[inline(always)]
     fn emit(
         &mut self,
         arrival: Arrival<EngineFrame<'u>>,
@@ -31,13 +31,15 @@ impl<'u> Sink<EngineFrame<'u>> for WorkerIo<'_, 'u> {
         self.release(frame);
     }
 
-    #[inline]
+    #[inline(always)]
     fn forwarding_error(
         &mut self,
         arrival: &Arrival<EngineFrame<'u>>,
         verdict: Verdict,
         packet: &Packet,
     ) -> Option<DropReason> {
+        // A wire has nothing to check, and pays for no call.
+        self.router.as_ref()?;
         self.check_route(arrival, verdict, packet)
     }
 

@@ -43,6 +43,7 @@ impl Tcp {
     pub(super) const REUSED: u8 = 64;
 
     /// The state after a flow's first segment: a SYN, or anything in mid-stream.
+    #[inline]
     pub fn new(first: &Segment, is_loose: bool) -> Self {
         let mut tcp = Self::from_parts([Half::opening(first), Half::default()], Handshake::Sent, 0);
         if is_loose || first.flags != Flags::SYN {

@@ -164,6 +164,7 @@ impl Tracker {
     }
 
     /// How many seconds `flow` may idle.
+    #[inline]
     fn timeout(&self, flow: &Flow) -> u32 {
         let timeout = self.timeouts[flow.phase as usize];
         match flow.ended {
