@@ -7,14 +7,14 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use pcap_tests::live::{Border, EAST, RawSender, Testbed, WEST, allowing, at, transfer};
-use picket_lab::{SocketPair, TcpFlags, needs, wait_for};
+use pcap_tests::live::{Border, EAST, Testbed, WEST, allowing, at, transfer};
+use picket_lab::{PacketSocket, SocketPair, TcpFlags, needs, wait_for};
 
 const TABLE: u64 = 2048;
 
 /// Allowed SYNs that nobody answers, each from a new source, until `stop` or a million of them.
 fn flood(border: &Border, stop: &AtomicBool) -> Result<()> {
-    let mut sender = RawSender::on(&border.wire.east)?;
+    let sender = PacketSocket::on(&border.wire.east)?;
     let to = SocketAddrV4::new(Ipv4Addr::new(10, 2, 0, 20), 80);
     for number in (0..1_000_000_u32).take_while(|_| !stop.load(Ordering::Relaxed)) {
         let [_, a, b, c] = number.to_be_bytes();

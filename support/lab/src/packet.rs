@@ -32,7 +32,11 @@ impl PacketSocket {
     }
 
     pub fn send(&self, frame: &[u8]) -> io::Result<()> {
-        self.0.send(frame).map(drop)
+        match self.0.send(frame) {
+            // A full ring loses frames, as it does in a real flood.
+            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => Ok(()),
+            other => other.map(drop),
+        }
     }
 
     /// The next frame, if one arrives `within` that time.

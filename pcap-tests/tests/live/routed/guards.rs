@@ -5,10 +5,10 @@ use std::process::Command;
 
 use anyhow::Result;
 use pcap_tests::live::{
-    Border, CLUSTERS, EAST, EAST6, FAMILIES, Host, RawSender, Testbed, WEST, WEST6, allowing, at,
-    gateway_of, is_silent, picket,
+    Border, CLUSTERS, EAST, EAST6, FAMILIES, Host, Testbed, WEST, WEST6, allowing, at, gateway_of,
+    is_silent, picket,
 };
-use picket_lab::{Echo, SocketPair, needs, wait_for};
+use picket_lab::{Echo, PacketSocket, SocketPair, needs, wait_for};
 
 use super::{addresses, await_delivery, listen, open_host_services};
 
@@ -246,9 +246,9 @@ fn unusual_frames_are_dropped_by_name_and_never_reach_the_far_side() -> Result<(
     }
     let mut border = testbed.start()?;
     let server = listen(border.west.netns(), at(WEST, 53))?;
-    let (mac, mut sender) = (
+    let (mac, sender) = (
         border.wire.east_port.mac()?,
-        RawSender::on(&border.wire.east)?,
+        PacketSocket::on(&border.wire.east)?,
     );
     let from: SocketAddrV4 = "10.1.0.10:5000".parse()?;
     let to = |address: [u8; 4]| SocketPair {
