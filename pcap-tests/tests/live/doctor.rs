@@ -42,7 +42,7 @@ fn the_printed_fixes_make_a_working_box() -> Result<()> {
     testbed.wire.border.exec("ethtool -L eth1 rx 1 tx 1")?;
     testbed.wire.west_port.add_address("10.7.0.1/24")?;
     // A namespace can be found only by a name or by a process in it.
-    let _residents = [&testbed.east, &testbed.west]
+    let _processes = [&testbed.east, &testbed.west]
         .map(|host| host.netns().spawn(Command::new("sleep").arg("600")));
 
     let settings = || {
@@ -131,7 +131,7 @@ fn every_other_command_works_as_printed() -> Result<()> {
     apply_fixes(&border, "", "mtu")?;
     wire.set_mtu(1500)?;
 
-    let _residents = [&border.east, &border.west]
+    let _processes = [&border.east, &border.west]
         .map(|host| host.netns().spawn(Command::new("sleep").arg("600")));
     wire.east.set_offloads(&["tx-vlan-hw-insert"], true)?;
     apply_fixes(&border, "", "offloads")?;

@@ -121,7 +121,7 @@ fn a_peers_offloads_are_seen_in_its_own_namespace() -> Result<()> {
     };
     assert_eq!(look()?, PeerOffloads::OutOfSight);
 
-    let _resident = wire.east.netns().spawn(Command::new("sleep").arg("600"))?;
+    let _process = wire.east.netns().spawn(Command::new("sleep").arg("600"))?;
     assert!(matches!(
         look()?,
         PeerOffloads::Seen {

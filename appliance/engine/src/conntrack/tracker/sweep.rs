@@ -21,9 +21,9 @@ const _: () = assert!(REFRESH_SECONDS as u64 == Record::MAX_IDLE_ERROR.as_secs()
 const STEP: u32 = 384;
 /// The cost in visits of expiring a flow, and of judging one.
 const EXPIRY: u32 = 16;
-const JUDGEMENT: u32 = 64;
+const REEVALUATION_COST: u32 = 64;
 
-const _: () = assert!(STEP.div_ceil(JUDGEMENT) as usize <= PolicyBatch::CAPACITY);
+const _: () = assert!(STEP.div_ceil(REEVALUATION_COST) as usize <= PolicyBatch::CAPACITY);
 
 impl Tracker {
     /// Does one step of the work that is due, and returns whether more is due.
@@ -71,6 +71,6 @@ impl Tracker {
             return 1;
         }
         behind.push(slot);
-        JUDGEMENT
+        REEVALUATION_COST
     }
 }
