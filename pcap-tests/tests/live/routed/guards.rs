@@ -281,7 +281,7 @@ fn unusual_frames_are_dropped_by_name_and_never_reach_the_far_side() -> Result<(
     ];
     for (frame, reason) in &frames {
         match reason {
-            Some(reason) => border.dropping(reason, || sender.send(frame))?,
+            Some(reason) => border.dropping(reason, || Ok(sender.send(frame)?))?,
             None => sender.send(frame)?,
         }
     }
