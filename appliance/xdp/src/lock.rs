@@ -5,9 +5,9 @@
 //! each process's runtime folder or mount namespace is. The kernel removes it however its holder
 //! ends.
 //!
-//! Earlier releases lock a port by binding the abstract socket `picket/port/INDEX`, so the holder
-//! binds that too. Any user can bind such a name, so it blocks a port only when its holder is
-//! shown to be privileged.
+//! The holder also binds the abstract socket `picket/port/INDEX`. That is the only lock on a kernel
+//! without nftables, which a wire does not need, and in earlier releases. Any user can bind such a
+//! name, so it blocks a port only when its holder is shown to be privileged.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -30,27 +30,38 @@ const RELEASE_WAIT: Duration = Duration::from_secs(2);
 /// The lock's comment is this, and then its holder's process id.
 const HELD_BY: &str = "held by process ";
 
+pub const USE_NFTABLES: &str =
+    "use nftables, which routed mode needs (CONFIG_NF_TABLES_INET, module nf_tables)";
+
 pub struct PortLock {
     _abstract_socket: Option<UnixListener>,
     /// The lock's owner. Other tables that it owns are removed at the same moment as the lock.
-    pub nftables: Nftables,
+    pub nftables: Option<Nftables>,
 }
 
 impl PortLock {
     pub fn take(interface: &Interface) -> Result<Self, Error> {
-        let mut nftables = with_cause(Nftables::open(), &interface.name)?;
-        while_in_use(|| create_table(&mut nftables, interface))?;
+        let locked = with_cause(Nftables::open(), &interface.name).and_then(|mut nftables| {
+            while_in_use(|| create_table(&mut nftables, interface))?;
+            Ok(nftables)
+        });
+        let nftables = match locked {
+            Err(error @ Error::System { .. }) => {
+                log::debug!("{error}");
+                None
+            }
+            other => Some(other?),
+        };
         Ok(Self {
             _abstract_socket: while_in_use(|| bind_abstract_socket(interface))?,
             nftables,
         })
     }
 
-    /// Checks that this kernel and this process can lock a port. It changes nothing.
-    pub fn check_kernel() -> Result<(), Error> {
-        // No interface has the index 0.
-        let checked = Nftables::open().and_then(|mut nftables| nftables.check(&table(0)));
-        with_cause(checked, "a port")
+    /// For a routed port, which cannot do without nftables.
+    pub fn require_nftables(&mut self) -> Result<&mut Nftables, Error> {
+        let nftables = self.nftables.as_mut().ok_or(io::ErrorKind::Unsupported);
+        nftables.doing(USE_NFTABLES)
     }
 }
 

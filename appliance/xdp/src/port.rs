@@ -13,7 +13,7 @@ use picket_netdev::{Ethtool, Link, Netlink, XdpMode};
 
 use crate::error::Context;
 use crate::host_filter::{self, DROP_PROTOCOLS, HostFilter, HostService};
-use crate::lock::PortLock;
+use crate::lock::{PortLock, USE_NFTABLES};
 use crate::mark::{Changes, Mark, OFFLOADS};
 use crate::program::Program;
 use crate::umem::xdp_socket;
@@ -49,7 +49,10 @@ impl Port {
     pub fn claim_routed(interface: Interface, services: Vec<HostService>) -> Result<Self, Error> {
         let mut port = Self::claim_with(Program::for_router(interface.queues.receive), interface)?;
         port.host_filter = Some(HostFilter::new(services));
-        host_filter::check_kernel(&mut port.locked.lock.nftables, &port.locked.interface.name)?;
+        host_filter::check_kernel(
+            port.locked.lock.require_nftables()?,
+            &port.locked.interface.name,
+        )?;
         Ok(port)
     }
 
@@ -95,7 +98,7 @@ impl Port {
         let mut addresses = netlink.addresses().doing("list the host's addresses")?;
         addresses.retain(|address| address.interface == interface.index);
         // If one fails, the other is still installed.
-        let filter_was_missing = filter.install(&mut lock.nftables, &link.name, &addresses);
+        let filter_was_missing = filter.install(lock.require_nftables()?, &link.name, &addresses);
         Ok(guard::install(netlink, interface.index, &link.name)? | filter_was_missing?)
     }
 
@@ -103,7 +106,7 @@ impl Port {
     pub fn host_drops(&mut self) -> Option<[u64; DROP_PROTOCOLS.len()]> {
         self.host_filter
             .as_ref()?
-            .drops(&mut self.locked.lock.nftables)
+            .drops(self.locked.lock.nftables.as_mut()?)
             .ok()
     }
 
@@ -242,13 +245,12 @@ impl Port {
     }
 }
 
-/// Checks that this process can use AF_XDP and nftables, and load picket's program. It changes
-/// nothing.
+/// Checks that this process can use AF_XDP, load picket's program, and for routed mode use
+/// nftables. It changes nothing.
 pub fn try_kernel(is_routed: bool) -> Result<(), Error> {
     xdp_socket()?;
-    PortLock::check_kernel()?;
     let program = if is_routed {
-        let mut nftables = Nftables::open().doing("open a netlink socket")?;
+        let mut nftables = Nftables::open().doing(USE_NFTABLES)?;
         host_filter::check_kernel(&mut nftables, "a routed port")?;
         Program::for_router(1)
     } else {
@@ -333,7 +335,9 @@ impl Locked {
     }
 
     fn unguard(&mut self, link: &Link) -> Result<(), Error> {
-        host_filter::remove(&mut self.lock.nftables, &link.name)?;
+        if let Some(nftables) = &mut self.lock.nftables {
+            host_filter::remove(nftables, &link.name)?;
+        }
         if !recorded_changes(link).has(Changes::GUARDED) {
             return Ok(());
         }

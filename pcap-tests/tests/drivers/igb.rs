@@ -164,12 +164,15 @@ fn a_stalled_transmit_ring_is_reported_and_a_chosen_zero_copy_falls_back() -> Re
 }
 
 #[test]
-fn linux_6_1_copies() -> Result<()> {
+fn linux_6_1_copies_and_a_wire_needs_no_nftables() -> Result<()> {
     needs!(guest);
     let mut igb = Testbed::boot(Hardware {
         kernel: Kernel::Old,
         ..Hardware::with(Nic::Igb)
     })?;
+    igb.run("rm /lib/modules/*/nf_tables.ko")?;
     igb.start(COPY)?;
+    let (_, refusal) = igb.try_run("picket detach eth0")?;
+    assert!(refusal.contains("in use by another picket"), "{refusal}");
     igb.check_wire(1500)
 }
