@@ -64,3 +64,11 @@ impl Handler for Monitoring {
         future::ready(Response::from_text(status, text)).boxed()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_characters_in_a_label_are_escaped() {
+        assert_eq!(super::label_value("a\u{1b}[2J"), r"a\u{1b}[2J");
+    }
+}

@@ -29,7 +29,10 @@ service = [
   { cluster = "east", name = "remote", addresses = "172.20.0.1", ports = { port = "tcp/1", backends = "10.71.0.1:80" } },
 ]
 stage = [{ name = "east", view = "east" }]
-rule = [{ name = "as seen", action = "allow", to = "10.71.0.0/16" }]
+rule = [
+  { name = "as seen", action = "allow", to = "10.71.0.0/16" },
+  { name = "as dialled", action = "allow", to = "172.20.0.1/32" },
+]
 "#;
 
 fn compile(sides: Sides) -> Arc<Snapshot> {
@@ -92,12 +95,17 @@ fn on_a_single_side_an_overlap_is_ambiguous_and_every_remap_counts() {
 #[test]
 fn ranges_and_backends_are_read_in_their_clusters_view() {
     let snapshot = compile(Sides::single());
-    for destination in ["10.0.0.2", "10.71.0.2", "10.72.0.2", "172.20.0.1"] {
+    for destination in ["10.0.0.2", "10.71.0.2", "10.72.0.2"] {
         assert_eq!(
             ask(&snapshot, &format!("10.3.0.1 {destination} tcp/1")),
             "Allow: as seen"
         );
     }
+    // The backend is another cluster's pod, so it needs the first rule and the Service the second.
+    assert_eq!(
+        ask(&snapshot, "10.3.0.1 172.20.0.1 tcp/1"),
+        "Allow: as dialled"
+    );
 }
 
 #[test]

@@ -94,8 +94,8 @@ fn files_report_the_same_kinds_with_control_characters_escaped() -> Result<()> {
     let dir = Workdir::new()?;
     dir.configure("")?;
     let kinds = UnsupportedKind::ALL.iter().map(|it| (it.group, it.name));
-    let manifests = kinds.chain([("a.test", "\u{1b}[2JNetworkPolicy")]).map(|(group, kind)| {
-        let object = json!({ "apiVersion": format!("{group}/v1"), "kind": kind, "metadata": { "name": "a\u{7}" } });
+    let manifests = kinds.chain([("a.test", "OddNetworkPolicy")]).map(|(group, kind)| {
+        let object = json!({ "apiVersion": format!("{group}/v1"), "kind": kind, "metadata": { "name": "a\u{7}\u{1b}[2J" } });
         format!("---\n{object}\n")
     });
     dir.write(
@@ -117,7 +117,7 @@ fn files_report_the_same_kinds_with_control_characters_escaped() -> Result<()> {
     assert!(has_series(
         &dir,
         "unsupported_kind",
-        r"\\u{1b}[2JNetworkPolicy.a.test"
+        "OddNetworkPolicy.a.test"
     ));
     assert_has(&export.stderr(), r"west/a\u{7}");
     let output = dir.page("/metrics")? + &export.stderr();
