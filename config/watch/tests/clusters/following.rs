@@ -284,7 +284,10 @@ fn a_peer_cannot_take_over_another_clusters_address() -> Result<()> {
     });
     kube.create(&format!("/api/v1/namespaces/{namespace}/pods"), &twin)?;
     kube.set_address(namespace, "twin", VICTIM)?;
-    await_log(&export, "no twin of a pod that `east` reports as hosted")?;
+    await_log(
+        &export,
+        "not the twin of a pod that `east` reports as hosted",
+    )?;
 
     // A Service whose backend is the victim is no way round the victim's policy.
     let spec = json!({ "ports": [{ "port": 80 }], "clusterIP": "10.96.7.7" });
