@@ -126,7 +126,10 @@ fn the_export_follows_through_the_proxy_while_keys_rotate() -> Result<()> {
         last_sync() > Some(rotated + 1)
     })?;
     rig.dir.assert_follows(kube, &tenant)?;
-    assert!(!export.stderr().contains("401"), "{}", export.stderr());
+    // The random ids in the log can have these digits too.
+    let log = export.stderr();
+    let mut words = log.split(|c: char| !c.is_ascii_alphanumeric());
+    assert!(words.all(|word| word != "401"), "{log}");
     assert_eq!(rig.dir.mode("policy/.state/issuer.key")?, 0o600);
 
     tenant.isolate(kube)?;
