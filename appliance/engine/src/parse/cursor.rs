@@ -87,7 +87,9 @@ impl<'a> Cursor<'a> {
 
 #[inline(always)]
 pub fn bytes<const N: usize, const LEN: usize>(header: &[u8; N], at: usize) -> [u8; LEN] {
-    bytemuck::pod_read_unaligned(&header[at..at + LEN])
+    *header[at..]
+        .first_chunk()
+        .expect("the field lies within the header")
 }
 
 #[inline(always)]
