@@ -24,6 +24,8 @@ CRATES = [
     "picket-control",
     "picket-analysis",
     "picket-engine",
+    "picket-inspect",
+    "picket-traffic",
     "picket-policy",
     "picket-xdp",
     "picket-lab",

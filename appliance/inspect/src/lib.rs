@@ -1,0 +1,1 @@
+//! Finds the requests in a TCP stream.
