@@ -20,7 +20,7 @@ mod verdict;
 mod wire;
 mod worker;
 
-pub use conntrack::{KeyBytes, Phase, Record, Sink};
+pub use conntrack::{Ends, FIRST_EPHEMERAL_PORT, FlowView, KeyBytes, Phase, Record, Sink, Uptake};
 pub use counters::{Counter, Counters};
 pub use frame::{Arrival, Frame};
 pub use rate::RateLimit;

@@ -28,7 +28,7 @@ impl<const MIN: usize, const MAX: usize> FromStr for Within<MIN, MAX> {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let number = text.parse().ok().filter(|n| (MIN..=MAX).contains(n));
-        (number.map(Self)).ok_or_else(|| format!("emit_as_is a whole number from {MIN} to {MAX}"))
+        (number.map(Self)).ok_or_else(|| format!("write a whole number from {MIN} to {MAX}"))
     }
 }
 
@@ -48,7 +48,7 @@ impl FromStr for Seconds {
         (seconds.and_then(|seconds| u32::try_from(seconds).ok()))
             .filter(|seconds| (1..=365 * DAY).contains(seconds))
             .map(Self)
-            .ok_or("emit_as_is a time from a second to a year, such as \"90s\", \"10m\" or \"5d\"")
+            .ok_or("write a time from a second to a year, such as \"90s\", \"10m\" or \"5d\"")
     }
 }
 

@@ -83,9 +83,9 @@ reasons! {
     Tagged = "tagged": "a VLAN tag, on a routed port",
     OtherHost = "other_host": "addressed to another host's Ethernet address, on a routed port",
     LinkOnly = "link_only": "a link-local address or neighbour discovery, which no router forwards",
-    NoRoute = "no_route": "there is no tuple, or it is `unreachable` or `prohibit`",
-    Blackhole = "blackhole": "the tuple is a `blackhole`, or the destination is a subnet's broadcast address",
-    ForeignRoute = "foreign_route": "the tuple leads to an interface that is not a port, or into a tunnel",
+    NoRoute = "no_route": "there is no route, or it is `unreachable` or `prohibit`",
+    Blackhole = "blackhole": "the route is a `blackhole`, or the destination is a subnet's broadcast address",
+    ForeignRoute = "foreign_route": "the route leads to an interface that is not a port, or into a tunnel",
     TtlExpired = "ttl_expired": "the TTL or hop limit ran out",
     TooBig = "too_big": "longer than the outgoing MTU, and not to be fragmented",
     NoNeighbour = "no_neighbour": "the next hop did not answer ARP or neighbour discovery",
@@ -165,7 +165,7 @@ pub struct FrameResult {
 
 impl FrameResult {
     /// The result for the first packet of a connection that policy gave `decision`.
-    pub(crate) fn of(decision: Decision) -> Self {
+    pub fn of(decision: Decision) -> Self {
         let verdict = match decision.cause {
             _ if decision.is_allowed() => Verdict::Forward(ForwardReason::New),
             Cause::Rule(_) => Verdict::Drop(DropReason::Policy),

@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use picket_control::reports::EventKind;
 use picket_engine::{
-    Arrival, CloseReason, DropReason, ForwardReason, Frame, FrameResult, Packet, Record, Sink,
-    Verdict,
+    Arrival, CloseReason, DropReason, FlowView, ForwardReason, Frame, FrameResult, Packet, Record,
+    Sink, Verdict,
 };
 use picket_policy::{RuleId, Side};
 
@@ -144,6 +144,12 @@ impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
             Observation::Verdict(result, sides, Some(*packet))
         });
     }
+
+    fn flow_opened(&mut self, _: FlowView<'_>, _: FrameResult) {}
+
+    fn flow_imported(&mut self, _: FlowView<'_>) {}
+
+    fn flow_removed(&mut self, _: FlowView<'_>) {}
 
     #[inline]
     fn flow_closed(&mut self, flow: &Record, close_reason: CloseReason) {

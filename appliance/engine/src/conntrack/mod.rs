@@ -20,6 +20,7 @@ mod table;
 mod tcp;
 mod tombstones;
 mod tracker;
+mod usage;
 
 pub use fragments::{Fragments, MAX_FRAMES, Progress};
 pub use hash::{Hash, Hasher};
@@ -30,3 +31,4 @@ pub use record::{KeyBytes, Record};
 pub use sink::Sink;
 pub use table::Table;
 pub use tracker::{Context, Tracker};
+pub use usage::{Ends, FIRST_EPHEMERAL_PORT, FlowView, Uptake};

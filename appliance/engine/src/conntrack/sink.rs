@@ -2,7 +2,7 @@
 
 use picket_policy::{RuleId, Side};
 
-use crate::{Arrival, CloseReason, DropReason, FrameResult, Packet, Record, Verdict};
+use crate::{Arrival, CloseReason, DropReason, FlowView, FrameResult, Packet, Record, Verdict};
 
 /// Where a worker's results go.
 pub trait Sink<F> {
@@ -30,6 +30,18 @@ pub trait Sink<F> {
 
     /// Called for each audited border rule that would have denied the flow that `packet` opens.
     fn audited(&mut self, _rule: RuleId, _sides: [Side; 2], _packet: &Packet) {}
+
+    /// Called when a packet has opened a flow. In audit mode `result` may be a denial.
+    #[inline(always)]
+    fn flow_opened(&mut self, _flow: FlowView<'_>, _result: FrameResult) {}
+
+    /// Called when a saved flow, or another box's, has been put in the table.
+    #[inline(always)]
+    fn flow_imported(&mut self, _flow: FlowView<'_>) {}
+
+    /// Called when a flow is about to expire, be evicted or be replaced, whether or not it is cut.
+    #[inline(always)]
+    fn flow_removed(&mut self, _flow: FlowView<'_>) {}
 
     /// Called once for each flow, when it will carry no more packets.
     fn flow_closed(&mut self, _flow: &Record, _ending: CloseReason) {}

@@ -74,7 +74,8 @@ pub(crate) struct Extent {
 
 impl Packet {
     /// Whether it has addresses.
-    pub(crate) fn is_ip(&self) -> bool {
+    #[inline]
+    pub fn is_ip(&self) -> bool {
         !matches!(self.body, Body::Link(_) | Body::Invalid(_) | Body::Chained)
     }
 

@@ -12,6 +12,7 @@ mod ring_shares;
 mod setup;
 mod simulation;
 mod steering;
+mod usage;
 
 pub use api::Worker;
 pub use setup::{MAX_WORKERS, Setup, WorkerBuilder};

@@ -8,7 +8,7 @@ use crate::conntrack::hash::Hash;
 use crate::conntrack::index::Slot;
 use crate::settings::DenyAction;
 use crate::wire::{Body, Flags};
-use crate::{CloseReason, DropReason, ForwardReason, FrameResult, Packet, Sink};
+use crate::{CloseReason, DropReason, FlowView, ForwardReason, FrameResult, Packet, Sink};
 
 impl Tracker {
     /// The fast path: counts `packet` and returns true if it simply continues the flow in `slot`.
@@ -116,7 +116,8 @@ impl Tracker {
 
     /// In audit mode, whether the flow may have been picked up from the server's packet and
     /// `packet` is the real client's first. Enforcement would have dropped the server's packet,
-    /// kept no flow, and judged `packet` as a new connection.
+    /// kept no flow, and judged `packet` as a new connection. If policy allows that packet for now,
+    /// the ports decide, so that narrower rules do not cut the flow later.
     #[cold]
     fn may_be_reversed(&self, slot: Slot, packet: &Packet, cx: Context<'_>) -> bool {
         let flow = &self.table[slot];
@@ -124,7 +125,7 @@ impl Tracker {
             || Admission::of(&flow.key, flow.opener, cx.snapshot, &self.settings, |_| {});
         flow.is_first_from_likelier_client(packet)
             && self.can_open(packet).is_ok()
-            && !admission().result.verdict.forwards()
+            && (flow.seems_reversed() || !admission().result.verdict.forwards())
     }
 
     /// Judges a flow as opened by its other end. If that is allowed, swaps its roles; if not,
@@ -342,6 +343,7 @@ impl Tracker {
                     (self.table).set_meter(slot, meter, &cx.snapshot.meters().table);
                 }
                 self.counters.flows_opened.add(1);
+                sink.flow_opened(FlowView::new(slot, &self.table[slot]), admission.result);
                 admission.result
             }
             Err(reason) => {

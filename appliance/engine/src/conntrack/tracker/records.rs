@@ -4,7 +4,7 @@ use super::state::{Context, Tracker};
 use super::sweep::REFRESH_SECONDS;
 use crate::conntrack::flow::Account;
 use crate::conntrack::index::Slot;
-use crate::{DropReason, Record, Sink};
+use crate::{DropReason, FlowView, Record, Sink};
 
 /// How many slots one call reads, and how many it searches for changes. Both keep a call to a few
 /// microseconds.
@@ -83,6 +83,7 @@ impl Tracker {
         flow.account = Account::of(opener.cluster());
         let slot = self.insert(flow, self.table.hash_and_prefetch(key), cx.seconds, sink)?;
         self.table.set_opened_in(slot, cx.snapshot.generation());
+        sink.flow_imported(FlowView::new(slot, &self.table[slot]));
         self.reevaluate(slot, cx, sink);
         Ok(self.table[slot].ended)
     }

@@ -11,7 +11,7 @@ use crate::conntrack::policy_batch::PolicyBatch;
 use crate::conntrack::table::{EvictFrom, Table};
 use crate::conntrack::tombstones::Tombstones;
 use crate::settings::Mode;
-use crate::{CloseReason, Counters, DropReason, Phase, Record, Settings, Sink, Time};
+use crate::{CloseReason, Counters, DropReason, FlowView, Phase, Record, Settings, Sink, Time};
 
 /// How many cut flows one new flow tries to evict, if their tombstones find no room.
 const EVICTION_ATTEMPTS: usize = 4;
@@ -195,6 +195,7 @@ impl Tracker {
         now: u32,
         sink: &mut impl Sink<F>,
     ) {
+        sink.flow_removed(FlowView::new(slot, &self.table[slot]));
         if self.table[slot].ended.is_none() {
             sink.flow_closed(&Record::of(&self.table[slot], now), close_reason);
         }
