@@ -168,7 +168,10 @@ impl FrameResult {
     pub fn of(decision: Decision) -> Self {
         let verdict = match decision.cause {
             _ if decision.is_allowed() => Verdict::Forward(ForwardReason::New),
-            Cause::Rule(_) => Verdict::Drop(DropReason::Policy),
+            Cause::Rule(_)
+            | Cause::EncryptedHttp(_)
+            | Cause::AmbiguousPath
+            | Cause::RequestLimit => Verdict::Drop(DropReason::Policy),
             Cause::UnknownPod => Verdict::Drop(DropReason::UnknownPod),
             Cause::Ambiguous => Verdict::Drop(DropReason::Ambiguous),
             Cause::NoBackends => Verdict::Drop(DropReason::NoBackends),

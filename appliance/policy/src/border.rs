@@ -27,6 +27,8 @@ impl Snapshot {
     }
 
     /// The matches of a connection that policy allows. This does not allocate.
+    ///
+    /// Rules with conditions on requests are passed over, since a later request may fail them.
     #[inline(never)]
     pub fn border_matches(&self, connection: &Connection) -> BorderMatches {
         let mut matches = BorderMatches::default();
@@ -43,12 +45,14 @@ impl Snapshot {
             }
             _ => {}
         };
+        let filter = &|hit| self.is_unconditional(hit);
         if let Some(route) = self.route(connection) {
-            route.each_border_match(on_match);
+            route.filtered(filter).each_border_match(on_match);
         } else {
             let ends = [&connection.source, &connection.destination];
-            let view = (self.tables).border_view(&self.locator.ranges, ends, connection.port, None);
-            (self.tables).walk_border(&self.locator.ranges, view, on_match);
+            let ranges = &self.locator.ranges;
+            let view = (self.tables).border_view(ranges, ends, connection.port, None, filter);
+            (self.tables).walk_border(ranges, view, on_match);
         }
         matches
     }

@@ -23,6 +23,9 @@ pub enum FinalAction {
     Deny,
     /// Deny, and send a TCP reset or an ICMP error.
     Reject,
+    /// Open the connection, and judge each of its requests with
+    /// [`Snapshot::judge_request`](crate::Snapshot::judge_request).
+    Inspect,
 }
 
 impl FinalAction {
@@ -57,6 +60,13 @@ pub enum Cause {
     NoBackends,
     /// The Service has too many kinds of backend, or its address too many ports, to be judged.
     ServiceLimit,
+    /// TLS hides the HTTP that rules test, and they do not have `encrypted_http = "allow"`. The entry
+    /// is the one that denies as a result.
+    EncryptedHttp(RuleId),
+    /// The request's path has a dot segment, a backslash, a NUL or a `#`.
+    AmbiguousPath,
+    /// Matching conditions on requests took too many steps.
+    RequestLimit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,13 +76,23 @@ pub struct Decision {
 }
 
 impl Decision {
+    /// Whether everything that it covers may pass, without inspection.
     pub fn is_allowed(self) -> bool {
         self.action == FinalAction::Allow
     }
 
+    pub fn is_inspected(self) -> bool {
+        self.action == FinalAction::Inspect
+    }
+
+    /// Whether the connection may open, inspected or not.
+    pub fn opens(self) -> bool {
+        self.is_allowed() || self.is_inspected()
+    }
+
     pub fn rule(self) -> Option<RuleId> {
         match self.cause {
-            Cause::Rule(id) => Some(id),
+            Cause::Rule(id) | Cause::EncryptedHttp(id) => Some(id),
             _ => None,
         }
     }

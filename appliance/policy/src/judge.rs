@@ -27,13 +27,13 @@ impl Snapshot {
         if source.is_v6 != destination.is_v6 {
             return self.judge_across_families(source, destination, port, &mut on_rule);
         }
-        if self.may_be_service(destination) {
+        if self.may_be_service(destination) || self.may_meet_request_rules([source, destination]) {
             let connection = Connection {
                 source: *source,
                 destination: *destination,
                 port,
             };
-            return self.judge_service(&connection, &mut on_rule);
+            return self.judge_indirect(&connection, &mut on_rule);
         }
         (self.tables).judge(&self.locator.ranges, [source, destination], port, on_rule)
     }
@@ -62,7 +62,9 @@ impl Snapshot {
             {
                 // Call `on_decision` in each arm. Merging the two results in memory first would
                 // stall the read that follows.
-                let decided = match self.may_be_service(destination) {
+                let decided = match self.may_be_service(destination)
+                    || self.may_meet_request_rules([source, destination])
+                {
                     true => None,
                     false => batch.decide(position, |id| on_rule(at, id)),
                 };
@@ -89,9 +91,13 @@ impl Snapshot {
         self.judge(source, destination, port, on_rule)
     }
 
-    /// Judges a connection whose destination may be a Service.
+    /// Judges a connection that may go to a Service, or meet rules with conditions on requests.
     #[inline(never)]
-    fn judge_service(&self, connection: &Connection, on_rule: &mut dyn FnMut(RuleId)) -> Decision {
+    fn judge_indirect(&self, connection: &Connection, on_rule: &mut dyn FnMut(RuleId)) -> Decision {
+        if self.has_request_rules() {
+            let decision = self.judge_with_request_rules(connection, None, on_rule);
+            return decision.unwrap_or(Decision::denied(Cause::NoBackends));
+        }
         let ends = [&connection.source, &connection.destination];
         match self.route(connection) {
             Some(route) => route.judge(on_rule),
@@ -119,7 +125,11 @@ impl Snapshot {
         if source.denial_cause().is_some() {
             return None;
         }
-        Some(match route.judge_open(flow.opened) {
+        let decision = match self.has_request_rules() {
+            true => self.judge_with_request_rules(connection, Some(flow), &mut |_| ()),
+            false => route.judge_open(flow.opened),
+        };
+        Some(match decision {
             Some(decision) => OpenDecision::Decided(decision),
             None if self.changes.last(source.address()) <= flow.last_judged => {
                 OpenDecision::Draining

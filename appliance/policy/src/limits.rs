@@ -11,6 +11,8 @@ pub struct Limits {
     pub steps: usize,
     /// The names that one of its pods gives one port, counting those that rules use.
     pub port_names: usize,
+    /// The states of the automata of its distinct regular expressions.
+    pub pattern_states: usize,
 }
 
 impl Default for Limits {
@@ -19,6 +21,7 @@ impl Default for Limits {
             pairs: 10_000_000,
             steps: 50_000_000,
             port_names: 256,
+            pattern_states: 1_000_000,
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::locate::Locator;
 use crate::meters::Meters;
 use crate::namespaces::Namespaces;
 use crate::numbering::Numbering;
+use crate::requests::RequestIndex;
 use crate::services::ServiceIndex;
 use crate::tables::Tables;
 use crate::{ClusterId, Decider, Location, RuleId, Side};
@@ -29,6 +30,8 @@ pub struct Snapshot {
     /// The ids of rules and isolations. Lower ids belong to the stages' defaults.
     pub(crate) rule_ids: Numbering,
     pub(crate) tables: Tables,
+    /// `None` if no rule has conditions on requests.
+    pub(crate) requests: Option<Arc<RequestIndex>>,
     pub(crate) services: ServiceIndex,
     pub(crate) changes: Changes,
     pub(crate) overruns: Vec<Overrun>,

@@ -2,6 +2,7 @@
 //! sets, so that rules often overlap.
 
 mod border;
+mod requests;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -13,6 +14,7 @@ use picket_model::{
 };
 
 pub use border::add_border;
+pub use requests::{add_request_conditions, with_request};
 
 use crate::{Location, Snapshot};
 
@@ -292,6 +294,8 @@ impl Generator {
             from: self.several(1..most, Self::selector),
             to: self.several(1..most, Self::selector),
             ports: self.several(1..most, Self::ports),
+            requests: None,
+            encrypted_http: Default::default(),
             border: None,
         };
         (document.rules).insert(self.rng.usize(..=document.rules.len()), rule);

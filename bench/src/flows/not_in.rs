@@ -87,6 +87,8 @@ fn policy(count: u16) -> Result<Policy> {
             from: vec![std::net::IpAddr::from(address(1, 1)).into()],
             to: subjects.clone(),
             ports: vec![Port::new(Protocol::TCP, number).into()],
+            requests: None,
+            encrypted_http: Default::default(),
             border: None,
         });
         document.isolations.push(Isolation {

@@ -88,6 +88,8 @@ impl Workload {
                 first: rule.ports.0,
                 last: rule.ports.1,
             }],
+            requests: None,
+            encrypted_http: Default::default(),
             border: None,
         });
         Ok(Policy::from_document(Document {

@@ -160,6 +160,8 @@ fn rule((at, grant): (usize, &Grant)) -> Rule {
         from: vec![from],
         to: vec![grant.server.selector()],
         ports: vec![grant.port.into()],
+        requests: None,
+        encrypted_http: Default::default(),
         border: None,
     }
 }

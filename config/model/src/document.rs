@@ -178,6 +178,9 @@ impl Document {
     /// Every key that version 1 lacks must be tested here, so that an older picket refuses the
     /// file with advice to upgrade, and still reads the files that use no such key.
     pub fn version(&self) -> Version {
+        if self.rules.iter().any(|it| it.requests.is_some()) {
+            return Version::V3;
+        }
         let mut names_a_workload = false;
         for selector in self.selectors() {
             selector.walk(&mut |it| names_a_workload |= it.workload.is_some());

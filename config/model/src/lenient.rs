@@ -113,6 +113,13 @@ pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<V
     }
 }
 
+/// For `deserialize_with`: a [`list`] whose key may be absent.
+pub(crate) fn some_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Option<Vec<T>>, D::Error> {
+    list(from).map(Some)
+}
+
 /// For `deserialize_with`: [`list`] of [`parsed`].
 pub fn parsed_list<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     from: D,

@@ -130,6 +130,8 @@ pub(crate) fn closing_entries(overruns: &[Overrun], stages: &mut Vec<Stage>) -> 
                 from: from.clone(),
                 to: to.clone(),
                 ports: vec![Ports::Any],
+                requests: None,
+                encrypted_http: Default::default(),
                 border: None,
             }));
         }

@@ -6,7 +6,7 @@ use compact_str::format_compact;
 use serde::{Deserialize, Serialize};
 
 use crate::lenient::{self, is_default};
-use crate::{BorderTerms, Limit, Name, Ports, Selector, ServiceName, Timestamp};
+use crate::{BorderTerms, Limit, Name, Ports, RequestMatch, Selector, ServiceName, Timestamp};
 
 crate::keywords! {
     pub enum Action {
@@ -114,6 +114,13 @@ pub struct Rule {
     pub to: Vec<Selector>,
     #[serde(default = "any_port", deserialize_with = "lenient::list")]
     pub ports: Vec<Ports>,
+    /// If set, the rule matches only the requests of a TCP connection that some entry matches.
+    #[serde(default, deserialize_with = "lenient::some_list")]
+    pub requests: Option<Vec<RequestMatch>>,
+    /// What to do with TLS, which hides the HTTP that `requests` tests. With `allow`, those tests
+    /// are left to the mesh: they hold in a rule that allows, and fail in one that denies.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encrypted_http: AllowOrDeny,
     /// Only in a border stage.
     pub border: Option<Box<BorderTerms>>,
 }
@@ -153,6 +160,16 @@ impl Rule {
             true => self.origin.clone(),
             false => format_compact!("{}, rule {}", self.origin, self.name),
         }
+    }
+
+    /// The entries of `requests`. A rule without conditions on requests has none.
+    pub fn request_matches(&self) -> &[RequestMatch] {
+        self.requests.as_deref().unwrap_or_default()
+    }
+
+    /// Whether it tests anything that TLS hides.
+    pub fn tests_http(&self) -> bool {
+        self.request_matches().iter().any(RequestMatch::tests_http)
     }
 
     pub fn services(&self) -> &[ServiceName] {

@@ -57,9 +57,8 @@ impl Ruleset {
     /// Whether both have the same rules in the same order, ignoring names and origins.
     pub fn is_equivalent(&self, other: &Self) -> bool {
         fn rule(r: &Rule) -> impl PartialEq + '_ {
-            (
-                &r.stage, &r.tier, r.action, &r.from, &r.to, &r.ports, &r.border,
-            )
+            let terms = (&r.requests, r.encrypted_http, &r.border);
+            (&r.stage, &r.tier, r.action, &r.from, &r.to, &r.ports, terms)
         }
         fn isolation(i: &Isolation) -> impl PartialEq + '_ {
             (&i.stage, &i.tier, &i.subjects)

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use crate::{
-    Action, Cluster, End, Endpoint, Error, Kind, MAX_AUDITED_RULES, Name, Part, Ports, Remap, Rule,
-    Selector, Stage, text,
+    Action, AllowOrDeny, Cluster, End, Endpoint, Error, Kind, MAX_AUDITED_RULES, Name, Part, Ports,
+    Protocol, Remap, RequestMatch, Rule, Selector, Stage, text,
 };
 
 pub const MAX_CLUSTERS: usize = 128;
@@ -166,6 +166,7 @@ impl<'a> Scope<'a> {
                 rule.border.is_none() || self.stages[&rule.stage].border,
                 || "`border` is only for the rules of a border stage".into(),
             )?;
+            check_requests(rule)?;
             check_border_terms(rule)?;
             self.selectors(&rule.from)?;
             self.selectors(&rule.to)
@@ -256,6 +257,40 @@ pub(crate) fn check_border_terms(rule: &Rule) -> Check {
     terms.limit.map_or(Ok(()), |limit| limit.validate())
 }
 
+pub(crate) fn check_requests(rule: &Rule) -> Check {
+    ensure(
+        rule.encrypted_http == AllowOrDeny::Deny || rule.tests_http(),
+        || "`encrypted_http` needs `requests` that test a method, host, path or header".into(),
+    )?;
+    let Some(requests) = &rule.requests else {
+        return Ok(());
+    };
+    ensure(
+        !requests.is_empty() && !requests.iter().any(RequestMatch::is_any),
+        || "an empty `requests`, or an empty entry in it, is ambiguous: remove it".into(),
+    )?;
+    ensure(!rule.is_audited() && rule.limit().is_none(), || {
+        "`audit` and `limit` count connections, so a rule with `requests` cannot have them".into()
+    })?;
+    ensure(rule.action != Action::Pass, || {
+        "a rule with `requests` must allow, deny or reject".into()
+    })
+}
+
+/// Refuses conditions on requests that a person may write, and that could never match.
+pub(crate) fn check_typed_requests(rule: &Rule) -> Check {
+    let has_tcp = |ports: &Ports| match ports {
+        Ports::Range { protocol, .. } => *protocol == Protocol::TCP,
+        Ports::Named { protocol, .. } => protocol.is_none_or(|it| it == Protocol::TCP),
+        Ports::Any => true,
+    };
+    ensure(
+        rule.requests.is_none() || rule.ports.iter().any(has_tcp),
+        || "`requests` are read only from TCP: add a TCP port".into(),
+    )?;
+    (rule.request_matches().iter()).try_for_each(RequestMatch::check_typed)
+}
+
 fn exception(from: &Selector, except: &Selector) -> Check {
     match (from.cidr, except.as_cidr()) {
         (Some(whole), Some(hole)) => ensure(whole.covers(hole), || {
@@ -307,7 +342,8 @@ pub(crate) fn check_no_empty_lists(part: &Part) -> Result<(), Error> {
     each(part, "rule", &part.document.rules, |rule| {
         check_filled("from", rule.from.len())?;
         check_filled("to", rule.to.len())?;
-        check_filled("ports", rule.ports.len())
+        check_filled("ports", rule.ports.len())?;
+        check_typed_requests(rule)
     })?;
     each(part, "isolation", &part.document.isolations, |isolation| {
         check_filled("subjects", isolation.subjects.len())

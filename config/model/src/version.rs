@@ -13,7 +13,8 @@ pub struct Version(u32);
 impl Version {
     pub const V1: Self = Self(1);
     pub const V2: Self = Self(2);
-    const LATEST: u32 = Self::V2.0;
+    pub const V3: Self = Self(3);
+    const LATEST: u32 = Self::V3.0;
 }
 
 impl FromStr for Version {

@@ -22,6 +22,7 @@ const ROUNDS: u16 = 5;
 
 /// Low enough for west's larger objects to pass them.
 const LIMITS: Limits = Limits {
+    pattern_states: 10_000,
     pairs: 600,
     steps: 20_000,
     port_names: 256,

@@ -48,6 +48,9 @@ picket_model::keywords! {
         Ambiguous = "ambiguous-address",
         NoBackends = "no-backends",
         ServiceLimit = "service-limit",
+        EncryptedHttp = "encrypted-http",
+        AmbiguousPath = "ambiguous-path",
+        RequestLimit = "request-limit",
         NoCommonFamily = "no-common-family",
         /// A pod can always reach itself.
         SamePod = "same-pod",
@@ -64,6 +67,9 @@ impl From<Cause> for Reason {
             Cause::Ambiguous => Self::Ambiguous,
             Cause::NoBackends => Self::NoBackends,
             Cause::ServiceLimit => Self::ServiceLimit,
+            Cause::EncryptedHttp(_) => Self::EncryptedHttp,
+            Cause::AmbiguousPath => Self::AmbiguousPath,
+            Cause::RequestLimit => Self::RequestLimit,
         }
     }
 }

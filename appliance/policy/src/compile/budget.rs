@@ -1,9 +1,10 @@
 //! Charges the compiler's work to the clusters that cause it.
 
 use hashbrown::HashMap;
-use picket_model::Name;
 use picket_model::text::Plain;
+use picket_model::{Name, Policy};
 
+use crate::requests::PatternsTooLarge;
 use crate::{ClusterId, Limits};
 
 /// The cluster that a rule belongs to. See [`picket_model::RuleOwners`].
@@ -18,6 +19,20 @@ pub(super) struct Excess {
 }
 
 impl Excess {
+    pub fn patterns(error: PatternsTooLarge, policy: &Policy, limits: &Limits) -> Self {
+        let cause = format!(
+            "with {}, the regular expressions need more than {} states, the limit: use fewer or \
+             smaller ones",
+            Plain(error.origin),
+            limits.pattern_states
+        );
+        Self {
+            owner: error.owner.map(|name| ClusterId::declared(policy, name)),
+            peer: None,
+            cause,
+        }
+    }
+
     pub fn pairs(owner: Owner, origin: &Name, limits: &Limits) -> Self {
         let cause = format!(
             "with {}, the rules combine into more than {} pairs of selectors and ports, the \

@@ -17,6 +17,7 @@ use crate::changes::Changes;
 use crate::locate::{EndpointIndex, Locator, RangeIndex};
 use crate::namespaces::Namespaces;
 use crate::numbering::{Block, Numbering};
+use crate::requests::RequestIndex;
 use crate::services::{Inputs, ServiceIndex, Signatures, ZoneCache};
 use crate::sides::Layout;
 use crate::tables::Tables;
@@ -144,6 +145,10 @@ impl Compiler {
         }
         let added = same_rules.and(same_namespaces).map(|_| &update.added[..]);
         let tables = self.build_tables(revision, &mut endpoints, added)?;
+        let requests = match same_rules {
+            Some(last) => last.requests.clone(),
+            None => self.index_requests(revision)?,
+        };
 
         if same_rules.is_none() {
             self.zones = ZoneCache::default();
@@ -192,6 +197,7 @@ impl Compiler {
             namespaces,
             rule_ids,
             tables,
+            requests,
             services,
             changes,
             overruns: reported,
@@ -201,6 +207,19 @@ impl Compiler {
         snapshot.blocks =
             snapshot.index_blocks_after(self.blocks.clone(), last.map(|it| &it.blocks));
         Ok(Arc::new(snapshot))
+    }
+
+    /// An error discards the intermediate results, which are then ahead of the last snapshot.
+    fn index_requests(&mut self, revision: Revision) -> Result<Option<Arc<RequestIndex>>, Excess> {
+        let (policy, limits) = (revision.policy, revision.limits);
+        let earlier = self.last.as_ref().and_then(|last| last.requests.as_deref());
+        match RequestIndex::new(policy, revision.rule_ids, earlier, limits.pattern_states) {
+            Ok(index) => Ok(index.map(Arc::new)),
+            Err(error) => {
+                self.work = None;
+                Err(Excess::patterns(error, policy, limits))
+            }
+        }
     }
 
     /// Updates the tables and the endpoints' classes. `added` holds the new endpoints if nothing

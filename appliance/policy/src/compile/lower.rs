@@ -261,6 +261,12 @@ impl Lowered {
         self.position(link) >= self.block.document().rules.len()
     }
 
+    /// Whether the rule of `link` has conditions on requests.
+    pub fn is_conditional(&self, link: &Link) -> bool {
+        let rule = self.block.document().rules.get(self.position(link));
+        rule.is_some_and(|rule| rule.requests.is_some())
+    }
+
     /// Adds the addresses and ports of `link`, one of this file's, to `grid` and to `content`.
     pub fn add_to_grid(
         &self,

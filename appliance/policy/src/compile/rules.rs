@@ -114,9 +114,16 @@ impl Rules {
         let mut ungrouped = HashMap::<Owner, Ungrouped>::new();
         let mut destination_conditions = HashSet::new();
         for block in revision.rule_ids.in_order() {
-            for (link, at) in self.files[&block.first].links.iter().zip(0..) {
+            let file = &self.files[&block.first];
+            for (link, at) in file.links.iter().zip(0..) {
                 let (subject, peer) = (link.subject.condition, link.peer.condition);
-                let links = match crowded.contains(&subject) || crowded.contains(&peer) {
+                let is_crowded = crowded.contains(&subject) || crowded.contains(&peer);
+                // A group keeps only the first rule that matches, and a request may fail that rule.
+                let is_conditional = file.is_conditional(link);
+                if is_conditional && !is_crowded {
+                    ungrouped.entry(link.owner).or_default().slow_size += link.size as usize;
+                }
+                let links = match is_crowded || is_conditional {
                     true => ungrouped
                         .entry(link.owner)
                         .or_default()

@@ -1,9 +1,14 @@
 //! Evaluates a connection rule by rule, and records each step.
 
-use picket_model::{End, Kind, Name, NamedPorts, Port, Rule, Selector, Stage};
+use std::cell::RefCell;
 
+use picket_model::{Action, End, Kind, Name, NamedPorts, Port, Protocol, Rule, Selector, Stage};
+
+use super::requests;
 use super::route::route;
 use crate::condition::Candidate;
+use crate::request::{AmbiguousPath, Request};
+use crate::requests::Reading;
 use crate::{AddressKind, Cause, Decider, Decision, FinalAction, Location, RuleId, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +18,9 @@ pub struct Trace<'a> {
     /// address if that must be allowed too. None if an end is unknown or ambiguous, or there are no
     /// backends.
     pub paths: Vec<Path<'a>>,
+    /// For an inspected connection, the rules whose conditions decide its requests, in order. The
+    /// paths are then those of a request that meets every allow and no deny.
+    pub depends_on: Vec<RuleId>,
 }
 
 impl<'a> Trace<'a> {
@@ -66,15 +74,93 @@ pub enum Step {
     Isolated(RuleId),
 }
 
+/// Says whether a rule with conditions on requests counts, once the rest of it matches.
+type Filter<'a> = &'a dyn Fn(RuleId, &Rule) -> bool;
+
 pub fn trace<'a>(
     snapshot: &'a Snapshot,
     source: &Location,
     destination: &Location,
     port: Port,
 ) -> Trace<'a> {
+    let run = |filter: Filter| trace_filtered(snapshot, source, destination, port, filter);
+    let worst = run(&|_, rule| rule.action != Action::Allow);
+    if worst.decision.is_allowed() || !snapshot.has_request_rules() {
+        return worst;
+    }
+    let mut best = run(&|_, rule| rule.action == Action::Allow);
+    if best.decision.is_allowed() {
+        best.decision.action = FinalAction::Inspect;
+        let stages = || worst.paths.iter().flat_map(|path| &path.stages);
+        let may_deny =
+            |name| stages().any(|it| it.stage.name == name && it.action != FinalAction::Allow);
+        let met = RefCell::new(Vec::new());
+        run(&|id, rule| {
+            if !met.borrow().contains(&id) && may_deny(rule.stage.clone()) {
+                met.borrow_mut().push(id);
+            }
+            false
+        });
+        best.depends_on = met.into_inner();
+    }
+    best
+}
+
+/// Traces one request of a connection. If servers may read the request in two ways, this is the
+/// trace of a reading that is denied, or else of the request as it was sent.
+pub fn trace_request<'a>(
+    snapshot: &'a Snapshot,
+    source: &Location,
+    destination: &Location,
+    port: Port,
+    request: &Request,
+) -> Trace<'a> {
+    let read = |request: Request, is_decoded, trusts_encrypted| {
+        let reading = Reading {
+            request,
+            is_decoded,
+            trusts_encrypted,
+        };
+        let filter = &|_, rule: &Rule| requests::matches(rule, &reading);
+        trace_filtered(snapshot, source, destination, port, filter)
+    };
+    let mut as_sent = read(*request, false, false);
+    let Request::Http(http) = request else {
+        let trusted = read(*request, false, true);
+        return match as_sent.decision.cause {
+            _ if as_sent.decision.is_allowed() => as_sent,
+            Cause::Rule(id) if trusted.decision.is_allowed() => {
+                as_sent.decision.cause = Cause::EncryptedHttp(id);
+                as_sent
+            }
+            _ => trusted,
+        };
+    };
+    match http.normalized(|it| read(Request::Http(it), true, false)) {
+        Ok(Some(decoded)) if !decoded.decision.is_allowed() => decoded,
+        Ok(_) => as_sent,
+        Err(AmbiguousPath) => match trace(snapshot, source, destination, port) {
+            it if it.decision.is_inspected() => Trace {
+                decision: Decision::denied(Cause::AmbiguousPath),
+                paths: Vec::new(),
+                depends_on: Vec::new(),
+            },
+            whole => whole,
+        },
+    }
+}
+
+fn trace_filtered<'a>(
+    snapshot: &'a Snapshot,
+    source: &Location,
+    destination: &Location,
+    port: Port,
+    filter: Filter,
+) -> Trace<'a> {
     let mut trace = Trace {
         decision: Decision::denied(Cause::NoBackends),
         paths: Vec::new(),
+        depends_on: Vec::new(),
     };
     if let Some(cause) = source.denial_cause().or(destination.denial_cause()) {
         trace.decision = Decision::denied(cause);
@@ -86,6 +172,7 @@ pub fn trace<'a>(
         destination: *destination,
         port,
         dialled: None,
+        filter,
     };
     match route(snapshot, destination, port) {
         None => trace.paths.push(direct.path()),
@@ -120,16 +207,17 @@ pub fn trace<'a>(
     trace
 }
 
-struct Walk<'a> {
+struct Walk<'a, 'f> {
     snapshot: &'a Snapshot,
     source: Location,
     destination: Location,
     port: Port,
     /// What the client dialled, if `destination` is a backend of another cluster's Service.
     dialled: Option<(Location, Port)>,
+    filter: Filter<'f>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Walk<'a, '_> {
     fn path(&self) -> Path<'a> {
         let is_service = self.destination.kind() == AddressKind::Service;
         match (self.destination.denial_cause()).or(is_service.then_some(Cause::NoBackends)) {
@@ -211,6 +299,8 @@ impl<'a> Walk<'a> {
             if rule.stage == stage.name
                 && rule.tier == *tier
                 && views().any(|it| it.matches(stage, rule))
+                && (rule.requests.is_none()
+                    || self.port.protocol == Protocol::TCP && (self.filter)(id, rule))
             {
                 let action = FinalAction::of(rule.action);
                 return action.map_or(Step::Passed(id), |action| Step::Decided(id, action));

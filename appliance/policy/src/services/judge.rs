@@ -10,7 +10,7 @@ use super::pool::{Placement, Subset};
 use super::representatives::{MAX_BACKEND_STEPS, Membership, Representative};
 use super::signature::Audience;
 use crate::locate::Locator;
-use crate::tables::Tables;
+use crate::tables::{Filter, Tables};
 use crate::{AddressKind, Cause, Connection, Decision, Location, RuleId};
 
 /// The generations of the snapshots that judged an open flow.
@@ -61,6 +61,7 @@ pub(crate) struct Route<'a> {
     tables: &'a Tables,
     connection: &'a Connection,
     found: Found<'a>,
+    filter: Filter<'a>,
 }
 
 impl ServiceIndex {
@@ -78,11 +79,17 @@ impl ServiceIndex {
             tables,
             connection,
             found,
+            filter: &|_| true,
         })
     }
 }
 
 impl<'a> Route<'a> {
+    /// The same route, judged by the rules that `filter` takes.
+    pub fn filtered(self, filter: Filter<'a>) -> Self {
+        Self { filter, ..self }
+    }
+
     /// Judges a new connection. `on_rule` gets the deciding entries of one destination: the first
     /// that is denied, or else the first.
     pub fn judge(&self, on_rule: &mut dyn FnMut(RuleId)) -> Decision {
@@ -136,7 +143,8 @@ impl<'a> Route<'a> {
     pub fn each_border_match(&self, on_match: &mut dyn FnMut(RuleId)) {
         let (it, ranges) = (self.connection, &self.locator.ranges);
         let mut visit = |destination: &Location, port, dialled| {
-            let view = (self.tables).border_view(ranges, [&it.source, destination], port, dialled);
+            let ends = [&it.source, destination];
+            let view = (self.tables).border_view(ranges, ends, port, dialled, self.filter);
             self.tables.walk_border(ranges, view, on_match);
         };
         let mut has_foreign_backend = false;
@@ -194,7 +202,7 @@ impl<'a> Route<'a> {
     fn judge_host(&self, on_rule: &mut dyn FnMut(RuleId)) -> Decision {
         let it = self.connection;
         let ends = [&it.source, &it.destination];
-        (self.tables).judge(&self.locator.ranges, ends, it.port, on_rule)
+        (self.tables).judge_filtered(&self.locator.ranges, ends, it.port, self.filter, on_rule)
     }
 
     fn judge_backend(&self, visited: Visited, on_rule: &mut dyn FnMut(RuleId)) -> Decision {
@@ -203,7 +211,8 @@ impl<'a> Route<'a> {
         }
         let (it, ranges) = (self.connection, &self.locator.ranges);
         let ends = [&it.source, &visited.backend.location];
-        (self.tables).judge_backend(ranges, ends, visited.target, self.dialled(), on_rule)
+        let (target, dialled) = (visited.target, self.dialled());
+        (self.tables).judge_backend(ranges, ends, target, dialled, self.filter, on_rule)
     }
 
     /// Whether the client is outside the Service's cluster.

@@ -7,6 +7,7 @@ use picket_model::{End, Port};
 
 use super::bits::Bits;
 use super::decide::DecisionBuilder;
+use super::filter::{Filter, Filtered};
 use super::group::Group;
 use super::visitor::Visitor;
 use super::{ConditionId, Tables, ports};
@@ -36,10 +37,12 @@ impl Tables {
         ends: [&Location; 2],
         target: Port,
         dialled: Option<(&Location, Port)>,
+        filter: Filter,
         on_rule: impl FnMut(RuleId),
     ) -> Decision {
-        let mut builder = DecisionBuilder::new(self, on_rule);
-        let border_view = self.border_view(ranges, ends, target, dialled);
+        let visitor = DecisionBuilder::new(self, on_rule);
+        let mut builder = Filtered { visitor, filter };
+        let border_view = self.border_view(ranges, ends, target, dialled, filter);
         let mut groups = self.groups(ends);
         while let Some((&(tier, ref group), peer)) = groups.next_with_peer() {
             if !builder.enter(tier) {
@@ -69,7 +72,7 @@ impl Tables {
                 }
             }
         }
-        builder.finish()
+        builder.visitor.finish()
     }
 
     /// Whether `source` is the subject of a rule or isolation of a source-subject `stage`.

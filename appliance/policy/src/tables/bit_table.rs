@@ -45,12 +45,14 @@ impl BitTable {
         }
     }
 
-    /// The first rule that matches `query` among the rows of both `subject` and `peer`.
+    /// The first rule that matches `query` and that `takes`, among the rows of both `subject` and
+    /// `peer`.
     pub(super) fn find(
         &self,
         [subject, peer]: [&Bits; 2],
         query: &Query,
         pods_only: bool,
+        takes: impl Fn(Hit) -> bool,
         on_chunk: impl FnMut(),
     ) -> Hit {
         let addresses = query.addresses();
@@ -66,7 +68,8 @@ impl BitTable {
             self.ports.rows_at(query.port),
             &self.pod_peers,
         ];
-        let first = Bits::first_in_all(&sets[..5 + usize::from(pods_only)], on_chunk);
+        let sets = &sets[..5 + usize::from(pods_only)];
+        let first = Bits::first_in_all(sets, |row| takes(self.hits[row]), on_chunk);
         first.map_or(Hit::NONE, |row| self.hits[row])
     }
 }

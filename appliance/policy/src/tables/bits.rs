@@ -66,8 +66,13 @@ impl Bits {
         self.toggle(at, &chunk);
     }
 
-    /// The first row that is in all of `sets`. `on_chunk` is called for each chunk that is read.
-    pub fn first_in_all(sets: &[&Self], mut on_chunk: impl FnMut()) -> Option<usize> {
+    /// The first row that is in all of `sets`, and that `takes`. `on_chunk` is called for each chunk
+    /// that is read.
+    pub fn first_in_all(
+        sets: &[&Self],
+        takes: impl Fn(usize) -> bool,
+        mut on_chunk: impl FnMut(),
+    ) -> Option<usize> {
         let mut shared = sets
             .iter()
             .fold(u64::MAX, |shared, set| shared & set.occupied);
@@ -80,8 +85,12 @@ impl Bits {
                     .zip(chunk)
                     .for_each(|(rows, word)| *rows &= word);
             }
-            if let Some(word) = rows.iter().position(|&word| word != 0) {
-                return Some(at * CHUNK_ROWS + word * 64 + rows[word].trailing_zeros() as usize);
+            while let Some(word) = rows.iter().position(|&word| word != 0) {
+                let row = at * CHUNK_ROWS + word * 64 + rows[word].trailing_zeros() as usize;
+                if takes(row) {
+                    return Some(row);
+                }
+                rows[word] &= rows[word] - 1;
             }
             shared &= shared - 1;
         }

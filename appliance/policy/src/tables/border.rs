@@ -2,6 +2,7 @@
 
 use picket_model::{Action, Port};
 
+use super::filter::{Filter, Filtered};
 use super::group::Group;
 use super::tree::{Point, Tree};
 use super::visitor::Visitor;
@@ -16,6 +17,7 @@ pub(crate) struct BorderView<'a> {
     /// Set if the client dialled another cluster's Service.
     dialled: Option<(&'a Location, Port)>,
     delivered: Option<(&'a Location, Port)>,
+    filter: Filter<'a>,
 }
 
 impl Tables {
@@ -29,11 +31,13 @@ impl Tables {
         [source, destination]: [&'a Location; 2],
         port: Port,
         dialled: Option<(&'a Location, Port)>,
+        filter: Filter<'a>,
     ) -> BorderView<'a> {
         let as_dialled = BorderView {
             source,
             dialled,
             delivered: None,
+            filter,
         };
         let is_denied = dialled.is_some_and(|(it, _)| it.cluster() != destination.cluster())
             && !self.walk_border(ranges, as_dialled, &mut |_| ());
@@ -80,13 +84,17 @@ impl Tables {
         let groups = &groups[groups.partition_point(|(tier, _)| tier.stage < stage)..];
         let tiers = groups.chunk_by(|a, b| a.0 == b.0);
         for groups in tiers.take_while(|groups| groups[0].0.stage == stage) {
-            let mut first = FirstMatch {
-                ranks: &self.ranks,
-                hit: Hit::NONE,
+            let mut first = Filtered {
+                visitor: FirstMatch {
+                    ranks: &self.ranks,
+                    hit: Hit::NONE,
+                },
+                filter: view.filter,
             };
             for (tier, group) in groups {
                 self.search_border(ranges, *tier, group, view, &mut first);
             }
+            let first = first.visitor;
             if first.hit != Hit::NONE {
                 on_match(first.hit.id());
             }

@@ -162,9 +162,10 @@ fn search_rows<'a>(
 ) {
     let all = peer.rows.as_deref().map_or(&[][..], Vec::as_slice);
     if let Ok(at) = all.binary_search_by_key(&table.id, |it| it.table) {
-        let hit = table.find([subject, &all[at].rows], query, pods_only, || {
-            visitor.count(|| 1)
-        });
+        let (rows, mut chunks) = ([subject, &all[at].rows], 0);
+        let takes = |hit| visitor.takes(hit);
+        let hit = table.find(rows, query, pods_only, takes, || chunks += 1);
+        visitor.count(|| chunks);
         visitor.hit(hit);
     }
 }

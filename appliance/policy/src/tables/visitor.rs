@@ -48,6 +48,12 @@ pub(super) trait Visitor<'a> {
     fn tree_v4(&mut self, tree: &'a Tree<u32>, point: Point<u32>);
     fn tree_v6(&mut self, tree: &'a Tree<u128>, point: Point<u128>);
 
+    /// Whether a matching row of a bit table counts. If not, the search goes on to the next row.
+    #[inline(always)]
+    fn takes(&self, _hit: Hit) -> bool {
+        true
+    }
+
     /// Reports steps of work, for a visitor that measures the cost of a lookup.
     #[inline(always)]
     fn count(&mut self, _steps: impl FnOnce() -> usize) {}

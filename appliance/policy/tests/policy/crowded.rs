@@ -126,6 +126,8 @@ fn policy(count: u32, shape: Shape) -> Policy {
             from,
             to: vec![subject],
             ports,
+            requests: None,
+            encrypted_http: Default::default(),
             border: None,
         });
     }

@@ -31,6 +31,7 @@ isolation = [
 "#;
 
 const LIMITS: Limits = Limits {
+    pattern_states: 10_000,
     pairs: 200,
     steps: 30_000,
     port_names: 4,

@@ -6,6 +6,7 @@ mod crowded;
 mod limits;
 mod location;
 mod released;
+mod requests;
 mod revisions;
 mod semantics;
 mod service_costs;

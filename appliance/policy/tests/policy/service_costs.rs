@@ -45,6 +45,8 @@ fn rule(stage: &str, action: Action, from: Selector, to: Vec<Selector>) -> Rule 
         from: vec![from],
         to,
         ports: vec![Ports::Any],
+        requests: None,
+        encrypted_http: Default::default(),
         border: None,
     }
 }

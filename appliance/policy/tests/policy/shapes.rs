@@ -47,6 +47,8 @@ fn rule(from: Vec<Selector>, to: Vec<Selector>, ports: Vec<Ports>) -> Rule {
         from,
         to,
         ports,
+        requests: None,
+        encrypted_http: Default::default(),
         border: None,
     }
 }

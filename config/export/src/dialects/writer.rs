@@ -1,7 +1,7 @@
 //! Adds stages, rules and isolations to the document.
 
 use picket_model::{
-    Action, AllowOrDeny, Document, End, Isolation, Name, Ports, Rule, Selector, Stage,
+    Action, AllowOrDeny, Document, End, Isolation, Name, Ports, RequestMatch, Rule, Selector, Stage,
 };
 
 use crate::world::budget::{Allowance, Metered};
@@ -83,6 +83,8 @@ impl RuleWriter<'_> {
             from,
             to,
             ports,
+            requests: None,
+            encrypted_http: Default::default(),
             border: None,
         });
     }
@@ -99,6 +101,32 @@ impl RuleWriter<'_> {
         let (name, selectors) = (name.into(), traffic.from.iter().chain(&traffic.to));
         allowance.spend_rule(self.origin.len() + name.len(), selectors, &traffic.ports)?;
         self.rule(out, name, action, traffic);
+        Ok(())
+    }
+
+    /// Like [`Self::metered_rule`], for a rule that matches only `requests`. An empty list matches
+    /// nothing. If an entry has no test, the rule matches whole connections.
+    #[allow(dead_code, reason = "no dialect has conditions on requests yet")]
+    pub fn metered_request_rule(
+        &self,
+        allowance: &Allowance<'_>,
+        out: &mut Document,
+        name: impl Into<Name>,
+        action: Action,
+        traffic: Traffic,
+        requests: Vec<RequestMatch>,
+    ) -> Metered {
+        if requests.iter().any(RequestMatch::is_any) {
+            return self.metered_rule(allowance, out, name, action, traffic);
+        }
+        if !requests.is_empty() {
+            allowance.spend_requests(&requests)?;
+            let at = out.rules.len();
+            self.metered_rule(allowance, out, name, action, traffic)?;
+            if let Some(rule) = out.rules.get_mut(at) {
+                rule.requests = Some(requests);
+            }
+        }
         Ok(())
     }
 

@@ -8,7 +8,9 @@ use std::cell::{Cell, RefCell};
 use std::fmt;
 
 use hashbrown::{HashMap, HashSet};
-use picket_model::{LabelSelector, Labels, Name, NamedPorts, Ports, Rule, Selector};
+use picket_model::{
+    Field, LabelSelector, Labels, Name, NamedPorts, Pattern, Ports, RequestMatch, Rule, Selector,
+};
 
 use crate::config::Limits;
 use crate::objects::Inventory;
@@ -19,6 +21,9 @@ pub const STEP: usize = 16;
 
 /// The cost of giving one port a generated name on one pod, in the export and once compiled.
 pub const NAMED_PORT: usize = 128;
+
+/// The cost of one byte of a regular expression, which every reader of the export parses.
+const REGEX_BYTE: usize = 32;
 
 /// The limit that an object has passed.
 #[derive(Clone, Copy, Debug)]
@@ -193,6 +198,24 @@ impl Allowance<'_> {
         self.spend_entry(text)?;
         budget.rules.set(budget.rules.get() + 1);
         Ok(())
+    }
+
+    /// Pays for one rule's conditions on requests.
+    pub fn spend_requests(&self, requests: &[RequestMatch]) -> Metered {
+        let mut text = 0;
+        for test in requests.iter().flat_map(RequestMatch::tests) {
+            self.spend(size_of_val(test) + size_of_val(&*test.patterns))?;
+            if let Field::Header(name) = &test.field {
+                text += name.len();
+            }
+            for pattern in &test.patterns {
+                text += pattern.text().len();
+                if let Pattern::Regex(regex) = pattern {
+                    self.spend(REGEX_BYTE * regex.as_str().len() + regex.size())?;
+                }
+            }
+        }
+        self.spend_entry(text)
     }
 
     /// Pays for the fixed size of `selector`, and returns the size of its text.

@@ -12,7 +12,7 @@ use crate::lenient::{self, Scalar};
 use crate::text::{self, Lines};
 use crate::{
     Action, AllowOrDeny, BorderTerms, Error, Limit, MAX_AUDITED_RULES, MAX_LIMITED_RULES, Name,
-    Ports, Rule, Selector, ServiceName, Timestamp, Version, validate,
+    Ports, RequestMatch, Rule, Selector, ServiceName, Timestamp, Version, validate,
 };
 
 /// The file's share of the compiler's limit on pairs of selectors and ports.
@@ -58,6 +58,10 @@ struct Entry {
     to: Vec<Party>,
     #[serde(default = "any_port", deserialize_with = "lenient::list")]
     ports: Vec<Ports>,
+    #[serde(default, deserialize_with = "lenient::some_list")]
+    requests: Option<Vec<RequestMatch>>,
+    #[serde(default)]
+    encrypted_http: AllowOrDeny,
     expires: Option<Timestamp>,
     #[serde(default, deserialize_with = "lenient::parsed")]
     audit: bool,
@@ -170,8 +174,12 @@ impl Entry {
             from,
             to,
             ports: self.ports,
+            requests: self.requests,
+            encrypted_http: self.encrypted_http,
             border: (terms != BorderTerms::default()).then(|| terms.into()),
         };
+        validate::check_requests(&rule)?;
+        validate::check_typed_requests(&rule)?;
         validate::check_border_terms(&rule).map(|()| rule)
     }
 }

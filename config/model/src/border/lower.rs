@@ -30,6 +30,8 @@ impl BorderFile {
                 from: here.clone(),
                 to: here,
                 ports: vec![Ports::Any],
+                requests: None,
+                encrypted_http: Default::default(),
                 border: None,
             });
         }

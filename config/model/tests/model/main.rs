@@ -3,3 +3,4 @@
 mod by_hand;
 mod exported;
 mod large;
+mod requests;

@@ -24,6 +24,8 @@ pub fn deny_unknown_clusters(document: &mut Document, unseen: &[&Name]) {
         from: from.to_vec(),
         to: to.to_vec(),
         ports: vec![Ports::Any],
+        requests: None,
+        encrypted_http: Default::default(),
         border: None,
     };
     let anyone = [Selector::default()];
