@@ -59,6 +59,13 @@ pub struct Config {
     control: settings::Control,
 }
 
+/// What a running daemon finds in its configuration file.
+pub struct Reread {
+    pub mode: settings::Mode,
+    /// Another key has changed since the start.
+    pub needs_restart: bool,
+}
+
 picket_model::keywords! {
     pub enum Mode {
         Wire = "wire",
@@ -249,6 +256,16 @@ impl Config {
                 .collect();
         }
         Ok(config)
+    }
+
+    /// Reads `path`, which this configuration came from, again.
+    pub(crate) fn reread(&self, path: &Path) -> Result<Reread, picket_model::Error> {
+        let mut now = Self::load(path)?;
+        let mode = std::mem::replace(&mut now.enforcement.mode, self.enforcement.mode);
+        Ok(Reread {
+            mode,
+            needs_restart: now != *self,
+        })
     }
 
     fn check(&self) -> Result<(), String> {

@@ -52,7 +52,7 @@ impl Requests {
         self.doorbell.ring();
     }
 
-    /// Reads the policy again, whether or not it seems to have changed, and reopens the flow log.
+    /// Reads the policy and the enforcement mode again, and reopens the flow log.
     pub fn reload(&self) {
         self.hangups.fetch_add(1, SeqCst);
         self.reload.store(true, SeqCst);

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use picket_control::reports::PairStatus;
 use picket_engine::Counters;
-use picket_engine::settings::Mode;
 use picket_xdp::Umem;
 
 use crate::clock::Clock;
@@ -23,7 +22,6 @@ pub struct DaemonState<'a, 'u> {
     pub umem: &'u Umem,
     pub policy: &'a SharedPolicy,
     pub archive: &'a Archive,
-    pub mode: Mode,
     pub clock: Clock,
     pub flow_log: &'a LogCounts,
     pub pair: Option<&'a Pair>,

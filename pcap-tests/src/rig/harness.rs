@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
+use picket_engine::settings::Mode;
 use picket_engine::{Arrival, Counter, Counters, DropReason, Simulation, Time, Verdict};
 use picket_model::{BorderFile, Policy, Timestamp};
 use picket_policy::{BlockRequest, Compiler, Side, Sides, Snapshot};
@@ -108,6 +109,15 @@ impl Rig {
         let blocks = blocks.transpose().expect("the request is valid");
         self.compiler.set_blocks(blocks.unwrap_or_default().into());
         self.load(&self.snapshot.unresolved_policy().clone());
+    }
+
+    /// Changes the mode, as SIGHUP does.
+    pub fn set_mode(&mut self, mode: Mode) {
+        self.compiler.reevaluate_all_flows();
+        self.load(&self.snapshot.unresolved_policy().clone());
+        for worker in self.simulation.workers() {
+            worker.set_mode(mode);
+        }
     }
 
     pub fn snapshot(&self) -> &Arc<Snapshot> {

@@ -7,6 +7,7 @@ mod changes;
 mod control;
 mod demo;
 mod doctor;
+mod enforcement;
 mod failover;
 mod filtering;
 mod kubectl;

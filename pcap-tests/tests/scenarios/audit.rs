@@ -83,3 +83,25 @@ fn denied_opening_is_not_reversed_by_its_answer() {
         assert_eq!(rig.send(&answer), Audit(DropReason::Revoked));
     });
 }
+
+#[test]
+fn enforcing_cuts_the_denied_flows_busy_or_idle_and_keeps_the_others() {
+    auditing().run(|rig| {
+        let mut allowed = rig.established();
+        let [mut busy, _idle] = [1, 2].map(|port| {
+            let mut c = Connection::new(rig.at(BATCH, port), rig.at(DB, 443));
+            assert_eq!(rig.send(c.syn()), Audit(DropReason::Policy));
+            rig.all_pass([c.syn_ack(), c.ack(Client)]);
+            c
+        });
+        rig.set_mode(Mode::Enforce);
+        assert_eq!(rig.send(busy.data(Server, 10)), Drop(DropReason::Revoked));
+        rig.wait(10);
+        assert_eq!(rig.count(|counters| &counters.flows_revoked), 2);
+        rig.all_pass(allowed.exchange());
+
+        rig.set_mode(Mode::Audit);
+        assert_eq!(rig.send(busy.ack(Client)), Audit(DropReason::Revoked));
+        rig.all_pass(allowed.exchange());
+    });
+}

@@ -10,7 +10,8 @@ use crate::exit::Exit;
 /// Filter the traffic between the ports
 ///
 /// When it stops or crashes, the ports drop all traffic until it starts again or `picket detach`
-/// returns them to the kernel. A changed policy is applied automatically; SIGHUP also reloads it.
+/// returns them to the kernel. A changed policy is applied automatically; SIGHUP also reloads it,
+/// and applies a changed `mode` under `[enforcement]`.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The configuration file
@@ -20,6 +21,6 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let requests = Requests::from_signals().context("cannot handle signals")?;
-    picket_daemon::run(&Config::load(&arguments.config)?, &requests)?;
+    picket_daemon::run(&arguments.config, &requests)?;
     Ok(Exit::Success)
 }

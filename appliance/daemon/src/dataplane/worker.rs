@@ -83,6 +83,7 @@ impl WorkerContext<'_> {
         let mut policies = Cache::new(&self.policy.active);
         let (active, now) = (policies.load(), Instant::now());
         let sink = &mut init.observer.watch(&mut io, active, now);
+        engine.set_mode(active.mode);
         for tombstone in init.tombstones {
             engine.import_tombstone(&tombstone, self.clock.at(now));
         }
@@ -101,6 +102,7 @@ impl WorkerContext<'_> {
             let (snapshot, time) = (&*active.snapshot, self.clock.at(now));
             io.is_standby = self.pair.is_some_and(|pair| !pair.is_active_at(time));
             engine.set_standby(io.is_standby);
+            engine.set_mode(active.mode);
             engine.set_stale_clusters(active.freshness.stale_at(time));
             let sink = &mut init.observer.watch(&mut io, active, now);
             let was_busy = round(sink, &mut engine, &mut arrivals, snapshot, time)

@@ -14,7 +14,7 @@ impl DaemonState<'_, '_> {
             "audit_mode",
             "Whether traffic that policy denies is forwarded.",
         )
-        .add(&[], self.mode == Mode::Audit);
+        .add(&[], self.policy.mode() == Mode::Audit);
         page.gauge(
             "policy_held",
             "Whether a rollback holds the previous rules.",

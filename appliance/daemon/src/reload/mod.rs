@@ -16,3 +16,4 @@ mod watch;
 
 pub use self::archive::Archive;
 pub use self::reloader::Reloader;
+pub use self::report::log_mode;

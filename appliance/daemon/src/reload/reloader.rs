@@ -6,16 +6,18 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use picket_control::reports::ClusterStatus;
+use picket_engine::settings::Mode;
 use picket_model::{Ruleset, Timestamp};
 use picket_policy::{Compiler, Snapshot};
 use picket_xdp::Sleeper;
 
 use super::archive::Archive;
 use super::load::{FAST_POLL, compile, compile_first, read_first};
-use super::report::{log_loaded, log_staleness};
+use super::report::{log_loaded, log_mode, log_staleness};
 use super::source::{LoadedPolicy, Source};
 use super::state_dir::InForce;
 use crate::clock::{Clock, unix_time};
+use crate::config::Reread;
 use crate::shared::{ActivePolicy, BlockStore, Freshness, ReloadCommand, SharedPolicy, Summary};
 use crate::{Config, Error, Requests, notify};
 
@@ -91,7 +93,12 @@ impl Reloader {
             held,
         };
         let published = SharedPolicy::new(
-            ActivePolicy::first(snapshot, freshness, workers),
+            ActivePolicy::first(
+                snapshot,
+                freshness,
+                config.settings().enforcement.mode,
+                workers,
+            ),
             summary,
             blocks,
         );
@@ -133,7 +140,13 @@ impl Reloader {
 
     /// Follows changes until `is_done`, which is asked whenever the requests' doorbell rings.
     /// `on_swap` is called when a new snapshot has been published.
-    pub fn follow(&mut self, requests: &Requests, is_done: impl Fn() -> bool, on_swap: impl Fn()) {
+    pub fn follow(
+        &mut self,
+        requests: &Requests,
+        reread: impl Fn() -> Result<Reread, picket_model::Error>,
+        is_done: impl Fn() -> bool,
+        on_swap: impl Fn(),
+    ) {
         let mut sleeper = Sleeper::new(&requests.doorbell, self.source.watch.source());
         let mut last_check = Instant::now();
         let mut pause = POLL;
@@ -152,6 +165,8 @@ impl Reloader {
                 self.published.blocks.retry_saving(RETRY);
             }
             if asked {
+                // The policy comes first, so that no flow is cut by rules that have been replaced.
+                self.reconfigure(reread(), &on_swap);
                 notify::ready();
             }
             for (command, reply) in self.published.take_commands() {
@@ -200,18 +215,40 @@ impl Reloader {
             log::info!("a border rule expired at {time}");
         }
         self.published.blocks.expire(now);
-        if let Err(error) = self.recompile(on_swap) {
+        if let Err(error) = self.recompile(self.published.mode(), on_swap) {
             log::error!("cannot remove what has expired: {error}");
         }
     }
 
+    /// Applies the enforcement mode that the configuration file has now.
+    fn reconfigure(&mut self, reread: Result<Reread, picket_model::Error>, on_swap: impl Fn()) {
+        let applied = reread.map_err(Error::from).and_then(|found| {
+            if found.mode != self.published.mode() {
+                self.compiler.reevaluate_all_flows();
+                self.recompile(found.mode, on_swap)?;
+                log_mode(found.mode);
+            }
+            Ok(found.needs_restart)
+        });
+        let problem = match applied {
+            Ok(needs_restart) => needs_restart.then(|| {
+                "the configuration file has changes that need a restart; SIGHUP applies only \
+                 `mode` under [enforcement]"
+                    .into()
+            }),
+            Err(error) => Some(format!("the mode stays {}: {error}", self.published.mode())),
+        };
+        problem.iter().for_each(|problem| log::error!("{problem}"));
+        self.published.config_problem.store(problem.map(Arc::new));
+    }
+
     /// Compiles the policy in force again, with the current blocks and time. It reads no file.
-    fn recompile(&mut self, on_swap: impl Fn()) -> Result<(), Error> {
+    fn recompile(&mut self, mode: Mode, on_swap: impl Fn()) -> Result<(), Error> {
         self.compiler.set_blocks(self.published.blocks.list());
         let (began, held) = (Instant::now(), self.in_force.held.as_ref());
         let snapshot = compile(&mut self.compiler, &self.loaded, held)?;
         let freshness = self.freshness(&self.loaded, &snapshot);
-        self.published.swap(snapshot, freshness);
+        self.published.swap_in_mode(snapshot, freshness, mode);
         on_swap();
         self.summarise(began);
         Ok(())
@@ -326,7 +363,7 @@ impl Reloader {
         let archive = self.archive();
         let held = match (command, &self.in_force.held, &self.in_force.previous) {
             (ReloadCommand::ApplyBlocks, ..) => {
-                let applied = self.recompile(on_swap);
+                let applied = self.recompile(self.published.mode(), on_swap);
                 self.published.blocks.save();
                 return applied.map_err(|error| format!("the blocks are not in force: {error}"));
             }

@@ -1,6 +1,7 @@
 //! What the log says about the policy in force.
 
 use picket_control::reports::ClusterStatus;
+use picket_engine::settings::Mode;
 use picket_policy::Snapshot;
 
 use crate::shared::Summary;
@@ -53,5 +54,12 @@ pub fn log_staleness(before: &[ClusterStatus], now: &[ClusterStatus]) {
             }
             _ => {}
         }
+    }
+}
+
+pub fn log_mode(mode: Mode) {
+    match mode {
+        Mode::Audit => log::warn!("audit mode: what policy denies is reported, and forwarded"),
+        Mode::Enforce => log::info!("enforcing: what policy denies is dropped"),
     }
 }

@@ -4,6 +4,7 @@ mod runtime_dir;
 mod session;
 mod watchdog;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use self::session::Session;
@@ -19,7 +20,8 @@ use crate::{Config, Error, Requests, cores};
 ///
 /// No port is touched until the cores, the policy, the interfaces, the memory, the privileges and
 /// the metrics address have all proved usable. A metrics address that is merely in use is no error.
-pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
+pub fn run(config_file: &Path, requests: &Requests) -> Result<(), Error> {
+    let config = &Config::load(config_file)?;
     let cores = cores::for_workers(config.workers.cores.as_deref())?;
     if let Some(core) = config.workers.repeated_core() {
         log::warn!("core {core} is listed more than once, so workers will take turns on it");
@@ -31,6 +33,7 @@ pub fn run(config: &Config, requests: &Requests) -> Result<(), Error> {
     cores::avoid(&cores);
     let session = Session {
         config,
+        config_file,
         cores: &cores,
         requests,
         clock,

@@ -4,11 +4,11 @@
 //! The order of the steps keeps the border closed. All checks come first. Then each port gets an
 //! XDP program that drops every frame. From then on, only a worker can forward a frame.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
-use picket_engine::settings::Mode;
 use picket_engine::{Setup, Steering};
 use picket_netdev::{Ethtool, XdpMode};
 use picket_xdp::{Bound, Interface, Port, Umem};
@@ -24,10 +24,11 @@ use crate::reload::Reloader;
 use crate::server::{self, CommandContext, Socket};
 use crate::shared::{EventBus, Pair, PortStatus, StallCounts, StopSignal};
 use crate::state::DaemonState;
-use crate::{Config, Error, Requests, config, metrics, notify, ports};
+use crate::{Config, Error, Requests, config, metrics, notify, ports, reload};
 
 pub struct Session<'a> {
     pub config: &'a Config,
+    pub config_file: &'a Path,
     pub cores: &'a [usize],
     pub requests: &'a Requests,
     pub clock: Clock,
@@ -208,7 +209,6 @@ impl Session<'_> {
             umem,
             policy: &policy,
             archive: &archive,
-            mode: self.config.settings().enforcement.mode,
             clock: self.clock,
             flow_log: &self.flow_log,
             pair: pair.as_ref(),
@@ -282,7 +282,8 @@ impl Session<'_> {
             self.report_ready(&state);
 
             let is_done = || self.requests.is_stopping() || stop_links.is_set();
-            reloader.follow(self.requests, is_done, || workers.wake_all());
+            let reread = || self.config.reread(self.config_file);
+            reloader.follow(self.requests, reread, is_done, || workers.wake_all());
             if self.requests.is_stopping() {
                 notify::stopping();
             }
@@ -322,9 +323,7 @@ impl Session<'_> {
     fn report_ready(&self, state: &DaemonState<'_, '_>) {
         // A failure has been logged, and is no reason to stop forwarding.
         let _ = state.archive.flush();
-        if state.mode == Mode::Audit {
-            log::warn!("audit mode: what policy denies is reported, and forwarded");
-        }
+        reload::log_mode(state.policy.mode());
         state.delivering.store(true, Relaxed);
         log::info!("ready, with workers on cores {:?}", self.cores);
         notify::ready();

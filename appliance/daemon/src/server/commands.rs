@@ -138,7 +138,7 @@ impl CommandContext<'_, '_> {
         Ok(InForce {
             folder: self.state.archive.flush().map_err(unkept)?,
             sides: self.sides.clone(),
-            mode: self.state.mode,
+            mode: policy.mode(),
             held: policy.summary.load().is_held,
         })
     }

@@ -54,6 +54,7 @@ impl CommandContext<'_, '_> {
             ));
         }
         problems.extend(self.state.policy.blocks.problem());
+        problems.extend(self.state.policy.config_problem.load().as_deref().cloned());
         let clusters = self.state.policy.live_clusters(self.state.clock.now());
         problems.extend(clusters.iter().filter_map(ClusterStatus::problem));
         let snapshot = self.state.policy.snapshot();
@@ -87,7 +88,7 @@ impl CommandContext<'_, '_> {
             uptime_seconds: state.clock.uptime().as_secs(),
             ready: readiness.is_ok(),
             problems: readiness.err().into_iter().chain(self.problems()).collect(),
-            mode: state.mode,
+            mode: state.policy.mode(),
             pair: state.pair.map(|pair| state.pair_status(pair)),
             policy: self.policy_status(),
             blocks: self.blocks_status(),

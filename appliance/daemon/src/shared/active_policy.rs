@@ -10,6 +10,7 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use picket_engine::settings::Mode;
 use picket_policy::{Citation, Decider, RuleId, Snapshot};
 
 use super::freshness::Freshness;
@@ -17,33 +18,42 @@ use super::freshness::Freshness;
 /// By worker, then by rule id.
 type Counters = [Box<[AtomicU64]>];
 
-/// A snapshot with the counters of its rules, and the age of its clusters.
+/// A snapshot with the counters of its rules, the age of its clusters, and the mode that it is
+/// applied in.
 pub struct ActivePolicy {
     pub snapshot: Arc<Snapshot>,
     pub freshness: Freshness,
+    pub mode: Mode,
     counters: Arc<Counters>,
 }
 
 impl ActivePolicy {
-    pub fn first(snapshot: Arc<Snapshot>, freshness: Freshness, workers: usize) -> Self {
+    pub fn first(
+        snapshot: Arc<Snapshot>,
+        freshness: Freshness,
+        mode: Mode,
+        workers: usize,
+    ) -> Self {
         let row = |_| (0..snapshot.rule_id_bound()).map(|_| 0.into()).collect();
         Self {
             counters: (0..workers).map(row).collect(),
             snapshot,
             freshness,
+            mode,
         }
     }
 
-    pub fn next(&self, snapshot: Arc<Snapshot>, freshness: Freshness) -> Self {
+    pub fn next(&self, snapshot: Arc<Snapshot>, freshness: Freshness, mode: Mode) -> Self {
         match Arc::ptr_eq(&self.snapshot, &snapshot)
             || are_numbered_alike(&self.snapshot, &snapshot)
         {
             true => Self {
                 snapshot,
                 freshness,
+                mode,
                 counters: self.counters.clone(),
             },
-            false => Self::first(snapshot, freshness, self.counters.len()),
+            false => Self::first(snapshot, freshness, mode, self.counters.len()),
         }
     }
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use picket_control::reports::ClusterStatus;
 use picket_engine::Time;
+use picket_engine::settings::Mode;
 use picket_model::Name;
 use picket_policy::{Citation, Snapshot};
 
@@ -61,6 +62,8 @@ pub struct SharedPolicy {
     pub refused: AtomicU64,
     /// Why the policy on disk was refused. It is cleared when one is accepted.
     pub refusal: ArcSwapOption<String>,
+    /// Why the configuration file that the last SIGHUP found is not wholly in force.
+    pub config_problem: ArcSwapOption<String>,
     pub blocks: BlockStore,
     history: Mutex<HitHistory>,
     commands: Mutex<Vec<PendingCommand>>,
@@ -75,6 +78,7 @@ impl SharedPolicy {
             applied: AtomicU64::new(0),
             refused: AtomicU64::new(0),
             refusal: ArcSwapOption::empty(),
+            config_problem: ArcSwapOption::empty(),
             history: Mutex::default(),
             commands: Mutex::default(),
         }
@@ -82,6 +86,10 @@ impl SharedPolicy {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.active.load().snapshot.clone()
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.active.load().mode
     }
 
     /// The hit count since the daemon started, for each rule in force that has any.
@@ -122,7 +130,12 @@ impl SharedPolicy {
     }
 
     pub fn swap(&self, snapshot: Arc<Snapshot>, freshness: Freshness) {
-        let next = Arc::new(self.active.load().next(snapshot, freshness));
+        self.swap_in_mode(snapshot, freshness, self.mode());
+    }
+
+    /// A worker gets the snapshot and the mode together.
+    pub fn swap_in_mode(&self, snapshot: Arc<Snapshot>, freshness: Freshness, mode: Mode) {
+        let next = Arc::new(self.active.load().next(snapshot, freshness, mode));
         let mut history = lock(&self.history);
         history.retire(self.active.swap(next));
     }

@@ -9,7 +9,7 @@ use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
-use picket_daemon::{Config, Error, Requests};
+use picket_daemon::{Error, Requests};
 use picket_lab::{
     Appliance, Echo, WAIT_LIMIT, Wire, connect, needs, round_trip, usable_cores, wait_for,
 };
@@ -87,7 +87,7 @@ fn with_daemon(
         text + "[flows]\nmax = 10000\n[flow_log]\npath = 'flows.log'\n",
     )?;
     fs::write(&policy, POLICY)?;
-    let (config, requests) = (Config::load(&config)?, Requests::new()?);
+    let requests = Requests::new()?;
 
     struct StopOnDrop<'a>(&'a Requests);
     impl Drop for StopOnDrop<'_> {

@@ -8,6 +8,7 @@ use super::dispatch::Dispatcher;
 use super::handoff::{BATCH, Inbox};
 use super::pipeline::{STAGED, Staged};
 use crate::conntrack::Context;
+use crate::settings::Mode;
 use crate::{Arrival, Counters, DropReason, Frame, Packet, Sink, Time};
 
 /// The most batches that one call takes from one inbox, so that another worker cannot starve this
@@ -107,6 +108,13 @@ impl<F: Frame> Worker<F> {
     /// once the box is active.
     pub fn set_standby(&mut self, is_standby: bool) {
         self.dispatcher.tracker.is_standby = is_standby;
+    }
+
+    /// Audit mode keeps flows that policy denies. So after a change of mode, the next calls must pass
+    /// a snapshot that was compiled after [`picket_policy::Compiler::reevaluate_all_flows`].
+    pub fn set_mode(&mut self, mode: Mode) {
+        self.dispatcher.tracker.mode = mode;
+        self.dispatcher.output.is_auditing = mode == Mode::Audit;
     }
 
     /// Names the clusters whose last known state is too old. New connections from or to their pods

@@ -12,7 +12,7 @@ use crate::{
 
 pub struct Output {
     pub counters: Arc<Counters>,
-    is_auditing: bool,
+    pub is_auditing: bool,
     /// Indexed by the side that a reject goes back to.
     rejects: Box<[RateLimit]>,
 }

@@ -35,6 +35,8 @@ pub struct Compiler {
     restricted: Option<(Policy, Vec<Overrun>)>,
     zones: ZoneCache,
     blocks: Arc<[blocks::Block]>,
+    /// Flows that were judged before this generation must be judged again.
+    reevaluate_in: u32,
 }
 
 impl Compiler {
@@ -52,6 +54,7 @@ impl Compiler {
             restricted: None,
             zones: ZoneCache::default(),
             blocks: Arc::default(),
+            reevaluate_in: 0,
         }
     }
 
@@ -64,6 +67,11 @@ impl Compiler {
     /// Sets the blocks that later snapshots have, whatever their policy.
     pub fn set_blocks(&mut self, blocks: Arc<[blocks::Block]>) {
         self.blocks = blocks;
+    }
+
+    /// Makes the next snapshot count as a change for every connection, even if its policy is the same.
+    pub fn reevaluate_all_flows(&mut self) {
+        self.reevaluate_in = self.last.as_ref().map_or(0, |last| last.generation + 1);
     }
 
     /// Compiles the next revision. On error, no generation or rule id is used up.
@@ -169,7 +177,7 @@ impl Compiler {
         let (services, dialled) =
             ServiceIndex::new(policy, inputs, earlier, unchanged.map(|_| &changed));
 
-        let changes = match unchanged {
+        let changes = match unchanged.filter(|_| generation != self.reevaluate_in) {
             Some(last) => {
                 let mut changes = last.changes.clone();
                 for address in dialled.into_iter().flat_map(on_wire).chain(changed) {

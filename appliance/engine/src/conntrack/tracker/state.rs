@@ -45,6 +45,7 @@ pub struct Tracker {
     pub(super) sweep: SweepProgress,
     /// The flows are replicas of another box's, so the sweep does not judge them again.
     pub is_standby: bool,
+    pub mode: Mode,
     /// The last packet's flow had to be judged again, so the next packets' flows probably do too.
     pub is_reevaluating: bool,
     pub(super) policy_batch: PolicyBatch,
@@ -68,6 +69,7 @@ impl Tracker {
             tombstones: Tombstones::new(capacity, sides, hasher),
             stale_clusters: ClusterSet::default(),
             timeouts: std::array::from_fn(|at| Phase::ALL[at].timeout(&settings.timeouts)),
+            mode: settings.enforcement.mode,
             settings,
             counters,
             sweep: SweepProgress::default(),
@@ -146,7 +148,7 @@ impl Tracker {
     }
 
     pub(super) fn is_auditing(&self) -> bool {
-        self.settings.enforcement.mode == Mode::Audit
+        self.mode == Mode::Audit
     }
 
     pub(super) fn cut<F>(
