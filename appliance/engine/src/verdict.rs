@@ -90,6 +90,7 @@ reasons! {
     TooBig = "too_big": "longer than the outgoing MTU, and not to be fragmented",
     NoNeighbour = "no_neighbour": "the next hop did not answer ARP or neighbour discovery",
     NeighbourQueue = "neighbour_queue": "too many packets are waiting for their next hop to answer",
+    NotRouter = "not_router": "BGP, BFD or OSPF passes only between the addresses in `routers` under [control]",
 }
 
 picket_model::keywords! {

@@ -25,9 +25,9 @@ pub fn audit(border: &mut Border) -> Result<()> {
 }
 
 fn await_problem(border: &Border, text: &str) -> Result<()> {
-    wait_for(text, || {
-        (border.one("status")).is_ok_and(|status| status["problems"].to_string().contains(text))
-    })
+    // With --config, `status` would itself refuse a broken file.
+    let status = || border.spawn_picket("status --socket run")?.finish();
+    wait_for(text, || status().is_ok_and(|status| status.contains(text)))
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn sighup_changes_the_mode_and_open_flows_are_judged_again() -> Result<()> {
     let (allowed, denied) = (open(&border, 80)?, open(&border, 81)?);
 
     edit_and_reload(&mut border, "'audit'", "'enforcing'")?;
-    await_problem(&border, "the mode stays audit: picket.toml:")?;
+    await_problem(&border, "the mode stays audit: ")?;
     denied.server_sends(1000)?;
 
     border.edit_config(|text| text.replace("'enforcing'", "'audit'"))?;

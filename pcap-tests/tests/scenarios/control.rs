@@ -78,11 +78,11 @@ fn each_preset_passes_without_a_flow_and_has_its_own_switch() {
 fn routing_protocols_need_declared_routers() {
     Plan::plain().v4().run(|rig| {
         for preset in [Preset::Bgp, Preset::Bfd, Preset::Ospf] {
-            assert!(
-                !rig.send_frame(EAST, example(preset)).forwards(),
-                "{preset}"
-            );
+            let verdict = rig.send_frame(EAST, example(preset));
+            assert_eq!(verdict, Drop(DropReason::NotRouter), "{preset}");
         }
+        // Listing a pod would not help.
+        rig.drops(bgp("10.1.0.6", "10.2.1.254").syn(), DropReason::Policy);
     });
 }
 

@@ -68,6 +68,7 @@ fn trigger(rig: &mut Rig, c: Connection, reason: DropReason) {
         DropReason::Spoofed => return frame(rig, WEST, request.frame()),
         DropReason::WrongSide => vec![udp("10.2.0.20:1", "10.2.0.21:1")],
         DropReason::TunnelSource => vec![udp("10.1.0.5:1", "10.2.1.1:4789")],
+        DropReason::NotRouter => vec![udp("10.1.1.254:1", "10.2.1.254:3784")],
         DropReason::Martian => vec![udp("127.0.0.1:1", "10.2.0.20:1")],
         DropReason::Multicast => vec![udp("10.1.0.5:1", "224.0.0.251:1")],
         DropReason::LinkLocal => vec![udp("[fe80::1]:1", "[fe80::2]:1")],

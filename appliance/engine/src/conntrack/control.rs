@@ -12,7 +12,7 @@ use picket_policy::{AddressKind, Location, Snapshot};
 use crate::parse::{Host, HostKind, Overlay};
 use crate::settings::{Control, Preset};
 use crate::wire::{Body, Flags, VRRP};
-use crate::{Packet, Settings};
+use crate::{DropReason, Packet, Settings, Verdict};
 
 const IGMP: Protocol = Protocol(2);
 const OSPF: Protocol = Protocol(89);
@@ -26,7 +26,8 @@ pub fn passes(packet: &Packet, settings: &Control, snapshot: &Snapshot) -> bool 
     if packet.key.protocol().has_ports() && settings.routers.is_empty() {
         return false;
     }
-    let Some(preset) = preset(packet, settings).filter(|preset| settings.presets.contains(preset))
+    let Some(preset) = preset(packet, |address| is_router(address, settings))
+        .filter(|preset| settings.presets.contains(preset))
     else {
         return false;
     };
@@ -36,12 +37,39 @@ pub fn passes(packet: &Packet, settings: &Control, snapshot: &Snapshot) -> bool 
         && (is_for_anyone || !leads_to_pod(&source) && !leads_to_pod(&destination))
 }
 
-fn preset(packet: &Packet, settings: &Control) -> Option<Preset> {
+/// Gives a denial the reason `not_router` if the packet would pass with both of its ends in `routers`.
+#[inline]
+pub fn refine_denial(
+    verdict: Verdict,
+    packet: &Packet,
+    settings: &Control,
+    snapshot: &Snapshot,
+) -> Verdict {
+    let is_routing_port = |port: &u16| *port == BGP_PORT || BFD_PORTS.contains(port);
+    let lacks_routers = (packet.key.protocol() == OSPF
+        || packet.key.ports.iter().any(is_routing_port))
+        && matches!(
+            verdict,
+            Verdict::Drop(DropReason::Policy | DropReason::Multicast | DropReason::LinkLocal)
+        )
+        && passes_between_routers(packet, settings, snapshot);
+    match lacks_routers {
+        true => Verdict::Drop(DropReason::NotRouter),
+        false => verdict,
+    }
+}
+
+#[cold]
+fn passes_between_routers(packet: &Packet, settings: &Control, snapshot: &Snapshot) -> bool {
+    preset(packet, |_| true).is_some_and(|preset| {
+        matches!(preset, Preset::Bgp | Preset::Bfd | Preset::Ospf)
+            && settings.presets.contains(&preset)
+    }) && !locate_ends(packet, snapshot).iter().any(leads_to_pod)
+}
+
+fn preset(packet: &Packet, is_router: impl Fn(IpAddr) -> bool) -> Option<Preset> {
     let [source, destination] = packet.addresses();
-    let (from_router, to_router) = (
-        is_router(source, settings),
-        is_router(destination, settings),
-    );
+    let (from_router, to_router) = (is_router(source), is_router(destination));
     let between_routers = from_router && to_router;
     let Port { protocol, number } = packet.key.port(packet.sender);
     let on_link = match source {

@@ -305,8 +305,13 @@ impl Tracker {
             return self.drop_as_cut(DropReason::Blocked);
         }
         admission.deny_if_stale(&packet.key, packet.sender, self.stale_clusters, cx.snapshot);
-        if !admission.result.verdict.forwards() && !self.is_auditing() {
-            return admission.result;
+        if !admission.result.verdict.forwards() {
+            let verdict = &mut admission.result.verdict;
+            *verdict =
+                control::refine_denial(*verdict, packet, &self.settings.control, cx.snapshot);
+            if !self.is_auditing() {
+                return admission.result;
+            }
         }
         let mut flow = Flow::new(packet, self.is_loose(packet), cx.seconds);
         (flow.generation, flow.tokens, flow.account) = (
