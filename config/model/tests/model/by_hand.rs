@@ -124,7 +124,7 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_cause() {
         (" \n".into(), "the file is empty"),
         ("version = 1".into(), "no [[cluster]]"),
         (HEAD.replace("version = 1", ""), "start the file with"),
-        (HEAD.replace("= 1", "= 3"), "upgrade it"),
+        (HEAD.replace("= 1", "= 4"), "upgrade it"),
         (format!("{HEAD}{pod}{pod}"), "both have 10.0.0.1"),
         (format!("{HEAD}\"\\u001b[2J\" = 1"), "`\\u{1b}[2J`"),
     ] {
