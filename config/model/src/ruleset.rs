@@ -8,7 +8,7 @@ use crate::{Document, Error, Isolation, Part, Policy, Rule};
 /// The stages, rules and isolations of a policy. It shares the parts of an export instead of
 /// copying them.
 #[derive(Clone, Debug)]
-pub struct Ruleset(Policy);
+pub struct Ruleset(pub(crate) Policy);
 
 impl Ruleset {
     pub fn of(policy: &Policy) -> Self {
