@@ -52,7 +52,8 @@ impl DaemonOptions {
 
 #[derive(clap::Args)]
 pub struct FilterOptions {
-    /// Only traffic from or to this: ADDRESS, ADDRESS:PORT, a range, or CLUSTER[/NAMESPACE[/POD]]
+    /// Only traffic from or to this: ADDRESS, ADDRESS:PORT, a range, or CLUSTER[/NAMESPACE[/NAME]]
+    /// for a pod, a workload or a Service
     #[arg(value_name = "END")]
     either: Option<Pattern>,
     /// Only traffic from this source

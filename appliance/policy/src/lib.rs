@@ -16,6 +16,7 @@ mod compile;
 mod condition;
 mod connection;
 mod decision;
+mod end_set;
 mod error;
 mod intervals;
 mod judge;
@@ -34,17 +35,17 @@ mod services;
 mod sides;
 mod snapshot;
 mod tables;
+mod target;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use blocks::{
-    Block, BlockIndex, BlockQuery, BlockRequest, BlockSet, BlockTerms, MAX_BLOCKS, Target,
-};
+pub use blocks::{Block, BlockIndex, BlockQuery, BlockRequest, BlockSet, BlockTerms, MAX_BLOCKS};
 pub use border::BorderMatches;
 pub use citation::{Citation, CitationKind};
 pub use compile::Compiler;
 pub use connection::Connection;
 pub use decision::{Cause, Decider, Decision, FinalAction, RuleId};
+pub use end_set::{EndNames, EndSet};
 pub use error::Error;
 pub use limits::Limits;
 pub use locate::{AddressKind, Location};
@@ -55,3 +56,4 @@ pub use requests::{MAX_REQUEST_STEPS, STEPS_PER_BYTE};
 pub use services::{FlowHistory, MAX_BACKEND_STEPS, OpenDecision};
 pub use sides::{ClusterId, ClusterSet, Side, Sides};
 pub use snapshot::Snapshot;
+pub use target::Target;

@@ -1,75 +1,91 @@
-//! Finds the pod, node, Service or workload that has a name.
+//! Finds the pod, node, Service and workload that have a name. Every command reads names this way.
 //!
-//! If several have the same name, a pod or node is preferred to a Service, and a Service to a
-//! workload. The long forms, `Service/web` and `Deployment/web`, are never ambiguous.
+//! One name can belong to several of them. The long forms, `Service/web` and `Deployment/web`, name
+//! only one. A source is never a Service, since a Service opens no connections.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use hashbrown::HashMap;
-use picket_model::text::nearest;
-use picket_model::{Endpoint, Name, Policy, Service, ServiceKind};
+use picket_model::text::{Plain, nearest};
+use picket_model::{Backend, Endpoint, Kind, Name, Policy, Service, ServiceKind};
 
-#[derive(Clone, Copy)]
-pub enum Named<'a> {
-    Endpoint(&'a Endpoint),
-    Service(&'a Service),
-    /// One pod of the workload.
-    Workload(&'a Endpoint),
+use crate::target::{Target, split_path};
+
+/// The most names that an error suggests.
+const SUGGESTED: usize = 3;
+
+/// Everything that has one name. At least one field is set.
+#[derive(Clone, Copy, Default)]
+pub struct Named<'a> {
+    pub endpoint: Option<&'a Endpoint>,
+    pub service: Option<&'a Service>,
+    /// The first pod of the workload.
+    pub workload: Option<&'a Endpoint>,
 }
 
 impl<'a> Named<'a> {
-    /// Its cluster, and its real addresses there.
-    pub fn addresses(self) -> (&'a Name, &'a [IpAddr]) {
-        match self {
-            Self::Endpoint(pod) | Self::Workload(pod) => (&pod.cluster, &pod.addresses),
-            Self::Service(service) => (&service.cluster, &service.addresses),
-        }
+    /// The pod or node of this name, or else a pod of the workload.
+    pub fn host(self) -> Option<&'a Endpoint> {
+        self.endpoint.or(self.workload)
     }
 }
 
 type Names<'a> = BTreeMap<Name, Named<'a>>;
 
-/// By cluster, then namespace. Nodes are in the namespace "".
-pub struct NameIndex<'a>(HashMap<&'a str, HashMap<&'a str, Names<'a>>>);
+pub struct NameIndex<'a> {
+    policy: &'a Policy,
+    /// By cluster, then namespace. Nodes are in the namespace "".
+    clusters: BTreeMap<&'a str, HashMap<&'a str, Names<'a>>>,
+}
 
 impl<'a> NameIndex<'a> {
     pub fn of(policy: &'a Policy) -> Self {
         let clusters = policy.clusters().iter();
-        let mut name_index = Self(clusters.map(|c| (&*c.name, HashMap::new())).collect());
+        let clusters = clusters.map(|it| (&*it.name, HashMap::new())).collect();
+        let mut index = Self { policy, clusters };
         for namespace in policy.namespaces() {
-            let namespaces = name_index.0.entry(&namespace.cluster).or_default();
-            namespaces.entry(&namespace.name).or_default();
+            index.names(&namespace.cluster, &namespace.name);
         }
-        let mut add = |cluster: &'a str, namespace: &'a str, name: &str, named| {
-            let namespaces = name_index.0.entry(cluster).or_default();
-            let names = namespaces.entry(namespace).or_default();
-            names.entry(name.into()).or_insert(named);
-        };
-        let listings = || (policy.endpoints()).flat_map(|e| e.identities().map(move |id| (e, id)));
-        for (endpoint, id) in listings() {
-            let named = Named::Endpoint(endpoint);
-            add(id.listed_in, id.namespace, id.name, named);
+        for endpoint in policy.endpoints() {
+            for id in endpoint.identities() {
+                let names = index.names(id.listed_in, id.namespace);
+                let named = names.entry(id.name.into()).or_default();
+                named.endpoint.get_or_insert(endpoint);
+                for name in workload_names(endpoint.workload.as_deref()) {
+                    let named = names.entry(name.into()).or_default();
+                    named.workload.get_or_insert(endpoint);
+                }
+            }
         }
         let services = policy.services();
-        // A headless Service must not hide the workload that has its name.
-        let is_dialled = |it: &Service| it.all_addresses().next().is_some() || it.has_node_ports();
-        for service in services.filter(|it| it.kind == ServiceKind::Service && is_dialled(it)) {
+        for service in services.filter(|it| it.kind == ServiceKind::Service) {
+            let names = index.names(&service.cluster, &service.namespace);
             for name in [&*service.name, &format!("Service/{}", service.name)] {
-                let named = Named::Service(service);
-                add(&service.cluster, &service.namespace, name, named);
+                let named = names.entry(name.into()).or_default();
+                named.service.get_or_insert(service);
             }
         }
-        for (pod, id) in listings() {
-            let Some(workload) = pod.workload.as_deref() else {
-                continue;
-            };
-            let short = workload.split_once('/').map_or(workload, |(_, name)| name);
-            for name in [workload, short] {
-                add(id.listed_in, id.namespace, name, Named::Workload(pod));
-            }
-        }
-        name_index
+        index
+    }
+
+    fn names(&mut self, cluster: &'a str, namespace: &'a str) -> &mut Names<'a> {
+        let namespaces = self.clusters.entry(cluster).or_default();
+        namespaces.entry(namespace).or_default()
+    }
+
+    /// Fails unless `target` names something whose traffic can be told from other traffic. The error
+    /// is safe for a terminal.
+    pub fn check(&self, target: &Target, is_source: bool) -> Result<(), String> {
+        let checked = match target {
+            Target::Range(None, _) => Ok(()),
+            Target::Range(Some(cluster), _) => self.check_group(cluster, ""),
+            Target::Path(path) => match split_path(path) {
+                [cluster, group, ""] => self.check_group(cluster, group),
+                _ if is_source => self.find_source(path).and_then(check_own_address),
+                _ => self.find(path).and_then(check_own_address),
+            },
+        };
+        checked.map_err(|why| format!("`{}`: {}", target.plain(), Plain(why)))
     }
 
     /// Checks that `cluster` exists, and that `group` is empty or one of its namespaces or nodes.
@@ -82,10 +98,8 @@ impl<'a> NameIndex<'a> {
             return Ok(());
         }
         let fault = format!("{cluster} has no namespace or node `{group}`");
-        Err(match nearest(group, groups) {
-            Some(near) => format!("{fault}: did you mean `{cluster}/{near}`?"),
-            None => fault,
-        })
+        let near = similar(group, groups).map(|near| format!("{cluster}/{near}"));
+        Err(suggest(fault, near.chain(self.places_of(group)), ""))
     }
 
     /// `rest` is what followed the cluster's name, for the error.
@@ -94,21 +108,27 @@ impl<'a> NameIndex<'a> {
         cluster: &str,
         rest: &str,
     ) -> Result<&HashMap<&'a str, Names<'a>>, String> {
-        self.0.get(cluster).ok_or_else(|| {
-            let mut known: Vec<&str> = self.0.keys().copied().collect();
-            known.sort_unstable();
-            let remedy = match nearest(cluster, known.iter().copied()) {
-                Some(near) => format!("did you mean `{near}{rest}`?"),
-                None => format!("start with one of {}", known.join(", ")),
-            };
-            format!("no cluster is named `{cluster}`: {remedy}")
+        self.clusters.get(cluster).ok_or_else(|| {
+            let known = Vec::from_iter(self.clusters.keys().copied());
+            let near = similar(cluster, known.iter().copied()).take(1);
+            let near = near.map(|near| format!("{near}{rest}"));
+            let name = rest.rsplit('/').next().filter(|it| !it.is_empty());
+            suggest(
+                format!("no cluster is named `{cluster}`"),
+                near.chain(self.places_of(name.unwrap_or(cluster))),
+                &format!(
+                    ": give an address, or start with one of {}",
+                    known.join(", ")
+                ),
+            )
         })
     }
 
     /// Looks up `cluster/namespace/name` or `cluster/name`. The error says what to write instead.
     pub fn find(&self, text: &str) -> Result<Named<'a>, String> {
         let Some((cluster, rest)) = text.split_once('/') else {
-            return Err("write an address, or a name as cluster/namespace/pod".into());
+            let fault = "write an address, or a name as cluster/namespace/name".into();
+            return Err(suggest(fault, self.places_of(text), ""));
         };
         let namespaces = self.namespaces(cluster, &text[cluster.len()..])?;
         let (namespace, name) = rest.split_once('/').unwrap_or(("", rest));
@@ -116,22 +136,132 @@ impl<'a> NameIndex<'a> {
         if let Some(named) = names.and_then(|names| names.get(name)) {
             return Ok(*named);
         }
-        let meant = match names {
-            Some(names) => nearest(name, names.keys().map(Name::as_str))
-                .map(|near| format!("{}{near}", &rest[..rest.len() - name.len()])),
-            None => nearest(namespace, namespaces.keys().copied()).map(|n| format!("{n}/{name}")),
+        let near: Vec<String> = match names {
+            Some(names) => similar(name, names.keys().map(Name::as_str))
+                .map(|near| format!("{}{near}", &text[..text.len() - name.len()]))
+                .collect(),
+            None => similar(namespace, namespaces.keys().copied())
+                .map(|near| format!("{cluster}/{near}/{name}"))
+                .collect(),
         };
-        let fault = match (namespace, names) {
-            ("", _) => format!("{cluster} has no node `{name}`"),
-            (_, None) => format!("{cluster} has no pod or service in a namespace `{namespace}`"),
-            (_, Some(_)) => {
-                format!("{cluster}/{namespace} has no pod, service or workload `{name}`")
-            }
+        let known_while = "; a pod or workload is known only while a pod has an address";
+        let (fault, remedy) = match (namespace, names) {
+            ("", _) => (
+                format!("{cluster} has no node `{name}`"),
+                ": a pod is cluster/namespace/pod",
+            ),
+            (_, None) => (
+                format!("{cluster} has no pod or Service in a namespace `{namespace}`"),
+                known_while,
+            ),
+            (_, Some(_)) => (
+                format!("{cluster}/{namespace} has no pod, Service or workload `{name}`"),
+                known_while,
+            ),
         };
-        Err(match meant {
-            Some(meant) => format!("{fault}: did you mean `{cluster}/{meant}`?"),
-            None if namespace.is_empty() => format!("{fault}: a pod is cluster/namespace/pod"),
-            None => format!("{fault}; a pod is known only while it has an address"),
+        Err(suggest(fault, self.places_of(name).chain(near), remedy))
+    }
+
+    /// Like [`Self::find`], but leaves out the Service.
+    pub fn find_source(&self, text: &str) -> Result<Named<'a>, String> {
+        let mut named = self.find(text)?;
+        match named.service.take().filter(|_| named.host().is_none()) {
+            None => Ok(named),
+            Some(service) => Err(suggest(
+                "it is a Service, and a Service opens no connections".into(),
+                self.workloads_behind(service),
+                ": name a pod or a workload",
+            )),
+        }
+    }
+
+    /// The full name of everything that is called `name`, in any namespace.
+    fn places_of(&self, name: &str) -> impl Iterator<Item = String> + use<> {
+        let mut places = Vec::new();
+        for (cluster, namespaces) in &self.clusters {
+            let having = namespaces.iter().filter(|it| it.1.contains_key(name));
+            places.extend(having.map(|(namespace, _)| join([cluster, namespace, name])));
+        }
+        places.sort_unstable();
+        places.into_iter()
+    }
+
+    fn workloads_behind(&self, service: &Service) -> impl Iterator<Item = String> {
+        let listed = service.ports.iter().flat_map(|port| &port.backends);
+        let listed = listed.filter_map(|backend| match backend {
+            Backend::Address(socket) => Some(socket.ip()),
+            Backend::Pool { .. } => None,
+        });
+        let pooled = service.pools.values().flatten().copied();
+        let addresses = hashbrown::HashSet::<_>::from_iter(listed.chain(pooled));
+        let pods = self.policy.endpoints().filter(move |pod| {
+            pod.cluster == service.cluster && pod.addresses.iter().any(|it| addresses.contains(it))
+        });
+        pods.map(|pod| {
+            let name = pod.workload.as_ref().unwrap_or(&pod.name);
+            join([&pod.cluster, &pod.namespace, name])
         })
     }
+}
+
+fn join(parts: [&str; 3]) -> String {
+    Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join("/")
+}
+
+fn check_own_address(named: Named) -> Result<(), String> {
+    match (named.host(), named.service) {
+        (Some(pod), None) if pod.kind == Kind::HostPod => {
+            Err("it uses its node's address: give the node, or that address with --port".into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The candidates that `word` may be a misspelling of, the likeliest first.
+fn similar<'c>(
+    word: &str,
+    candidates: impl Iterator<Item = &'c str>,
+) -> impl Iterator<Item = &'c str> {
+    let mut left = Vec::from_iter(candidates);
+    let next = move || {
+        let near = nearest(word, left.iter().copied())?;
+        left.retain(|it| *it != near);
+        Some(near)
+    };
+    std::iter::from_fn(next).take(SUGGESTED)
+}
+
+/// `fault`, followed by the first few of `names`, or by `remedy` if there are none.
+fn suggest(fault: String, names: impl Iterator<Item = String>, remedy: &str) -> String {
+    let mut quoted = Vec::new();
+    for name in names.map(|name| format!("`{name}`")) {
+        if quoted.len() < SUGGESTED && !quoted.contains(&name) {
+            quoted.push(name);
+        }
+    }
+    match quoted.as_slice() {
+        [] => fault + remedy,
+        [only] => format!("{fault}: did you mean {only}?"),
+        [first, more @ ..] => format!("{fault}: did you mean {first}? Or {}?", more.join(" or ")),
+    }
+}
+
+/// A workload's long and short name, such as `Deployment/web` and `web`.
+pub(crate) fn workload_names(workload: Option<&str>) -> impl Iterator<Item = &str> {
+    let short = workload.and_then(|it| Some(it.split_once('/')?.1));
+    workload.into_iter().chain(short)
+}
+
+/// Every path, as [`split_path`] gives it, that covers `endpoint` but is not a whole cluster.
+pub(crate) fn paths_of(endpoint: &Endpoint) -> impl Iterator<Item = [&str; 3]> {
+    let listed = endpoint.identities().flat_map(move |id| {
+        let namespace = (!id.namespace.is_empty()).then_some("");
+        let names = namespace.into_iter().chain([id.name]);
+        let names = names.chain(workload_names(endpoint.workload.as_deref()));
+        names.map(move |name| match id.namespace {
+            "" => [id.listed_in, name, ""],
+            namespace => [id.listed_in, namespace, name],
+        })
+    });
+    listed.chain((endpoint.node.as_deref()).map(|node| [&*endpoint.cluster, node, ""]))
 }

@@ -1,15 +1,15 @@
-//! Creates a stand-in pod for each workload of a cluster that has no running pods, so that
-//! `explain` and `check` work on manifests from a repository.
+//! Creates a stand-in pod for each workload of a cluster that has no running pods, and gives its
+//! Services cluster IPs, so that `explain` and `check` work on manifests from a repository.
 
 use std::collections::HashSet;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use compact_str::format_compact;
 use ipnet::IpNet;
 use picket_model::Cidr;
 
 use crate::config::Config;
-use crate::objects::{Inventories, Inventory, Key, Kind, Meta, Object, Owner, Pod};
+use crate::objects::{Claim, Inventories, Inventory, Key, Kind, Meta, Object, Owner, Pod};
 
 pub fn add(config: &Config, inventories: &mut Inventories) {
     let mut taken = HashSet::new();
@@ -22,6 +22,8 @@ pub fn add(config: &Config, inventories: &mut Inventories) {
                 .flat_map(|it| &it.spec.plugin_addresses),
         );
         taken.extend(inventory.pods.iter().flat_map(|pod| &pod.spec.addresses));
+        let services = inventory.services.iter().flat_map(|it| &it.spec.addresses);
+        taken.extend(services.map(|(address, _)| address));
     }
     for (at, (name, inventory)) in inventories.iter_mut().enumerate() {
         if inventory.pods.iter().any(|pod| pod.spec.has_status) {
@@ -45,6 +47,36 @@ pub fn add(config: &Config, inventories: &mut Inventories) {
             let body = pod.into();
             inventory.insert(Object { key, meta, body });
         }
+        // Without a stand-in pod, nothing would mark the export as made up.
+        let first = inventory.pods.iter().find(|pod| !pod.spec.host_network);
+        let first = first.or(inventory.pods.iter().next());
+        let Some(is_v4) = first.and_then(|pod| Some(pod.spec.addresses.first()?.is_ipv4())) else {
+            continue;
+        };
+        let mut ranges = config.cluster(name).service_cidrs.clone();
+        ranges.extend([reserved(at), reserved_v6(at)]);
+        let free = hosts(ranges.iter().filter(|it| it.first().is_ipv4() == is_v4));
+        add_cluster_ips(inventory, free.filter(|address| taken.insert(*address)));
+    }
+}
+
+/// Gives an address to each Service that an API server would give one to.
+fn add_cluster_ips(inventory: &mut Inventory, addresses: impl Iterator<Item = IpAddr>) {
+    let waiting = inventory.services.iter().filter(|it| {
+        let has_one = (it.spec.addresses.iter()).any(|(_, claim)| *claim == Claim::ClusterIp);
+        !has_one && !it.spec.headless && !it.spec.selector.is_empty()
+    });
+    let addressed = waiting.zip(addresses).map(|(it, address)| {
+        let mut service = it.spec.clone();
+        service.addresses.push((address, Claim::ClusterIp));
+        Object {
+            key: it.key.clone(),
+            meta: it.meta.clone(),
+            body: service.into(),
+        }
+    });
+    for object in Vec::from_iter(addressed) {
+        inventory.insert(object);
     }
 }
 
@@ -57,6 +89,12 @@ fn reserved(cluster: usize) -> Cidr {
     const PREFIX: u8 = 12;
     let first = Ipv4Addr::from(0xf000_0000 | u32::from(cluster as u8) << (32 - PREFIX));
     IpNet::new_assert(first.into(), PREFIX).into()
+}
+
+/// The cluster's share of 100::/64, whose traffic is discarded (RFC 6666).
+fn reserved_v6(cluster: usize) -> Cidr {
+    let first = Ipv6Addr::new(0x100, 0, 0, 0, cluster as u16, 0, 0, 0);
+    IpNet::new_assert(first.into(), 80).into()
 }
 
 /// The bare Pods of the manifests, and one pod for each workload that no other workload controls.

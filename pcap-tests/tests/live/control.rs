@@ -85,7 +85,7 @@ fn flows_are_listed_by_pod_and_one_can_be_ended() -> Result<()> {
     );
     assert_eq!(flow["rule"]["action"], "allow");
 
-    assert!(border.refusal("flows eats/shop")?.contains("east, west"));
+    assert!(border.refusal("flows eats/shop")?.contains("`east/shop`"));
     assert!(border.refusal("flows --kill")?.contains("which flow"));
     assert!(
         border

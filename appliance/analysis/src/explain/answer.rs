@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use picket_model::{AllowOrDeny, Name, Port};
+use picket_model::{AllowOrDeny, Name, Port, Service};
 use picket_policy::{AddressKind, Block, Cause, Citation, Location, Snapshot};
 use serde::Serialize;
 
@@ -27,6 +27,9 @@ pub struct Answer {
     /// Only in a full explanation of a service.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub backends: Vec<Backend>,
+    /// The rules that come nearest to allowing it. Only in a full explanation of a denial.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub near_misses: Vec<NearMiss>,
     /// Set if both ends have a second family, and its verdict is the opposite.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other_family: Option<OtherFamily>,
@@ -38,6 +41,29 @@ pub struct Answer {
     pub block: Option<Block>,
     pub stand_ins: bool,
     pub notes: Vec<String>,
+    /// Whether the text form shows every backend, stage and tier.
+    #[serde(skip)]
+    pub is_verbose: bool,
+}
+
+/// A rule of the denying stage that almost allows the connection.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct NearMiss {
+    pub differs_in: Miss,
+    pub rule: Citation,
+    /// The ports, sources or destinations that it has instead.
+    pub allows: Vec<String>,
+}
+
+picket_model::keywords! {
+    /// The nearest comes first.
+    pub enum Miss {
+        /// It matches, but is not reached.
+        Order = "order",
+        Port = "port",
+        Source = "source",
+        Destination = "destination",
+    }
 }
 
 picket_model::keywords! {
@@ -51,11 +77,23 @@ picket_model::keywords! {
         EncryptedHttp = "encrypted-http",
         AmbiguousPath = "ambiguous-path",
         RequestLimit = "request-limit",
+        /// Only a running daemon knows that a cluster's state is too old.
+        StaleCluster = "stale-cluster",
         NoCommonFamily = "no-common-family",
         /// A pod can always reach itself.
         SamePod = "same-pod",
         /// A pod can always be reached from its own node.
         OwnNode = "own-node",
+    }
+}
+
+impl Reason {
+    pub(super) const fn denial(self) -> CitedDecision {
+        CitedDecision {
+            verdict: AllowOrDeny::Deny,
+            reason: self,
+            rule: None,
+        }
     }
 }
 
@@ -149,6 +187,18 @@ picket_model::keywords! {
 }
 
 impl Party {
+    /// A Service that has no address. `address` is the unspecified one.
+    pub(super) fn unaddressed(service: &Service, address: IpAddr) -> Self {
+        let parts = [&*service.cluster, &service.namespace, &service.name];
+        Self {
+            kind: PartyKind::Service,
+            name: Some(crate::names::path_name(&parts)),
+            address,
+            cluster: Some(service.cluster.clone()),
+            owner: None,
+        }
+    }
+
     pub(super) fn at(snapshot: &Snapshot, location: &Location) -> Self {
         let endpoint = snapshot.endpoint(location);
         let service = || {

@@ -1,16 +1,11 @@
 //! Overrides an answer with the block that drops its connection.
 
-use picket_model::AllowOrDeny;
 use picket_policy::{Block, BlockQuery, Connection, Location, Snapshot};
 
 use super::answer::{Answer, CitedDecision, OtherFamily, Reason};
 use super::resolve::family;
 
-const BLOCKED: CitedDecision = CitedDecision {
-    verdict: AllowOrDeny::Deny,
-    reason: Reason::Blocked,
-    rule: None,
-};
+const BLOCKED: CitedDecision = Reason::Blocked.denial();
 
 /// `pairs` has the source and destination in each family. The answer is for the first.
 pub(super) fn apply(snapshot: &Snapshot, pairs: &[[Location; 2]], answer: &mut Answer) {

@@ -4,25 +4,31 @@
 //! trace comes from the reference evaluator, whose time grows with the number of rules.
 
 mod answer;
+mod backends;
 mod blocks;
 mod border_notes;
+mod hints;
+mod near_miss;
 mod question;
 mod resolve;
+mod selector_text;
 mod text;
 
 use std::sync::Arc;
 
-use picket_model::{Action, AllowOrDeny, End, Kind, Policy, Port, Protocol, Stage};
+use picket_model::{Action, AllowOrDeny, End, Kind, Name, Policy, Port, Protocol, Service, Stage};
 use picket_policy::reference::{self, StageTrace, Step, TierTrace};
 use picket_policy::{
-    AddressKind, Citation, Compiler, Connection, Decision, Location, RuleId, Sides, Snapshot,
+    AddressKind, Citation, ClusterId, Compiler, Connection, Decision, Location, RuleId, Sides,
+    Snapshot,
 };
 
 pub use answer::{
-    Answer, Backend, CitedDecision, OtherFamily, Party, PartyKind, Reason, StageAnswer, TierAnswer,
+    Answer, Backend, CitedDecision, Miss, NearMiss, OtherFamily, Party, PartyKind, Reason,
+    StageAnswer, TierAnswer,
 };
 pub use question::{Error, Question, words};
-use resolve::{Resolver, family};
+use resolve::{Ends, Resolved, Resolver, family};
 
 use crate::Family;
 use crate::border::crosses_border;
@@ -39,7 +45,7 @@ pub fn compile(policy: &Policy) -> Arc<Snapshot> {
 pub enum Depth {
     /// What decided each stage, up to the first that denies.
     Stages,
-    /// Every tier of every stage, and every backend.
+    /// Every tier of every stage, every backend, and the nearest misses.
     Tiers,
 }
 
@@ -47,6 +53,7 @@ pub struct Explainer<'a> {
     snapshot: &'a Snapshot,
     resolver: Resolver<'a>,
     stand_ins: bool,
+    stale: Vec<ClusterId>,
 }
 
 impl<'a> Explainer<'a> {
@@ -55,14 +62,96 @@ impl<'a> Explainer<'a> {
             snapshot,
             resolver: Resolver::new(snapshot),
             stand_ins: crate::stand_ins::has_stand_ins(snapshot.policy()),
+            stale: Vec::new(),
+        }
+    }
+
+    /// Denies the connections that a daemon drops because the state of these clusters is too old.
+    pub fn with_stale_clusters(self, names: &[Name]) -> Self {
+        let stale = names.iter().filter_map(|it| self.snapshot.cluster_id(it));
+        Self {
+            stale: stale.collect(),
+            ..self
         }
     }
 
     pub fn answer(&self, question: &Question, depth: Depth) -> Result<Answer, Error> {
-        let port = question.port;
-        let mut ends = self.resolver.resolve(question)?;
+        let mut notes = Vec::new();
+        let mut answer = match self.resolver.resolve(question, &mut notes)? {
+            Resolved::Direct(ends) => self.answer_for(ends, depth),
+            Resolved::Backends {
+                service,
+                each,
+                nowhere,
+            } => self.answer_for_backends(service, each, nowhere, question.port, depth),
+        };
+        answer.notes.splice(..0, notes);
+        hints::add(&mut answer);
+        Ok(answer)
+    }
+
+    /// The answer for the first backend that is denied, or else for the first.
+    fn answer_for_backends(
+        &self,
+        service: &Service,
+        mut each: Vec<Ends>,
+        nowhere: [Location; 2],
+        port: Port,
+        depth: Depth,
+    ) -> Answer {
+        let backend = |ends: &Ends| Backend {
+            destination: Party::at(self.snapshot, &ends.pair()[1]),
+            port: ends.port,
+            decision: self.judge(ends.pair(), ends.port, |_| {}),
+        };
+        let backends = Vec::from_iter(each.iter().map(backend));
+        let denied = (backends.iter()).position(|it| it.decision.verdict == AllowOrDeny::Deny);
+        let mut answer = match each.is_empty() {
+            false => self.answer_for(each.swap_remove(denied.unwrap_or(0)), depth),
+            true => {
+                let mut answer = self.bare_answer(nowhere, port, Reason::NoBackends.denial());
+                answer.destination = Party::unaddressed(service, nowhere[1].address());
+                answer.crosses_border =
+                    crosses_border(answer.source.cluster.as_ref(), Some(&service.cluster));
+                hints::add_service_ports(service, &mut answer);
+                answer
+            }
+        };
+        (answer.port, answer.service) = (port, Some(service_name(service)));
+        if depth == Depth::Tiers {
+            answer.backends = backends;
+        }
+        let note = "The Service has no address, so each backend is judged as a direct connection.";
+        answer.notes.insert(0, note.into());
+        answer
+    }
+
+    fn bare_answer(&self, pair: [Location; 2], port: Port, decision: CitedDecision) -> Answer {
+        Answer {
+            verdict: decision.verdict,
+            reason: decision.reason,
+            rule: decision.rule,
+            source: Party::at(self.snapshot, &pair[0]),
+            destination: Party::at(self.snapshot, &pair[1]),
+            port,
+            service: None,
+            crosses_border: true,
+            stages: Vec::new(),
+            backends: Vec::new(),
+            near_misses: Vec::new(),
+            other_family: None,
+            audits: Vec::new(),
+            block: None,
+            stand_ins: self.stand_ins,
+            notes: Vec::new(),
+            is_verbose: false,
+        }
+    }
+
+    fn answer_for(&self, mut ends: Ends, depth: Depth) -> Answer {
+        let port = ends.port;
         prefer_family_of(port.protocol, &mut ends.pairs);
-        let pair = ends.pairs.first().copied().unwrap_or(ends.first);
+        let pair = ends.pair();
         let mut deciders = Vec::new();
         let decision = self.judge(pair, port, |id| deciders.push(id));
         let other_family = ends.pairs.get(1).map(|&pair| OtherFamily {
@@ -75,33 +164,31 @@ impl<'a> Explainer<'a> {
             port,
         };
         let mut answer = Answer {
-            verdict: decision.verdict,
-            reason: decision.reason,
-            rule: decision.rule,
-            source: Party::at(self.snapshot, &pair[0]),
-            destination: Party::at(self.snapshot, &pair[1]),
-            port,
             service: self.snapshot.service_for(&connection).map(service_name),
             crosses_border: self.crosses(&connection),
             stages: deciders.iter().map(|&id| self.stage(id)).collect(),
-            backends: Vec::new(),
             other_family: other_family.filter(|other| other.decision.verdict != decision.verdict),
-            audits: Vec::new(),
-            block: None,
-            stand_ins: self.stand_ins,
-            notes: ends.notes,
+            ..self.bare_answer(pair, port, decision)
         };
         let was_judged = !matches!(
             answer.reason,
-            Reason::SamePod | Reason::OwnNode | Reason::NoCommonFamily | Reason::ServiceLimit
+            Reason::SamePod
+                | Reason::OwnNode
+                | Reason::NoCommonFamily
+                | Reason::ServiceLimit
+                | Reason::StaleCluster
         );
         if depth == Depth::Tiers && was_judged {
-            self.trace(&mut answer, pair);
+            self.trace(&mut answer, &connection);
+            hints::add_other_denials(&mut answer);
+            hints::add_masquerade(self.snapshot, &connection, &mut answer);
+        }
+        if let Some(service) = self.snapshot.service(&connection.destination) {
+            hints::add_service_ports(service, &mut answer);
         }
         border_notes::add(self.snapshot, &connection, &deciders, &mut answer);
         blocks::apply(self.snapshot, &ends.pairs, &mut answer);
-        add_notes(&mut answer);
-        Ok(answer)
+        answer
     }
 
     fn judge(&self, pair: [Location; 2], port: Port, on_rule: impl FnMut(RuleId)) -> CitedDecision {
@@ -112,6 +199,8 @@ impl<'a> Explainer<'a> {
             (AllowOrDeny::Allow, Reason::SamePod)
         } else if self.is_own_node(pair) {
             (AllowOrDeny::Allow, Reason::OwnNode)
+        } else if self.is_stale(pair, port) {
+            (AllowOrDeny::Deny, Reason::StaleCluster)
         } else {
             return self.cite(self.snapshot.judge(&source, &destination, port, on_rule));
         };
@@ -121,6 +210,25 @@ impl<'a> Explainer<'a> {
             reason,
             rule,
         }
+    }
+
+    fn is_stale(&self, [source, destination]: [Location; 2], port: Port) -> bool {
+        let connection = Connection {
+            source,
+            destination,
+            port,
+        };
+        if self.stale.is_empty() || !self.crosses(&connection) {
+            return false;
+        }
+        let is_listed = |end: &Location| {
+            use AddressKind::{Pod, Service, UnknownPod};
+            matches!(end.kind(), Pod | Service | UnknownPod)
+        };
+        let ends = [source, destination].into_iter().filter(is_listed);
+        let mut clusters = Vec::from_iter(ends.map(|end| end.cluster()));
+        (self.snapshot).visit_backend_clusters(&connection, |it| clusters.push(it));
+        clusters.iter().flatten().any(|it| self.stale.contains(it))
     }
 
     fn is_own_node(&self, pair: [Location; 2]) -> bool {
@@ -160,11 +268,13 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    fn trace(&self, answer: &mut Answer, [source, destination]: [Location; 2]) {
+    fn trace(&self, answer: &mut Answer, connection: &Connection) {
+        let (source, destination) = (connection.source, connection.destination);
         let trace = reference::trace(self.snapshot, &source, &destination, answer.port);
         if let Some(path) = trace.deciding_path() {
             let explain = |stage| self.trace_stage(stage, [source, path.destination]);
             answer.stages = path.stages.iter().map(explain).collect();
+            answer.near_misses = near_miss::find(self.snapshot, connection, path);
         }
         if answer.service.is_some() {
             let backends = trace.paths.iter().map(|path| Backend {
@@ -229,31 +339,5 @@ fn prefer_family_of(protocol: Protocol, pairs: &mut Vec<[Location; 2]>) {
     };
     if pairs.len() > 1 {
         pairs.retain(|[source, _]| family(source) == wanted);
-    }
-}
-
-fn add_notes(answer: &mut Answer) {
-    for party in [&answer.source, &answer.destination] {
-        if party.kind == PartyKind::Ambiguous {
-            answer.notes.push(format!(
-                "More than one endpoint has {0}. Write CLUSTER/{0} or the pod's name. The border \
-                 tells them apart only if their clusters are behind different ports.",
-                party.address
-            ));
-        }
-    }
-    if let Some(other) = &answer.other_family {
-        answer.notes.push(format!(
-            "The families differ. This answer is for {}; over {} it is {}.",
-            Family::of(answer.source.address).title(),
-            other.family.title(),
-            other.decision
-        ));
-    }
-    if let (false, Some(cluster)) = (answer.crosses_border, &answer.source.cluster) {
-        answer.notes.push(format!(
-            "Both ends are in {cluster}, so this would not cross the border and picket would not \
-             see it."
-        ));
     }
 }

@@ -6,7 +6,9 @@ use picket_model::text::Plain;
 use picket_model::{Action, AllowOrDeny};
 use picket_policy::{Citation, CitationKind};
 
-use super::answer::{Answer, CitedDecision, Party, PartyKind, Reason, StageAnswer};
+use super::answer::{
+    Answer, Backend, CitedDecision, Miss, NearMiss, Party, PartyKind, Reason, StageAnswer,
+};
 
 /// A phrase that starts with "allowed", "denied" or "rejected".
 impl Display for CitedDecision {
@@ -29,6 +31,7 @@ impl Display for CitedDecision {
             Reason::EncryptedHttp => " since TLS hides the request, and `encrypted_http = \"allow\"` is not set",
             Reason::AmbiguousPath => " since the path has a dot segment, a backslash, a NUL or a `#`",
             Reason::RequestLimit => " since matching the conditions on requests takes more steps than the limit",
+            Reason::StaleCluster => " since the state of a cluster at one end is older than its max_stale",
             Reason::NoCommonFamily => " since the two have no address family in common",
             Reason::SamePod => " since a pod can always reach itself",
             Reason::OwnNode => " since a pod can always be reached from its own node",
@@ -41,9 +44,13 @@ impl Display for Party {
         let address = self.address;
         let cluster = Plain(self.cluster.as_deref().unwrap_or_default());
         match (&self.name, self.kind, &self.owner) {
+            (Some(name), kind, _) if address.is_unspecified() => {
+                write!(f, "{} ({kind})", Plain(name))
+            }
             (Some(name), kind, None) => write!(f, "{} ({kind}, {address})", Plain(name)),
             (Some(name), kind, Some(owner)) => {
-                write!(f, "{} ({kind} owned by {owner}, {address})", Plain(name))
+                let (name, owner) = (Plain(name), Plain(owner));
+                write!(f, "{name} ({kind} owned by {owner}, {address})")
             }
             (None, PartyKind::Outside, _) => write!(f, "{address} (in no cluster)"),
             (None, PartyKind::Ambiguous, _) => write!(f, "{address} (ambiguous)"),
@@ -89,10 +96,64 @@ impl Display for Answer {
             writeln!(f, "  via   {}", Plain(service))?;
         }
         if let Some(block) = &self.block {
-            writeln!(
-                f,
-                "  block {block}\n\nWithout the block, the policy would decide:"
-            )?;
+            writeln!(f, "  block {block}")?;
+        }
+        if let Some(backend) = self.deciding_backend()
+            && (backend.destination.address, backend.port) != (self.destination.address, self.port)
+        {
+            let count = self.backends.len();
+            let denied =
+                (self.backends.iter()).filter(|it| it.decision.verdict != AllowOrDeny::Allow);
+            write!(f, "  ends  at {} on {}", backend.destination, backend.port)?;
+            match denied.count() {
+                _ if count == 1 => writeln!(f),
+                0 => writeln!(f, ", or another of {count} backends"),
+                denied => writeln!(
+                    f,
+                    ": {denied} of {count} backends are denied, and one is enough"
+                ),
+            }?;
+        }
+        if !self.near_misses.is_empty() {
+            writeln!(f)?;
+        }
+        (self.near_misses.iter()).try_for_each(|miss| writeln!(f, "Nearest miss: {miss}"))?;
+        if self.is_verbose {
+            self.write_stages(f)?;
+        }
+        if !self.notes.is_empty() {
+            writeln!(f)?;
+        }
+        (self.notes.iter()).try_for_each(|note| writeln!(f, "Note: {}", Plain(note)))
+    }
+}
+
+impl Display for NearMiss {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let words = match self.differs_in {
+            Miss::Order => "allows this connection, but is not reached",
+            Miss::Port => "allows this peer, but only on ",
+            Miss::Source => "allows this port, but only from ",
+            Miss::Destination => "allows this port, but only to ",
+        };
+        write!(
+            f,
+            "{} {words}{}.",
+            self.rule,
+            Plain(self.allows.join(" or "))
+        )
+    }
+}
+
+impl Answer {
+    fn deciding_backend(&self) -> Option<&Backend> {
+        let denied = (self.backends.iter()).find(|it| it.decision.verdict == AllowOrDeny::Deny);
+        denied.or(self.backends.first())
+    }
+
+    fn write_stages(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.block.is_some() {
+            writeln!(f, "\nWithout the block, the policy would decide:")?;
         }
         if !self.backends.is_empty() {
             writeln!(f, "\nEvery backend must be allowed:")?;
@@ -101,8 +162,7 @@ impl Display for Answer {
             let (destination, port) = (&backend.destination, backend.port);
             writeln!(f, "  {destination} {port}: {}", backend.decision)?;
         }
-        let denied = (self.backends.iter()).find(|b| b.decision.verdict == AllowOrDeny::Deny);
-        if let Some(backend) = denied.or(self.backends.first())
+        if let Some(backend) = self.deciding_backend()
             && !self.stages.is_empty()
         {
             writeln!(f, "\nFor {}:", backend.destination)?;
@@ -116,10 +176,7 @@ impl Display for Answer {
             let names: Vec<&str> = unrelated.iter().map(|stage| &*stage.stage).collect();
             writeln!(f, "\nNo rule applies in: {}", Plain(names.join(", ")))?;
         }
-        if !self.notes.is_empty() {
-            writeln!(f)?;
-        }
-        (self.notes.iter()).try_for_each(|note| writeln!(f, "Note: {}", Plain(note)))
+        Ok(())
     }
 }
 

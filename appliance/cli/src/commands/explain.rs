@@ -6,6 +6,9 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use encoding_rs_io::DecodeReaderBytes;
 use picket_analysis::explain::{self, Answer, Depth, Explainer, Question};
+use picket_control::reports::Status;
+use picket_control::{Client, Command};
+use picket_model::Name;
 use serde_json::json;
 
 use crate::daemon::DaemonOptions;
@@ -15,7 +18,7 @@ use crate::{input, output};
 /// Far more than a line with two of the longest names that Kubernetes allows.
 const MAX_LINE_BYTES: u64 = 4096;
 
-/// Say whether a connection is allowed, and which rule decides on each side
+/// Say whether a connection is allowed, which rule decides, and what comes nearest to allowing it
 #[derive(clap::Args)]
 pub struct Arguments {
     /// An exported folder, or a TOML file written by hand
@@ -24,10 +27,10 @@ pub struct Arguments {
     /// Answer by the policy and the blocks that a running daemon has in force
     #[arg(long)]
     live: bool,
-    /// An address, cluster/namespace/pod or cluster/node
+    /// An address, cluster/node, or cluster/namespace/NAME for a pod or a workload
     #[arg(required_unless_present = "batch")]
     source: Option<String>,
-    /// The same, or a service as cluster/namespace/service
+    /// The same, or cluster/namespace/NAME for a Service
     #[arg(required_unless_present = "batch")]
     destination: Option<String>,
     /// Such as tcp/443, udp/53 or icmp
@@ -36,6 +39,9 @@ pub struct Arguments {
     /// Read lines of SOURCE DESTINATION PORT from standard input, and answer each on one line
     #[arg(long, conflicts_with = "source")]
     batch: bool,
+    /// Also show every backend, and each stage with its tiers
+    #[arg(long, short, conflicts_with = "batch")]
+    verbose: bool,
     #[command(flatten)]
     now: input::Now,
     #[command(flatten)]
@@ -47,21 +53,30 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let words: Vec<&str> = words.into_iter().flatten().map(String::as_str).collect();
     let question = (!arguments.batch).then(|| Question::from_words(&words));
     let question = question.transpose()?;
-    let snapshot = match &arguments.policy {
-        Some(path) => input::load_snapshot(path, arguments.now)?,
-        None => input::load_live(&arguments.daemon.client()?, arguments.now)?,
+    let (snapshot, stale) = match &arguments.policy {
+        Some(path) => (input::load_snapshot(path, arguments.now)?, Vec::new()),
+        None => {
+            let daemon = arguments.daemon.client()?;
+            let snapshot = input::load_live(&daemon, arguments.now)?;
+            (snapshot, stale_clusters(&daemon)?)
+        }
     };
-    let explainer = Explainer::new(&snapshot);
+    let explainer = Explainer::new(&snapshot).with_stale_clusters(&stale);
     match question {
         Some(question) => {
-            output::print(
-                &explainer.answer(&question, Depth::Tiers)?,
-                arguments.daemon.json,
-            )?;
+            let mut answer = explainer.answer(&question, Depth::Tiers)?;
+            answer.is_verbose = arguments.verbose;
+            output::print(&answer, arguments.daemon.json)?;
         }
         None => batch(&explainer, arguments.daemon.json)?,
     }
     Ok(Exit::Success)
+}
+
+fn stale_clusters(daemon: &Client) -> anyhow::Result<Vec<Name>> {
+    let clusters = daemon.get::<Status>(Command::Status)?.policy.live_clusters;
+    let stale = clusters.into_iter().filter(|cluster| cluster.stale);
+    Ok(stale.map(|cluster| cluster.name).collect())
 }
 
 /// Prints one line for each question, even an invalid one, so that output lines match input lines.

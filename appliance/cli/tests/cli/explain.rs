@@ -22,7 +22,11 @@ fn explain(policy: &str, question: &str) -> Run {
 
 #[test]
 fn walks_every_tier_on_both_sides() {
-    let run = explain(SHOP, "east/shop/web-0 west/bank/ledger-0 tcp/8443").exits(0);
+    let run = explain(
+        SHOP,
+        "east/shop/web-0 west/bank/ledger-0 tcp/8443 --verbose",
+    )
+    .exits(0);
     let expected = "\
 ALLOW: tcp/8443 is allowed by NetworkPolicy west/bank/ledger, rule ingress[0]
   from  east/shop/web-0 (pod, 10.1.0.5)
@@ -39,6 +43,111 @@ west ingress: allow
   baseline  not reached
 ";
     assert_eq!(run.out, expected);
+}
+
+#[test]
+fn a_denial_leads_with_its_rule_and_names_the_nearest_miss() {
+    let expected = "\
+DENY: tcp/22 is denied by the isolation of NetworkPolicy west/bank/ledger
+  from  east/shop/web-0 (pod, 10.1.0.5)
+  to    west/bank/ledger-0 (pod, 10.2.0.20)
+
+Nearest miss: NetworkPolicy west/bank/ledger, rule ingress[0] allows this peer, but only on tcp/8443.
+";
+    assert_eq!(explain(SHOP, "10.1.0.5 10.2.0.20 tcp/22").out, expected);
+    let question = "10.1.0.6 10.2.0.20 tcp/8443";
+    explain(SHOP, question).prints("allows this port, but only from pods with app=web.");
+    let answer = explain(SHOP, &format!("{question} --json")).json();
+    assert_eq!(answer["near_misses"][0]["differs_in"], "source");
+    assert!(
+        !explain(SHOP, "10.1.0.6 10.2.0.20 tcp/22")
+            .out
+            .contains("Nearest")
+    );
+
+    let guarded = SHOP.replace(r#"action = "pass""#, r#"action = "deny""#);
+    explain(&guarded, "10.1.0.5 10.2.0.20 tcp/8443").prints("this connection, but is not reached");
+    assert!(
+        !explain(&guarded, "10.1.0.5 10.2.0.20 tcp/22")
+            .out
+            .contains("Nearest")
+    );
+    let hostile = SHOP.replace(
+        r#"from = { labels = { app = "web" } }"#,
+        r#"from = { name = "\u001b[2J" }"#,
+    );
+    explain(&hostile, question).prints("only from pods named \\u{1b}[2J.");
+}
+
+#[test]
+fn a_denied_node_may_be_a_masqueraded_pod() {
+    let policy = SHOP.replace(r#"name = "web-0""#, "name = 'web-0'\nnode = 'worker'");
+    explain(&policy, "192.168.1.1 10.2.0.20 tcp/8443")
+        .prints("a pod that the node has masqueraded")
+        .prints("east/shop/web-0 runs there and would be allowed");
+    for question in ["192.168.1.1 10.2.0.30 tcp/1", "10.1.0.6 10.2.0.20 tcp/1"] {
+        assert!(!explain(&policy, question).out.contains("masquerade"));
+    }
+}
+
+#[test]
+fn a_source_is_never_a_service() {
+    let service = "[[service]]\ncluster = 'east'\nnamespace = 'shop'\nname = 'web'\n\
+                   addresses = '10.95.0.1'\nports = { port = 'tcp/80', backends = '10.1.0.5:8080' }";
+    let policy = format!("{SHOP}\n{service}");
+    let answer = explain(&policy, "east/shop/web west/bank/ledger tcp/8443 --json").json();
+    assert_eq!(answer["source"]["name"], "east/shop/web-0");
+    assert_eq!(answer["verdict"], "allow");
+    explain(&policy, "east/shop/Service/web west/bank/ledger tcp/8443")
+        .exits(2)
+        .warns("did you mean `east/shop/Deployment/web`?");
+    for (port, kind) in [(80, "service"), (8080, "pod")] {
+        let question = format!("west/bank/ledger east/shop/web tcp/{port} --json");
+        assert_eq!(
+            explain(&policy, &question).json()["destination"]["kind"],
+            kind
+        );
+    }
+    let expected = "east/shop/web west/bank/ledger tcp/8443 allow";
+    let folder = Folder::with(&[("p.toml", &policy), ("expected", expected)]);
+    folder.run("test --policy p.toml expected").exits(0);
+}
+
+#[test]
+fn services_in_manifests_without_an_address_can_be_asked_about() {
+    let manifests = |port: u16| {
+        let service = |name: &str, ip: &str| {
+            format!(
+                "---\n{{apiVersion: v1, kind: Service, metadata: {{name: {name}}}, spec: {{{ip}\
+                 selector: {{app: db}}, ports: [{{port: 80, targetPort: 8080}}]}}}}\n"
+            )
+        };
+        format!(
+            "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: db}}, \
+             spec: {{template: {{metadata: {{labels: {{app: db}}}}, spec: {{}}}}}}}}\n---\n\
+             {{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {{name: p}}, \
+             spec: {{podSelector: {{}}, ingress: [{{ports: [{{port: {port}}}]}}]}}}}\n{}{}",
+            service("db", ""),
+            service("peers", "clusterIP: None, ")
+        )
+    };
+    let folder = Folder::with(&[("old.yaml", &manifests(8080)), ("new.yaml", &manifests(9))]);
+    for (version, verdict) in [("old", "allow"), ("new", "deny")] {
+        (folder.run(&format!("export west={version}.yaml --out {version}"))).exits(0);
+        let ask = |rest| {
+            let question = format!("explain --policy {version} --json 8.8.8.8 west/default/{rest}");
+            folder.run(&question).exits(0).json()
+        };
+        for answer in ["db tcp/80", "Service/db tcp/80", "peers tcp/80"].map(ask) {
+            assert_eq!(answer["verdict"], verdict, "{answer}");
+            assert_eq!(answer["backends"][0]["port"], "tcp/8080");
+        }
+        assert_eq!(ask("peers tcp/81")["reason"], "no-backends");
+    }
+    folder
+        .run("diff old new")
+        .exits(1)
+        .prints("-> west/default/Service/db: tcp/80");
 }
 
 #[test]
@@ -72,8 +181,12 @@ fn takes_every_kind_of_name() {
 #[test]
 fn a_service_is_explained_by_its_backends() {
     explain(SHOP, "east/shop/web-0 west/bank/books tcp/443")
+        .prints("  ends  at west/bank/ledger-0 (pod, 10.2.0.20) on tcp/8443\n");
+    explain(SHOP, "east/shop/web-0 west/bank/books tcp/443 -v")
         .prints("west/bank/ledger-0 (pod, 10.2.0.20) tcp/8443: allowed by NetworkPolicy");
-    explain(SHOP, "east/shop/web-0 west/bank/books tcp/80").prints("has no backend");
+    explain(SHOP, "east/shop/web-0 west/bank/books tcp/80")
+        .prints("has no backend")
+        .prints("no port tcp/80, only tcp/443");
 }
 
 #[test]

@@ -6,13 +6,16 @@ use std::net::{IpAddr, SocketAddr};
 use picket_engine::{Packet, Record};
 use picket_model::text::Plain;
 use picket_model::{Kind, Name, Port, Protocol};
-use picket_policy::{Side, Snapshot};
+use picket_policy::{EndNames, Side, Snapshot};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConnectionEnd {
     /// The address on the wire, with no remapping undone.
     pub address: IpAddr,
+    /// Only if `address` is a remapped one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub real_address: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -21,6 +24,9 @@ pub struct ConnectionEnd {
     pub namespace: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<Name>,
+    /// The pod's controller, such as `Deployment/web`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,14 +51,30 @@ impl ConnectionEnd {
         let namespace = (endpoint.map(|e| &e.namespace)).or(service.map(|s| &s.namespace));
         Self {
             address: socket.ip(),
+            real_address: Some(location.address()).filter(|it| *it != socket.ip()),
             port: has_port.then_some(socket.port()),
             cluster: location
                 .cluster()
                 .map(|id| snapshot.cluster_name(id).clone()),
             namespace: namespace.filter(|name| !name.is_empty()).cloned(),
             pod: name_of(Kind::Pod),
+            workload: endpoint.and_then(|it| it.workload.clone()),
             node: name_of(Kind::Node),
             service: service.map(|service| service.name.clone()),
+        }
+    }
+
+    pub fn names(&self) -> EndNames<'_> {
+        EndNames {
+            address: Some(self.address),
+            real_address: self.real_address,
+            port: self.port,
+            cluster: self.cluster.as_deref(),
+            namespace: self.namespace.as_deref(),
+            pod: self.pod.as_deref(),
+            node: self.node.as_deref(),
+            workload: self.workload.as_deref(),
+            service: self.service.as_deref(),
         }
     }
 

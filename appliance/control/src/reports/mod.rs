@@ -15,7 +15,7 @@ mod top;
 pub use blocks::{BlockOutcome, BlocksStatus};
 pub use connection::{Connection, ConnectionEnd};
 pub use event::{Event, EventKind, Excerpt, Timestamp};
-pub use filter::{Filter, Pattern};
+pub use filter::{Filter, Matcher, Pattern};
 pub use flow::{Flow, Usage};
 pub use pair::{PairStatus, Role};
 pub use status::{ClusterStatus, PolicyStatus, PortState, Status};

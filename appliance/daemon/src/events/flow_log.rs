@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use picket_control::reports::{Event, EventKind, Filter};
+use picket_control::reports::{Event, EventKind, Matcher};
 use picket_policy::Side;
 
 use crate::Error;
@@ -52,7 +52,7 @@ impl FlowLog {
         })?;
         let subscription = bus.subscribe(Interest {
             topics: Topics::of(&settings.events),
-            filter: Filter::default(),
+            filter: Matcher::default(),
         });
         let writer = LogWriter {
             path,

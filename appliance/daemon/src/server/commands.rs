@@ -112,7 +112,13 @@ impl CommandContext<'_, '_> {
         response: &mut Response,
     ) -> Result<(), CommandError> {
         self.check(&filter)?;
-        let subscription = self.bus.subscribe(Interest { topics, filter });
+        let snapshot = self.state.policy.snapshot();
+        let (mut generation, matcher) = (snapshot.generation(), filter.resolve(&snapshot));
+        drop(snapshot);
+        let subscription = self.bus.subscribe(Interest {
+            topics,
+            filter: matcher,
+        });
         response.listening()?;
         while let Some(events) = subscription.take(HANGUP_CHECK) {
             events
@@ -122,6 +128,11 @@ impl CommandContext<'_, '_> {
                 response.item(&Event::lost(lost))?;
             }
             response.pause(Duration::ZERO)?;
+            // A Service's backends change while the stream runs.
+            let snapshot = self.state.policy.snapshot();
+            if std::mem::replace(&mut generation, snapshot.generation()) != generation {
+                subscription.set_filter(filter.resolve(&snapshot));
+            }
         }
         Ok(())
     }

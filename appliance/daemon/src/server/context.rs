@@ -6,7 +6,6 @@ use std::time::Duration;
 use picket_control::SideNames;
 use picket_control::reports::{Connection, Filter};
 use picket_engine::Record;
-use picket_model::text::Plain;
 
 use super::response::{CommandError, Response};
 use crate::flows::FlowTables;
@@ -24,20 +23,9 @@ pub struct CommandContext<'a, 'u> {
 }
 
 impl CommandContext<'_, '_> {
-    /// Refuses a filter with an unknown cluster, since an empty result would mislead.
+    /// Refuses a filter with an unknown name, since an empty result would mislead.
     pub(super) fn check(&self, filter: &Filter) -> Result<(), CommandError> {
-        let snapshot = self.state.policy.snapshot();
-        let Some(unknown) = (filter.clusters()).find(|name| snapshot.cluster_id(name).is_none())
-        else {
-            return Ok(());
-        };
-        let known = snapshot.policy().clusters().iter();
-        let known: Vec<_> = known.map(|cluster| cluster.name.as_str()).collect();
-        Err(CommandError::Refused(format!(
-            "no cluster is named `{}`: give an address, or start with one of {}",
-            Plain(unknown),
-            known.join(", ")
-        )))
+        (filter.check(&self.state.policy.snapshot())).map_err(CommandError::Refused)
     }
 
     /// Has the reload thread carry out `command`, and waits until it has.
@@ -63,8 +51,9 @@ impl CommandContext<'_, '_> {
     ) -> Result<(), CommandError> {
         self.check(filter)?;
         let (snapshot, takes_all) = (self.state.policy.snapshot(), filter.is_empty());
+        let matcher = filter.resolve(&snapshot);
         self.tables.scan(|flow| {
-            match takes_all || filter.matches(&Connection::of_flow(flow, &snapshot)) {
+            match takes_all || matcher.matches(&Connection::of_flow(flow, &snapshot)) {
                 true => visit(flow),
                 false => Ok(()),
             }

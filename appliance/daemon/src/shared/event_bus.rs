@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use picket_control::reports::{Event, EventKind, Filter};
+use picket_control::reports::{Event, EventKind, Matcher};
 use picket_policy::Side;
 
 use super::shares::Shares;
@@ -46,7 +46,7 @@ impl Topics {
 
 pub struct Interest {
     pub topics: Topics,
-    pub filter: Filter,
+    pub filter: Matcher,
 }
 
 impl Interest {
@@ -163,6 +163,14 @@ impl Subscription {
         Some(events.inspect(release).collect())
     }
 
+    pub fn set_filter(&self, filter: Matcher) {
+        let mut subscribers = lock(&self.bus.subscribers);
+        let is_own = |it: &&mut Subscriber| Arc::ptr_eq(&it.lost, &self.lost);
+        if let Some(subscriber) = subscribers.iter_mut().find(is_own) {
+            subscriber.interest.filter = filter;
+        }
+    }
+
     /// How many were lost since the last call.
     pub fn take_losses(&self) -> u64 {
         self.lost.swap(0, Relaxed)
@@ -187,7 +195,7 @@ mod tests {
         let bus = Arc::new(EventBus::new(2));
         let subscription = bus.subscribe(Interest {
             topics: Topics::of(&[]),
-            filter: Filter::default(),
+            filter: Matcher::default(),
         });
         let publish = |side| {
             let event = Event::new(EventKind::Dropped, SystemTime::UNIX_EPOCH);

@@ -6,7 +6,7 @@ use picket_model::text::Plain;
 use picket_model::{Name, NamedPorts, Port, Ports, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::target::Target;
+use crate::target::Target;
 
 /// A block never changes. Its id is random, so that boxes need not agree on one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,13 +5,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use picket_model::{Endpoint, Kind, Name, Port, ServiceKind};
+use picket_model::{Endpoint, Kind, Name, Port, Service, ServiceKind};
 
 use super::block::Block;
 use super::index::{BlockIndex, BlockedAddress, BlockedPort, Ranges};
-use super::target::{Target, split_path};
+use crate::name_index::paths_of;
 use crate::services::{PoolView, ServiceView};
-use crate::{ClusterId, Snapshot};
+use crate::target::{Target, split_path};
+use crate::{ClusterId, Location, Snapshot};
 
 /// The blocks of each name, as [`split_path`] gives it.
 type Paths<'a> = HashMap<[&'a str; 3], Vec<usize>>;
@@ -72,7 +73,8 @@ impl Snapshot {
         let services = self.services.views().filter(|it| !is_blocked(it));
         let services =
             (services.filter(|it| closed.contains(&it.position))).map(|it| it.definition);
-        let services = services.filter(|it| it.kind == ServiceKind::Service);
+        let is_dialled = |it: &Service| it.all_addresses().next().is_some() || it.has_node_ports();
+        let services = services.filter(|it| it.kind == ServiceKind::Service && is_dialled(it));
         (services.map(|it| format!("{}/{}/{}", it.cluster, it.namespace, it.name))).collect()
     }
 
@@ -83,7 +85,10 @@ impl Snapshot {
             }
         }
         for endpoint in (self.policy.endpoints()).filter(|it| it.kind != Kind::HostPod) {
-            for &block in blocks_of(paths, paths_of(endpoint)) {
+            let listings = endpoint.identities().filter(|id| id.namespace.is_empty());
+            let clusters = listings.map(|id| id.listed_in).chain([&**endpoint.owner()]);
+            let clusters = clusters.map(|cluster| [cluster, "", ""]);
+            for &block in blocks_of(paths, paths_of(endpoint).chain(clusters)) {
                 let cluster = ClusterId::declared(&self.policy, &endpoint.cluster);
                 for &address in &endpoint.addresses {
                     add_address(index, (cluster, address), block, None);
@@ -127,21 +132,27 @@ impl Snapshot {
         let ports = pool.ports.iter().filter(|it| is_picked(it.port, it.target));
         let ports: BTreeSet<Port> = ports.map(|it| it.target).collect();
         let ports: Arc<[Port]> = ports.into_iter().collect();
-        for (address, _) in pool.members().filter(|(_, it)| it.end == u32::MAX) {
+        for (cluster, backend) in self.own_backends(service, pool) {
+            let backend = (cluster, backend.address());
+            add_address(index, backend, block, Some(ports.clone()));
+        }
+    }
+
+    /// The present members of `pool` that belong to the Service's cluster. A cluster chooses its
+    /// Services' backends, so it must not get another's pods blocked or their flows ended that way.
+    pub(crate) fn own_backends(
+        &self,
+        service: &ServiceView,
+        pool: &PoolView,
+    ) -> impl Iterator<Item = (ClusterId, Location)> {
+        let present = pool.members().filter(|(_, it)| it.end == u32::MAX);
+        present.filter_map(|(address, _)| {
             let backend = self.locate_seen_by(service.cluster, address);
             let owner: Option<&Name> = self.endpoint(&backend).map(Endpoint::owner);
-            // A cluster chooses its Services' backends, so it must not block another's pods that way.
             let is_own =
                 |id: &_| *id == service.cluster || owner == Some(&service.definition.cluster);
-            if let Some(cluster) = backend.cluster().filter(is_own) {
-                add_address(
-                    index,
-                    (cluster, backend.address()),
-                    block,
-                    Some(ports.clone()),
-                );
-            }
-        }
+            Some((backend.cluster().filter(is_own)?, backend))
+        })
     }
 
     /// Records the ports of `service` that lead to a blocked member of `pool`.
@@ -196,22 +207,4 @@ fn blocks_of<'p, 'a: 'p>(
 ) -> BTreeSet<&'p usize> {
     let found = names.into_iter().filter_map(|name| paths.get(&name));
     found.flatten().collect()
-}
-
-/// Every name under which `endpoint` can be blocked.
-fn paths_of(endpoint: &Endpoint) -> impl Iterator<Item = [&str; 3]> {
-    let workload = endpoint.workload.as_deref();
-    let short = workload.and_then(|it| Some(it.split_once('/')?.1));
-    let listed = endpoint.identities().flat_map(move |id| {
-        let is_namespaced = !id.namespace.is_empty();
-        let names = [Some(""), Some(id.name), workload, short]
-            .into_iter()
-            .flatten();
-        names.map(move |name| match is_namespaced {
-            true => [id.listed_in, id.namespace, name],
-            false => [id.listed_in, name, ""],
-        })
-    });
-    let node = (endpoint.node.as_deref()).map(|node| [&*endpoint.cluster, node, ""]);
-    listed.chain(node).chain([[&**endpoint.owner(), "", ""]])
 }

@@ -7,7 +7,7 @@ use picket_model::{Port, Protocol};
 
 use super::block::Block;
 use super::index::BlockIndex;
-use super::target::Target;
+use crate::target::Target;
 use crate::{AddressKind, Connection, Location, Snapshot};
 
 pub struct BlockQuery {

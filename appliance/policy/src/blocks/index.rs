@@ -8,8 +8,8 @@ use hashbrown::HashMap;
 use picket_model::{Cidr, Port};
 
 use super::block::Block;
-use super::target::Target;
 use crate::ClusterId;
+use crate::target::Target;
 
 #[derive(Default)]
 pub struct BlockIndex {

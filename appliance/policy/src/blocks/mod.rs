@@ -10,11 +10,9 @@ mod find;
 mod index;
 mod request;
 mod set;
-mod target;
 
 pub use block::{Block, BlockTerms};
 pub use find::BlockQuery;
 pub use index::BlockIndex;
 pub use request::BlockRequest;
 pub use set::{BlockSet, MAX_BLOCKS};
-pub use target::Target;

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 
 use picket_model::text::Plain;
-use picket_model::{Cidr, Cluster, Kind, Name, Policy, Ports, Timestamp};
+use picket_model::{Cidr, Cluster, Name, Policy, Ports, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockTerms};
-use super::target::{Target, split_path};
-use crate::name_index::{NameIndex, Named};
+use crate::name_index::NameIndex;
+use crate::target::Target;
 
 const MAX_TEXT_BYTES: usize = 500;
 const MAX_PORTS: usize = 64;
@@ -73,16 +73,9 @@ impl BlockRequest {
     /// Fails if `policy` does not know a name.
     pub fn check_names(&self, policy: &Policy) -> Result<(), String> {
         let names = LazyCell::new(|| NameIndex::of(policy));
-        self.ends.iter().try_for_each(|end| {
-            let checked = match end {
-                Target::Range(None, _) => Ok(()),
-                Target::Range(Some(cluster), _) => names.check_group(cluster, ""),
-                Target::Path(path) => match split_path(path) {
-                    [cluster, group, ""] => names.check_group(cluster, group),
-                    _ => names.find(path).and_then(check_own_address),
-                },
-            };
-            checked.map_err(|why| format!("`{}`: {}", end.plain(), Plain(why)))
+        self.ends.iter().try_for_each(|end| match end {
+            Target::Range(None, _) => Ok(()),
+            _ => names.check(end, false),
         })
     }
 
@@ -103,15 +96,6 @@ impl BlockRequest {
             };
             Some(format!("`{}` is {what}", end.plain()))
         })
-    }
-}
-
-fn check_own_address(named: Named) -> Result<(), String> {
-    match named {
-        Named::Endpoint(pod) | Named::Workload(pod) if pod.kind == Kind::HostPod => {
-            Err("it uses its node's address: block the node, or that address with --port".into())
-        }
-        _ => Ok(()),
     }
 }
 

@@ -11,7 +11,7 @@ use picket_model::{Name, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockTerms};
-use super::target::Target;
+use crate::target::Target;
 
 /// The most blocks that commands may add to one set. A merge may bring twice as many again: the
 /// peer's and the fleet's.

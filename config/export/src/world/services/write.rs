@@ -41,7 +41,8 @@ pub fn write(
     }
 }
 
-/// Returns `None` for a Service that has no address and no node port, unless a border rule names it.
+/// A Service without an address, such as a headless one, is written so that users can ask about it
+/// by name. Returns `None` if it also has no ports, unless a border rule names it.
 fn entry(
     cluster: &ClusterState<'_>,
     served: &Served<'_>,
@@ -60,8 +61,7 @@ fn entry(
         local: spec.is_local,
         ..Service::default()
     };
-    let has_node_ports = spec.ports.iter().any(|port| port.node_port().is_some());
-    if service.all_addresses().next().is_none() && !has_node_ports && !is_named {
+    if service.all_addresses().next().is_none() && spec.ports.is_empty() && !is_named {
         return None;
     }
     let mut backends = BTreeMap::<Port, Vec<Backend>>::new();

@@ -1,4 +1,4 @@
-//! What a block cuts off.
+//! An END as the user types it: what a block cuts off, a filter selects, or a question is about.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -20,7 +20,7 @@ pub enum Target {
 }
 
 /// The cluster, the namespace or node, and the rest. Missing parts are empty.
-pub(super) fn split_path(path: &str) -> [&str; 3] {
+pub(crate) fn split_path(path: &str) -> [&str; 3] {
     let mut parts = path.splitn(3, '/');
     [(); 3].map(|()| parts.next().unwrap_or_default())
 }
