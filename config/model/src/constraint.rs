@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::Name;
 use crate::lenient::{self, Form, Scalar, is_default};
+use crate::{Name, Substring};
 
 /// A constraint on one label. Each `require_*` method narrows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct Constraint {
     )]
     pub not_in: Vec<Name>,
     pub exists: Option<bool>,
+    /// The label must be present, and its value must have all of these.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "lenient::list")]
+    pub matches: Vec<Substring>,
 }
 
 fn some_values<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<Name>>, D::Error> {
@@ -53,13 +56,26 @@ impl Constraint {
         }
     }
 
+    /// Narrows it to what `other` admits too.
+    pub fn require(&mut self, other: &Self) {
+        if let Some(values) = &other.one_of {
+            self.require_one_of(values);
+        }
+        if let Some(exists) = other.exists {
+            self.require_exists(exists);
+        }
+        self.require_none_of(&other.not_in);
+        self.matches.extend_from_slice(&other.matches);
+    }
+
     pub fn admits(&self, value: Option<&str>) -> bool {
         self.admits_by(value, |values, value| values.iter().any(|v| v == value))
     }
 
-    /// Every value that it lists.
+    /// Every value and substring that it lists.
     pub fn values(&self) -> impl Iterator<Item = &Name> {
-        self.one_of.iter().flatten().chain(&self.not_in)
+        let substrings = self.matches.iter().map(Substring::text);
+        (self.one_of.iter().flatten().chain(&self.not_in)).chain(substrings)
     }
 
     /// Like [`Self::admits`], with `contains` to search a list of values.
@@ -72,14 +88,16 @@ impl Constraint {
         self.exists.is_none_or(|exists| exists == value.is_some())
             && self.one_of.as_ref().is_none_or(among)
             && !among(&self.not_in)
+            && (self.matches.iter()).all(|part| value.is_some_and(|value| part.is_in(value)))
     }
 }
 
 impl Serialize for Constraint {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match (self.one_of.as_deref(), self.not_in.as_slice(), self.exists) {
-            (Some([value]), [], None) => value.serialize(to),
-            (Some(values), [], None) => values.serialize(to),
+        let is_plain = self.not_in.is_empty() && self.exists.is_none() && self.matches.is_empty();
+        match self.one_of.as_deref().filter(|_| is_plain) {
+            Some([value]) => value.serialize(to),
+            Some(values) => values.serialize(to),
             _ => Self::serialize(self, to),
         }
     }

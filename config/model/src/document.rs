@@ -185,6 +185,9 @@ impl Document {
         for selector in self.selectors() {
             selector.walk(&mut |it| names_a_workload |= it.workload.is_some());
         }
+        if self.selectors().any(Selector::tests_substrings) {
+            return Version::V3;
+        }
         let new_keys = [
             self.endpoints.iter().any(|it| it.tunnel_gateway),
             !shared_labels::repeated(self.selectors()).is_empty(),

@@ -31,6 +31,7 @@ struct Shared {
     /// A cryptographic digest of `constraints`, which stands for them in comparisons.
     digest: u128,
     bytes: usize,
+    substrings: usize,
     /// While a file is read or written: the `[[label_selector]]` entry that this refers to.
     reference: Option<Name>,
 }
@@ -63,6 +64,11 @@ impl LabelSelector {
     /// The number of keys.
     pub fn len(&self) -> usize {
         self.constraints().map_or(0, Map::len)
+    }
+
+    /// The number of substrings that it looks for.
+    pub fn substrings(&self) -> usize {
+        self.0.as_ref().map_or(0, |shared| shared.substrings)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -125,6 +131,7 @@ impl From<Map<Constraint>> for LabelSelector {
             sorted: has_long_list.then(|| constraints.iter().map(sort).collect()),
             digest: hasher.digest(),
             bytes,
+            substrings: constraints.iter().map(|(_, it)| it.matches.len()).sum(),
             constraints,
             reference: None,
         })))

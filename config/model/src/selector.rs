@@ -79,6 +79,12 @@ impl Selector {
         self.except.iter().for_each(|except| except.walk(visit));
     }
 
+    /// Whether it, or one of its exceptions, tests part of a label's value.
+    pub(crate) fn tests_substrings(&self) -> bool {
+        self.label_selectors().iter().any(|it| it.substrings() > 0)
+            || self.except.iter().any(Self::tests_substrings)
+    }
+
     /// Its condition on the endpoint.
     pub fn without_ranges(&self) -> Self {
         let mut rest = self.clone();

@@ -12,7 +12,7 @@ pub const MAX_CLUSTERS: usize = 128;
 const MAX_STAGES: usize = 1024;
 /// Room beyond the limit for the stages that picket adds to close clusters.
 const SPARE_STAGES: usize = 8;
-const MAX_TIERS: usize = 64;
+pub const MAX_TIERS: usize = 64;
 
 type Check = Result<(), String>;
 

@@ -8,6 +8,8 @@ use std::hash::{Hash, Hasher};
 use hashbrown::HashMap;
 use picket_model::{Identity, Kind, LabelSelector, Labels, Name, Selector};
 
+use super::budget::{Account, Excess};
+use super::substrings::{Position, Substrings};
 use crate::condition::Candidate;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,6 +47,8 @@ enum Statement<'a> {
     Tag(&'a str),
     /// A label with this value, or without one, with any value.
     Label(Holder<'a>, &'a str, Option<&'a str>),
+    /// A label whose value has these bytes at this position.
+    Substring(Holder<'a>, &'a str, Position, &'a [u8]),
 }
 
 /// The bytes that `Hash` feeds a hasher are an unambiguous encoding, which serves as a map key.
@@ -74,6 +78,7 @@ impl Hasher for Encoding {
 pub(super) struct Facts {
     numbers: HashMap<Box<[u8]>, Fact>,
     encoding: Encoding,
+    substrings: Substrings,
     /// The clusters that some `namespaces_from` names.
     namespace_sources: Vec<Name>,
     /// The facts of each namespace seen so far, by the cluster that lists it and its name.
@@ -151,6 +156,12 @@ impl Facts {
                 None => {}
             }
             tested.extend(constraint.not_in.iter().map(Some).map(fact));
+            for substring in &constraint.matches {
+                self.substrings.add(key, substring);
+                let (position, text) = (Position::of(substring), substring.text().as_bytes());
+                let statement = Statement::Substring(holder, key, position, text);
+                demands.push(vec![self.number(statement)]);
+            }
         }
     }
 
@@ -164,9 +175,35 @@ impl Facts {
         }
     }
 
+    fn add_labels(
+        &mut self,
+        holder: Holder,
+        labels: &Labels,
+        account: &mut Account,
+        out: &mut Vec<Fact>,
+    ) -> Result<(), Excess> {
+        let both = |(key, value)| [Some(value), None].map(|it| Statement::Label(holder, key, it));
+        self.add_if_tested(labels.pairs().flat_map(both), out);
+        let mut found = Vec::new();
+        (self.substrings).each(labels, account, |key, position, text| {
+            let statement = Statement::Substring(holder, key, position, text);
+            found.extend(self.numbers.get(self.encoding.of(statement)).copied());
+        })?;
+        // A value may contain a substring twice.
+        found.sort_unstable();
+        found.dedup();
+        out.append(&mut found);
+        Ok(())
+    }
+
     /// Replaces `out` with the signature of `candidate`. Call this only once every selector has
     /// been read, and always with the same namespaces.
-    pub fn signature(&mut self, candidate: Candidate, out: &mut Vec<Fact>) {
+    pub fn signature(
+        &mut self,
+        candidate: Candidate,
+        account: &mut Account,
+        out: &mut Vec<Fact>,
+    ) -> Result<(), Excess> {
         out.clear();
         let place = || {
             let owner = candidate
@@ -182,25 +219,34 @@ impl Facts {
         };
         let Some(endpoint) = candidate.endpoint else {
             self.add_if_tested(place(), out);
-            return out.extend([Fact::ANY; 2]);
+            out.extend([Fact::ANY; 2]);
+            return Ok(());
         };
         for identity in endpoint.identities() {
             self.add_if_tested(place(), out);
-            self.add_namespace(identity, candidate, out);
+            self.add_namespace(identity, candidate, account, out)?;
             out.push(Fact::ANY);
             let tags = identity.tags.iter().map(|tag| Statement::Tag(tag));
-            let own = labels(Holder::Endpoint, identity.labels).chain(tags);
-            let own = own.chain(endpoint.workload.as_deref().map(Statement::Workload));
+            self.add_labels(Holder::Endpoint, identity.labels, account, out)?;
+            let own = tags.chain(endpoint.workload.as_deref().map(Statement::Workload));
             self.add_if_tested(own.chain([Statement::Name(identity.name)]), out);
             out.push(Fact::ANY);
         }
+        Ok(())
     }
 
-    fn add_namespace(&mut self, identity: Identity, candidate: Candidate, out: &mut Vec<Fact>) {
+    fn add_namespace(
+        &mut self,
+        identity: Identity,
+        candidate: Candidate,
+        account: &mut Account,
+        out: &mut Vec<Fact>,
+    ) -> Result<(), Excess> {
         let (listed_in, namespace) = (identity.listed_in, identity.namespace);
         let key = (Name::new(listed_in), Name::new(namespace));
         if let Some(facts) = self.namespaces.get(&key) {
-            return out.extend(facts);
+            out.extend(facts);
+            return Ok(());
         }
         let start = out.len();
         self.add_if_tested(
@@ -211,22 +257,15 @@ impl Facts {
             out,
         );
         if let Some(own) = candidate.namespaces.labels(listed_in, namespace) {
-            self.add_if_tested(labels(Holder::OwnNamespace, own), out);
+            self.add_labels(Holder::OwnNamespace, own, account, out)?;
         }
         for source in &self.namespace_sources.clone() {
             if let Some(theirs) = candidate.namespaces.labels(source, namespace) {
-                let exists = Statement::HasNamespaceIn(source);
-                self.add_if_tested(
-                    labels(Holder::NamespaceIn(source), theirs).chain([exists]),
-                    out,
-                );
+                self.add_labels(Holder::NamespaceIn(source), theirs, account, out)?;
+                self.add_if_tested([Statement::HasNamespaceIn(source)], out);
             }
         }
         self.namespaces.insert(key, out[start..].to_vec());
+        Ok(())
     }
-}
-
-fn labels<'a>(holder: Holder<'a>, labels: &'a Labels) -> impl Iterator<Item = Statement<'a>> {
-    let both = move |(key, value)| [Some(value), None].map(|it| Statement::Label(holder, key, it));
-    labels.pairs().flat_map(both)
 }

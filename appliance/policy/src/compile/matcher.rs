@@ -123,7 +123,7 @@ impl Matcher {
         crowding: &mut Crowding,
         account: &mut Account,
     ) -> Result<u32, Excess> {
-        self.facts.signature(candidate, &mut self.signature);
+        (self.facts).signature(candidate, account, &mut self.signature)?;
         account.spend(self.signature.len())?;
         if let Some(&known) = self.by_signature.get(&self.signature[..]) {
             return Ok(known);

@@ -15,6 +15,7 @@ mod revision;
 mod rules;
 mod selector_index;
 mod spans;
+mod substrings;
 mod symbols;
 
 pub use compiler::Compiler;

@@ -149,8 +149,10 @@ pub(super) fn meets(
     account: &mut Account,
 ) -> Result<bool, Excess> {
     let mut steps = 0;
-    selector
-        .walk(&mut |it| steps += 1 + it.labels.len() + it.namespace_labels.len() + it.tags.len());
+    selector.walk(&mut |it| {
+        let [first, second] = it.label_selectors().map(|it| it.len() + it.substrings());
+        steps += 1 + first + second + it.tags.len();
+    });
     account.spend(steps)?;
     Ok(candidate.meets(selector))
 }
