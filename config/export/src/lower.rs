@@ -3,7 +3,7 @@
 use picket_model::Document;
 
 use crate::config::Config;
-use crate::dialects::{DIALECTS, direction, over_limit};
+use crate::dialects::{DIALECTS, over_limit};
 use crate::notice::{self, NoticeKind};
 use crate::objects::Inventories;
 use crate::world::{ClusterState, World};
@@ -17,8 +17,6 @@ pub fn lower(config: &Config, inventories: &Inventories) -> Document {
         dialect.lower(&world, &mut out);
     }
     for cluster in &world.clusters {
-        let tiers = DIALECTS.iter().flat_map(|dialect| dialect.tiers(cluster));
-        direction::set_tiers(cluster, tiers.collect(), &mut out);
         over_limit::close(cluster, &mut out);
         report(cluster, &mut out);
         report_unsupported(cluster, config.limits.notices, &mut out);

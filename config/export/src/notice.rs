@@ -28,6 +28,8 @@ picket_model::keywords! {
         /// An object or a cluster is too large to export, and fails closed.
         OverLimit = "over-limit",
         PriorityTie = "priority-tie",
+        /// A cluster has policies of more than one network plugin.
+        SeveralPlugins = "several-plugins",
         StandIn = "stand-in",
         /// Only one of two clusters reports an offloaded pod.
         UnconfirmedPod = "unconfirmed-pod",

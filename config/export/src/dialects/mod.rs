@@ -2,8 +2,11 @@
 //! `docs/dialects` says what they mean.
 
 mod dialect;
-pub mod direction;
+#[allow(dead_code)]
+mod fail_closed;
 pub mod over_limit;
+mod plugin;
+mod stages;
 mod writer;
 
 mod kubernetes;
@@ -11,9 +14,10 @@ mod kuma;
 mod liqo;
 mod smi;
 
+mod plugins;
+
 pub use dialect::Dialect;
 pub use liqo::{check_peerings, companions};
 
 /// Stages are written in this order, so it decides which of several denials is reported.
-pub const DIALECTS: &[&dyn Dialect] =
-    &[&liqo::Liqo, &kubernetes::Kubernetes, &smi::Smi, &kuma::Kuma];
+pub const DIALECTS: &[&dyn Dialect] = &[&liqo::Liqo, &plugins::Plugins, &smi::Smi, &kuma::Kuma];

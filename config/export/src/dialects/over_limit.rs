@@ -11,6 +11,11 @@ use crate::world::{ClusterState, OVER_LIMIT_TAG, PodRole};
 
 const TIER: &str = "limits";
 
+/// The name of the rule that replaces an ordered policy that is over a limit, and what it does.
+pub const RULE: &str = "(over a limit)";
+pub const DENIES_ALL: &str =
+    "it denies all traffic of its subjects, in each direction where it has rules";
+
 /// Runs `lower` with the allowance of the object `key`. If that runs out, removes what `lower` wrote,
 /// reports the `effect`, and returns false. The caller then denies what the object could deny.
 pub fn try_lower(

@@ -52,10 +52,7 @@ impl Key {
 
     /// How rules and notices name the object: `NetworkPolicy east/shop/web`.
     pub fn origin(&self, cluster: &str) -> Name {
-        let kind = match self.kind {
-            Kind::DraftPolicy => "ClusterNetworkPolicy.picket.internal",
-            kind => kind.name(),
-        };
+        let kind = self.kind.title();
         match self.namespace.as_str() {
             "" => format_compact!("{kind} {cluster}/{}", self.name),
             namespace => format_compact!("{kind} {cluster}/{namespace}/{}", self.name),
@@ -66,8 +63,8 @@ impl Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.namespace.as_str() {
-            "" => write!(f, "{} {}", self.kind.name(), self.name),
-            namespace => write!(f, "{} {namespace}/{}", self.kind.name(), self.name),
+            "" => write!(f, "{} {}", self.kind.title(), self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind.title(), self.name),
         }
     }
 }

@@ -1,5 +1,8 @@
 //! The kinds that the export reads, and how a manifest's `apiVersion` and `kind` map to them.
 
+use compact_str::format_compact;
+use picket_model::Name;
+
 use super::schema::is_misspelling;
 use super::unsupported::UnsupportedKind;
 
@@ -139,6 +142,20 @@ impl Kind {
     /// The value of the `kind` field. Kinds of different groups may share a name.
     pub fn name(self) -> &'static str {
         self.row().name
+    }
+
+    /// How rules and notices name the kind. A name that is better known from another group, or says
+    /// little by itself, is followed by the group, as `kubectl` takes it.
+    pub fn title(self) -> Name {
+        let (name, group) = (self.name(), self.group());
+        let is_ambiguous = matches!(
+            name,
+            "NetworkPolicy" | "ClusterNetworkPolicy" | "Tier" | "Group"
+        );
+        match is_ambiguous && !group.ends_with(".k8s.io") {
+            true => format_compact!("{name}.{group}"),
+            false => name.into(),
+        }
     }
 
     pub fn plural(self) -> &'static str {

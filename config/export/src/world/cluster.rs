@@ -18,6 +18,8 @@ use crate::objects::{Entry, Inventories, Inventory, Key, Kind, Pod};
 
 /// Set by the export on every pod, node and namespace, whatever the object says.
 pub const CLUSTER_LABEL: &str = "picket.internal/cluster";
+/// Set by the export on every pod, whatever the object says.
+pub const SERVICE_ACCOUNT_LABEL: &str = "picket.internal/service-account";
 pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 /// The tag of a pod or node that is over a limit. All its connections are denied.
 pub const OVER_LIMIT_TAG: &str = "over-limit";
@@ -207,4 +209,16 @@ pub fn with_cluster(labels: &Labels, cluster: &Name) -> Labels {
     let mut labels = labels.clone();
     labels.update(CLUSTER_LABEL, |value| value.clone_from(cluster));
     labels
+}
+
+/// The labels of `pod` as `cluster` lists it. The derived ones replace any that the pod carries.
+pub fn pod_labels(pod: &Entry<Pod>, cluster: &Name) -> Labels {
+    let own = pod.meta.labels.pairs();
+    let own = own.filter(|(key, _)| !key.starts_with(SERVICE_ACCOUNT_LABEL));
+    let derived = [
+        (CLUSTER_LABEL, cluster.as_str()),
+        (SERVICE_ACCOUNT_LABEL, &pod.spec.service_account),
+    ];
+    let all = own.chain(derived);
+    all.map(|(key, value)| (key, Name::from(value))).collect()
 }

@@ -8,7 +8,7 @@ use picket_model::{Alias, Document, Endpoint, Kind as EndpointKind};
 
 use super::budget::{Metered, labels_size, ports_size, text_size};
 use super::claims::{Claims, by_precedence};
-use super::cluster::{ClusterState, ListedPod, PodRole, with_cluster};
+use super::cluster::{ClusterState, ListedPod, PodRole, pod_labels, with_cluster};
 use super::liqo;
 use super::nodes::machines;
 use super::remaps::Remaps;
@@ -104,7 +104,7 @@ fn write_own(at: usize, cluster: &mut ClusterState<'_>, claims: &Claims<'_>, out
             let endpoint = match pay_for(cluster, pod) {
                 Ok(()) => Endpoint {
                     uid: pod.meta.uid.clone(),
-                    labels: with_cluster(&pod.meta.labels, cluster.name()),
+                    labels: pod_labels(pod, cluster.name()),
                     ports: pod.spec.ports.clone(),
                     tunnel_gateway: liqo::gateway_peer(cluster, pod).is_some(),
                     node: Some(pod.spec.node.clone()).filter(|node| !node.is_empty()),
@@ -126,7 +126,11 @@ fn pay_for(cluster: &ClusterState<'_>, pod: &Entry<Pod>) -> Metered {
     if let Some(&over) = cluster.oversize_namespaces.get(namespace) {
         return Err(over);
     }
-    let names = pod.meta.uid.iter().chain([&pod.spec.node]);
+    let names = pod
+        .meta
+        .uid
+        .iter()
+        .chain([&pod.spec.node, &pod.spec.service_account]);
     let size = labels_size(&pod.meta.labels)
         + ports_size(&pod.spec.ports)
         + text_size(names.map(|name| name.as_str()));
@@ -265,7 +269,7 @@ fn add_twin(out: &mut Document, index: usize, consumer: &ClusterState<'_>, twin:
     };
     match pay_for(consumer, twin) {
         Ok(()) => {
-            alias.labels = with_cluster(&twin.meta.labels, consumer.name());
+            alias.labels = pod_labels(twin, consumer.name());
             // Of two ports with one name, the provider's is kept.
             let named = &mut out.endpoints[index].ports;
             let all = twin.spec.ports.iter().chain(named.iter());

@@ -10,6 +10,8 @@ mod claims;
 mod cluster;
 mod endpoints;
 mod label_index;
+#[allow(dead_code)]
+mod labelled_index;
 pub mod liqo;
 mod nodes;
 mod oversize;
@@ -28,3 +30,5 @@ pub use cluster::{
 };
 pub use label_index::LabelIndex;
 pub use pod_ranges::own_pod_ranges;
+#[allow(unused_imports)]
+pub use {cluster::SERVICE_ACCOUNT_LABEL, labelled_index::LabelledIndex};

@@ -4,17 +4,22 @@
 use compact_str::format_compact;
 use picket_model::{Action, Document, Name, Ports, Selector};
 
-use super::{closed, tiers};
-use crate::dialects::over_limit::try_lower;
-use crate::dialects::writer::{RuleWriter, Traffic, anyone};
+use super::tiers;
+use crate::dialects::over_limit::{self, DENIES_ALL, closed_subject, try_lower};
+use crate::dialects::stages::Stages;
+use crate::dialects::writer::{Traffic, anyone};
 use crate::notice::NoticeKind;
 use crate::objects::admin::{Peer, Policy, Rule, Tier};
 use crate::objects::{Direction, Entry, Kind};
 use crate::world::ClusterState;
 
-pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
+fn rank(policy: &Entry<Policy>) -> (Tier, u16) {
+    (policy.spec.tier, policy.spec.priority)
+}
+
+/// In the order in which Kubernetes tries them.
+pub fn admin_policies<'a>(cluster: &ClusterState<'a>) -> Vec<&'a Entry<Policy>> {
     let mut policies: Vec<_> = cluster.inventory.admin_policies.iter().collect();
-    let rank = |policy: &Entry<Policy>| (policy.spec.tier, policy.spec.priority);
     policies.sort_by_key(|p| {
         (
             rank(p),
@@ -22,7 +27,11 @@ pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
             p.key.kind != Kind::ClusterNetworkPolicy,
         )
     });
-    for pair in policies
+    policies
+}
+
+pub fn report_ties(cluster: &ClusterState<'_>, out: &mut Document) {
+    for pair in admin_policies(cluster)
         .windows(2)
         .filter(|pair| rank(pair[0]) == rank(pair[1]))
     {
@@ -30,46 +39,36 @@ pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
         let message = format!("shares priority {priority} with {first}, which goes first by name");
         NoticeKind::PriorityTie.report(out, &cluster.origin(&pair[1].key), message);
     }
-    for policy in policies {
-        let origin = &cluster.origin(&policy.key);
-        let subject = cluster.subject(&policy.spec.subject);
+}
+
+/// Writes every policy of the admin kinds into the tier `admin` or `baseline`.
+pub fn admin_tiers(stages: &Stages<'_>, out: &mut Document) {
+    for policy in admin_policies(stages.cluster) {
         let tier = match policy.spec.tier {
             Tier::Admin => tiers::ADMIN,
             Tier::Baseline => tiers::BASELINE,
         };
-        let rules = &policy.spec.rules;
-        let fits = try_lower(
-            cluster,
-            &policy.key,
-            closed::EFFECT,
-            out,
-            |allowance, out| {
-                for rule in rules {
-                    rule.report(origin, out);
-                    if let Some((name, action, traffic)) = rule.lower(cluster, &subject) {
-                        let stage = &rule.direction.stage(cluster);
-                        RuleWriter {
-                            stage,
-                            tier,
-                            origin,
-                        }
-                        .metered_rule(allowance, out, name, action, traffic)?;
-                    }
-                }
-                Ok(())
-            },
-        );
-        for direction in Direction::BOTH {
-            if !fits && rules.iter().any(|rule| rule.direction == direction) {
-                closed::deny_all(
-                    cluster,
-                    &policy.key,
-                    &policy.spec.subject,
-                    direction,
-                    tier,
-                    out,
-                );
+        admin_policy(stages, policy, tier, out);
+    }
+}
+
+pub fn admin_policy(stages: &Stages<'_>, policy: &Entry<Policy>, tier: &str, out: &mut Document) {
+    let (cluster, key, rules) = (stages.cluster, &policy.key, &policy.spec.rules);
+    let (origin, subject) = (&cluster.origin(key), cluster.subject(&policy.spec.subject));
+    let fits = try_lower(cluster, key, DENIES_ALL, out, |allowance, out| {
+        for rule in rules {
+            rule.report(origin, out);
+            if let Some((name, action, traffic)) = rule.lower(cluster, &subject) {
+                let writer = stages.writer(rule.direction, tier, origin);
+                writer.metered_rule(allowance, out, name, action, traffic)?;
             }
+        }
+        Ok(())
+    });
+    for direction in Direction::BOTH {
+        if !fits && rules.iter().any(|rule| rule.direction == direction) {
+            let subjects = vec![closed_subject(cluster, &policy.spec.subject)];
+            stages.deny_all(key, subjects, direction, tier, over_limit::RULE, out);
         }
     }
 }

@@ -4,56 +4,50 @@
 use compact_str::format_compact;
 use picket_model::{Action, Document, Selector};
 
-use super::{closed, tiers};
-use crate::dialects::over_limit::try_lower;
-use crate::dialects::writer::{RuleWriter, anyone};
+use super::tiers;
+use crate::dialects::over_limit::{self, DENIES_ALL, closed_subject, try_lower};
+use crate::dialects::stages::Stages;
+use crate::dialects::writer::anyone;
 use crate::objects::draft::{DraftAction, Peer, Pods, Policy, Rule};
 use crate::objects::network_policy::ports;
 use crate::objects::{Direction, Entry, PodQuery};
 use crate::world::ClusterState;
 use crate::world::budget::{Allowance, Metered, STEP};
 
-pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
+pub fn lower(stages: &Stages<'_>, out: &mut Document) {
+    let cluster = stages.cluster;
     for policy in cluster.inventory.draft_policies.iter() {
         let (key, spec) = (&policy.key, &policy.spec);
         let directions = [
             (Direction::Egress, &spec.egress),
             (Direction::Ingress, &spec.ingress),
         ];
-        let fits = try_lower(cluster, key, closed::EFFECT, out, |allowance, out| {
+        let fits = try_lower(cluster, key, DENIES_ALL, out, |allowance, out| {
             directions.iter().try_for_each(|&(direction, rules)| {
-                lower_rules(cluster, policy, direction, rules, allowance, out)
+                lower_rules(stages, policy, direction, rules, allowance, out)
             })
         });
         for (direction, rules) in directions {
             if !fits && !rules.is_empty() {
-                closed::deny_all(
-                    cluster,
-                    key,
-                    &spec.applied_to,
-                    direction,
-                    tiers::DRAFT_DENY,
-                    out,
-                );
+                let subjects = vec![closed_subject(cluster, &spec.applied_to)];
+                let tier = tiers::DRAFT_DENY;
+                stages.deny_all(key, subjects, direction, tier, over_limit::RULE, out);
             }
         }
     }
 }
 
 fn lower_rules(
-    cluster: &ClusterState<'_>,
+    stages: &Stages<'_>,
     policy: &Entry<Policy>,
     direction: Direction,
     rules: &[Rule],
     allowance: &Allowance<'_>,
     out: &mut Document,
 ) -> Metered {
-    let (stage, origin) = (&direction.stage(cluster), &cluster.origin(&policy.key));
-    let writer = |tier| RuleWriter {
-        stage,
-        tier,
-        origin,
-    };
+    let cluster = stages.cluster;
+    let origin = &cluster.origin(&policy.key);
+    let writer = |tier| stages.writer(direction, tier, origin);
     let applied_to = &policy.spec.applied_to;
     if rules
         .iter()

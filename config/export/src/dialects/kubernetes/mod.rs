@@ -1,35 +1,37 @@
-//! Kubernetes' own policy kinds: NetworkPolicy, the admin kinds and their 2020 draft. They write
-//! to the same two stages of each cluster.
+//! Kubernetes' own policy kinds: NetworkPolicy, the admin kinds and their 2020 draft. Each network
+//! plugin decides where in its stages the first two go.
 
 mod admin;
-mod closed;
 mod draft;
 mod network_policy;
-mod tiers;
+pub mod tiers;
 
 use picket_model::Document;
 
-use super::dialect::{Dialect, Tier};
-use super::direction;
-use crate::world::{ClusterState, World};
+pub use admin::{admin_tiers, report_ties};
+pub use draft::lower as drafts;
+pub use network_policy::lower as network_policies;
+pub use tiers::all as tiers;
 
+use super::plugin::Plugin;
+use super::stages::{Stages, Tier};
+use crate::world::ClusterState;
+
+/// A network plugin that has no policy language of its own.
 pub struct Kubernetes;
 
-impl Dialect for Kubernetes {
-    fn tiers(&self, _: &ClusterState<'_>) -> Vec<Tier> {
-        let tier = |(name, priority): (&str, f64)| Tier {
-            name: name.into(),
-            priority,
-        };
-        tiers::PRIORITIES.map(tier).into()
+impl Plugin for Kubernetes {
+    fn name(&self) -> &'static str {
+        "kubernetes"
     }
 
-    fn lower(&self, world: &World<'_>, out: &mut Document) {
-        for cluster in &world.clusters {
-            direction::declare(cluster, out);
-            draft::lower(cluster, out);
-            admin::lower(cluster, out);
-            network_policy::lower(cluster, out);
-        }
+    fn is_used(&self, _: &ClusterState<'_>) -> bool {
+        true
+    }
+
+    fn lower(&self, stages: &Stages<'_>, out: &mut Document) -> Vec<Tier> {
+        admin_tiers(stages, out);
+        network_policies(stages, tiers::NETWORK_POLICY, out);
+        tiers()
     }
 }

@@ -3,9 +3,9 @@
 use compact_str::format_compact;
 use picket_model::{Action, Document};
 
-use super::tiers;
 use crate::dialects::over_limit::{closed_subject, try_lower};
-use crate::dialects::writer::{RuleWriter, Traffic, anyone};
+use crate::dialects::stages::Stages;
+use crate::dialects::writer::{Traffic, anyone};
 use crate::notice::NoticeKind;
 use crate::objects::network_policy::{Peer, Policy, Rule, ports};
 use crate::objects::{Direction, Entry, PodQuery};
@@ -40,9 +40,9 @@ impl Entry<Policy> {
     }
 }
 
-pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
+pub fn lower(stages: &Stages<'_>, tier: &str, out: &mut Document) {
+    let cluster = stages.cluster;
     for direction in Direction::BOTH {
-        let (stage, tier) = (&direction.stage(cluster), tiers::NETWORK_POLICY);
         for policy in cluster.inventory.network_policies.iter() {
             let origin = &cluster.origin(&policy.key);
             let mut rules = policy.spec.rules(direction);
@@ -53,11 +53,7 @@ pub fn lower(cluster: &ClusterState<'_>, out: &mut Document) {
                 }
                 continue;
             }
-            let writer = RuleWriter {
-                stage,
-                tier,
-                origin,
-            };
+            let writer = stages.writer(direction, tier, origin);
             let effect = format!("it isolates its pods and allows no {direction}");
             let fits = try_lower(cluster, &policy.key, &effect, out, |allowance, out| {
                 writer.metered_isolate(allowance, out, cluster.subject(&policy.subjects()))?;

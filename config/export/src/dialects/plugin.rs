@@ -1,0 +1,23 @@
+//! What a network plugin's own policy language provides to the export.
+
+use picket_model::Document;
+
+use super::stages::{Stages, Tier};
+use crate::world::{ClusterState, World};
+
+/// A plugin's allows can lift NetworkPolicy's isolation, so its rules share their stages with those
+/// of Kubernetes' own kinds.
+pub trait Plugin {
+    /// In lower case. It becomes part of a stage's name.
+    fn name(&self) -> &'static str;
+
+    /// Whether `cluster` has a policy of this plugin that applies to pods.
+    fn is_used(&self, cluster: &ClusterState<'_>) -> bool;
+
+    /// Runs once, before any rule is written, whether or not a cluster uses the plugin.
+    fn prepare(&self, _world: &World<'_>, _out: &mut Document) {}
+
+    /// Writes the plugin's rules, with NetworkPolicy and the admin kinds where the plugin puts them.
+    /// Returns the tiers of the stages, which must include those of the 2020 draft.
+    fn lower(&self, stages: &Stages<'_>, out: &mut Document) -> Vec<Tier>;
+}
