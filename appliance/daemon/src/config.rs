@@ -17,6 +17,7 @@ use picket_policy::{Side, Sides};
 use picket_xdp::HostService;
 use serde::{Deserialize, Deserializer};
 
+use crate::unjudged_vlans::{self, VlanRange};
 use crate::{Error, host_services};
 
 /// A configuration that has passed every check that does not depend on the machine.
@@ -34,6 +35,8 @@ pub struct Config {
     state_dir: Option<PathBuf>,
     #[serde(rename = "port", default, deserialize_with = "list")]
     pub ports: Vec<Port>,
+    #[serde(default, deserialize_with = "unjudged_vlans::deserialize")]
+    pub(crate) unjudged_vlans: Vec<VlanRange>,
     #[serde(default)]
     pub workers: WorkerSettings,
     #[serde(default)]
@@ -79,6 +82,8 @@ fn default_mode() -> Mode {
 
 /// The most ports in routed mode.
 const MAX_PORTS: usize = 32;
+/// The most members in each port of a wire.
+const MAX_MEMBERS: usize = 32;
 
 fn default_runtime_dir() -> PathBuf {
     DEFAULT_RUNTIME_DIR.into()
@@ -87,12 +92,23 @@ fn default_runtime_dir() -> PathBuf {
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Port {
-    #[serde(deserialize_with = "parsed")]
-    pub interface: String,
+    /// At least one. Several are the members of a link aggregate, on a wire.
+    #[serde(rename = "interface", deserialize_with = "members")]
+    pub interfaces: Vec<String>,
     #[serde(rename = "cluster", deserialize_with = "parsed_list")]
     pub clusters: Vec<Name>,
     #[serde(default, deserialize_with = "host_services::deserialize")]
     pub host_services: Vec<HostService>,
+}
+
+fn members<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let names: Vec<String> = parsed_list(from)?;
+    if !(1..=MAX_MEMBERS).contains(&names.len()) {
+        return Err(serde::de::Error::custom(format!(
+            "name one interface, or list up to {MAX_MEMBERS} members of a link aggregate"
+        )));
+    }
+    Ok(names)
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -298,14 +314,13 @@ impl Config {
         if self.mode == Mode::Wire && self.ports.iter().any(|port| !port.host_services.is_empty()) {
             return Err("a wire passes nothing to the box itself: remove `host_services`, or write `mode = \"routed\"`".into());
         }
+        self.check_members()?;
         let pairs = (0..self.ports.len()).flat_map(|at| (0..at).map(move |before| (before, at)));
         for (before, at) in pairs {
             let (one, other) = (&self.ports[before], &self.ports[at]);
-            if one.interface == other.interface {
-                return Err(format!(
-                    "both ports are {}: name two interfaces",
-                    one.interface
-                ));
+            if let Some(name) = (one.interfaces.iter()).find(|name| other.interfaces.contains(name))
+            {
+                return Err(format!("both ports are {name}: name two interfaces"));
             }
             let shared = one
                 .clusters
@@ -318,11 +333,44 @@ impl Config {
                 };
                 return Err(format!(
                     "cluster {cluster} is behind both {} and {}: {remedy}",
-                    one.interface, other.interface
+                    one.interfaces[0], other.interfaces[0]
                 ));
             }
         }
         Ok(())
+    }
+
+    fn check_members(&self) -> Result<(), String> {
+        for Port { interfaces, .. } in &self.ports {
+            let mut names = interfaces.iter().enumerate();
+            if let Some((_, name)) = names.find(|&(at, name)| interfaces[..at].contains(name)) {
+                return Err(format!("a port lists {name} twice: list each member once"));
+            }
+            if self.mode == Mode::Routed && interfaces.len() > 1 {
+                return Err(format!(
+                    "a routed port is one interface: make a bond of {} and name that, or give each a [[port]] with the same clusters",
+                    interfaces.join(" and ")
+                ));
+            }
+        }
+        match [0, 1].map(|port| self.ports[port].interfaces.len()) {
+            [one, other] if one != other => Err(format!(
+                "one port lists {one} interfaces and the other {other}: a wire pairs them in order, so list equally many"
+            )),
+            _ if self.mode == Mode::Routed && !self.unjudged_vlans.is_empty() => Err(
+                "`unjudged_vlans` is for a wire: remove it, since a router forwards only the VLANs that are ports".into(),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// Every interface that is named, with the position of its port. On a wire, each member is
+    /// followed by its partner.
+    pub fn interfaces(&self) -> impl Iterator<Item = (usize, &str)> {
+        (0..MAX_MEMBERS).flat_map(|member| {
+            let ports = self.ports.iter().enumerate();
+            ports.filter_map(move |(at, port)| Some((at, port.interfaces.get(member)?.as_str())))
+        })
     }
 
     /// Routed ports with the same clusters share a side, so that a flow may use any of them. Sides

@@ -35,10 +35,28 @@ pub enum Error {
     },
 
     #[error(
-        "{name} is a member of a bridge, a bond or a VRF, so it cannot be a routed port; free it \
+        "{name} is a member of a bridge or a VRF, so it cannot be a routed port; free it \
          with `ip link set dev {name} nomaster`"
     )]
     Member { name: String },
+
+    #[error("{name} is a member of {bond}; make {bond} the port, or a VLAN on {bond}")]
+    BondMember { name: String, bond: String },
+
+    #[error(
+        "{name} is a bond in mode {mode}, which picket cannot follow; use 802.3ad, active-backup \
+         or balance-xor"
+    )]
+    BondMode { name: String, mode: &'static str },
+
+    #[error(
+        "{name} is a VLAN on an interface in another network namespace; move that interface to \
+         picket's"
+    )]
+    HiddenParent { name: String },
+
+    #[error("the ports have {count} NICs together, over the limit of {limit}; use fewer")]
+    TooManyNics { count: usize, limit: usize },
 
     #[error("{name} is of the kind {kind}, which cannot be a port; {instead}")]
     UnsupportedKind {

@@ -14,6 +14,7 @@ mod error;
 mod lock;
 mod notify;
 mod requests;
+mod unjudged_vlans;
 
 // The state and messages that threads share.
 mod shared;
@@ -42,7 +43,7 @@ mod detach;
 mod run;
 
 pub use config::Config;
-pub use detach::{detach, withdraw};
+pub use detach::{detach, interfaces_of, with_members, withdraw};
 pub use error::Error;
 pub use picket_xdp::Detached;
 pub use requests::Requests;

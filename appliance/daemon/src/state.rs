@@ -1,5 +1,6 @@
 //! A read-only view of the running daemon, for the metrics and the control socket.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -12,10 +13,13 @@ use crate::dataplane::Workers;
 use crate::events::LogCounts;
 use crate::flows::ChangeTap;
 use crate::reload::Archive;
-use crate::shared::{Pair, PortStatus, SharedPolicy};
+use crate::shared::{NicStatus, Pair, PortStatus, SharedPolicy};
 
 pub struct DaemonState<'a, 'u> {
+    /// On a wire, each is next to its partner.
     pub ports: &'a [PortStatus],
+    pub nics: &'a [NicStatus],
+    pub is_wire: bool,
     pub workers: &'a Workers<'u>,
     /// By worker.
     pub engines: Vec<Arc<Counters>>,
@@ -50,24 +54,49 @@ impl DaemonState<'_, '_> {
 
     pub fn readiness(&self) -> Result<(), String> {
         self.can_forward()?;
-        // A router with more ports still forwards between any two that have a link.
-        let (linked, unlinked): (Vec<_>, Vec<_>) =
-            self.ports.iter().partition(|port| port.has_link());
-        // A port that picket holds down is not the cause.
-        let cause = unlinked
-            .iter()
-            .min_by_key(|port| port.held_down.load(Relaxed));
-        if let Some(port) = cause.filter(|_| linked.len() < 2) {
-            return Err(format!("{} has no link", port.name));
-        }
+        self.missing_link().map_or(Ok(()), Err)?;
         self.pair.map_or(Ok(()), Pair::readiness)
     }
 
+    pub fn has_link(&self, port: &PortStatus) -> bool {
+        port.has_link(self.nics)
+    }
+
+    /// A member of a wire has no NIC in use while its partner is missing, and is held down then too.
+    pub fn is_held_down(&self, port: &PortStatus) -> bool {
+        match port.nics.first() {
+            Some(&nic) => self.nics[nic].held_down.load(Relaxed),
+            None => self.is_wire && port.absence().is_none(),
+        }
+    }
+
+    /// Why no frame can cross, if none can. An aggregate needs one pair of members with links. A
+    /// router still forwards between any two sides that have one.
+    fn missing_link(&self) -> Option<String> {
+        let has_link = |port: &PortStatus| self.has_link(port);
+        let sides = |linked_only: bool| {
+            let ports = self.ports.iter();
+            let ports = ports.filter(|port| !linked_only || has_link(port));
+            BTreeSet::from_iter(ports.map(|port| port.side.0)).len()
+        };
+        let can_cross = match self.is_wire {
+            true => self.ports.chunks(2).any(|pair| pair.iter().all(has_link)),
+            false => sides(true) >= sides(false).min(2),
+        };
+        // A port that picket holds down is not the cause.
+        let is_held = |port: &&PortStatus| self.is_held_down(port);
+        let unlinked = self.ports.iter().filter(|port| !has_link(port));
+        let cause = unlinked.min_by_key(is_held).filter(|_| !can_cross)?;
+        let no_link = || format!("{} has no link", cause.name);
+        Some(cause.absence().unwrap_or_else(no_link))
+    }
+
     pub fn pair_status(&self, pair: &Pair) -> PairStatus {
-        pair.status(
-            self.can_forward(),
-            self.ports.iter().all(PortStatus::has_link),
-        )
+        let has_links = match self.is_wire {
+            true => self.missing_link().is_none(),
+            false => self.ports.iter().all(|port| self.has_link(port)),
+        };
+        pair.status(self.can_forward(), has_links)
     }
 
     /// Why this box cannot forward, if it cannot.
@@ -76,13 +105,16 @@ impl DaemonState<'_, '_> {
             return Err("starting".into());
         }
         if let Some(port) = self
-            .ports
+            .nics
             .iter()
             .find(|port| port.transmit_stalled.load(Relaxed))
         {
             return Err(format!("{} has stopped sending", port.name));
         }
-        match self.ports.iter().find(|port| !port.attached.load(Relaxed)) {
+        if let Some(port) = (self.ports.iter()).find(|port| !port.is_guarded.load(Relaxed)) {
+            return Err(format!("picket's guards are not on {}", port.name));
+        }
+        match self.nics.iter().find(|port| !port.attached.load(Relaxed)) {
             Some(port) => Err(format!("picket's XDP program is not on {}", port.name)),
             None => self.health(),
         }

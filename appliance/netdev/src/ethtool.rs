@@ -129,6 +129,16 @@ impl Ethtool {
 
     /// The features that are on, by the kernel's names for them, such as `rx-lro`.
     pub fn active_features(&self, interface: &str) -> io::Result<Vec<String>> {
+        self.features(interface, |_, active| active)
+    }
+
+    /// The features that are on and that the driver cannot turn off.
+    pub fn fixed_features(&self, interface: &str) -> io::Result<Vec<String>> {
+        self.features(interface, |changeable, active| active & !changeable)
+    }
+
+    /// `select` gets the bits of the features that can change, and of those that are on.
+    fn features(&self, interface: &str, select: fn(u32, u32) -> u32) -> io::Result<Vec<String>> {
         let names = self.names(interface, SS_FEATURES)?;
         let blocks = names.len().div_ceil(32);
         // cmd, size, then per block: available, requested, active, never_changed
@@ -136,12 +146,15 @@ impl Ethtool {
         request[..2].copy_from_slice(&[GFEATURES, blocks as u32]);
         // SAFETY: the kernel writes no more blocks than `size` says.
         unsafe { self.call(interface, &mut request) }?;
-        let is_active = |bit: usize| request[2 + 4 * (bit / 32) + 2] & (1 << (bit % 32)) != 0;
-        let active = names
+        let is_selected = |bit: usize| {
+            let block = &request[2 + 4 * (bit / 32)..];
+            select(block[0], block[2]) & (1 << (bit % 32)) != 0
+        };
+        let selected = names
             .into_iter()
             .enumerate()
-            .filter(|(bit, _)| is_active(*bit));
-        Ok(active.map(|(_, name)| name).collect())
+            .filter(|(bit, _)| is_selected(*bit));
+        Ok(selected.map(|(_, name)| name).collect())
     }
 
     /// Asks for `features` to be on or off. A driver may keep some as they are without an error.

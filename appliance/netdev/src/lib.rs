@@ -13,6 +13,7 @@ mod netlink;
 pub mod nftables;
 mod peer;
 mod routes;
+mod stacking;
 
 pub use addresses::Address;
 pub use ethtool::{Channels, Ethtool, Queues, Rss};
@@ -22,3 +23,4 @@ pub use neighbours::NeighbourEntry;
 pub use netlink::Netlink;
 pub use peer::{PeerOffloads, peer_offloads};
 pub use routes::{Hop, Route, Target};
+pub use stacking::{Bond, Layer, Stacking, VlanTag};

@@ -10,7 +10,7 @@ use netlink_packet_route::link::{
     LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp, Prop,
 };
 
-use crate::{Ethtool, Netlink, Queues, attributes};
+use crate::{Ethtool, Netlink, Queues};
 
 const XDP_FLAGS_UPDATE_IF_NOEXIST: u32 = 1;
 
@@ -183,20 +183,6 @@ impl Netlink {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
             Err(error) => Err(error),
         }
-    }
-
-    /// The name of an interface that is a member of the one numbered `index`, if there is one.
-    pub fn first_member(&mut self, index: u32) -> io::Result<Option<String>> {
-        let mut member = None;
-        self.dump(libc::RTM_GETLINK, [0; 16], |_, rest| {
-            let find = |wanted| attributes::find(rest, wanted);
-            if find(libc::IFLA_MASTER).is_some_and(|value| attributes::u32_at(value, 0) == index) {
-                let name = String::from_utf8_lossy(find(libc::IFLA_IFNAME).unwrap_or_default());
-                member.get_or_insert(name.trim_end_matches('\0').to_owned());
-            }
-            Ok(())
-        })?;
-        Ok(member)
     }
 
     /// The receive drops of the interface numbered `index`.

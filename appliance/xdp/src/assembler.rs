@@ -72,6 +72,10 @@ impl<L: PartialEq> Assembler<L> {
         self.push(width as u8, to as u8, base as u8, offset, 0)
     }
 
+    pub fn store_word(&mut self, base: Register, offset: i16, from: Register) -> &mut Self {
+        self.push(0x63, base as u8, from as u8, offset, 0)
+    }
+
     /// Writes eight bytes of zeroes.
     pub fn clear(&mut self, base: Register, offset: i16) -> &mut Self {
         self.push(0x7a, base as u8, 0, offset, 0)

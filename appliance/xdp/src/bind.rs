@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use libc::{SOL_SOCKET, SOL_XDP};
 
 use crate::error::Context;
-use crate::mtu::{MAX_MTU, MAX_ZERO_COPY_MTU, ZERO_COPY_ROOM};
+use crate::mtu::{MAX_MTU, MAX_SINGLE_BUFFER_MTU, MAX_ZERO_COPY_MTU, ZERO_COPY_ROOM};
 use crate::umem::xdp_socket;
 use crate::{Error, Interface, RingSizes, Socket, Umem, UmemSize, sys};
 
@@ -77,8 +77,7 @@ pub fn bind<'u>(
     interfaces: &[Interface],
     options: BindOptions,
 ) -> Result<Bound<'u>, Error> {
-    let limit = umem.single_buffer_mtu();
-    let jumbo = interfaces.iter().find(|interface| interface.mtu > limit);
+    let is_jumbo = |interface: &Interface| interface.mtu > umem.single_buffer_mtu();
     let attempt = |zero_copy, multi_buffer| {
         bind_all(
             umem,
@@ -98,16 +97,38 @@ pub fn bind<'u>(
         }
     }
     // In copy mode multi-buffer costs nothing for short frames, and lets the MTU be raised later.
-    match (attempt(false, true), jumbo) {
-        (Err(Error::System { .. }), None) => attempt(false, false),
-        (Err(Error::System { cause, .. }), Some(Interface { name, mtu, .. }))
-            if cause.kind() == io::ErrorKind::InvalidInput =>
-        {
-            let (name, mtu) = (name.clone(), *mtu);
-            Err(Error::NoMultiBuffer { name, mtu, limit })
-        }
-        (other, _) => other,
+    match attempt(false, true) {
+        Err(Error::System { .. }) if !interfaces.iter().any(is_jumbo) => attempt(false, false),
+        other => other,
     }
+}
+
+/// Checks that sockets on this kernel can carry the frames of an interface with this MTU. It
+/// touches no interface.
+pub fn check_mtu(name: &str, mtu: u32) -> Result<(), Error> {
+    let (name, limit) = (name.into(), MAX_SINGLE_BUFFER_MTU);
+    if mtu > limit && lacks_multi_buffer() {
+        Err(Error::NoMultiBuffer { name, mtu, limit })
+    } else if mtu > MAX_MTU {
+        Err(Error::MtuTooLarge { name, mtu })
+    } else {
+        Ok(())
+    }
+}
+
+/// The kernel refuses a flag that it does not know before it looks for the interface. Asking it,
+/// rather than reading its version, also finds a backport. Without the privilege to ask, the
+/// answer is no: such a process cannot touch a port either.
+fn lacks_multi_buffer() -> bool {
+    let address = libc::sockaddr_xdp {
+        sxdp_family: libc::AF_XDP as u16,
+        sxdp_flags: libc::XDP_USE_SG,
+        sxdp_ifindex: 0,
+        sxdp_queue_id: 0,
+        sxdp_shared_umem_fd: 0,
+    };
+    let refusal = xdp_socket().ok().and_then(|fd| bind_to(&fd, address).err());
+    refusal.is_some_and(|error| error.raw_os_error() == Some(libc::EINVAL))
 }
 
 fn bind_all<'u>(
@@ -224,6 +245,10 @@ fn try_bind(
         sxdp_queue_id: socket.queue(),
         sxdp_shared_umem_fd: first.unwrap_or(0) as u32,
     };
+    bind_to(socket, address)
+}
+
+fn bind_to(socket: impl AsFd, address: libc::sockaddr_xdp) -> io::Result<()> {
     let (fd, len) = (
         socket.as_fd().as_raw_fd(),
         size_of_val(&address) as libc::socklen_t,

@@ -47,6 +47,12 @@ pub enum Error {
     )]
     NoMultiBuffer { name: String, mtu: u32, limit: u32 },
 
+    #[error(
+        "{name} removes VLAN tags before picket sees them, since {offload} stays on; turn that \
+         off in the card's or the hypervisor's settings, or give each VLAN a NIC of its own"
+    )]
+    StripsTags { name: String, offload: &'static str },
+
     #[error("{name} is in use by another picket{}; stop that one first", by_process(*.pid))]
     PortInUse { name: String, pid: Option<i32> },
 

@@ -8,6 +8,10 @@ use std::{mem, ptr, slice};
 use crate::Umem;
 use crate::umem::Piece;
 
+/// The two Ethernet addresses, which a VLAN tag follows.
+const ADDRESSES: usize = 12;
+const TAG: u16 = 4;
+
 pub struct Frame<'u> {
     umem: &'u Umem,
     offset: u32,
@@ -78,6 +82,36 @@ impl<'u> Frame<'u> {
             at += piece.len();
         }
         Some(out)
+    }
+
+    /// Removes the four bytes of the outermost VLAN tag, unless the frame is too short to have one.
+    #[inline]
+    pub fn pop_tag(&mut self) {
+        if let Some(start) = self.bytes_mut().get_mut(..=ADDRESSES + usize::from(TAG)) {
+            start.copy_within(..ADDRESSES, TAG.into());
+            self.offset += u32::from(TAG);
+            self.len -= TAG;
+            self.wire_len -= TAG;
+        }
+    }
+
+    /// Inserts a VLAN tag, using the buffer's headroom. Returns false if there is no room.
+    #[inline]
+    #[must_use]
+    pub fn push_tag(&mut self, tag: [u8; 4]) -> bool {
+        let headroom = (self.offset - self.umem.buffer_of(self.offset)) as usize;
+        let fits = headroom >= size_of::<u64>() + tag.len()
+            && usize::from(self.len) >= ADDRESSES
+            && self.wire_len <= u16::MAX - TAG;
+        if fits {
+            self.offset -= u32::from(TAG);
+            self.len += TAG;
+            self.wire_len += TAG;
+            let start = &mut self.bytes_mut()[..ADDRESSES + tag.len()];
+            start.copy_within(tag.len().., 0);
+            start[ADDRESSES..].copy_from_slice(&tag);
+        }
+        fits
     }
 
     /// The number that [`Frame::set_note`] stored. It is arbitrary if none was stored.

@@ -57,15 +57,21 @@ pub fn install(netlink: &mut Netlink, index: u32, name: &str) -> Result<bool, Er
 }
 
 pub fn remove(netlink: &mut Netlink, index: u32, name: &str) -> Result<(), Error> {
+    remove_rules(netlink, name)?;
+    if has_filter(netlink, index) {
+        remove_filter(netlink, index)
+            .doing_with(NEEDS, format!("remove the filter from {name}"))?;
+    }
+    Ok(())
+}
+
+/// The rules go by the interface's name, and so outlast the interface.
+pub fn remove_rules(netlink: &mut Netlink, name: &str) -> Result<(), Error> {
     for rule in rules(name) {
         match netlink.request(Message::DelRule(rule), 0).map(drop) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             other => other.doing_with(NEEDS, format!("remove the routing rule for {name}"))?,
         }
-    }
-    if has_filter(netlink, index) {
-        remove_filter(netlink, index)
-            .doing_with(NEEDS, format!("remove the filter from {name}"))?;
     }
     Ok(())
 }

@@ -23,6 +23,7 @@ mod guard;
 mod host_filter;
 mod interface;
 mod lock;
+mod locked;
 mod mark;
 mod mtu;
 mod own_addresses;
@@ -32,20 +33,26 @@ mod probe;
 mod program;
 mod ring;
 mod socket;
+mod stacked;
 mod sys;
 mod umem;
+mod vlans;
 
-pub use bind::{BindOptions, Bound, bind};
+pub use bind::{BindOptions, Bound, bind, check_mtu};
 pub use doorbell::{Doorbell, Sleeper};
 pub use drivers::{DRIVERS, Driver, Evidence, Support};
 pub use error::Error;
 pub use frame::Frame;
 pub use host_filter::{DROP_PROTOCOLS, HostService, MAX_HOST_SERVICES};
 pub use interface::Interface;
-pub use mtu::{MAX_MTU, MAX_SINGLE_BUFFER_MTU};
+pub use mtu::MAX_MTU;
 pub use own_addresses::OwnAddresses;
 pub use pool::Pool;
-pub use port::{Detached, Port, attached_mode, detach, harmful_offloads, try_kernel, withdraw};
+pub use port::{
+    Detached, Port, attached_mode, check_tags, detach, detach_missing, harmful_offloads, is_marked,
+    try_kernel, was_routed_port, withdraw,
+};
 pub use probe::{Probe, SocketDrops, TransmitProgress};
 pub use socket::{RingSizes, Socket};
+pub use stacked::Stacked;
 pub use umem::{Umem, UmemSize};

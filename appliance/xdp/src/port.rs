@@ -9,26 +9,25 @@ use std::sync::Arc;
 
 use netlink_packet_route::link::LinkFlags;
 use picket_netdev::nftables::Nftables;
-use picket_netdev::{Ethtool, Link, Netlink, XdpMode};
+use picket_netdev::{Ethtool, Link, Netlink, VlanTag, XdpMode};
 
 use crate::error::Context;
-use crate::host_filter::{self, DROP_PROTOCOLS, HostFilter, HostService};
-use crate::lock::{PortLock, USE_NFTABLES};
+use crate::host_filter::{self, DROP_PROTOCOLS, HostService};
+use crate::lock::USE_NFTABLES;
+use crate::locked::{Locked, NET_ADMIN, marks, recorded_changes};
 use crate::mark::{Changes, Mark, OFFLOADS};
 use crate::program::Program;
 use crate::umem::xdp_socket;
-use crate::{Error, Interface, MAX_MTU, OwnAddresses, Socket, Support, guard};
+use crate::vlans::Vlans;
+use crate::{Error, Interface, OwnAddresses, Socket, Support, check_mtu, guard};
 
 const BPF: &str = "CAP_BPF and CAP_NET_ADMIN";
 const LOAD_PROGRAM: &str = "load an XDP program (Linux 6.1 or later is required)";
-const NET_ADMIN: &str = "CAP_NET_ADMIN";
 
-/// An interface that no other picket can take.
+/// A NIC that no other picket can take.
 pub struct Port {
     locked: Locked,
     program: Program,
-    /// `None` for a wire.
-    host_filter: Option<HostFilter>,
 }
 
 /// What [`detach`] found.
@@ -44,31 +43,29 @@ impl Port {
         Self::claim_with(Program::for_wire(interface.queues.receive), interface)
     }
 
-    /// As [`Port::claim`], for a routed port. It passes to the host what a router needs, and
-    /// `services`.
-    pub fn claim_routed(interface: Interface, services: Vec<HostService>) -> Result<Self, Error> {
-        let mut port = Self::claim_with(Program::for_router(interface.queues.receive), interface)?;
-        port.host_filter = Some(HostFilter::new(services));
-        host_filter::check_kernel(
-            port.locked.lock.require_nftables()?,
-            &port.locked.interface.name,
-        )?;
+    /// As [`Port::claim`], for a NIC that carries routed ports: `ports` has each one's tag, or `None`
+    /// for the NIC's untagged traffic. If that is a port, the NIC passes to the host only what a
+    /// router needs, and `services`. A bond's members need this filter too, since the kernel
+    /// delivers some frames on the member and not on the bond.
+    pub fn claim_routed(
+        interface: Interface,
+        ports: &[Option<VlanTag>],
+        services: Vec<HostService>,
+    ) -> Result<Self, Error> {
+        let program = Program::for_router(interface.queues.receive, ports);
+        let mut port = Self::claim_with(program, interface)?;
+        if ports.contains(&None) {
+            port.locked.plan_guards(services)?;
+        }
         Ok(port)
     }
 
     fn claim_with(program: io::Result<Program>, interface: Interface) -> Result<Self, Error> {
-        if interface.mtu > MAX_MTU {
-            let Interface { name, mtu, .. } = interface;
-            return Err(Error::MtuTooLarge { name, mtu });
-        }
+        check_mtu(&interface.name, interface.mtu)?;
         let program = program.doing_with(BPF, LOAD_PROGRAM)?;
         let mut locked = Locked::new(interface)?;
         attached_mode(&locked.link()?)?;
-        Ok(Self {
-            locked,
-            program,
-            host_filter: None,
-        })
+        Ok(Self { locked, program })
     }
 
     pub fn interface(&self) -> &Interface {
@@ -87,27 +84,27 @@ impl Port {
     /// Installs or updates the host filter and the guards of a routed port. Returns whether any of
     /// them was missing.
     pub fn keep_guarded(&mut self, link: &Link) -> Result<bool, Error> {
-        let Some(filter) = &mut self.host_filter else {
-            return Ok(false);
-        };
-        let Locked {
-            netlink,
-            interface,
-            lock,
-        } = &mut self.locked;
-        let mut addresses = netlink.addresses().doing("list the host's addresses")?;
-        addresses.retain(|address| address.interface == interface.index);
-        // If one fails, the other is still installed.
-        let filter_was_missing = filter.install(lock.require_nftables()?, &link.name, &addresses);
-        Ok(guard::install(netlink, interface.index, &link.name)? | filter_was_missing?)
+        self.locked.keep_guarded(link)
     }
 
     /// The packets for the host that a routed port has dropped, for each of [`DROP_PROTOCOLS`].
     pub fn host_drops(&mut self) -> Option<[u64; DROP_PROTOCOLS.len()]> {
-        self.host_filter
-            .as_ref()?
-            .drops(self.locked.lock.nftables.as_mut()?)
-            .ok()
+        self.locked.host_drops()
+    }
+
+    /// In routed mode, passes to the host the frames of those of `vlans` that are not ports.
+    pub fn pass_to_host(&mut self, vlans: impl Iterator<Item = VlanTag>) -> Result<(), Error> {
+        let Some(map) = &mut self.program.vlans else {
+            return Ok(());
+        };
+        let name = &self.locked.interface.name;
+        (map.pass_to_host(vlans)).doing(format!("update the VLANs of {name}"))
+    }
+
+    /// Fails if the NIC removes the tags of a VLAN that is a port.
+    pub fn check_tags(&self, link: &Link) -> Result<(), Error> {
+        let tags = self.program.vlans.iter().flat_map(Vlans::port_tags);
+        check_stripping(&link.name, tags, Ethtool::active_features)
     }
 
     /// Whether `link` shows this port's program in place.
@@ -118,6 +115,15 @@ impl Port {
     /// Attaches the program, after which no frame crosses the port but through a socket. Only then
     /// is the interface set up. A routed port's guards are there for as long as its program is.
     pub fn attach(&mut self) -> Result<XdpMode, Error> {
+        self.attach_and_hold(false)
+    }
+
+    /// As [`Port::attach`], but leaves the interface [held down](Port::hold_down).
+    pub fn attach_held_down(&mut self) -> Result<XdpMode, Error> {
+        self.attach_and_hold(true)
+    }
+
+    fn attach_and_hold(&mut self, is_held: bool) -> Result<XdpMode, Error> {
         let link = self.locked.link()?;
         let attached = attached_mode(&link)?;
         let offloads = active_offloads(&link)?;
@@ -128,9 +134,10 @@ impl Port {
             changes = changes.with(change, true);
         }
         let is_routed = self.program.own_addresses.is_some();
-        if is_routed {
+        if self.locked.has_guards() {
             changes = changes.with(Changes::GUARDED, true);
-        } else if !link.promiscuous {
+        }
+        if !is_routed && !link.promiscuous {
             changes = changes.with(Changes::PROMISCUOUS, true);
         }
         let link_down_flag = self.link_down_flag_to_set(&link).filter(|_| !is_routed);
@@ -140,11 +147,12 @@ impl Port {
         if !link.up && !changes.has(Changes::HELD_DOWN) {
             changes = changes.with(Changes::RAISED, true);
         }
+        if is_held {
+            changes = changes.with(Changes::HELD_DOWN, true);
+        }
         self.locked.add_mark(&link, self.mark(changes))?;
 
-        if is_routed {
-            self.keep_guarded(&link)?;
-        }
+        self.keep_guarded(&link)?;
         // Several drivers refuse a native program while they merge frames.
         turn_off(&link, &offloads)?;
         if attached.is_none() && !link.up && self.interface().driver.needs_link_up_first {
@@ -154,16 +162,19 @@ impl Port {
         if let Some(flag) = link_down_flag {
             set_link_down_flag(&link, flag, true);
         }
-        if !is_routed {
-            self.locked.set_flag(LinkFlags::Promisc, true)?;
+        if !self.locked.has_guards() {
             self.locked.unguard(&link)?;
             changes = changes.with(Changes::GUARDED, false);
+        }
+        if !is_routed {
+            self.locked.set_flag(LinkFlags::Promisc, true)?;
         } else if changes.has(Changes::PROMISCUOUS) {
             self.locked.set_flag(LinkFlags::Promisc, false)?;
             changes = changes.with(Changes::PROMISCUOUS, false);
         }
-        self.locked.set_flag(LinkFlags::Up, true)?;
-        self.record(changes.with(Changes::HELD_DOWN, false))?;
+        self.locked.set_flag(LinkFlags::Up, !is_held)?;
+        self.record(changes.with(Changes::HELD_DOWN, is_held))?;
+        self.check_tags(&link)?;
         Ok(mode)
     }
 
@@ -239,9 +250,7 @@ impl Port {
 
     /// Leaves one mark on the interface, for the program that is now attached.
     fn record(&mut self, changes: Changes) -> Result<(), Error> {
-        let (link, mark) = (self.locked.link()?, self.mark(changes));
-        self.locked.add_mark(&link, mark)?;
-        self.locked.remove_marks(&link, Some(mark))
+        self.locked.record(self.mark(changes))
     }
 }
 
@@ -252,7 +261,7 @@ pub fn try_kernel(is_routed: bool) -> Result<(), Error> {
     let program = if is_routed {
         let mut nftables = Nftables::open().doing(USE_NFTABLES)?;
         host_filter::check_kernel(&mut nftables, "a routed port")?;
-        Program::for_router(1)
+        Program::for_router(1, &[None])
     } else {
         Program::for_wire(1)
     };
@@ -265,7 +274,7 @@ pub fn detach(interface: Interface) -> Result<Detached, Error> {
     let mut locked = Locked::new(interface)?;
     let link = locked.link()?;
     let attached = attached_mode(&link)?;
-    if marks(&link).next().is_none() {
+    if !is_marked(&link) {
         // A table can outlast the mark, as when the interface was removed and made again.
         locked.unguard(&link)?;
         return Ok(Detached::NotAttached);
@@ -297,6 +306,23 @@ pub fn detach(interface: Interface) -> Result<Detached, Error> {
     Ok(Detached::HandedBack)
 }
 
+/// Whether `name` has been a routed port since the host started, and has not been detached. The
+/// interface need not exist.
+pub fn was_routed_port(name: &str) -> bool {
+    Nftables::open().is_ok_and(|mut nftables| host_filter::exists(&mut nftables, name))
+}
+
+/// Removes what is left of a routed port whose interface is gone.
+pub fn detach_missing(name: &str) -> Result<(), Error> {
+    guard::remove_rules(&mut Netlink::open().doing("open a netlink socket")?, name)?;
+    host_filter::remove(&mut Nftables::open().doing(USE_NFTABLES)?, name)
+}
+
+/// Whether picket has taken the interface, and has not handed it back.
+pub fn is_marked(link: &Link) -> bool {
+    marks(link).next().is_some()
+}
+
 /// Sets a port down, as [`Port::hold_down`] does, and returns whether it did. It leaves a port that
 /// is not picket's alone, and refuses while a daemon has the port.
 pub fn withdraw(interface: Interface) -> Result<bool, Error> {
@@ -309,76 +335,6 @@ pub fn withdraw(interface: Interface) -> Result<bool, Error> {
     locked.add_mark(&link, mark)?;
     locked.set_flag(LinkFlags::Up, false)?;
     Ok(true)
-}
-
-/// An interface whose lock is held, with a netlink socket to change it.
-struct Locked {
-    interface: Interface,
-    netlink: Netlink,
-    lock: PortLock,
-}
-
-impl Locked {
-    fn new(interface: Interface) -> Result<Self, Error> {
-        Ok(Self {
-            lock: PortLock::take(&interface)?,
-            netlink: Netlink::open().doing("open a netlink socket")?,
-            interface,
-        })
-    }
-
-    fn link(&mut self) -> Result<Link, Error> {
-        let name = &self.interface.name;
-        let link = self.netlink.link(self.interface.index);
-        link.doing(format!("read the settings of {name}"))?
-            .ok_or_else(|| Error::NoInterface { name: name.clone() })
-    }
-
-    fn unguard(&mut self, link: &Link) -> Result<(), Error> {
-        if let Some(nftables) = &mut self.lock.nftables {
-            host_filter::remove(nftables, &link.name)?;
-        }
-        if !recorded_changes(link).has(Changes::GUARDED) {
-            return Ok(());
-        }
-        guard::remove(&mut self.netlink, self.interface.index, &link.name)
-    }
-
-    fn remove_program(&mut self, mode: XdpMode) -> Result<(), Error> {
-        let Interface { name, index, .. } = &self.interface;
-        let removed = self.netlink.detach_xdp(*index, mode);
-        removed.doing_with(NET_ADMIN, format!("remove the XDP program from {name}"))
-    }
-
-    fn set_flag(&mut self, flag: LinkFlags, on: bool) -> Result<(), Error> {
-        self.netlink
-            .set_flag(self.interface.index, flag, on)
-            .doing_with(
-                NET_ADMIN,
-                format!("change the flags of {}", self.interface.name),
-            )
-    }
-
-    fn add_mark(&mut self, link: &Link, mark: Mark) -> Result<(), Error> {
-        if marks(link).any(|present| present == mark) {
-            return Ok(());
-        }
-        self.netlink
-            .add_name(self.interface.index, mark.to_string())
-            .doing_with(NET_ADMIN, format!("mark {} as picket's", link.name))
-    }
-
-    fn remove_marks(&mut self, link: &Link, keep: Option<Mark>) -> Result<(), Error> {
-        for mark in marks(link).filter(|&mark| Some(mark) != keep) {
-            self.netlink
-                .remove_name(self.interface.index, mark.to_string())
-                .doing_with(
-                    NET_ADMIN,
-                    format!("remove picket's mark from {}", link.name),
-                )?;
-        }
-        Ok(())
-    }
 }
 
 /// The mode of picket's program on the link, if it is attached. Another tool's program is an error.
@@ -395,17 +351,6 @@ pub fn attached_mode(link: &Link) -> Result<Option<XdpMode>, Error> {
     }
 }
 
-fn marks(link: &Link) -> impl Iterator<Item = Mark> {
-    link.alternative_names
-        .iter()
-        .filter_map(|name| Mark::parse(name))
-}
-
-/// A crash can leave several marks, and then a change in any of them may have been made.
-fn recorded_changes(link: &Link) -> Changes {
-    marks(link).fold(Changes::default(), |all, mark| all.with(mark.changes, true))
-}
-
 /// Those of the offloads that picket turns off which are on now.
 fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
     let active = Ethtool::open()
@@ -416,11 +361,42 @@ fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
 }
 
 /// The offloads that are on and can lose received frames. A VLAN filter cannot: drivers bypass it on
-/// a wire's promiscuous ports, and a router drops tagged frames anyway.
+/// a wire's promiscuous ports, and in routed mode it admits every VLAN that has an interface.
 pub fn harmful_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
     let mut active = active_offloads(link)?;
     active.retain(|offload| offload.starts_with("rx-") && !offload.ends_with("-filter"));
     Ok(active)
+}
+
+/// Fails if the NIC would remove `tag` even after picket has turned its offloads off. It changes
+/// nothing.
+pub fn check_tags(nic: &Interface, tag: VlanTag) -> Result<(), Error> {
+    check_stripping(&nic.name, [tag].into_iter(), Ethtool::fixed_features)
+}
+
+/// XDP does not see a tag that the card has removed, so the frame would count as another port's.
+fn check_stripping(
+    name: &str,
+    tags: impl Iterator<Item = VlanTag>,
+    features: fn(&Ethtool, &str) -> io::Result<Vec<String>>,
+) -> Result<(), Error> {
+    let stripping = |tag: VlanTag| match tag.protocol {
+        VlanTag::DOT1AD => "rx-vlan-stag-hw-parse",
+        _ => "rx-vlan-hw-parse",
+    };
+    let mut offloads = tags.map(stripping).peekable();
+    if offloads.peek().is_none() {
+        return Ok(());
+    }
+    let on = Ethtool::open().and_then(|ethtool| features(&ethtool, name));
+    let on = on.doing(format!("read the offloads of {name}"))?;
+    match offloads.find(|offload| on.iter().any(|feature| feature == offload)) {
+        Some(offload) => Err(Error::StripsTags {
+            name: name.into(),
+            offload,
+        }),
+        None => Ok(()),
+    }
 }
 
 /// A card may refuse, for example when several functions share its link. Frames still pass then.

@@ -75,6 +75,13 @@ impl Probe {
         })
     }
 
+    /// Whether the kernel has unbound the socket since the last call, as it does when the
+    /// interface is deleted or moved to another namespace. Such a socket never works again.
+    pub fn was_unbound(&self) -> bool {
+        let error = |fd| sys::option::<u32>(fd, libc::SOL_SOCKET, libc::SO_ERROR).ok();
+        self.fd.upgrade().and_then(error) == Some(libc::ENETDOWN.cast_unsigned())
+    }
+
     /// Once the socket is closed, this is its final state.
     pub fn transmit_progress(&self) -> TransmitProgress {
         let counters = &self.counters;

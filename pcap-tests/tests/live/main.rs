@@ -1,5 +1,6 @@
 //! The real `picket` binary between real sockets, in network namespaces. These tests need root.
 
+mod aggregate;
 mod blocks;
 mod border_rules;
 mod border_terms;

@@ -15,7 +15,7 @@ use crate::exit::Exit;
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct Arguments {
-    /// Detach the ports of this configuration file
+    /// Detach the ports of this configuration file, and the NICs beneath them
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -26,12 +26,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let interfaces = match &arguments.config {
-        Some(path) => Config::load(path)?
-            .ports
-            .into_iter()
-            .map(|port| port.interface)
-            .collect(),
-        None => arguments.interfaces,
+        Some(path) => picket_daemon::interfaces_of(&Config::load(path)?)?,
+        None => picket_daemon::with_members(arguments.interfaces)?,
     };
     // An error on one port must not leave the others closed, so all are tried before reporting.
     let results: Vec<_> = interfaces

@@ -9,6 +9,7 @@ mod event;
 mod filter;
 mod flow;
 mod pair;
+mod ports;
 mod status;
 mod top;
 
@@ -18,5 +19,6 @@ pub use event::{Event, EventKind, Excerpt, Timestamp};
 pub use filter::{Filter, Matcher, Pattern};
 pub use flow::{Flow, Usage};
 pub use pair::{PairStatus, Role};
-pub use status::{ClusterStatus, PolicyStatus, PortState, Status};
+pub use ports::{NicState, PortState, UnjudgedVlans};
+pub use status::{ClusterStatus, PolicyStatus, Status};
 pub use top::{RuleHits, Talker, Top};

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PairStatus;
 use super::blocks::BlocksStatus;
+use super::ports::{PortState, UnjudgedVlans};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -27,6 +28,8 @@ pub struct Status {
     #[serde(default)]
     pub blocks: BlocksStatus,
     pub ports: Vec<PortState>,
+    #[serde(default)]
+    pub unjudged_vlans: Vec<UnjudgedVlans>,
     pub cores: Vec<usize>,
     pub flows: u64,
     pub flows_limit: u64,
@@ -101,15 +104,6 @@ impl Display for ClusterStatus {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct PortState {
-    pub interface: String,
-    pub up: bool,
-    pub xdp_mode: String,
-    pub socket_mode: String,
-    pub queues: usize,
-}
-
 fn span(seconds: u64) -> impl Display {
     humantime::format_duration(Duration::from_secs(seconds))
 }
@@ -151,17 +145,11 @@ impl Display for Status {
         self.pair.iter().try_for_each(|pair| pair.fmt(f))?;
         self.policy.fmt(f)?;
         self.blocks.fmt(f)?;
-        for port in &self.ports {
-            let (name, link) = (Plain(&port.interface), if port.up { "up" } else { "DOWN" });
-            let (xdp, socket, queues) = (&port.xdp_mode, &port.socket_mode, port.queues);
-            writeln!(
-                f,
-                "port       {name} {link}, {xdp} XDP, {socket} mode, queues: {queues}"
-            )?;
-        }
+        self.ports.iter().try_for_each(|port| port.fmt(f))?;
         writeln!(f, "workers    on cores {:?}", self.cores)?;
         writeln!(f, "flows      {} of {}", self.flows, self.flows_limit)?;
         writeln!(f, "forwarded  {}", self.forwarded)?;
+        (self.unjudged_vlans.iter()).try_for_each(|vlans| vlans.fmt(f))?;
         for (title, counts) in [("dropped", &self.dropped), ("audited", &self.audited)] {
             for (reason, count) in counts {
                 writeln!(f, "{title}    {count} {reason}: {}", reason.meaning())?;

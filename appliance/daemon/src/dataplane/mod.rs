@@ -8,6 +8,7 @@ mod layout;
 mod mailbox;
 mod observer;
 mod routing;
+mod unjudged;
 mod worker;
 mod workers;
 
@@ -17,5 +18,6 @@ pub use self::layout::QueueLayout;
 pub use self::mailbox::FlowMailbox;
 pub use self::observer::Observer;
 pub use self::routing::{Router, Routing};
+pub use self::unjudged::Unjudged;
 pub use self::worker::{WorkerContext, WorkerInit};
 pub use self::workers::Workers;

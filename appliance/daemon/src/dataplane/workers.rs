@@ -9,6 +9,7 @@ use picket_xdp::Frame;
 
 use super::layout::{QueueLayout, TxPath};
 use super::routing::Routing;
+use super::unjudged::Unjudged;
 use crate::shared::{StopSignal, WorkerStatus};
 
 pub struct WorkerHandle<'u> {
@@ -22,9 +23,12 @@ pub struct WorkerHandle<'u> {
 pub struct Workers<'u> {
     pub handles: Vec<WorkerHandle<'u>>,
     pub layout: QueueLayout,
+    /// The number of NICs. Sockets, relays and [`QueueLayout`] call each of them a port.
     pub ports: usize,
     /// Only in routed mode.
     pub routing: Option<Routing>,
+    /// Only on a wire that has such VLANs.
+    pub unjudged: Option<Unjudged>,
 }
 
 impl Workers<'_> {
@@ -34,6 +38,7 @@ impl Workers<'_> {
         queues: &[Queues],
         ring_size: u32,
         routing: Option<Routing>,
+        unjudged: Option<Unjudged>,
     ) -> io::Result<Self> {
         let ports = queues.len();
         let layout = QueueLayout::new(cores.len(), queues.iter().copied());
@@ -61,6 +66,7 @@ impl Workers<'_> {
             layout,
             ports,
             routing,
+            unjudged,
         })
     }
 

@@ -10,7 +10,7 @@ use picket_xdp::{Interface, Port, Umem, attached_mode};
 
 use super::cable::{Cable, Sweep};
 use super::report::Report;
-use crate::config::{Mode, XdpSettings};
+use crate::config::XdpSettings;
 use crate::ports::{self, Demand, Plan};
 use crate::{Config, Error};
 
@@ -23,7 +23,7 @@ const CHECK_CABLE: &str = "join the two ports with one cable, with no switch bet
 pub fn test_loopback(names: [&str; 2], config: Option<&Config>) -> Result<Report, Error> {
     let mut borrowed = Vec::new();
     let mut netlink = Netlink::open().map_err(Error::system("open a netlink socket"))?;
-    for interface in ports::find_named(names, Mode::Wire)? {
+    for interface in ports::find_pair(names)? {
         // This may be the interface that the user is logged in by.
         if let Some(address) = ports::advice::global_address(&interface)? {
             return Err(Error::LoopbackAddress {
@@ -62,7 +62,7 @@ pub fn test_loopback(names: [&str; 2], config: Option<&Config>) -> Result<Report
 
 fn run(names: [&str; 2], xdp: XdpSettings, spin: bool) -> Result<Report, Error> {
     let (interfaces, plan, umem, mut ports, modes) = loop {
-        let interfaces = ports::find_named(names, Mode::Wire)?;
+        let interfaces = ports::find_pair(names)?;
         let plan = Plan::new(
             xdp,
             Demand {

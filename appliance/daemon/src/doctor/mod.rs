@@ -7,6 +7,7 @@ mod loopback;
 mod machine;
 mod port;
 mod report;
+mod role;
 
 use picket_xdp::Interface;
 
@@ -15,7 +16,7 @@ use self::machine::Kernel;
 use self::port::PortChecks;
 pub use self::report::Report;
 use crate::config::Mode;
-use crate::ports::{self, Demand, Plan, advice};
+use crate::ports::{self, Attempt, Demand, Plan, Stack, Topology, advice};
 use crate::{Config, Error};
 
 /// Without a configuration there are no ports or cores to check.
@@ -35,16 +36,27 @@ pub fn examine(config: Option<&Config>) -> Report {
     };
     let cores = machine::check_cores(config, &mut report);
 
-    let mut interfaces = Vec::new();
-    for port in &config.ports {
-        let examined = PortChecks::new(&port.interface, config, &cores, &kernel)
-            .and_then(|checks| checks.run(&mut report));
-        match examined {
-            Ok(interface) => interfaces.push(interface),
-            Err(error) => report.on("port", Some(&port.interface)).error(error),
+    let (mut interfaces, mut found_all) = (Vec::<Interface>::new(), true);
+    for (_, name) in config.interfaces() {
+        let mut examine_port = || -> Result<(), Error> {
+            let stack = Stack::find(name, config.mode, &ports::read_stacking()?)?;
+            role::check(&stack, config.mode, &mut report)?;
+            for nic in stack.nics {
+                if interfaces.iter().all(|seen| seen.index != nic.index) {
+                    interfaces
+                        .push(PortChecks::new(nic, config, &cores, &kernel)?.run(&mut report)?);
+                }
+            }
+            Ok(())
+        };
+        if let Err(error) = examine_port() {
+            found_all = false;
+            report.on("port", Some(name)).error(error);
         }
     }
-    check_together(config, &interfaces, &mut report);
+    if found_all {
+        check_together(config, &interfaces, &mut report);
+    }
     match Plan::new(
         config.xdp,
         Demand::of(config, cores.len().max(1)),
@@ -61,10 +73,7 @@ pub fn examine(config: Option<&Config>) -> Report {
 }
 
 fn check_together(config: &Config, interfaces: &[Interface], report: &mut Report) {
-    if interfaces.len() < config.ports.len() {
-        return;
-    }
-    match ports::find(config) {
+    match Topology::find(config, Attempt::First) {
         Ok(_) => {}
         Err(Error::UnequalMtus {
             small,

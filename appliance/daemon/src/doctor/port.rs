@@ -1,16 +1,14 @@
-//! The checks of one port.
+//! The checks of one NIC.
 
 use std::path::Path;
 
-use picket_netdev::{Ethtool, Link, Netlink, PeerOffloads, XdpMode, peer_offloads};
+use picket_netdev::{Ethtool, Link, PeerOffloads, XdpMode, peer_offloads};
 use picket_xdp::{
-    DRIVERS, Evidence, Interface, MAX_MTU, MAX_SINGLE_BUFFER_MTU, Support, attached_mode,
-    harmful_offloads,
+    DRIVERS, Evidence, Interface, MAX_MTU, Support, attached_mode, check_mtu, harmful_offloads,
 };
 
 use super::machine::{Kernel, core_list, setting};
 use super::report::{Entry, Report};
-use crate::config::Mode;
 use crate::ports::advice::{self, CHECKSUM_FIX, VLAN_FIX, peer_ethtool, quoted};
 use crate::{Config, Error, cores, ports};
 
@@ -28,17 +26,12 @@ pub struct PortChecks<'a> {
 
 impl<'a> PortChecks<'a> {
     pub fn new(
-        name: &str,
+        interface: Interface,
         config: &'a Config,
         cores: &'a [usize],
         kernel: &'a Kernel,
     ) -> Result<Self, Error> {
-        let interface = Interface::find(name)?;
-        ports::check_kind(&interface)?;
-        let link = Netlink::open()
-            .and_then(|mut netlink| netlink.link(interface.index))
-            .map_err(Error::system("read the port's settings"))?;
-        let link = link.ok_or_else(|| picket_xdp::Error::NoInterface { name: name.into() })?;
+        let link = ports::link_of(&interface)?;
         let ethtool = Ethtool::open().map_err(Error::system("open a socket"))?;
         Ok(Self {
             word: quoted(&link.name),
@@ -53,7 +46,6 @@ impl<'a> PortChecks<'a> {
 
     pub fn run(self, report: &mut Report) -> Result<Interface, Error> {
         let port = Some(self.interface.name.as_str());
-        self.role(report.on("port", port))?;
         self.driver(report.on("driver", port));
         self.xdp(report.on("xdp", port));
         self.queues(report.on("queues", port));
@@ -62,32 +54,6 @@ impl<'a> PortChecks<'a> {
         self.mtu(report.on("mtu", port));
         self.numa(report.on("numa", port));
         Ok(self.interface)
-    }
-
-    fn role(&self, entry: Entry<'_>) -> Result<(), Error> {
-        let address = advice::global_address(&self.interface)?;
-        let word = &self.word;
-        match (self.config.mode, address) {
-            (Mode::Routed, _) if self.link.is_member => entry.fault(
-                "a member of a bridge, a bond or a VRF cannot be a routed port",
-                format!("ip link set dev {word} nomaster"),
-            ),
-            (Mode::Wire, Some(address)) => entry.advice(
-                format!("nothing can reach {address} on a port of a wire"),
-                format!("ip address flush dev {word}"),
-            ),
-            (Mode::Routed, None) => entry.advice(
-                "it has no global address, which only an unnumbered link does without",
-                "give it an address in its link's subnet",
-            ),
-            _ if self.link.up && !self.link.carrier => entry.advice(
-                "it has no link",
-                "check the cable, and that the far end is up",
-            ),
-            _ if self.link.up => entry.ok("it has a link"),
-            _ => entry.ok("it is down, and picket sets it up"),
-        }
-        Ok(())
     }
 
     /// This goes by the table of drivers, since attaching a program to find out would close the port.
@@ -259,18 +225,15 @@ impl<'a> PortChecks<'a> {
     fn mtu(&self, entry: Entry<'_>) {
         let mtu = self.link.mtu;
         let lower_to = |mtu: u32| advice::set_mtu(&self.link.name, mtu);
-        if mtu > MAX_SINGLE_BUFFER_MTU && self.kernel.is_before([6, 6]) {
-            entry.fault(
-                format!("{mtu} needs Linux 6.6 or later"),
-                lower_to(MAX_SINGLE_BUFFER_MTU),
-            );
-        } else if mtu > MAX_MTU {
-            entry.fault(
+        match check_mtu(&self.link.name, mtu) {
+            Ok(()) => entry.ok(mtu.to_string()),
+            Err(picket_xdp::Error::NoMultiBuffer { limit, .. }) => {
+                entry.fault(format!("{mtu} needs Linux 6.6 or later"), lower_to(limit));
+            }
+            Err(_) => entry.fault(
                 format!("{mtu} is over the limit of {MAX_MTU}"),
                 lower_to(9000),
-            );
-        } else {
-            entry.ok(mtu.to_string());
+            ),
         }
     }
 

@@ -3,22 +3,27 @@
 //!
 //! It has a thread of its own, so that a long reload does not delay the reaction to a failed link.
 
+mod presence;
 mod propagation;
 mod stall;
+mod wire;
 
 use std::mem;
 use std::os::fd::AsFd;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use picket_netdev::{Events, Link, Topic};
-use picket_xdp::{MAX_MTU, Port, Sleeper};
+use picket_netdev::{Events, Link, Stacking, Topic};
+use picket_xdp::{Port, Sleeper};
 
-use self::propagation::Propagation;
+use self::presence::Presence;
 use self::stall::StallDetector;
+use self::wire::NicPair;
+use crate::config::Mode;
 use crate::dataplane::Workers;
-use crate::shared::{Pair, PortStatus, StopSignal};
-use crate::{Error, ports};
+use crate::ports::Claimed;
+use crate::shared::{NicStatus, Pair, PortStatus, StopSignal};
+use crate::{Config, Error, ports};
 
 /// The kernel sends no notification of a changed queue count, and may delay that of a lost carrier.
 const POLL: Duration = Duration::from_millis(250);
@@ -33,51 +38,56 @@ const BOUNCE: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Stopped,
-    /// A port no longer fits the sockets that are bound to it.
+    /// A port no longer fits the sockets that are bound to it, or needs some.
     Rebind,
     /// A port stopped sending in a zero-copy mode that picket chose itself.
     RebindToCopy,
 }
 
 pub struct Monitor<'a> {
-    ports: &'a mut [Port],
-    status: &'a [PortStatus],
+    claimed: &'a mut Claimed,
+    ports: &'a [PortStatus],
+    nics: &'a [NicStatus],
     /// The largest MTU that the sockets carry.
     max_mtu: u32,
     /// Routed ports fail one by one, and need not have equal MTUs.
     is_wire: bool,
-    propagation: Propagation,
-    held: Option<usize>,
-    mtus: Vec<u32>,
+    /// None in routed mode.
+    nic_pairs: Vec<NicPair>,
+    presence: Presence<'a>,
+    /// By NIC.
+    mtus: Vec<Option<u32>>,
     pair: Option<&'a Pair>,
     can_fall_back_to_copy: bool,
-    /// By port, then by queue.
+    /// By NIC, then by queue.
     stall_detectors: Vec<Vec<StallDetector>>,
     stalls_checked: Instant,
 }
 
 impl<'a> Monitor<'a> {
     pub fn new(
-        ports: &'a mut [Port],
-        status: &'a [PortStatus],
+        config: &'a Config,
+        claimed: &'a mut Claimed,
+        (ports, nics): (&'a [PortStatus], &'a [NicStatus]),
         max_mtu: u32,
         can_fall_back_to_copy: bool,
         pair: Option<&'a Pair>,
     ) -> Self {
+        let is_wire = config.mode == Mode::Wire;
+        let pairs = if is_wire { nics.len() / 2 } else { 0 };
         Self {
-            mtus: ports.iter().map(|port| port.interface().mtu).collect(),
-            is_wire: ports.iter().all(|port| port.own_addresses().is_none()),
+            mtus: Vec::from_iter(claimed.nics.iter().map(|nic| Some(nic.interface().mtu))),
+            is_wire,
+            claimed,
             ports,
-            status,
+            nics,
             max_mtu,
-            propagation: Propagation::new(Instant::now()),
-            held: None,
+            nic_pairs: (0..pairs).map(|_| NicPair::new()).collect(),
+            presence: Presence::new(config, ports, nics),
             pair,
             can_fall_back_to_copy,
             stall_detectors: Vec::from_iter(
-                status
-                    .iter()
-                    .map(|port| vec![StallDetector::default(); port.probes.len()]),
+                (nics.iter()).map(|nic| vec![StallDetector::default(); nic.probes.len()]),
             ),
             stalls_checked: Instant::now(),
         }
@@ -102,35 +112,16 @@ impl<'a> Monitor<'a> {
         }
         while !stop.is_set() {
             events.clear();
-            let links: Result<Vec<_>, _> = self.ports.iter_mut().map(Port::link).collect();
-            let is_failing = links.is_err();
-            match links {
-                Ok(links) if self.has_outgrown_sockets(&links) => return Ok(Ending::Rebind),
-                Ok(links) => {
-                    self.keep_closed(&links);
-                    self.read_host_drops();
-                    self.propagate(&links);
-                    if self.find_stalls() && self.can_fall_back_to_copy {
-                        log::warn!(
-                            "falling back from zero-copy to copy mode until picket restarts"
-                        );
-                        return Ok(Ending::RebindToCopy);
-                    }
-                }
-                Err(picket_xdp::Error::NoInterface { name }) => {
-                    if self.is_wire {
-                        // That is a lost link too. Setting the missing port down fails, harmlessly.
-                        self.ports
-                            .iter_mut()
-                            .for_each(|port| drop(port.hold_down(true)));
-                    }
-                    return Err(Error::PortRemoved { name });
-                }
+            let outcome = self.look();
+            let is_failing = outcome.is_err();
+            match outcome {
+                Ok(Some(ending)) => return Ok(ending),
+                Err(error @ Error::PortRemoved { .. }) => return Err(error),
                 // Frames are still being judged, so the daemon goes on.
                 Err(error) if !was_failing => {
                     log::error!("not watching the links for now: {error}")
                 }
-                Err(_) => {}
+                _ => {}
             }
             was_failing = is_failing;
             sleeper.sleep(if paired_wire.is_some() {
@@ -149,6 +140,85 @@ impl<'a> Monitor<'a> {
         Ok(Ending::Stopped)
     }
 
+    /// Reads the state of every interface once, and acts on it.
+    fn look(&mut self) -> Result<Option<Ending>, Error> {
+        let links = self.read_nics()?;
+        let stacked = self.claimed.stacked.iter_mut();
+        let stacked = stacked.map(|port| port.as_mut().map_or(Ok(None), |it| present(it.link())));
+        let stacked = stacked.collect::<Result<Vec<_>, _>>()?;
+        let stacking = ports::read_stacking()?;
+        let is_present = self.follow_ports(&links, &stacked, &stacking);
+        if self.has_outgrown_sockets(&links) {
+            return Ok(Some(Ending::Rebind));
+        }
+        self.keep_closed(&links, &stacked);
+        self.read_host_drops();
+        for (at, pair) in self.nic_pairs.iter_mut().enumerate() {
+            let both = 2 * at..2 * at + 2;
+            let nics = &mut self.claimed.nics[both.clone()];
+            pair.propagate(nics, &self.nics[both.clone()], &links[both]);
+        }
+        if self.presence.needs_new_sockets(&is_present, &stacking) {
+            return Ok(Some(Ending::Rebind));
+        }
+        let is_broken = |pair: &[Option<Link>]| pair.iter().any(Option::is_none);
+        if let Some(gone) = links.iter().position(Option::is_none)
+            && self.is_wire
+            && links.chunks(2).all(is_broken)
+        {
+            let name = self.nics[gone].name.clone();
+            return Err(Error::PortRemoved { name });
+        }
+        if self.find_stalls() && self.can_fall_back_to_copy {
+            log::warn!("falling back from zero-copy to copy mode until picket restarts");
+            return Ok(Some(Ending::RebindToCopy));
+        }
+        self.claimed.pass_other_vlans(&stacking)?;
+        Ok(None)
+    }
+
+    /// `None` for a NIC that was removed, even if it has come back since.
+    fn read_nics(&mut self) -> Result<Vec<Option<Link>>, Error> {
+        let read = |(nic, status): (&mut Port, &NicStatus)| {
+            let link = present(nic.link())?;
+            if link.is_none() || status.probes.iter().any(|probe| probe.was_unbound()) {
+                status.is_gone.store(true, Relaxed);
+                status.held_down.store(false, Relaxed);
+                status.attached.store(true, Relaxed);
+            }
+            let link = link.filter(|_| !status.is_gone.load(Relaxed));
+            let has_carrier = link.as_ref().is_some_and(|link| link.carrier);
+            status.carrier.store(has_carrier, Relaxed);
+            Ok(link)
+        };
+        self.claimed
+            .nics
+            .iter_mut()
+            .zip(self.nics)
+            .map(read)
+            .collect()
+    }
+
+    /// Publishes each port's link and active NICs, and returns which ports' interfaces remain.
+    fn follow_ports(
+        &self,
+        links: &[Option<Link>],
+        stacked: &[Option<Link>],
+        stacking: &Stacking,
+    ) -> Vec<bool> {
+        let follow = |(port, stacked): (&PortStatus, &Option<Link>)| {
+            let link = match port.nics[..] {
+                [nic] if !port.is_stacked() => links[nic].as_ref(),
+                _ => stacked.as_ref(),
+            };
+            port.choose_nics(self.nics, stacking);
+            (port.carrier).store(link.is_some_and(|link| link.carrier), Relaxed);
+            // A member of a wire that waits for its partner has no sockets, and so no link here.
+            link.is_some() || (self.is_wire && port.nics.is_empty())
+        };
+        self.ports.iter().zip(stacked).map(follow).collect()
+    }
+
     /// Marks the ports that have a stalled transmit ring, and returns whether there is one.
     fn find_stalls(&mut self) -> bool {
         // An idle worker asks the kernel ten times a second, and must have had its turn.
@@ -158,7 +228,7 @@ impl<'a> Monitor<'a> {
         }
         self.stalls_checked += elapsed;
         let mut any = false;
-        for (port, detectors) in self.status.iter().zip(&mut self.stall_detectors) {
+        for (port, detectors) in self.nics.iter().zip(&mut self.stall_detectors) {
             let mut stalled_queue = None;
             for (queue, (probe, detector)) in port.probes.iter().zip(detectors).enumerate() {
                 if detector.update(probe.transmit_progress(), port.has_link(), elapsed) {
@@ -186,7 +256,9 @@ impl<'a> Monitor<'a> {
 
     fn bounce(&mut self, stop: &StopSignal) {
         let mut hold_down = |held| {
-            for (port, status) in self.ports.iter_mut().zip(self.status) {
+            let is_gone = |nic: usize| self.nics[nic].is_gone.load(Relaxed);
+            let nics = self.claimed.nics.iter_mut().zip(self.nics).enumerate();
+            for (_, (port, status)) in nics.filter(|(at, _)| !is_gone(*at) && !is_gone(at ^ 1)) {
                 status.held_down.store(held, Relaxed);
                 if let Err(error) = port.hold_down(held) {
                     log::error!("{error}");
@@ -196,38 +268,33 @@ impl<'a> Monitor<'a> {
         hold_down(true);
         Sleeper::new(&stop.doorbell, []).sleep(BOUNCE);
         hold_down(false);
-        (self.propagation, self.held) = (Propagation::new(Instant::now()), None);
+        self.nic_pairs.fill_with(NicPair::new);
     }
 
-    fn has_outgrown_sockets(&mut self, links: &[Link]) -> bool {
-        if ports::queues_changed(self.ports) {
+    fn has_outgrown_sockets(&mut self, links: &[Option<Link>]) -> bool {
+        let nics = self.claimed.nics.iter_mut().zip(links);
+        if ports::queues_changed(nics.filter_map(|(nic, link)| link.as_ref().map(|_| nic))) {
             return true;
         }
-        let mtus: Vec<_> = links.iter().map(|link| link.mtu).collect();
-        if mtus == self.mtus {
+        let mtus = Vec::from_iter(links.iter().map(|link| Some(link.as_ref()?.mtu)));
+        if mem::replace(&mut self.mtus, mtus) == self.mtus {
             return false;
         }
-        self.mtus = mtus;
-        let (one, other) = (&links[0], &links[1]);
-        let Link { name, mtu, .. } = links.iter().max_by_key(|link| link.mtu).unwrap_or(one);
-        let mut drivers = self
-            .ports
-            .iter()
-            .map(|port| port.interface().driver)
-            .zip(links);
-        let suits_zero_copy = drivers.all(|(driver, link)| driver.defaults_to_zero_copy(link.mtu));
-        if self.is_wire
-            && let Err(error) = ports::equal_mtus((&one.name, one.mtu), (&other.name, other.mtu))
-        {
+        let Some(Link { name, mtu, .. }) = links.iter().flatten().max_by_key(|link| link.mtu)
+        else {
+            return false;
+        };
+        let suits_zero_copy = self.claimed.nics.iter().zip(&self.mtus).all(|(nic, mtu)| {
+            mtu.is_none_or(|mtu| nic.interface().driver.defaults_to_zero_copy(mtu))
+        });
+        let equal_mtus = links.chunks(2).try_for_each(|pair| match pair {
+            [Some(one), Some(other)] if self.is_wire => {
+                ports::equal_mtus((&one.name, one.mtu), (&other.name, other.mtu))
+            }
+            _ => Ok(()),
+        });
+        if let Err(error) = equal_mtus.and_then(|()| Ok(picket_xdp::check_mtu(name, *mtu)?)) {
             log::warn!("{error}");
-        } else if *mtu > MAX_MTU {
-            log::warn!(
-                "{}",
-                picket_xdp::Error::MtuTooLarge {
-                    name: name.clone(),
-                    mtu: *mtu
-                }
-            );
         } else if *mtu > self.max_mtu || (self.can_fall_back_to_copy && !suits_zero_copy) {
             log::warn!("the MTU rose to {mtu}; binding again");
             return true;
@@ -235,71 +302,70 @@ impl<'a> Monitor<'a> {
         false
     }
 
-    /// Puts back a port's program, or a routed port's guards and host filter, if they were removed.
-    fn keep_closed(&mut self, links: &[Link]) {
-        for ((port, link), status) in self.ports.iter_mut().zip(links).zip(self.status) {
-            let restored = if !port.is_attached(link) {
-                Some(port.attach().map(|_| "XDP program"))
-            } else if self.is_wire {
-                None
+    /// Puts back a NIC's program, or a routed port's guards and host filter, if they were removed.
+    fn keep_closed(&mut self, links: &[Option<Link>], stacked: &[Option<Link>]) {
+        let guards =
+            |was_missing: bool| was_missing.then_some("routing rule, filter or nftables table");
+        for ((nic, link), status) in self.claimed.nics.iter_mut().zip(links).zip(self.nics) {
+            let Some(link) = link else { continue };
+            let restored = if !nic.is_attached(link) {
+                nic.attach().map(|_| Some("XDP program"))
+            } else if nic.check_tags(link).is_err() {
+                nic.attach().map(|_| Some("setting that keeps VLAN tags"))
             } else {
-                let guarded = port.keep_guarded(link);
-                guarded
-                    .map(|was_missing| {
-                        was_missing.then_some("routing rule, filter or nftables table")
-                    })
-                    .transpose()
+                nic.keep_guarded(link).map(guards)
             };
-            let was_attached = status
-                .attached
-                .swap(!matches!(restored, Some(Err(_))), Relaxed);
-            match restored {
-                Some(Ok(what)) => log::warn!(
-                    "{}: picket's {what} was removed, and is now back; to hand the port \
-                     back, stop picket and run `picket detach`",
-                    link.name
-                ),
-                Some(Err(error)) if was_attached => log::error!("not filtering: {error}"),
-                _ => {}
+            report_restored(&link.name, restored, &status.attached);
+        }
+        let ports = self.claimed.stacked.iter_mut().zip(stacked);
+        for ((port, link), status) in ports.zip(self.ports) {
+            match port.as_mut().zip(link.as_ref()) {
+                Some((port, link)) => {
+                    let restored = port.keep_guarded(link).map(guards);
+                    report_restored(&link.name, restored, &status.is_guarded);
+                }
+                None => status.is_guarded.store(true, Relaxed),
             }
         }
     }
 
     fn read_host_drops(&mut self) {
-        for (port, status) in self.ports.iter_mut().zip(self.status) {
-            if let Some((counters, counts)) = status.host_drops.as_ref().zip(port.host_drops()) {
+        for (stacked, status) in self.claimed.stacked.iter_mut().zip(self.ports) {
+            let counts = match (stacked, &status.nics[..]) {
+                (Some(port), _) => port.host_drops(),
+                (None, &[nic]) => self.claimed.nics[nic].host_drops(),
+                _ => None,
+            };
+            if let Some((counters, counts)) = status.host_drops.as_ref().zip(counts) {
                 for (counter, count) in counters.iter().zip(counts) {
                     counter.store(count, Relaxed);
                 }
             }
         }
     }
+}
 
-    fn propagate(&mut self, links: &[Link]) {
-        for (link, status) in links.iter().zip(self.status) {
-            status.carrier.store(link.carrier, Relaxed);
-        }
-        if !self.is_wire {
-            return;
-        }
-        let carrier = [links[0].carrier, links[1].carrier];
-        let wanted = self.propagation.update(carrier, Instant::now());
-        let (port, hold) = match (self.held, wanted) {
-            (Some(port), wanted) if wanted != Some(port) => (port, false),
-            (held, Some(port)) if held.is_none() || links[port].up => (port, true),
-            _ => return,
-        };
-        let (name, other) = (&links[port].name, &links[1 - port].name);
-        // A failure is tried again at the next poll.
-        if let Err(error) = self.ports[port].hold_down(hold) {
-            return log::error!("{error}");
-        }
-        if hold {
-            log::warn!("{other} has no link, so {name} is set down until it has");
-        } else {
-            log::info!("{other} has a link, so {name} is set up again");
-        }
-        self.held = hold.then_some(port);
-        self.status[port].held_down.store(hold, Relaxed);
+/// `None` if the interface is gone.
+fn present(link: Result<Link, picket_xdp::Error>) -> Result<Option<Link>, Error> {
+    match link {
+        Err(picket_xdp::Error::NoInterface { .. }) => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+/// `restored` names what was put back, if anything was. `is_closed` records whether that worked.
+fn report_restored(
+    name: &str,
+    restored: Result<Option<&str>, picket_xdp::Error>,
+    is_closed: &AtomicBool,
+) {
+    let was_closed = is_closed.swap(restored.is_ok(), Relaxed);
+    match restored {
+        Ok(Some(what)) => log::warn!(
+            "{name}: picket's {what} was removed, and is now back; to hand the port back, stop \
+             picket and run `picket detach`"
+        ),
+        Err(error) if was_closed => log::error!("not filtering: {error}"),
+        _ => {}
     }
 }

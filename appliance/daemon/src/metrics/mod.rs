@@ -9,6 +9,7 @@ mod listed_rules;
 mod operation;
 mod page;
 mod policy;
+mod ports;
 mod traffic;
 
 pub use self::endpoint::Endpoint;
@@ -67,6 +68,8 @@ fn gather(state: &DaemonState<'_, '_>, listed_rules: &ListedRules) -> Page {
     state.flows(&mut page);
     state.workers(&mut page);
     state.links(&mut page);
+    state.port_states(&mut page);
+    state.unjudged(&mut page);
     state.rings(&mut page);
     state.buffers(&mut page);
     state.reloads(&mut page);

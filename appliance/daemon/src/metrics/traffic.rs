@@ -10,12 +10,12 @@ use picket_netdev::Netlink;
 use picket_policy::Side;
 
 use super::page::Page;
-use crate::shared::{PortStatus, WorkerStatus};
+use crate::shared::{NicStatus, PortStatus, WorkerStatus};
 use crate::state::DaemonState;
 
 impl DaemonState<'_, '_> {
     /// Each side with its first port, whose name labels all of the side's frames.
-    fn sides(&self) -> impl Iterator<Item = (Side, &PortStatus)> {
+    pub(super) fn sides(&self) -> impl Iterator<Item = (Side, &PortStatus)> {
         let first_port = |side| Some((side, self.ports.iter().find(|port| port.side == side)?));
         (0..).map(Side).map_while(first_port)
     }
@@ -182,12 +182,12 @@ impl DaemonState<'_, '_> {
 
     pub(super) fn links(&self, page: &mut Page) {
         let mut family = page.gauge("port_info", "Each port's XDP mode and socket mode.");
-        for PortStatus {
+        for NicStatus {
             name,
             mode,
             socket_mode,
             ..
-        } in self.ports
+        } in self.nics
         {
             family.add(
                 &[
@@ -198,23 +198,15 @@ impl DaemonState<'_, '_> {
                 true,
             );
         }
-        let mut by_port = |name, help, value: fn(&PortStatus) -> usize| {
+        let mut by_port = |name, help, value: fn(&NicStatus) -> usize| {
             let mut family = page.gauge(name, help);
-            for port in self.ports {
+            for port in self.nics {
                 family.add(&[("port", &port.name)], value(port));
             }
         };
         by_port("port_queues", "Receive queues served.", |port| {
             port.probes.len()
         });
-        by_port("port_up", "Whether the port has a link.", |port| {
-            port.carrier.load(Relaxed).into()
-        });
-        by_port(
-            "port_held_down",
-            "Whether picket has set the port down because the other has no link.",
-            |port| port.held_down.load(Relaxed).into(),
-        );
         by_port(
             "port_transmit_stalled",
             "Whether a transmit ring of the port has stopped draining.",
@@ -224,14 +216,14 @@ impl DaemonState<'_, '_> {
             "transmit_stalls_total",
             "Times that a transmit ring of the port stopped draining.",
         );
-        for port in self.ports {
+        for port in self.nics {
             family.add(&[("port", &port.name)], port.stalls.stalls.load(Relaxed));
         }
         let mut family = page.counter(
             "nic_drops_total",
             "Received frames that the card or its driver dropped, by the interface's counter.",
         );
-        for port in self.ports {
+        for port in self.nics {
             let Ok(drops) = Netlink::open().and_then(|mut netlink| netlink.link_drops(port.index))
             else {
                 continue;
@@ -253,7 +245,7 @@ impl DaemonState<'_, '_> {
             "ring_drops_total",
             "Frames lost before or after their verdict between picket and the driver.",
         );
-        for (at, port) in self.ports.iter().enumerate() {
+        for (at, port) in self.nics.iter().enumerate() {
             let kernel: Vec<_> = port
                 .probes
                 .iter()
@@ -297,7 +289,7 @@ impl DaemonState<'_, '_> {
             "fill_ring_empty_total",
             "Times that the driver found no buffer to receive into.",
         );
-        for (port, count) in self.ports.iter().zip(empty) {
+        for (port, count) in self.nics.iter().zip(empty) {
             family.add(&[("port", &port.name)], count);
         }
     }

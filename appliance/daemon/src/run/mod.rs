@@ -11,6 +11,7 @@ use self::session::Session;
 use crate::clock::Clock;
 use crate::events::FlowLog;
 use crate::links::Ending;
+use crate::ports::Attempt;
 use crate::reload::Reloader;
 use crate::shared::EventBus;
 use crate::{Config, Error, Requests, cores};
@@ -39,7 +40,7 @@ pub fn run(config_file: &Path, requests: &Requests) -> Result<(), Error> {
         clock,
         bus: Arc::new(EventBus::new(config.first_ports().count())),
         flow_log: Arc::default(),
-        stalls: config.ports.iter().map(|_| Arc::default()).collect(),
+        stalls: Default::default(),
         must_copy: false.into(),
     };
     let start_log = |settings| {
@@ -49,7 +50,10 @@ pub fn run(config_file: &Path, requests: &Requests) -> Result<(), Error> {
         FlowLog::start(settings, &session.bus, counts, hangups)
     };
     let _flow_log = config.flow_log.as_ref().map(start_log).transpose()?;
-    while session.run(&mut reloader)? != Ending::Stopped {}
+    let mut attempt = Attempt::First;
+    while session.run(&mut reloader, attempt)? != Ending::Stopped {
+        attempt = Attempt::Later;
+    }
     log::info!(
         "stopped; the ports stay closed until picket starts again or `picket detach` is run"
     );

@@ -1,12 +1,14 @@
 //! A session runs from binding sockets to the ports until the last worker has stopped. A new one
-//! starts when a port's queue count or MTU outgrows the sockets, or zero-copy mode stops sending.
+//! starts when a port's queue count or MTU outgrows the sockets, a removed port returns, or zero-copy
+//! mode stops sending.
 //!
 //! The order of the steps keeps the border closed. All checks come first. Then each port gets an
 //! XDP program that drops every frame. From then on, only a worker can forward a frame.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
 use picket_engine::{Setup, Steering};
@@ -15,14 +17,17 @@ use picket_xdp::{Bound, Interface, Port, Umem};
 
 use super::{runtime_dir, watchdog};
 use crate::clock::Clock;
-use crate::dataplane::{QueueLayout, Routing, WorkerContext, WorkerInit, WorkerIo, Workers};
+use crate::dataplane::{
+    QueueLayout, Routing, Unjudged, WorkerContext, WorkerInit, WorkerIo, Workers,
+};
 use crate::events::{EventDispatcher, LogCounts};
 use crate::flows::{self, FlowChannels, TombstoneFile};
 use crate::links::{Ending, Monitor};
-use crate::ports::{Demand, Plan};
+use crate::lock::lock;
+use crate::ports::{Attempt, Claimed, Demand, Plan, Topology};
 use crate::reload::Reloader;
 use crate::server::{self, CommandContext, Socket};
-use crate::shared::{EventBus, Pair, PortStatus, StallCounts, StopSignal};
+use crate::shared::{EventBus, NicStatus, Pair, PortStatus, StallCounts, StopSignal};
 use crate::state::DaemonState;
 use crate::{Config, Error, Requests, config, metrics, notify, ports, reload};
 
@@ -34,8 +39,8 @@ pub struct Session<'a> {
     pub clock: Clock,
     pub bus: Arc<EventBus>,
     pub flow_log: Arc<LogCounts>,
-    /// By port.
-    pub stalls: Vec<Arc<StallCounts>>,
+    /// By the NIC's name.
+    pub stalls: Mutex<HashMap<String, Arc<StallCounts>>>,
     /// A transmit ring has stalled in zero-copy mode, so later sessions copy.
     pub must_copy: AtomicBool,
 }
@@ -54,16 +59,33 @@ struct Listeners {
 }
 
 impl Session<'_> {
-    pub fn run(&self, reloader: &mut Reloader) -> Result<Ending, Error> {
-        let interfaces = ports::find(self.config)?;
+    pub fn run(&self, reloader: &mut Reloader, attempt: Attempt) -> Result<Ending, Error> {
+        let topology = Topology::find(self.config, attempt)?;
+        let ending = self.run_on(&topology, reloader);
+        // An interface that goes away while it is being bound must not stop the others.
+        let has_changed = || {
+            Topology::find(self.config, attempt)
+                .is_ok_and(|now| now.numbers() != topology.numbers())
+        };
+        match ending {
+            Err(error) if attempt == Attempt::Later && has_changed() => {
+                log::warn!("{error}; the interfaces have changed, so binding again");
+                Ok(Ending::Rebind)
+            }
+            other => other,
+        }
+    }
+
+    fn run_on(&self, topology: &Topology, reloader: &mut Reloader) -> Result<Ending, Error> {
+        let interfaces = &topology.nics;
         let mut xdp = self.config.xdp;
         if self.must_copy.load(Relaxed) {
             xdp.zero_copy = Some(false);
         }
-        let plan = Plan::new(xdp, Demand::of(self.config, self.cores.len()), &interfaces)?;
+        let plan = Plan::new(xdp, Demand::of(self.config, self.cores.len()), interfaces)?;
         plan.wait_for_memory(|| ports::available_memory("MemAvailable"))?;
         let umem = Umem::new(plan.umem)?;
-        let mut ports = ports::claim(self.config, &interfaces)?;
+        let mut claimed = Claimed::new(self.config, topology)?;
         let listener = self
             .config
             .metrics
@@ -78,13 +100,16 @@ impl Session<'_> {
         };
         reloader.start_saving();
 
-        let modes = ports::attach(&mut ports)?;
-        if ports::queues_changed(&mut ports) {
+        let modes = claimed.attach()?;
+        if ports::queues_changed(&mut claimed.nics) {
             return Ok(Ending::Rebind);
         }
         let options = plan.bind_options(&modes, self.config.workers.spin);
-        let bound = picket_xdp::bind(&umem, &interfaces, options)?;
-        ports.iter_mut().try_for_each(ports::advice::log_warnings)?;
+        let bound = picket_xdp::bind(&umem, interfaces, options)?;
+        claimed
+            .nics
+            .iter_mut()
+            .try_for_each(ports::advice::log_warnings)?;
         if self.config.mode == config::Mode::Routed
             && self
                 .config
@@ -97,14 +122,17 @@ impl Session<'_> {
                  SSH, write `host_services = [\"tcp/22\"]` under a [[port]]"
             );
         }
-        let status = self.describe(&interfaces, &modes, &bound);
+        let stacking = ports::read_stacking()?;
+        claimed.pass_other_vlans(&stacking)?;
+        let nics = self.describe(topology, &modes, &bound);
+        let ports = ports::describe_ports(self.config, topology, &nics, &stacking);
         let sockets = Sockets {
             umem: &umem,
             plan: &plan,
             bound,
         };
-        let ending = self.serve(&mut ports, &status, sockets, &listeners, reloader)?;
-        for (port, status) in ports.iter_mut().zip(&status) {
+        let ending = self.serve(&mut claimed, (&ports, &nics), sockets, &listeners, reloader)?;
+        for (port, status) in claimed.nics.iter_mut().zip(&nics) {
             if status.transmit_stalled.load(Relaxed) {
                 reset_stalled(port, status)?;
             }
@@ -114,13 +142,13 @@ impl Session<'_> {
         Ok(ending)
     }
 
-    /// Logs the mode that each port got.
+    /// Logs the mode that each NIC got.
     fn describe(
         &self,
-        interfaces: &[Interface],
+        topology: &Topology,
         modes: &[XdpMode],
         bound: &Bound<'_>,
-    ) -> Vec<PortStatus> {
+    ) -> Vec<NicStatus> {
         let describe = |(port, interface): (usize, &Interface)| {
             let Interface {
                 name,
@@ -129,52 +157,54 @@ impl Session<'_> {
                 queues,
                 ..
             } = interface;
+            let tables = topology.ports_on(port).map(|(on_it, _)| on_it.table);
+            let clusters = tables.map(|table| self.config.ports[table].clusters.join(", "));
             log::info!(
                 "{name} ({}): {} XDP, {}, MTU {mtu}, queues: {}",
-                self.config.ports[port].clusters.join(", "),
+                Vec::from_iter(clusters).join(", "),
                 modes[port],
                 bound.describe(),
                 queues.receive,
             );
-            PortStatus {
+            NicStatus {
                 name: name.clone(),
                 index: *index,
-                side: self.config.side_of(port),
                 mode: modes[port],
                 socket_mode: bound.socket_mode(),
                 probes: bound.sockets[port]
                     .iter()
                     .map(|socket| socket.probe())
                     .collect(),
+                is_gone: AtomicBool::new(false),
                 attached: AtomicBool::new(true),
                 carrier: AtomicBool::new(false),
                 held_down: AtomicBool::new(false),
                 transmit_stalled: AtomicBool::new(false),
-                stalls: self.stalls[port].clone(),
-                host_drops: (self.config.mode == config::Mode::Routed).then(Default::default),
+                stalls: lock(&self.stalls).entry(name.clone()).or_default().clone(),
             }
         };
-        interfaces.iter().enumerate().map(describe).collect()
+        topology.nics.iter().enumerate().map(describe).collect()
     }
 
     fn serve(
         &self,
-        ports: &mut [Port],
-        status: &[PortStatus],
+        claimed: &mut Claimed,
+        (ports, nics): (&[PortStatus], &[NicStatus]),
         Sockets { umem, plan, bound }: Sockets<'_>,
         listeners: &Listeners,
         reloader: &mut Reloader,
     ) -> Result<Ending, Error> {
-        let queues: Vec<_> = ports.iter().map(|port| port.interface().queues).collect();
-        let routing = Routing::of(self.config, ports, self.cores.len())?;
-        let workers = Workers::new(self.cores, &queues, plan.rings.transmit, routing);
+        let queues = Vec::from_iter(claimed.nics.iter().map(|nic| nic.interface().queues));
+        let routing = Routing::of(self.config, ports, &claimed.nics, self.cores.len())?;
+        let unjudged = Unjudged::new(&self.config.unjudged_vlans, self.cores.len());
+        let workers = Workers::new(self.cores, &queues, plan.rings.transmit, routing, unjudged);
         let workers = workers.map_err(Error::system("make the workers' doorbells"))?;
         let ios = WorkerIo::partition(&workers, umem, plan.pool, bound.sockets);
         // Frames wait in the rings from here on, rather than be lost while the tables are made.
         for (port, socket) in ios.iter().flat_map(WorkerIo::sockets) {
-            ports[*port].deliver_to(socket)?;
+            claimed.nics[*port].deliver_to(socket)?;
         }
-        let first_port = &ports[0].interface().name;
+        let first_port = nics.first().map_or("", |nic| &nic.name);
         let setup = engine_setup(self.config, self.cores.len(), &workers.layout, first_port)?;
         let doorbells = Vec::from_iter(workers.handles.iter().map(|handle| &handle.stop.doorbell));
         let channels = FlowChannels::new(
@@ -200,7 +230,9 @@ impl Session<'_> {
         );
         let pair = (self.config.paired).then(|| Pair::new(self.config.mode, self.clock));
         let state = DaemonState {
-            ports: status,
+            ports,
+            nics,
+            is_wire: self.config.mode == config::Mode::Wire,
             workers: &workers,
             engines: inits
                 .iter()
@@ -269,7 +301,14 @@ impl Session<'_> {
             self.start_workers(scope, ios, inits, &state)?;
 
             let chose_zero_copy = bound.zero_copy && self.config.xdp.zero_copy.is_none();
-            let monitor = Monitor::new(ports, status, bound.max_mtu, chose_zero_copy, state.pair);
+            let monitor = Monitor::new(
+                self.config,
+                claimed,
+                (ports, nics),
+                bound.max_mtu,
+                chose_zero_copy,
+                state.pair,
+            );
             let monitor = spawn(scope, "links", || {
                 let ending = monitor.run(stop_links, &workers);
                 drop(stop_links.set_on_drop());
@@ -362,7 +401,7 @@ fn engine_setup(
 
 /// Counts what a stalled port's closed sockets never sent. Setting the link down and up then makes
 /// the driver reset its queues, which new sockets alone would not.
-fn reset_stalled(port: &mut Port, status: &PortStatus) -> Result<(), Error> {
+fn reset_stalled(port: &mut Port, status: &NicStatus) -> Result<(), Error> {
     let unsent = status
         .probes
         .iter()

@@ -4,6 +4,7 @@ mod blocks;
 mod commands;
 mod context;
 mod pair;
+mod ports;
 mod request;
 mod response;
 mod socket;

@@ -2,12 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use picket_control::reports::{BlocksStatus, ClusterStatus, PolicyStatus, PortState, Status};
+use picket_control::reports::{BlocksStatus, ClusterStatus, PolicyStatus, Status};
 use picket_engine::{DropReason, ForwardReason, Verdict};
 use picket_policy::Side;
 
 use super::context::CommandContext;
-use crate::shared::PortStatus;
 
 const LISTED_BLOCKS: usize = 10;
 
@@ -38,7 +37,7 @@ impl CommandContext<'_, '_> {
 
     /// What needs an operator, but leaves the box ready.
     fn problems(&self) -> Vec<String> {
-        let mut problems = Vec::new();
+        let mut problems = self.port_problems();
         if self
             .metrics
             .is_some_and(|endpoint| !endpoint.is_listening())
@@ -74,13 +73,6 @@ impl CommandContext<'_, '_> {
                 (DropReason::ALL.iter()).map(|&reason| (reason, self.packets(verdict(reason))));
             counts.filter(|(_, count)| *count > 0).collect()
         };
-        let port = |port: &PortStatus| PortState {
-            interface: port.name.clone(),
-            up: port.carrier.load(Relaxed),
-            xdp_mode: port.mode.to_string(),
-            socket_mode: port.socket_mode.into(),
-            queues: port.probes.len(),
-        };
         let readiness = state.readiness();
         let forwards = ForwardReason::ALL.iter().copied().map(Verdict::Forward);
         Status {
@@ -92,7 +84,8 @@ impl CommandContext<'_, '_> {
             pair: state.pair.map(|pair| state.pair_status(pair)),
             policy: self.policy_status(),
             blocks: self.blocks_status(),
-            ports: state.ports.iter().map(port).collect(),
+            ports: self.port_states(),
+            unjudged_vlans: self.unjudged_vlans(),
             cores: state
                 .workers
                 .handles

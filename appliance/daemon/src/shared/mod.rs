@@ -12,6 +12,7 @@ mod flow_messages;
 mod freshness;
 mod pair;
 mod policy;
+mod ports;
 mod shares;
 mod status;
 mod stop;
@@ -27,6 +28,7 @@ pub use self::flow_messages::{
 pub use self::freshness::Freshness;
 pub use self::pair::{Pair, Replica};
 pub use self::policy::{ReloadCommand, SharedPolicy, Summary};
+pub use self::ports::{ActiveNics, MAX_NICS, NicStatus, PortStatus, StallCounts};
 pub use self::shares::Shares;
-pub use self::status::{PortStatus, StallCounts, WorkerStatus};
+pub use self::status::WorkerStatus;
 pub use self::stop::StopSignal;

@@ -1,48 +1,11 @@
-//! The state of the ports and workers, for metrics and `status`. Each value has one writer, and no
-//! access blocks.
+//! The state of the workers, for metrics and `status`. Each value has one writer, and no access
+//! blocks.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-
-use picket_netdev::XdpMode;
-use picket_policy::Side;
-use picket_xdp::{DROP_PROTOCOLS, Probe};
 
 /// A worker that has begun no round for this long is stuck. An idle worker still runs rounds.
 const STALL: Duration = Duration::from_secs(5);
-
-pub struct PortStatus {
-    pub name: String,
-    pub index: u32,
-    pub side: Side,
-    pub mode: XdpMode,
-    pub socket_mode: &'static str,
-    /// One for each queue.
-    pub probes: Vec<Probe>,
-    pub attached: AtomicBool,
-    pub carrier: AtomicBool,
-    pub held_down: AtomicBool,
-    /// One of its transmit rings has stopped draining.
-    pub transmit_stalled: AtomicBool,
-    pub stalls: Arc<StallCounts>,
-    /// Dropped packets for the box itself, for each of [`DROP_PROTOCOLS`]. `None` on a wire.
-    pub host_drops: Option<[AtomicU64; DROP_PROTOCOLS.len()]>,
-}
-
-/// A stall can make picket bind again, so these counts outlive the sockets.
-#[derive(Default)]
-pub struct StallCounts {
-    pub stalls: AtomicU64,
-    /// The buffers that were still in a stalled port's rings when its sockets were closed.
-    pub abandoned: AtomicU64,
-}
-
-impl PortStatus {
-    pub fn has_link(&self) -> bool {
-        self.carrier.load(Relaxed) && !self.held_down.load(Relaxed)
-    }
-}
 
 /// Counts of frames for one egress port that were dropped because a queue was full.
 #[derive(Default)]

@@ -53,6 +53,8 @@ fn other_encodings_and_spellings_give_the_same_config() {
         edited("true", r#""true""#),
         edited("5000", r#""5000""#),
         edited(r#""east""#, r#"["east"]"#),
+        edited(r#""eth1""#, r#"["eth1"]"#),
+        format!("unjudged_vlans = []\n{PLAIN}"),
         edited("0.0.0.0", ""),
         edited("/var/policy", "/var/policy/"),
     ] {
@@ -122,6 +124,29 @@ fn an_error_gives_its_line_and_remedy() {
             "a wire passes nothing to the box",
         ),
         ("eth2", "eth1", "both ports are eth1"),
+        ("\"eth2\"", "[]", "toml:8: name one interface"),
+        ("\"eth2\"", "['eth2', 'eth2']", "lists eth2 twice"),
+        ("\"eth2\"", "['eth2', 'eth3']", "list equally many"),
+        (
+            "policy =",
+            "unjudged_vlans = 0\npolicy =",
+            "toml:1: `0`: give VLAN ids",
+        ),
+        (
+            "policy =",
+            "unjudged_vlans = '9-4095'\npolicy =",
+            "from 1 to 4094",
+        ),
+        (
+            "policy =",
+            "unjudged_vlans = ['9-8']\npolicy =",
+            "`9-8`: give VLAN ids",
+        ),
+        (
+            "policy =",
+            "mode = 'routed'\nunjudged_vlans = 9\npolicy =",
+            "is for a wire",
+        ),
         ("north", "east", "cluster east is behind both eth1 and eth2"),
         (
             "[[port]]\ninterface = \"eth1\"\ncluster = \"east\"",
@@ -152,6 +177,30 @@ fn routed_ports_share_a_side_only_if_they_list_the_same_clusters() {
     assert_eq!(with_third("'south'").map(sides), Ok([0, 1, 2]));
     let message = with_third("'west'").unwrap_err();
     assert!(message.contains("must list the same clusters"), "{message}");
+}
+
+#[test]
+fn a_wire_pairs_members_in_order_and_a_router_takes_no_list() {
+    let text = edited("\"eth1\"", "['eth1', 'eth9']").replace("\"eth2\"", "['eth2', 'eth0']");
+    let config = load(&text).unwrap();
+    let paired = [(0, "eth1"), (1, "eth2"), (0, "eth9"), (1, "eth0")];
+    assert_eq!(Vec::from_iter(config.interfaces()), paired);
+    let message = load(format!("mode = 'routed'\n{text}")).unwrap_err();
+    assert!(
+        message.contains("make a bond of eth1 and eth9"),
+        "{message}"
+    );
+}
+
+#[test]
+fn unjudged_vlans_may_be_written_as_on_a_switch_and_have_a_limit() {
+    let with = |vlans: &str| load(format!("unjudged_vlans = {vlans}\n{PLAIN}"));
+    let plain = with("[10, '20-29']").unwrap();
+    for vlans in ["'10,20-29'", "['10', ' 20 - 29', 10]"] {
+        assert_eq!(with(vlans).as_ref(), Ok(&plain), "{vlans}");
+    }
+    let up_to = |last: u16| with(&format!("{:?}", Vec::from_iter(1..=last)));
+    assert!(up_to(128).is_ok() && up_to(129).unwrap_err().contains("at most 128"));
 }
 
 #[test]

@@ -17,4 +17,4 @@ mod rules;
 mod tables;
 
 pub use self::rules::{DROP_PROTOCOLS, HostService, MAX_HOST_SERVICES};
-pub use self::tables::{HostFilter, check_kernel, remove};
+pub use self::tables::{HostFilter, check_kernel, exists, remove};

@@ -107,6 +107,11 @@ pub fn check_kernel(nftables: &mut Nftables, port: &str) -> Result<(), Error> {
     with_cause(nftables.check(&live_table(&rules)), port)
 }
 
+/// Whether an earlier picket left a table for the interface `name`.
+pub fn exists(nftables: &mut Nftables, name: &str) -> bool {
+    matches!(nftables.list(&persistent_name(name)), Ok(Some(_)))
+}
+
 /// Removes the table that an earlier picket left for the interface `name`, if there is one.
 pub fn remove(nftables: &mut Nftables, name: &str) -> Result<(), Error> {
     let table = persistent_name(name);

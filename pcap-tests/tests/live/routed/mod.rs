@@ -3,6 +3,7 @@
 mod errors;
 mod guards;
 mod host_services;
+mod removal;
 mod routes;
 mod wireguard;
 

@@ -1,6 +1,12 @@
 //! Moves a frame from one port to another: straight across a wire, or where the [`Router`] says.
+//!
+//! On a wire, NIC `n` is on side `n & 1` and its partner is `n ^ 1`. Unless the wire is plain, each
+//! frame's note holds the NIC that it came in by.
+
+use std::mem;
 
 use picket_engine::{Arrival, DropReason, Packet, Verdict};
+use picket_netdev::VlanTag;
 use picket_policy::{Side, Snapshot};
 use picket_xdp::{Frame, MAX_MTU};
 
@@ -30,8 +36,9 @@ impl<'u> WorkerIo<'_, 'u> {
         policy: &Snapshot,
         arrivals: &mut Vec<Arrival<EngineFrame<'u>>>,
     ) -> bool {
-        let (port, socket) = &mut self.sockets[socket];
-        let port = *port;
+        let (nic, socket) = &mut self.sockets[socket];
+        let nic = *nic;
+        let (near, far) = (Side(nic as u8 & 1), Side(!nic as u8 & 1));
         let mut arrive = |frame, from, to| {
             arrivals.push(Arrival {
                 frame: EngineFrame(frame),
@@ -41,21 +48,36 @@ impl<'u> WorkerIo<'_, 'u> {
         };
         let taken = match &mut self.router {
             None if self.is_standby => socket.receive(BUDGET, |frame| {
-                self.refused
-                    .add(frame, Side(port as u8), DropReason::Standby)
+                self.refused.add(frame, near, DropReason::Standby)
             }),
-            // On a wire, the egress port is the other port.
-            None => socket.receive(BUDGET, |frame| {
-                arrive(frame, Side(port as u8), Side(port as u8 ^ 1))
-            }),
+            None if self.is_plain_wire => socket.receive(BUDGET, |frame| arrive(frame, near, far)),
+            None => {
+                let unjudged = self.workers.unjudged.as_ref();
+                let taken = socket.receive(BUDGET, |mut frame| {
+                    let (header, len) = (frame.bytes(), frame.wire_len());
+                    if unjudged.is_some_and(|vlans| vlans.passes(header, len, near, self.number)) {
+                        return self.unjudged.push(frame);
+                    }
+                    frame.set_note(nic as u64);
+                    arrive(frame, near, far);
+                });
+                self.send_unjudged(nic ^ 1);
+                taken
+            }
             Some(router) => socket.receive(BUDGET, |mut frame| {
-                match router.admit(&mut frame, port, policy) {
-                    Ok(to) => arrive(frame, router.side_of(port), to),
-                    Err(reason) => self.refused.add(frame, router.side_of(port), reason),
+                match router.admit(&mut frame, nic, policy) {
+                    (from, Ok(to)) => arrive(frame, from, to),
+                    (from, Err(reason)) => self.refused.add(frame, from, reason),
                 }
             }),
         };
         taken > 0
+    }
+
+    fn send_unjudged(&mut self, nic: usize) {
+        let mut frames = mem::take(&mut self.unjudged);
+        frames.drain(..).for_each(|frame| self.send(frame, nic));
+        self.unjudged = frames;
     }
 
     /// Drain these after [`WorkerIo::begin_round`] and after each [`WorkerIo::receive`].
@@ -84,18 +106,18 @@ impl<'u> WorkerIo<'_, 'u> {
     /// Forwards a frame that passed [`WorkerIo::check_route`].
     #[inline(always)]
     pub fn forward(&mut self, frame: Frame<'u>, to: Side) {
-        match self.router {
-            None => self.send(frame, to.0.into()),
-            Some(_) => self.route(frame, to),
+        match self.is_plain_wire {
+            true => self.send(frame, to.0.into()),
+            false => self.route(frame, to),
         }
     }
 
     fn route(&mut self, frame: Frame<'u>, to: Side) {
-        if let Some(routed) = self
-            .router
-            .as_mut()
-            .and_then(|router| router.route(frame, to))
-        {
+        let Some(router) = &mut self.router else {
+            let partner = frame.note() as usize ^ 1;
+            return self.send(frame, partner);
+        };
+        if let Some(routed) = router.route(frame, to) {
             self.dispatch(routed);
         }
     }
@@ -104,15 +126,39 @@ impl<'u> WorkerIo<'_, 'u> {
     pub fn send_back(&mut self, reply: &[u8], frame: &Frame<'_>, from: Side) {
         let port = match self.router {
             Some(_) => Router::ingress_port(frame),
-            None => from.0.into(),
+            None if self.is_plain_wire => from.0.into(),
+            None => frame.note() as usize,
         };
         self.send_new(reply, port);
+    }
+
+    /// Sends a frame that holds `bytes`, by a routed port or by a NIC of a wire. With no buffer free
+    /// it is counted as if the ring were full.
+    fn send_new(&mut self, bytes: &[u8], port: usize) {
+        let exit = match &self.router {
+            Some(router) => router.nic_and_tag(bytes, port),
+            None => Some((port, None)),
+        };
+        let Some((nic, tag)) = exit else { return };
+        match self.pool.frame_from(bytes) {
+            Some(frame) => self.send_tagged(frame, nic, tag),
+            None => self.count_unsent(nic),
+        }
+    }
+
+    #[inline]
+    fn send_tagged(&mut self, mut frame: Frame<'u>, nic: usize, tag: Option<VlanTag>) {
+        if tag.is_none_or(|tag| frame.push_tag(tag.to_bytes())) {
+            return self.send(frame, nic);
+        }
+        self.count_unsent(nic);
+        self.release(frame);
     }
 
     #[inline]
     fn dispatch(&mut self, routed: Routed<'u>) {
         match routed {
-            Routed::Whole { frame, port } => self.send(frame, port),
+            Routed::Whole { frame, nic, tag } => self.send_tagged(frame, nic, tag),
             Routed::InFragments { frame, port, mtu } => self.send_in_fragments(frame, port, mtu),
             Routed::Failed { frame, error } => {
                 self.send_icmp_error(&frame, error);

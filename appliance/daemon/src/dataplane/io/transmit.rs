@@ -26,7 +26,8 @@ enum Transmitter {
 }
 
 pub struct WorkerIo<'a, 'u> {
-    workers: &'a Workers<'u>,
+    pub(super) workers: &'a Workers<'u>,
+    pub(super) number: usize,
     handle: &'a WorkerHandle<'u>,
     /// Each with its port.
     pub(super) sockets: Vec<(usize, Socket<'u>)>,
@@ -37,6 +38,10 @@ pub struct WorkerIo<'a, 'u> {
     to_wake: WorkerSet,
     /// Only in routed mode.
     pub(super) router: Option<Box<Router<'a, 'u>>>,
+    /// A wire of two NICs that judges every VLAN, where a side's number is its NIC's.
+    pub(super) is_plain_wire: bool,
+    /// The frames of unjudged VLANs, between being received and being sent.
+    pub(super) unjudged: Vec<Frame<'u>>,
     pub(super) refused: Refused<'u>,
     /// A standby wire forwards nothing. A standby router still forwards the packets that arrive
     /// just after a failover.
@@ -90,12 +95,17 @@ impl<'a, 'u> WorkerIo<'a, 'u> {
         };
         let mut io = Self {
             workers,
+            number: worker,
             handle: &workers.handles[worker],
             transmitters: (0..workers.ports).map(transmitter).collect(),
             sockets,
             pool,
             to_wake: 0,
             router: workers.routing.as_ref().map(Router::new).map(Box::new),
+            is_plain_wire: workers.routing.is_none()
+                && workers.unjudged.is_none()
+                && workers.ports == 2,
+            unjudged: Vec::with_capacity(BUDGET as usize),
             refused: Refused::with_capacity(
                 BUDGET as usize
                     + workers
@@ -109,15 +119,7 @@ impl<'a, 'u> WorkerIo<'a, 'u> {
         io
     }
 
-    /// Sends a frame that holds `bytes`. With no buffer free it is counted as if the ring were full.
-    pub(super) fn send_new(&mut self, bytes: &[u8], port: usize) {
-        match self.pool.frame_from(bytes) {
-            Some(frame) => self.send(frame, port),
-            None => self.count_unsent(port),
-        }
-    }
-
-    fn count_unsent(&self, port: usize) {
+    pub(super) fn count_unsent(&self, port: usize) {
         let overflows = &self.handle.status.overflows[port];
         overflows.transmit_ring.fetch_add(1, Relaxed);
     }

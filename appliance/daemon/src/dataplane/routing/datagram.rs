@@ -66,6 +66,11 @@ impl Datagram {
         self.fragmenting & DONT_FRAGMENT == 0
     }
 
+    #[inline]
+    pub fn hash(&self) -> u32 {
+        ecmp_hash(self.source, self.destination)
+    }
+
     pub fn is_later_fragment(&self) -> bool {
         self.fragmenting & OFFSET != 0
     }
@@ -89,6 +94,38 @@ impl Datagram {
 #[inline(always)]
 fn field<const N: usize>(header: &[u8], at: usize) -> [u8; N] {
     std::array::from_fn(|byte| header[at + byte])
+}
+
+pub fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(v4) => v4.to_bits().into(),
+        IpAddr::V6(v6) => v6.to_bits(),
+    }
+}
+
+/// The ECMP hash. It is the same on every box and after a restart, so flows keep their paths.
+pub fn ecmp_hash(source: IpAddr, destination: IpAddr) -> u32 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let [from, to] = [source, destination].map(bits);
+    let words = [from >> 64, from, to >> 64, to, 0];
+    let mix =
+        |hash: u64, word: u128| (hash.rotate_left(32) ^ word as u64).wrapping_mul(GOLDEN_RATIO);
+    (words.into_iter().fold(0, mix) >> 32) as u32
+}
+
+/// Both ports of a TCP or UDP packet that is no fragment and has no extension header.
+#[inline]
+pub fn ports(frame: &[u8]) -> Option<u32> {
+    const TCP: u8 = 6;
+    const UDP: u8 = 17;
+    let (datagram, ip) = (Datagram::of(frame).ok()?, &frame[ETHERNET..]);
+    let (protocol, header_len) = match datagram.source {
+        IpAddr::V4(_) => (ip[9], usize::from(ip[0] & 0xf) * 4),
+        IpAddr::V6(_) => (ip[6], 40),
+    };
+    let is_whole = datagram.fragmenting & (MORE_FRAGMENTS | OFFSET) == 0;
+    let ports = ip.get(header_len..)?.first_chunk()?;
+    (is_whole && matches!(protocol, TCP | UDP)).then(|| u32::from_be_bytes(*ports))
 }
 
 /// Rewrites the Ethernet addresses and decrements the hop limit. The frame must hold a

@@ -72,7 +72,7 @@ impl Routing {
             &self.stop_neighbours,
         );
         let read = |netlink: &mut Netlink, before: &Neighbours| {
-            Neighbours::read(netlink, &self.ports, before)
+            Neighbours::read(netlink, &self.ports, &self.nics, before)
         };
         let mut next_tick = Instant::now();
         while follower.refresh(read, wake) {
@@ -109,7 +109,9 @@ impl Routing {
         };
         for neighbour in needed {
             let interface = self.ports[usize::from(neighbour.port)].interface;
-            if let Err(error) = netlink.use_neighbour(interface, neighbour.address) {
+            if let Some(interface) = interface
+                && let Err(error) = netlink.use_neighbour(interface, neighbour.address)
+            {
                 log::debug!("cannot resolve {}: {error}", neighbour.address);
             }
         }

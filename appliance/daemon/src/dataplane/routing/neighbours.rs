@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use hashbrown::{HashMap, HashSet};
 use picket_netdev::{Address, Netlink};
 
-use super::port::RoutedPort;
+use super::port::{RoutedNic, RoutedPort};
 
 pub type Mac = [u8; 6];
 
@@ -49,12 +49,18 @@ pub struct Neighbours {
 
 impl Neighbours {
     /// Reads a new snapshot, and updates the host's addresses in the ports' XDP programs.
-    pub fn read(netlink: &mut Netlink, ports: &[RoutedPort], before: &Self) -> io::Result<Self> {
+    pub fn read(
+        netlink: &mut Netlink,
+        ports: &[RoutedPort],
+        nics: &[RoutedNic],
+        before: &Self,
+    ) -> io::Result<Self> {
         let mut addresses = netlink.addresses()?;
         addresses.retain(|own| !own.address.is_loopback());
         let mut links = Vec::new();
         for port in ports {
-            let link = netlink.link(port.interface)?.unwrap_or_default();
+            let link = port.interface.map(|index| netlink.link(index));
+            let link = link.transpose()?.flatten().unwrap_or_default();
             let source = |is_v6| source(&addresses, port.interface, is_v6);
             links.push(PortLink {
                 mac: link.mac,
@@ -66,7 +72,7 @@ impl Neighbours {
         let neighbours = netlink.neighbours()?.into_iter().filter_map(|found| {
             let port = ports
                 .iter()
-                .position(|port| port.interface == found.interface)?;
+                .position(|port| port.interface == Some(found.interface))?;
             let neighbour = Neighbour {
                 port: port as u8,
                 address: found.address,
@@ -90,7 +96,7 @@ impl Neighbours {
             own: addresses.iter().map(|own| own.address).collect(),
             is_incomplete: false,
         };
-        now.is_incomplete = !now.update_programs(ports, before);
+        now.is_incomplete = !now.update_programs(nics, before);
         if now.is_incomplete && !before.is_incomplete {
             log::error!(
                 "some of this host's addresses cannot be reached by the ports; the limit is {} in each family",
@@ -101,9 +107,9 @@ impl Neighbours {
     }
 
     /// True if every address fitted in the programs' maps.
-    fn update_programs(&self, ports: &[RoutedPort], before: &Self) -> bool {
+    fn update_programs(&self, nics: &[RoutedNic], before: &Self) -> bool {
         let mut took_all = true;
-        for RoutedPort { own, .. } in ports {
+        for RoutedNic { own, .. } in nics {
             for &gone in before.own.difference(&self.own) {
                 // It fails only for an address that there was no room for.
                 let _ = own.remove(gone);
@@ -142,13 +148,13 @@ impl Neighbours {
 }
 
 /// The port's own global address, or else another interface's, or else the port's link-local one.
-fn source(addresses: &[Address], interface: u32, is_v6: bool) -> Option<IpAddr> {
+fn source(addresses: &[Address], interface: Option<u32>, is_v6: bool) -> Option<IpAddr> {
     let usable = |own: &&Address| {
-        own.address.is_ipv6() == is_v6 && (own.is_global || own.interface == interface)
+        own.address.is_ipv6() == is_v6 && (own.is_global || Some(own.interface) == interface)
     };
     let best = addresses
         .iter()
         .filter(usable)
-        .min_by_key(|own| (!own.is_global, own.interface != interface));
+        .min_by_key(|own| (!own.is_global, Some(own.interface) != interface));
     best.map(|own| own.address)
 }

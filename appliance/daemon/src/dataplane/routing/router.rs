@@ -14,6 +14,7 @@ use std::time::Instant;
 use arc_swap::{ArcSwap, Cache};
 use picket_engine::{DropReason, ForwardReason, Packet, RateLimit, Time, Verdict};
 use picket_model::Protocol;
+use picket_netdev::VlanTag;
 use picket_policy::{Side, Snapshot};
 use picket_xdp::Frame;
 
@@ -85,7 +86,8 @@ impl From<DropReason> for RouteError {
 pub enum Routed<'u> {
     Whole {
         frame: Frame<'u>,
-        port: usize,
+        nic: usize,
+        tag: Option<VlanTag>,
     },
     InFragments {
         frame: Frame<'u>,
@@ -191,9 +193,28 @@ impl<'a, 'u> Router<'a, 'u> {
         self.side_of(Self::ingress_port(frame))
     }
 
-    /// The side that a frame from `port` is going to, or why it is dropped without asking policy.
+    /// The side that a frame from `nic` comes from. With it, the side that the frame is going to, or
+    /// why it is dropped without asking policy.
     #[inline]
     pub fn admit(
+        &self,
+        frame: &mut Frame<'_>,
+        nic: usize,
+        policy: &Snapshot,
+    ) -> (Side, Result<Side, DropReason>) {
+        let Some(port) = self.routing.nics[nic].untag(frame) else {
+            return (self.routing.nics[nic].side, Err(DropReason::Tagged));
+        };
+        // A switch floods to a bond's standby members too, so their frames would be duplicates.
+        let to = match self.routing.ports[port].active.receives_by(nic) {
+            true => self.admit_on(frame, port, policy),
+            false => Err(DropReason::InactiveLink),
+        };
+        (self.side_of(port), to)
+    }
+
+    #[inline(always)]
+    fn admit_on(
         &self,
         frame: &mut Frame<'_>,
         port: usize,
@@ -261,6 +282,9 @@ impl<'a, 'u> Router<'a, 'u> {
             Ok(found) => found,
             Err(error) => return Some(error),
         };
+        if !self.routing.ports[usize::from(exit.port)].active.can_send() {
+            return Some(DropReason::InactiveLink.into());
+        }
         if datagram.hop_limit <= 1 {
             return Some(RouteError::with_icmp(
                 DropReason::TtlExpired,
@@ -367,7 +391,20 @@ impl<'a, 'u> Router<'a, 'u> {
         {
             return Routed::InFragments { frame, port, mtu };
         }
-        Routed::Whole { frame, port }
+        match self.nic_and_tag(frame.bytes(), port) {
+            Some((nic, tag)) => Routed::Whole { frame, nic, tag },
+            None => Routed::Failed {
+                frame,
+                error: DropReason::InactiveLink.into(),
+            },
+        }
+    }
+
+    /// How an untagged frame leaves by `port`. `None` if the port has no NIC that sends.
+    #[inline]
+    pub fn nic_and_tag(&self, frame: &[u8], port: usize) -> Option<(usize, Option<VlanTag>)> {
+        let port = &self.routing.ports[port];
+        Some((port.nic_for(frame)?, port.vlan))
     }
 
     /// The ICMP error to send back by the port that `frame` came in by, if one is due and allowed.

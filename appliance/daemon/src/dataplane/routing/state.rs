@@ -10,10 +10,10 @@ use picket_xdp::Port;
 
 use super::neighbour_queue;
 use super::neighbours::{Neighbour, Neighbours};
-use super::port::RoutedPort;
+use super::port::{RoutedNic, RoutedPort};
 use super::table::RouteTable;
 use crate::config::Mode;
-use crate::shared::StopSignal;
+use crate::shared::{PortStatus, StopSignal};
 use crate::{Config, Error};
 
 /// What the workers' routers share with the threads that follow the kernel.
@@ -21,6 +21,7 @@ pub struct Routing {
     pub sides: usize,
     /// By port.
     pub(super) ports: Vec<RoutedPort>,
+    pub(super) nics: Vec<RoutedNic>,
     pub(super) table: ArcSwap<RouteTable>,
     pub(super) neighbours: ArcSwap<Neighbours>,
     /// Neighbours that a worker needs resolved. It has a place for every frame that the workers can
@@ -32,20 +33,23 @@ pub struct Routing {
 
 impl Routing {
     /// Reads the kernel's tables, and gives the host's addresses to the ports. `None` in wire mode.
-    pub fn of(config: &Config, ports: &[Port], workers: usize) -> Result<Option<Self>, Error> {
+    pub fn of(
+        config: &Config,
+        ports: &[PortStatus],
+        nics: &[Port],
+        workers: usize,
+    ) -> Result<Option<Self>, Error> {
         if config.mode == Mode::Wire {
             return Ok(None);
         }
-        let port = |(at, port): (usize, &Port)| RoutedPort {
-            interface: port.interface().index,
-            side: config.side_of(at),
-            own: Arc::clone(
-                port.own_addresses()
-                    .expect("the port was claimed for routed mode"),
-            ),
+        let nic = |(at, nic): (usize, &Port)| {
+            let own = nic.own_addresses();
+            let own = own.expect("the NIC was claimed for routed mode");
+            RoutedNic::new(at, ports, Arc::clone(own))
         };
         let routing = Self::new(
-            ports.iter().enumerate().map(port).collect(),
+            ports.iter().map(RoutedPort::of).collect(),
+            nics.iter().enumerate().map(nic).collect(),
             config.first_ports().count(),
             workers,
         );
@@ -54,14 +58,20 @@ impl Routing {
             .map_err(Error::system("read the kernel's routes and neighbours"))
     }
 
-    fn new(ports: Vec<RoutedPort>, sides: usize, workers: usize) -> io::Result<Self> {
+    fn new(
+        ports: Vec<RoutedPort>,
+        nics: Vec<RoutedNic>,
+        sides: usize,
+        workers: usize,
+    ) -> io::Result<Self> {
         let mut netlink = Netlink::open()?;
-        let neighbours = Neighbours::read(&mut netlink, &ports, &Neighbours::default())?;
+        let neighbours = Neighbours::read(&mut netlink, &ports, &nics, &Neighbours::default())?;
         Ok(Self {
             table: ArcSwap::from_pointee(RouteTable::read(&mut netlink, &ports, 0)?),
             neighbours: ArcSwap::from_pointee(neighbours),
             sides,
             ports,
+            nics,
             unresolved: ArrayQueue::new(workers * neighbour_queue::capacity(sides)),
             stop_routes: StopSignal::new()?,
             stop_neighbours: StopSignal::new()?,

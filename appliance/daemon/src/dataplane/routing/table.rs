@@ -10,6 +10,7 @@ use std::net::IpAddr;
 use hashbrown::{HashMap, HashSet};
 use picket_netdev::{Hop, Netlink, Route, Target};
 
+use super::datagram::{bits, ecmp_hash};
 use super::neighbours::Neighbour;
 use super::port::RoutedPort;
 
@@ -61,7 +62,8 @@ impl RouteTable {
     pub fn read(netlink: &mut Netlink, ports: &[RoutedPort], generation: u16) -> io::Result<Self> {
         // The kernel announces a lost link or address first, and then removes its routes silently.
         // A link query blocks until that has finished.
-        netlink.link(ports[0].interface)?;
+        const LOOPBACK: u32 = 1;
+        netlink.link(LOOPBACK)?;
         let interfaces: Vec<_> = ports.iter().map(|port| port.interface).collect();
         let mut builder = Builder::new(&interfaces);
         netlink.routes(|route| builder.add(route))?;
@@ -107,23 +109,6 @@ impl RouteTable {
             });
         gateways.take(limit).collect()
     }
-}
-
-fn bits(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(v4) => v4.to_bits().into(),
-        IpAddr::V6(v6) => v6.to_bits(),
-    }
-}
-
-/// The ECMP hash. It is the same on every box and after a restart, so flows keep their paths.
-fn ecmp_hash(source: IpAddr, destination: IpAddr) -> u32 {
-    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    let [from, to] = [source, destination].map(bits);
-    let words = [from >> 64, from, to >> 64, to, 0];
-    let mix =
-        |hash: u64, word: u128| (hash.rotate_left(32) ^ word as u64).wrapping_mul(GOLDEN_RATIO);
-    (words.into_iter().fold(0, mix) >> 32) as u32
 }
 
 /// Covers every address: each range lasts until the next begins, and the first begins at zero.
@@ -189,7 +174,7 @@ struct Prefix {
 
 struct Builder<'a> {
     /// By port.
-    interfaces: &'a [u32],
+    interfaces: &'a [Option<u32>],
     v4: Vec<Prefix>,
     v6: Vec<Prefix>,
     next_hops: Vec<(NextHop, u32)>,
@@ -197,7 +182,7 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(interfaces: &'a [u32]) -> Self {
+    fn new(interfaces: &'a [Option<u32>]) -> Self {
         Self {
             interfaces,
             v4: Vec::new(),
@@ -250,14 +235,18 @@ impl<'a> Builder<'a> {
 }
 
 /// At least one next hop. With ECMP, the usable hops share the traffic.
-fn next_hops(target: &Target, mtu: Option<u32>, interfaces: &[u32]) -> Vec<(NextHop, u32)> {
+fn next_hops(target: &Target, mtu: Option<u32>, interfaces: &[Option<u32>]) -> Vec<(NextHop, u32)> {
     let hops = match target {
         Target::Hops(hops) => hops,
         Target::Host | Target::Blackhole => return vec![(NextHop::Blackhole, 1)],
         Target::Unreachable => return vec![(NextHop::Unreachable, 1)],
         Target::Prohibited => return vec![(NextHop::Prohibited, 1)],
     };
-    let port_of = |hop: &Hop| interfaces.iter().position(|index| *index == hop.interface);
+    let port_of = |hop: &Hop| {
+        interfaces
+            .iter()
+            .position(|index| *index == Some(hop.interface))
+    };
     let plain = hops.iter().filter(|hop| !hop.encapsulates);
     let mut usable: Vec<_> = plain
         .filter_map(|hop| Some((port_of(hop)? as u8, hop)))
@@ -290,7 +279,7 @@ mod tests {
     use super::*;
 
     fn table(routes: &[Route]) -> RouteTable {
-        let mut builder = Builder::new(&[1, 2, 3]);
+        let mut builder = Builder::new(&[Some(1), Some(2), Some(3)]);
         routes
             .iter()
             .for_each(|route| builder.add(route.clone()).unwrap());
