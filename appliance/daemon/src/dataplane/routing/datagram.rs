@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use etherparse::checksum::Sum16BitWords;
 use picket_engine::DropReason;
 
-use super::neighbours::Mac;
+pub type Mac = [u8; 6];
 
 pub const ETHERNET: usize = 14;
 pub const IPV4: [u8; 2] = [0x08, 0x00];

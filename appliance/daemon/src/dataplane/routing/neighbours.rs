@@ -8,9 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use hashbrown::{HashMap, HashSet};
 use picket_netdev::{Address, Netlink};
 
+use super::datagram::Mac;
 use super::port::{RoutedNic, RoutedPort};
-
-pub type Mac = [u8; 6];
 
 /// The source of ICMP from a router that has no IPv4 address (RFC 7600).
 const UNNUMBERED: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);

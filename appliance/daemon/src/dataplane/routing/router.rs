@@ -18,10 +18,10 @@ use picket_netdev::VlanTag;
 use picket_policy::{Side, Snapshot};
 use picket_xdp::Frame;
 
-use super::datagram::{self, Datagram, ETHERNET};
+use super::datagram::{self, Datagram, ETHERNET, Mac};
 use super::icmp::{IcmpError, MAX_ICMP_ERROR};
 use super::neighbour_queue::{self, NeighbourQueue, QueuedFrame};
-use super::neighbours::{Mac, Neighbour, Neighbours};
+use super::neighbours::{Neighbour, Neighbours};
 use super::state::Routing;
 use super::table::{Exit, NextHop, NextHopId, RouteTable};
 
