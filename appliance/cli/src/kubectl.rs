@@ -2,9 +2,14 @@
 
 use picket_export::{Kind, UnsupportedKind};
 
-/// Whether every cluster has this kind.
+/// Whether every cluster has this kind, and every export needs it. Only Calico's policies need
+/// ServiceAccounts, so the command that finds those policies finds them too.
 fn is_built_in(kind: Kind) -> bool {
-    !kind.group().contains('.') || matches!(kind, Kind::EndpointSlice | Kind::NetworkPolicy)
+    match kind {
+        Kind::ServiceAccount => false,
+        Kind::EndpointSlice | Kind::NetworkPolicy => true,
+        _ => !kind.group().contains('.'),
+    }
 }
 
 /// A resource's name, as `kubectl api-resources -o name` prints it.

@@ -23,7 +23,7 @@ mod lower;
 use picket_model::{Document, Error, Name};
 
 pub use config::{ClusterConfig, Config, Limits, Mode, Peering, Reflection, access};
-pub use dialects::{check_peerings, companions};
+pub use dialects::{check_peerings, check_tiers, companions};
 pub use lower::lower;
 pub use manifest::{Source, manifest_files, read_cluster};
 pub use notice::NoticeKind;
@@ -39,10 +39,11 @@ pub fn read(config: &Config, sources: &[(Name, Source<'_>)]) -> Result<Inventori
     Ok(inventories)
 }
 
-/// [`read`], [`check_peerings`], then [`lower`].
+/// [`read`], [`check_peerings`], [`check_tiers`], then [`lower`].
 pub fn export(config: &Config, sources: &[(Name, Source<'_>)]) -> Result<Document, Error> {
     let inventories = read(config, sources)?;
     check_peerings(config, &inventories)
         .map_err(|why| Error::invalid("clusters.toml".as_ref(), why))?;
+    check_tiers(&inventories).map_err(|why| Error::invalid("the manifests".as_ref(), why))?;
     Ok(lower(config, &inventories))
 }

@@ -10,7 +10,7 @@ use crate::kubectl;
 /// On a terminal, it also shows the `kubectl` commands that save them to a file.
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// List only those that a cluster may lack, such as CRDs
+    /// List only those that a cluster may lack or not need, such as CRDs
     #[arg(long)]
     optional: bool,
 }

@@ -2,13 +2,14 @@
 //! `docs/dialects` says what they mean.
 
 mod dialect;
-#[allow(dead_code)]
 mod fail_closed;
 pub mod over_limit;
 mod plugin;
 mod stages;
 mod writer;
 
+mod antrea;
+mod calico;
 mod kubernetes;
 mod kuma;
 mod liqo;
@@ -18,6 +19,7 @@ mod plugins;
 
 pub use dialect::Dialect;
 pub use liqo::{check_peerings, companions};
+pub use plugins::check_tiers;
 
 /// Stages are written in this order, so it decides which of several denials is reported.
 pub const DIALECTS: &[&dyn Dialect] = &[&liqo::Liqo, &plugins::Plugins, &smi::Smi, &kuma::Kuma];

@@ -4,14 +4,31 @@
 
 use picket_model::Document;
 
+use super::antrea::Antrea;
+use super::calico::Calico;
 use super::dialect::Dialect;
 use super::kubernetes::{self, Kubernetes};
 use super::plugin::Plugin;
 use super::stages::Stages;
 use crate::notice::NoticeKind;
+use crate::objects::Inventories;
 use crate::world::World;
 
-const PLUGINS: &[&dyn Plugin] = &[];
+const PLUGINS: &[&dyn Plugin] = &[&Antrea, &Calico];
+
+/// Refuses a policy whose tier does not exist. A watching export fails such a policy closed instead.
+pub fn check_tiers(inventories: &Inventories) -> Result<(), String> {
+    for (cluster, inventory) in inventories {
+        let mut missing = PLUGINS.iter().flat_map(|it| it.missing_tiers(inventory));
+        if let Some(missing) = missing.next() {
+            let origin = missing.0.origin(cluster);
+            return Err(format!(
+                "{origin}: {missing}: add it to the cluster's objects"
+            ));
+        }
+    }
+    Ok(())
+}
 
 pub struct Plugins;
 
@@ -38,6 +55,10 @@ impl Dialect for Plugins {
             }
             kubernetes::report_ties(cluster, out);
             for plugin in used {
+                for missing in plugin.missing_tiers(cluster.inventory) {
+                    let message = format!("{missing}, so it denies all traffic of its subjects");
+                    NoticeKind::InvalidObject.report(out, &cluster.origin(missing.0), message);
+                }
                 let stages = Stages::new(world, cluster, has_several.then(|| plugin.name()));
                 kubernetes::drafts(&stages, out);
                 let tiers = plugin.lower(&stages, out);

@@ -35,7 +35,6 @@ impl Direction {
 }
 
 pub struct Stages<'a> {
-    #[allow(dead_code)]
     pub world: &'a World<'a>,
     pub cluster: &'a ClusterState<'a>,
     egress: Name,

@@ -93,6 +93,27 @@ pub fn required<T: DeserializeOwned>(value: &Value, key: &str) -> Checked<T> {
     optional(value, key)?.ok_or_else(|| FieldError::custom(format_args!("missing field `{key}`")))
 }
 
+/// Reads each entry of the list `key`, with its position. A missing list is empty.
+pub fn each<T>(
+    parent: &Value,
+    key: &str,
+    mut read: impl FnMut(usize, &Value) -> Checked<T>,
+) -> Checked<Vec<T>> {
+    let entries = match &parent[key] {
+        Value::Null => &[][..],
+        Value::Array(entries) => entries,
+        other => return Err(Field(other).mismatch("a list").within(key)),
+    };
+    let entries = entries.iter().enumerate().map(|(at, entry)| {
+        let read = match entry.is_object() {
+            true => read(at, entry),
+            false => Err(Field(entry).mismatch("a mapping")),
+        };
+        read.map_err(|error| error.within(format_args!("{key}[{at}]")))
+    });
+    entries.collect()
+}
+
 /// The names of the fields that a mapping sets.
 pub fn keys(value: &Value) -> impl Iterator<Item = &str> {
     let fields = value.as_object().into_iter().flatten();
@@ -178,6 +199,13 @@ impl<'de> de::Deserializer<'de> for Field<'de> {
         visitor.visit_i64(number.ok_or_else(|| self.mismatch("a whole number"))?)
     }
 
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Checked<V::Value> {
+        let quoted = || self.0.as_str()?.trim().parse().ok();
+        let number = self.0.as_f64().or_else(quoted).filter(|it| it.is_finite());
+        // The addition turns -0 into 0, so that the two sort alike.
+        visitor.visit_f64(number.ok_or_else(|| self.mismatch("a number"))? + 0.0)
+    }
+
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Checked<V::Value> {
         // YAML 1.1's other booleans arrive as text, so that a label can be `yes`.
         let word = self.0.as_str().map(str::to_ascii_lowercase);
@@ -239,10 +267,10 @@ impl<'de> de::Deserializer<'de> for Field<'de> {
     }
 
     forward!(deserialize_str: deserialize_string);
-    forward!(deserialize_i64: deserialize_u16 deserialize_u32);
+    forward!(deserialize_i64: deserialize_u8 deserialize_u16 deserialize_u32);
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 u8 u64 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct identifier
+        i8 i16 i32 u64 f32 char bytes byte_buf unit unit_struct tuple tuple_struct identifier
     }
 }
 

@@ -59,18 +59,26 @@ const ADMIN: &str = "policy.networking.k8s.io";
 const SMI_ACCESS: &str = "access.smi-spec.io";
 const SMI_SPECS: &str = "specs.smi-spec.io";
 const KUMA: &str = "kuma.io";
+const CALICO: &str = "projectcalico.org";
+/// The group in which Calico stores the objects of its public one.
+const CALICO_STORED: &str = "crd.projectcalico.org";
+const ANTREA: &str = "crd.antrea.io";
 
 const V1: &[&str] = &["v1"];
 /// Repositories still hold workloads older than `v1`. Their pod templates have the same form.
 const WORKLOAD: &[&str] = &["v1", "v1beta2", "v1beta1"];
 const ALPHA: &[&str] = &["v1alpha1"];
 const SMI: &[&str] = &["v1alpha4", "v1alpha3", "v1alpha2", "v1alpha1"];
+const V3: &[&str] = &["v3"];
+const ANTREA_POLICY: &[&str] = &["v1beta1", "v1alpha1"];
+const ANTREA_GROUP: &[&str] = &["v1beta1", "v1alpha3", "v1alpha2"];
 
 kinds! {
     Namespace: "", "Namespace", "namespaces", Cluster, Fact, V1;
     Node: "", "Node", "nodes", Cluster, Fact, V1;
     Pod: "", "Pod", "pods", Namespaced, Fact, V1;
     Service: "", "Service", "services", Namespaced, Fact, V1;
+    ServiceAccount: "", "ServiceAccount", "serviceaccounts", Namespaced, Fact, V1;
     ServiceCidr: "networking.k8s.io", "ServiceCIDR", "servicecidrs", Cluster, Fact,
         &["v1", "v1beta1"];
     EndpointSlice: "discovery.k8s.io", "EndpointSlice", "endpointslices", Namespaced, Fact, V1;
@@ -92,6 +100,26 @@ kinds! {
     BaselineAdminNetworkPolicy: ADMIN, "BaselineAdminNetworkPolicy", "baselineadminnetworkpolicies",
         Cluster, Policy, ALPHA;
     DraftPolicy: PICKET, "ClusterNetworkPolicy", "clusternetworkpolicies", Cluster, Policy, ALPHA;
+
+    CalicoPolicy: CALICO, "NetworkPolicy", "networkpolicies", Namespaced, Policy, V3;
+    CalicoGlobalPolicy: CALICO, "GlobalNetworkPolicy", "globalnetworkpolicies", Cluster, Policy, V3;
+    CalicoSet: CALICO, "NetworkSet", "networksets", Namespaced, Policy, V3;
+    CalicoGlobalSet: CALICO, "GlobalNetworkSet", "globalnetworksets", Cluster, Policy, V3;
+    CalicoTier: CALICO, "Tier", "tiers", Cluster, Policy, V3;
+    CalicoStoredPolicy: CALICO_STORED, "NetworkPolicy", "networkpolicies", Namespaced, Policy, V1;
+    CalicoStoredGlobalPolicy: CALICO_STORED, "GlobalNetworkPolicy", "globalnetworkpolicies",
+        Cluster, Policy, V1;
+    CalicoStoredSet: CALICO_STORED, "NetworkSet", "networksets", Namespaced, Policy, V1;
+    CalicoStoredGlobalSet: CALICO_STORED, "GlobalNetworkSet", "globalnetworksets", Cluster, Policy,
+        V1;
+    CalicoStoredTier: CALICO_STORED, "Tier", "tiers", Cluster, Policy, V1;
+
+    AntreaPolicy: ANTREA, "NetworkPolicy", "networkpolicies", Namespaced, Policy, ANTREA_POLICY;
+    AntreaClusterPolicy: ANTREA, "ClusterNetworkPolicy", "clusternetworkpolicies", Cluster, Policy,
+        ANTREA_POLICY;
+    AntreaGroup: ANTREA, "Group", "groups", Namespaced, Policy, ANTREA_GROUP;
+    AntreaClusterGroup: ANTREA, "ClusterGroup", "clustergroups", Cluster, Policy, ANTREA_GROUP;
+    AntreaTier: ANTREA, "Tier", "tiers", Cluster, Policy, ANTREA_POLICY;
 
     NamespaceOffloading: "offloading.liqo.io", "NamespaceOffloading", "namespaceoffloadings",
         Namespaced, Fact, &["v1beta1", "v1alpha1"];
@@ -176,6 +204,10 @@ impl Kind {
         self.row().role != Role::FileFact
     }
 
+    pub(crate) fn is_stored_by_calico(self) -> bool {
+        self.group() == CALICO_STORED
+    }
+
     fn api_version(self) -> String {
         match self.group() {
             "" => self.versions()[0].into(),
@@ -233,7 +265,9 @@ pub(crate) fn recognise<'a>(api_version: &'a str, name: &str) -> Recognised<'a> 
 }
 
 fn is_foreign_policy(group: &str, name: &str) -> bool {
-    name.ends_with("NetworkPolicy")
+    // Calico does not enforce a staged policy either.
+    let is_staged = matches!(group, CALICO | CALICO_STORED) && name.starts_with("Staged");
+    (name.ends_with("NetworkPolicy") && !is_staged)
         || matches!(group, PICKET | ADMIN | SMI_ACCESS)
         || UnsupportedKind::is_listed(group, name)
 }

@@ -16,6 +16,8 @@ mod unsupported;
 
 // The parsers.
 pub mod admin;
+pub mod antrea;
+pub mod calico;
 pub mod draft;
 pub mod kuma;
 pub mod liqo;
@@ -44,4 +46,5 @@ pub use pod::{HostPort, Pod};
 pub use pod_query::PodQuery;
 pub use service::{Claim, Service};
 pub use slice::{Readiness, Slice, SliceEndpoint};
+pub(crate) use tables::Table;
 pub use unsupported::UnsupportedKind;

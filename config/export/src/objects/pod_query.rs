@@ -2,6 +2,7 @@
 
 use picket_model::{LabelSelector, Name};
 
+use super::key::Key;
 use super::schema::KubeSelector;
 
 /// The pods that a policy selects. `world` decides in which clusters to look for them.
@@ -22,6 +23,14 @@ impl PodQuery {
         Self {
             namespace_labels: labels(namespaces),
             labels: labels(pods),
+            ..Self::default()
+        }
+    }
+
+    /// Every pod that the policy `key` could apply to.
+    pub fn reach_of(key: &Key) -> Self {
+        Self {
+            namespace: Some(key.namespace.clone()).filter(|it| !it.is_empty()),
             ..Self::default()
         }
     }

@@ -13,7 +13,7 @@ use super::node::{CiliumNode, Node};
 use super::pod::{Pod, Workload};
 use super::service::{Service, ServiceCidr};
 use super::slice::Slice;
-use super::{admin, draft, kuma, liqo, network_policy, smi};
+use super::{admin, antrea, calico, draft, kuma, liqo, network_policy, smi};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Table<T>(BTreeMap<Key, Box<Entry<T>>>);
@@ -101,11 +101,18 @@ tables! {
     cilium_nodes: CiliumNode(CiliumNode),
     services: Service(Service),
     service_cidrs: ServiceCidr(ServiceCidr),
+    service_accounts: ServiceAccount(ServiceAccount),
     slices: Slice(Slice),
     workloads: Workload(Workload),
     network_policies: NetworkPolicy(network_policy::Policy),
     admin_policies: Admin(admin::Policy),
     draft_policies: Draft(draft::Policy),
+    calico_policies: CalicoPolicy(calico::Policy),
+    calico_sets: CalicoSet(calico::NetworkSet),
+    calico_tiers: CalicoTier(calico::Tier),
+    antrea_policies: AntreaPolicy(antrea::Policy),
+    antrea_groups: AntreaGroup(antrea::Group),
+    antrea_tiers: AntreaTier(antrea::Tier),
     offloadings: Offloading(liqo::Offloading),
     links: Link(liqo::Link),
     external_ips: ExternalIp(liqo::ExternalIp),
@@ -130,6 +137,10 @@ pub(crate) struct Ignored;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Namespace;
 
+/// The same holds of a ServiceAccount.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ServiceAccount;
+
 pub fn read_body(key: &Key, version: &str, object: &Value) -> Checked<Body> {
     use Kind as K;
     Ok(match key.kind {
@@ -138,6 +149,7 @@ pub fn read_body(key: &Key, version: &str, object: &Value) -> Checked<Body> {
         K::CiliumNode => CiliumNode::read(object)?.into(),
         K::Pod => Pod::read(object)?.into(),
         K::Service => Service::read(object)?.into(),
+        K::ServiceAccount => ServiceAccount.into(),
         K::ServiceCidr => ServiceCidr::read(object)?.into(),
         K::EndpointSlice => Slice::read(object)?.into(),
         K::Endpoints => Slice::read_endpoints(object)?.into(),
@@ -153,6 +165,17 @@ pub fn read_body(key: &Key, version: &str, object: &Value) -> Checked<Body> {
             admin::Policy::read(key, object)?.into()
         }
         K::DraftPolicy => field::spec::<draft::Policy>(object)?.into(),
+        K::CalicoPolicy
+        | K::CalicoGlobalPolicy
+        | K::CalicoStoredPolicy
+        | K::CalicoStoredGlobalPolicy => calico::Policy::read(key, object)?.into(),
+        K::CalicoSet | K::CalicoGlobalSet | K::CalicoStoredSet | K::CalicoStoredGlobalSet => {
+            calico::NetworkSet::read(object)?.into()
+        }
+        K::CalicoTier | K::CalicoStoredTier => calico::Tier::read(key, object)?.into(),
+        K::AntreaPolicy | K::AntreaClusterPolicy => antrea::Policy::read(key, object)?.into(),
+        K::AntreaGroup | K::AntreaClusterGroup => antrea::Group::read(key, object)?.into(),
+        K::AntreaTier => antrea::Tier::read(key, object)?.into(),
         K::NamespaceOffloading => liqo::Offloading::read(object)?.into(),
         K::Configuration => liqo::Link::read_configuration(object)?.into(),
         K::TunnelEndpoint => liqo::Link::read_tunnel_endpoint(object)?.into(),
@@ -186,6 +209,19 @@ pub fn closed_body(kind: Kind, object: &Value) -> Option<Body> {
             admin::Policy::closed(kind, object).into()
         }
         K::DraftPolicy => draft::Policy::closed(object).into(),
+        K::CalicoPolicy
+        | K::CalicoGlobalPolicy
+        | K::CalicoStoredPolicy
+        | K::CalicoStoredGlobalPolicy => {
+            calico::Policy::closed(&Key::of(kind, object), object).into()
+        }
+        K::CalicoSet | K::CalicoGlobalSet | K::CalicoStoredSet | K::CalicoStoredGlobalSet => {
+            calico::NetworkSet::closed().into()
+        }
+        K::AntreaPolicy | K::AntreaClusterPolicy => {
+            antrea::Policy::closed(&Key::of(kind, object), object).into()
+        }
+        K::AntreaGroup | K::AntreaClusterGroup => antrea::Group::closed().into(),
         K::SmiPolicy => smi::Pairs::closed().into(),
         K::MeshTrafficPermission | K::TrafficPermission | K::NamespacedTrafficPermission => {
             kuma::Permission::closed_for(object).into()

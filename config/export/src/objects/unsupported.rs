@@ -20,12 +20,6 @@ impl UnsupportedKind {
             "CiliumNetworkPolicy" "ciliumnetworkpolicies",
             "CiliumClusterwideNetworkPolicy" "ciliumclusterwidenetworkpolicies";
         "consul.hashicorp.com": "ServiceIntentions" "serviceintentions";
-        "crd.antrea.io":
-            "NetworkPolicy" "networkpolicies",
-            "ClusterNetworkPolicy" "clusternetworkpolicies";
-        "crd.projectcalico.org":
-            "NetworkPolicy" "networkpolicies",
-            "GlobalNetworkPolicy" "globalnetworkpolicies";
         "k8s.cni.cncf.io": "MultiNetworkPolicy" "multi-networkpolicies";
         "k8s.ovn.org": "EgressFirewall" "egressfirewalls";
         "networking.gke.io": "FQDNNetworkPolicy" "fqdnnetworkpolicies";
@@ -36,9 +30,6 @@ impl UnsupportedKind {
             "AuthorizationPolicy" "authorizationpolicies",
             "Server" "servers",
             "ServerAuthorization" "serverauthorizations";
-        "projectcalico.org":
-            "NetworkPolicy" "networkpolicies",
-            "GlobalNetworkPolicy" "globalnetworkpolicies";
         "security.istio.io": "AuthorizationPolicy" "authorizationpolicies";
         "vpcresources.k8s.aws": "SecurityGroupPolicy" "securitygrouppolicies";
     };

@@ -120,10 +120,18 @@ impl<'a> Budget<'a> {
         }
     }
 
+    /// An allowance for what replaces an object that fails closed. It is charged to no one.
+    pub fn reserve(&self) -> Allowance<'_> {
+        self.uncharged(self.limits.reserved_bytes)
+    }
+
     /// An allowance for applying another cluster's policies to `pods` pods of this one. Both
     /// clusters decide that cost, so it is charged to neither.
     pub fn joint_allowance(&self, pods: usize) -> Allowance<'_> {
-        let limit = self.limits.object_bytes + pods * self.limits.reserved_bytes;
+        self.uncharged(self.limits.object_bytes + pods * self.limits.reserved_bytes)
+    }
+
+    fn uncharged(&self, limit: usize) -> Allowance<'_> {
         Allowance {
             budget: self,
             namespace: None,
@@ -137,7 +145,7 @@ impl<'a> Budget<'a> {
 /// What one object may still use. Dropping it charges the namespace and the cluster.
 pub struct Allowance<'a> {
     budget: &'a Budget<'a>,
-    /// `None` for a joint allowance.
+    /// `None` if it is charged to no one.
     namespace: Option<&'a str>,
     spent: Cell<usize>,
     limit: usize,
@@ -151,6 +159,16 @@ impl Allowance<'_> {
             true => Ok(()),
             false => Err(self.tightest),
         }
+    }
+
+    /// Fails if that many `copies` of `selectors` could not be paid for. It pays only for counting.
+    pub fn check_copies(&self, selectors: &[Selector], copies: usize) -> Metered {
+        let mut count = 0;
+        for selector in selectors {
+            selector.walk(&mut |_| count += 1);
+        }
+        self.spend(count * STEP)?;
+        self.check((count * size_of::<Selector>()).saturating_mul(copies))
     }
 
     pub fn spend(&self, bytes: usize) -> Metered {

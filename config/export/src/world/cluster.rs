@@ -200,6 +200,14 @@ impl<'a> ClusterState<'a> {
         format_compact!("cluster {}", self.name())
     }
 
+    pub fn service(&self, namespace: &str, name: &str) -> Option<&Served<'a>> {
+        let found = self.services.binary_search_by(|served| {
+            let key = &served.service.key;
+            (key.namespace.as_str(), key.name.as_str()).cmp(&(namespace, name))
+        });
+        found.ok().map(|at| &self.services[at])
+    }
+
     pub fn namespace_label(&self, namespace: &str, key: &str) -> Option<&str> {
         self.namespaces.get(namespace)?.get(key).map(Name::as_str)
     }

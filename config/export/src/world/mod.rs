@@ -10,7 +10,6 @@ mod claims;
 mod cluster;
 mod endpoints;
 mod label_index;
-#[allow(dead_code)]
 mod labelled_index;
 pub mod liqo;
 mod nodes;
@@ -27,8 +26,10 @@ pub use additions::Additions;
 pub use build::World;
 pub use cluster::{
     CLUSTER_LABEL, ClusterState, ListedPod, NAMESPACE_LABEL, OVER_LIMIT_TAG, PodRole,
+    SERVICE_ACCOUNT_LABEL,
 };
 pub use label_index::LabelIndex;
+pub use labelled_index::LabelledIndex;
 pub use pod_ranges::own_pod_ranges;
-#[allow(unused_imports)]
-pub use {cluster::SERVICE_ACCOUNT_LABEL, labelled_index::LabelledIndex};
+pub use ranges::Ranges;
+pub use served::Served;

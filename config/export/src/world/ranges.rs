@@ -24,6 +24,13 @@ impl Ranges {
         self.before(range.last()).is_some_and(|r| r.overlaps(range))
     }
 
+    /// Those that start within `range`.
+    pub fn inside(&self, range: Cidr) -> &[Cidr] {
+        let start = self.0.partition_point(|it| it.first() < range.first());
+        let end = self.0.partition_point(|it| it.first() <= range.last());
+        &self.0[start..end]
+    }
+
     pub fn has_family_of(&self, address: IpAddr) -> bool {
         let mut ends = self.0.first().into_iter().chain(self.0.last());
         ends.any(|range| range.first().is_ipv4() == address.is_ipv4())

@@ -2,6 +2,9 @@
 
 mod addresses;
 mod admin;
+mod antrea;
+mod calico;
+mod calico_selectors;
 mod draft;
 mod examples;
 mod foreign_backends;
@@ -11,6 +14,7 @@ mod liqo;
 mod manifests;
 mod network_policy;
 mod nodes;
+mod plugins;
 mod services;
 mod smi;
 mod support;

@@ -188,17 +188,14 @@ fn another_project_s_policy_is_reported() {
     town()
         .east([
             object("cilium.io/v2", "CiliumNetworkPolicy", "bank/c", ""),
-            object("projectcalico.org/v3", "NetworkPolicy", "bank/d", ""),
+            object("example.com/v3", "NetworkPolicy", "bank/d", ""),
         ])
         .export()
         .notes(
             "unsupported-kind",
             "CiliumNetworkPolicy.cilium.io east/bank/c",
         )
-        .notes(
-            "unsupported-kind",
-            "NetworkPolicy.projectcalico.org east/bank/d",
-        );
+        .notes("unsupported-kind", "NetworkPolicy.example.com east/bank/d");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use picket_analysis::explain::{self, Depth, Explainer, Question};
 use picket_export::{Config, Inventories, Source};
-use picket_model::{Error, Policy};
+use picket_model::{Error, Policy, RequestMatch};
 use serde_json::{Value, json};
 
 pub fn yaml(text: &str) -> Value {
@@ -92,6 +92,15 @@ pub fn netpol(id: &str, spec: &str) -> Value {
 /// One of the kinds that picket serves itself.
 pub fn ours(kind: &str, id: &str, body: &str) -> Value {
     object("picket.internal/v1alpha1", kind, id, body)
+}
+
+/// The `requests` of a rule that is written by hand with this value.
+pub fn requests_of(value: &str) -> Option<Vec<RequestMatch>> {
+    let text = format!(
+        "version = 3\n[[cluster]]\nname = 'a'\n[[rule]]\naction = 'allow'\nrequests = {value}"
+    );
+    let policy = Policy::parse(Path::new("requests.toml"), &text).unwrap();
+    policy.rules().next().unwrap().requests.clone()
 }
 
 /// Clusters and their settings. Adding to one leaves it as it was.
@@ -202,6 +211,19 @@ impl Exported {
             }
         }
         assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+        self
+    }
+
+    /// Checks that the answer to `SOURCE DESTINATION PORT` holds `words`.
+    #[track_caller]
+    pub fn cites(self, question: &str, words: &str) -> Self {
+        let asked = explain::words(question);
+        let question =
+            Question::from_words(&[&self.name(asked[0]), &self.name(asked[1]), asked[2]]);
+        let snapshot = explain::compile(&self.0);
+        let answer = Explainer::new(&snapshot).answer(&question.unwrap(), Depth::Tiers);
+        let answer = answer.unwrap().to_string();
+        assert!(answer.contains(words), "no `{words}` in:\n{answer}");
         self
     }
 

@@ -87,6 +87,7 @@ impl Exporter {
             inventories.insert(name.clone(), std::mem::take(&mut cache.inventory));
         }
         picket_export::check_peerings(&self.config, &inventories).map_err(anyhow::Error::msg)?;
+        picket_export::check_tiers(&inventories).map_err(anyhow::Error::msg)?;
         Ok(Clusters { inventories, live })
     }
 

@@ -8,7 +8,7 @@ pub mod tiers;
 
 use picket_model::Document;
 
-pub use admin::{admin_tiers, report_ties};
+pub use admin::{admin_policies, admin_policy, admin_tiers, report_ties};
 pub use draft::lower as drafts;
 pub use network_policy::lower as network_policies;
 pub use tiers::all as tiers;

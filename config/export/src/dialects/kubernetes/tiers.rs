@@ -27,3 +27,10 @@ pub fn all() -> Vec<Tier> {
     };
     PRIORITIES.map(tier).into()
 }
+
+/// For a plugin that has its own names for the other three.
+pub fn drafts() -> Vec<Tier> {
+    let mut tiers = all();
+    tiers.retain(|it| [DRAFT_DENY, DRAFT_ALLOW, DRAFT_BASELINE].contains(&it.name.as_str()));
+    tiers
+}

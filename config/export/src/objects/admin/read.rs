@@ -61,22 +61,12 @@ impl Shape {
         &self,
         parent: &Value,
         key: &str,
-        mut read: impl FnMut(usize, &Value) -> Checked<T>,
+        read: impl FnMut(usize, &Value) -> Checked<T>,
     ) -> Checked<Option<Vec<T>>> {
-        let Some(entries) = field::optional::<Vec<Value>>(parent, key)? else {
-            return Ok(None);
-        };
-        let limit = self.limit;
-        ensure(
-            entries.len() <= limit,
-            key,
-            format!("more than {limit} entries"),
-        )?;
-        let entries = entries.iter().enumerate().map(|(at, entry)| {
-            let read = ensure(entry.is_object(), "", "expected a mapping").and(read(at, entry));
-            read.map_err(|error| error.within(format_args!("{key}[{at}]")))
-        });
-        entries.collect::<Checked<_>>().map(Some)
+        let (limit, count) = (self.limit, parent[key].as_array().map_or(0, Vec::len));
+        ensure(count <= limit, key, format!("more than {limit} entries"))?;
+        let entries = field::each(parent, key, read)?;
+        Ok((!parent[key].is_null()).then_some(entries))
     }
 
     fn subject(&self, spec: &Value) -> Checked<PodQuery> {
