@@ -3,7 +3,7 @@
 use picket_model::Document;
 
 use crate::config::Config;
-use crate::dialects::{DIALECTS, over_limit};
+use crate::dialects::{DIALECTS, over_limit, requests};
 use crate::notice::{self, NoticeKind};
 use crate::objects::Inventories;
 use crate::world::{ClusterState, World};
@@ -21,6 +21,7 @@ pub fn lower(config: &Config, inventories: &Inventories) -> Document {
         report(cluster, &mut out);
         report_unsupported(cluster, config.limits.notices, &mut out);
     }
+    requests::apply_settings(config, &mut out);
     notice::sort_and_limit(&mut out.notices, config.limits.notices);
     // After the limit, so that no cluster's notices can crowd out the border's.
     if let Some(border) = &config.border_rules {

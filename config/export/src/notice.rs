@@ -17,6 +17,8 @@ picket_model::keywords! {
         LiqoGateway = "liqo-gateway",
         /// A rule holds an entry from a newer schema.
         FailedClosed = "failed-closed",
+        /// An object has conditions on requests, so its connections are inspected.
+        Inspected = "inspected",
         /// A watched object is invalid.
         InvalidObject = "invalid-object",
         /// An object, or part of one, changes no verdict.

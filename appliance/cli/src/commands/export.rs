@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 
-    /// Withhold grants that depend on what a packet filter cannot see, such as an HTTP path
+    /// Withhold grants that depend on an HTTP request or a TLS server name, instead of inspecting
     #[arg(long)]
     strict: bool,
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use picket_model::{Cidr, Cluster, Name, Nats, lenient};
+use picket_model::{AllowOrDeny, Cidr, Cluster, Name, Nats, lenient};
 use serde::Deserialize;
 
 use super::access::{Access, Check, MaxStale, check_https, require};
@@ -31,6 +31,8 @@ pub struct ClusterConfig {
     pub kuma_system_namespace: Option<Name>,
     #[serde(deserialize_with = "lenient::parsed")]
     pub kuma_allow_non_tcp: bool,
+    /// What to do with TLS where this cluster's policies test HTTP. Unset is `deny`, with a notice.
+    pub encrypted_http: Option<AllowOrDeny>,
 
     // How to reach a live cluster. At most one method is set, and `access` returns it.
     pub kubeconfig: Option<PathBuf>,

@@ -15,7 +15,7 @@ use super::namespace::check_namespace;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// Leaves out every grant that depends on something that a packet filter cannot see.
+    /// Leaves out every grant that depends on the request, so that no connection is inspected.
     #[serde(deserialize_with = "lenient::parsed")]
     pub strict: bool,
     #[serde(rename = "cluster", deserialize_with = "lenient::list")]

@@ -5,6 +5,7 @@ mod dialect;
 mod fail_closed;
 pub mod over_limit;
 mod plugin;
+pub mod requests;
 mod stages;
 mod writer;
 

@@ -104,9 +104,26 @@ impl RuleWriter<'_> {
         Ok(())
     }
 
-    /// Like [`Self::metered_rule`], for a rule that matches only `requests`. An empty list matches
-    /// nothing. If an entry has no test, the rule matches whole connections.
-    #[allow(dead_code, reason = "no dialect has conditions on requests yet")]
+    /// Adds a rule that matches only `requests`. An empty list matches nothing. If an entry has no
+    /// test, the rule matches whole connections.
+    pub fn request_rule(
+        &self,
+        out: &mut Document,
+        name: impl Into<Name>,
+        action: Action,
+        traffic: Traffic,
+        requests: Vec<RequestMatch>,
+    ) {
+        let at = out.rules.len();
+        if !requests.is_empty() {
+            self.rule(out, name, action, traffic);
+        }
+        if let Some(rule) = out.rules.get_mut(at) {
+            rule.requests = Some(requests).filter(|it| !it.iter().any(RequestMatch::is_any));
+        }
+    }
+
+    /// Pays for a [`Self::request_rule`], and adds it.
     pub fn metered_request_rule(
         &self,
         allowance: &Allowance<'_>,
@@ -116,17 +133,10 @@ impl RuleWriter<'_> {
         traffic: Traffic,
         requests: Vec<RequestMatch>,
     ) -> Metered {
-        if requests.iter().any(RequestMatch::is_any) {
-            return self.metered_rule(allowance, out, name, action, traffic);
-        }
-        if !requests.is_empty() {
-            allowance.spend_requests(&requests)?;
-            let at = out.rules.len();
-            self.metered_rule(allowance, out, name, action, traffic)?;
-            if let Some(rule) = out.rules.get_mut(at) {
-                rule.requests = Some(requests);
-            }
-        }
+        let (name, selectors) = (name.into(), traffic.from.iter().chain(&traffic.to));
+        allowance.spend_requests(&requests)?;
+        allowance.spend_rule(self.origin.len() + name.len(), selectors, &traffic.ports)?;
+        self.request_rule(out, name, action, traffic, requests);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use compact_str::format_compact;
 use hashbrown::HashSet;
-use picket_model::{Action, Document, Labels, Name, Selector};
+use picket_model::{Action, Document, Labels, Name, Pattern, Selector};
 
 use super::policies::Policy;
 use super::proxy::Proxy;
@@ -23,6 +23,7 @@ pub struct ClientRule {
     pub clients: Selector,
     /// Whether it matches clients by their SPIFFE id.
     pub is_by_id: bool,
+    pub server_name: Option<Pattern>,
 }
 
 /// The selector for the members of `mesh` that also have `tags`.
@@ -61,7 +62,6 @@ fn id_tag(pattern: PatternType, value: &str) -> Name {
 /// What the permissions of one cluster mention.
 pub struct Mentions<'a> {
     mesh: &'a str,
-    strict: bool,
     pairs: HashSet<(&'a str, &'a str)>,
     exact_ids: HashSet<&'a str>,
     /// SPIFFE prefixes, by length.
@@ -69,10 +69,9 @@ pub struct Mentions<'a> {
 }
 
 impl<'a> Mentions<'a> {
-    pub fn new(mesh: &'a str, strict: bool) -> Self {
+    pub fn new(mesh: &'a str) -> Self {
         Self {
             mesh,
-            strict,
             pairs: HashSet::new(),
             exact_ids: HashSet::new(),
             prefixes: BTreeMap::new(),
@@ -120,6 +119,7 @@ impl<'a> Mentions<'a> {
                     action: Action::Allow,
                     clients: self.presenting(tags.pairs().filter(|(_, value)| *value != ANY)),
                     is_by_id: false,
+                    server_name: None,
                 };
                 sources.iter().enumerate().map(rule).collect()
             }
@@ -130,7 +130,7 @@ impl<'a> Mentions<'a> {
             }
             Form::Rules(target, rules) => {
                 report_service_resource(target, origin, out);
-                let of_rule = |(at, lists)| self.add_lists(at, lists, origin, out);
+                let of_rule = |(at, lists)| self.add_lists(at, lists);
                 rules.iter().enumerate().flat_map(of_rule).collect()
             }
             Form::Closed => vec![ClientRule {
@@ -138,6 +138,7 @@ impl<'a> Mentions<'a> {
                 action: Action::Deny,
                 clients: Selector::default(),
                 is_by_id: false,
+                server_name: None,
             }],
         }
     }
@@ -174,16 +175,11 @@ impl<'a> Mentions<'a> {
             action,
             clients: self.presenting(target.required_tags()),
             is_by_id: false,
+            server_name: None,
         }
     }
 
-    fn add_lists(
-        &mut self,
-        rule: usize,
-        lists: &'a Lists,
-        origin: &Name,
-        out: &mut Document,
-    ) -> Vec<ClientRule> {
+    fn add_lists(&mut self, rule: usize, lists: &'a Lists) -> Vec<ClientRule> {
         let lists = [
             ("deny", Action::Deny, &lists.deny),
             ("allow", Action::Allow, &lists.allow),
@@ -196,22 +192,16 @@ impl<'a> Mentions<'a> {
         let mut rules = Vec::new();
         for (list, action, entries) in lists {
             for (at, entry) in entries.iter().enumerate() {
-                let name = format_compact!("rules[{rule}].{list}[{at}]");
-                let sni_holds = (action == Action::Allow) != self.strict;
-                if entry.sni.is_some() {
-                    let message =
-                        format!("{name}: picket cannot see `sni`, so it counts as {sni_holds}");
-                    NoticeKind::Unenforceable.report(out, origin, message);
-                }
-                if entry.sni.is_none() || sni_holds {
-                    let (clients, is_by_id) = (self.identified(entry), entry.spiffe_id.is_some());
-                    rules.push(ClientRule {
-                        name,
-                        action,
-                        clients,
-                        is_by_id,
-                    });
-                }
+                rules.push(ClientRule {
+                    name: format_compact!("rules[{rule}].{list}[{at}]"),
+                    action,
+                    clients: self.identified(entry),
+                    is_by_id: entry.spiffe_id.is_some(),
+                    server_name: entry.sni.as_ref().map(|it| match it.r#type {
+                        PatternType::Exact => Pattern::Exact(it.value.clone()),
+                        PatternType::Prefix => Pattern::Prefix(it.value.clone()),
+                    }),
+                });
             }
         }
         rules

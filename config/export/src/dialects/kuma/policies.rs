@@ -120,7 +120,13 @@ fn pay_for_rules(form: &Form, text: usize, allowance: &Allowance<'_>) -> Metered
                 .flat_map(|it| [&it.deny, &it.allow, &it.allow_with_shadow_deny])
                 .flatten();
             entries
-                .map(|it| it.spiffe_id.as_ref().map_or(0, |id| id.value.len()))
+                .map(|it| {
+                    it.spiffe_id
+                        .iter()
+                        .chain(&it.sni)
+                        .map(|it| it.value.len())
+                        .sum()
+                })
                 .try_for_each(pay)
         }
         Form::Closed => Ok(()),

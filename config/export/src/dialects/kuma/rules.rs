@@ -1,7 +1,7 @@
 //! Writes a mesh's stage.
 
 use compact_str::format_compact;
-use picket_model::{Action, Document, End, Name, Ports, Protocol, Selector};
+use picket_model::{Action, Document, End, Field, Name, Ports, Protocol, RequestMatch, Selector};
 
 use super::attach::{Attached, Attacher};
 use super::clients::{ClientRule, Mentions, members, tagged, unknown_id_tag};
@@ -25,10 +25,7 @@ pub fn lower<'a>(
 ) {
     let stage = &format_compact!("kuma/{mesh}/permissions");
     declare(out, stage, End::Destination, None, &[TIER]);
-    let mentions = world
-        .clusters
-        .iter()
-        .map(|_| Mentions::new(mesh, world.config.strict));
+    let mentions = world.clusters.iter().map(|_| Mentions::new(mesh));
     let (mut mentions, mut client_rules): (Vec<_>, _) = (mentions.collect(), Vec::new());
     for policy in &policies.all {
         client_rules.push(mentions[world.position(policy.cluster)].add(policy, out));
@@ -148,10 +145,11 @@ fn write_permissions(
             to: vec![to],
             ports,
         };
+        let requests = RequestMatch::default().with(Field::ServerName, rule.server_name);
         RuleWriter {
             origin: &policy.origin,
             ..*writer
         }
-        .rule(out, rule.name, rule.action, traffic);
+        .request_rule(out, rule.name, rule.action, traffic, vec![requests]);
     }
 }

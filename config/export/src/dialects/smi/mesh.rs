@@ -29,20 +29,6 @@ impl Mesh<'_> {
         }
     }
 
-    /// Reports a grant that is limited to certain HTTP requests. Returns whether to write the
-    /// grant.
-    pub fn keeps_http_grant(&self, out: &mut Document, origin: &Name, rule: &str) -> bool {
-        let strict = self.world.config.strict;
-        let effect = match strict {
-            true => "its TCP grant is withheld",
-            false => "its ports are open and the rest is left to the mesh",
-        };
-        let message =
-            format!("{rule}: picket cannot see HTTP paths, methods or headers, so {effect}");
-        NoticeKind::Unenforceable.report(out, origin, message);
-        !strict
-    }
-
     /// Reports a grant in a namespace where SMI is not enforced.
     pub fn report_if_not_enforced(&self, out: &mut Document, origin: &Name, namespace: &Name) {
         if !self.cluster.config.smi_namespaces.contains(namespace) {

@@ -7,10 +7,10 @@ use super::mesh::{GRANTS, Mesh, REFERENCE_BYTES, every_port};
 use crate::dialects::over_limit::try_lower;
 use crate::dialects::writer::Traffic;
 use crate::notice::NoticeKind;
-use crate::objects::smi::{ANY, Binding, Reference, Role, limits};
+use crate::objects::smi::{ANY, Binding, Reference, Role};
 use crate::objects::{Entry, Kind, PodQuery};
 use crate::world::ClusterState;
-use crate::world::budget::{Allowance, Metered, STEP, text_size};
+use crate::world::budget::{Allowance, Metered, text_size};
 
 const POD: &str = "Pod";
 const NODE: &str = "Node";
@@ -176,11 +176,7 @@ fn bind(
         }
     }
     for (at, rule) in role.spec.rules.iter().enumerate() {
-        allowance.spend(REFERENCE_BYTES + STEP * (rule.methods.len() + rule.paths.len()))?;
-        let is_limited = limits(&rule.methods) || limits(&rule.paths);
-        if is_limited && !mesh.keeps_http_grant(out, role_origin, &format!("rules[{at}]")) {
-            continue;
-        }
+        allowance.spend(REFERENCE_BYTES)?;
         for resource in &rule.resources {
             let names = [&resource.kind, &resource.name]
                 .into_iter()
@@ -197,12 +193,13 @@ fn bind(
             for (to, ports) in servers {
                 let (from, to, ports) = (from.clone(), vec![to], vec![ports]);
                 let traffic = Traffic { from, to, ports };
-                mesh.writer(GRANTS, origin).metered_rule(
+                mesh.writer(GRANTS, origin).metered_request_rule(
                     allowance,
                     out,
                     name.as_str(),
                     Action::Allow,
                     traffic,
+                    vec![rule.requests.clone()],
                 )?;
             }
         }

@@ -1,8 +1,9 @@
 //! TrafficTarget: sources may reach a destination on the ports of its routes.
 
 use std::borrow::Cow;
+use std::slice;
 
-use picket_model::{Action, Document, Name, NamedPorts, Port, Ports, Protocol};
+use picket_model::{Action, Document, Name, NamedPorts, Port, Ports, Protocol, RequestMatch};
 
 use super::identity::ACCOUNT;
 use super::mesh::{GRANTS, Mesh, REFERENCE_BYTES, every_port};
@@ -15,7 +16,7 @@ use crate::objects::smi::{Identities, RouteEntry, RouteRef, Subject, Target};
 use crate::world::budget::{Allowance, Metered, STEP, text_size};
 
 /// Each source gets a rule of its own, which names it in `explain`, while that copies no more than
-/// this many destinations and ports.
+/// this many destinations, ports and routes.
 const MAX_COPIED: usize = 1024;
 
 pub fn lower(mesh: &Mesh<'_>, out: &mut Document) {
@@ -61,7 +62,9 @@ impl<'a> Grant<'a> {
         let to = self
             .identities(&target.destination)?
             .servers(mesh, namespace);
-        let ports = self.ports()?;
+        let grants = self.grants()?;
+        let size = |(ports, requests): &(Vec<_>, Vec<_>)| ports.len() + requests.len();
+        let size: usize = grants.iter().map(size).sum();
         let mut sources = Vec::new();
         for (at, source) in target.sources.iter().enumerate() {
             let from = self
@@ -69,19 +72,30 @@ impl<'a> Grant<'a> {
                 .clients(mesh, self.namespace_of(source));
             sources.push((format!("sources[{at}]"), from));
         }
-        if sources.len() > 1 && sources.len() * (to.len() + ports.len()) > MAX_COPIED {
+        if sources.len() > 1 && sources.len() * (to.len() + size) > MAX_COPIED {
             let from = sources.into_iter().flat_map(|(_, from)| from);
             sources = vec![("sources".into(), from.collect())];
         }
         let writer = mesh.writer(GRANTS, self.origin);
-        sources.into_iter().try_for_each(|(name, from)| {
-            let traffic = Traffic {
-                from,
-                to: to.clone(),
-                ports: ports.clone(),
-            };
-            writer.metered_rule(self.allowance, self.out, name, Action::Allow, traffic)
-        })
+        for (name, from) in &sources {
+            for (ports, requests) in grants.iter().filter(|(ports, _)| !ports.is_empty()) {
+                let traffic = Traffic {
+                    from: from.clone(),
+                    to: to.clone(),
+                    ports: ports.clone(),
+                };
+                let (allowance, requests) = (self.allowance, requests.clone());
+                writer.metered_request_rule(
+                    allowance,
+                    self.out,
+                    name,
+                    Action::Allow,
+                    traffic,
+                    requests,
+                )?;
+            }
+        }
+        Ok(())
     }
 
     fn unresolved(&mut self, what: String) {
@@ -160,10 +174,11 @@ impl<'a> Grant<'a> {
         Ok(entries)
     }
 
-    fn ports(&mut self) -> Metered<Vec<Ports>> {
+    /// Sets of ports, each with the requests that are granted on it.
+    fn grants(&mut self) -> Metered<Vec<(Vec<Ports>, Vec<RequestMatch>)>> {
         let (mut tcp, mut udp) = (Vec::new(), Vec::new());
-        // An HTTP rule opens all TCP ports, unless another rule names TCP ports or may be meant to.
-        let (mut names_tcp_ports, mut has_http, mut limited) = (false, false, None);
+        // An HTTP rule covers all TCP ports, unless another rule names TCP ports or may be meant to.
+        let (mut names_tcp_ports, mut requests) = (false, None::<Vec<RequestMatch>>);
         for rule in &self.target.rules {
             let kinds = [Kind::TcpRoute, Kind::UdpRoute, Kind::HttpRouteGroup];
             let Some(kind) = kinds.into_iter().find(|kind| kind.name() == rule.kind) else {
@@ -179,9 +194,11 @@ impl<'a> Grant<'a> {
                 }
                 Kind::UdpRoute => udp.extend(ports_of(&entries, Protocol::UDP)),
                 _ => {
-                    has_http |= !entries.is_empty();
-                    if entries.iter().all(|entry| entry.is_limited) {
-                        limited.get_or_insert(rule);
+                    let granted = requests.get_or_insert_default();
+                    for entry in entries {
+                        self.allowance
+                            .spend_requests(slice::from_ref(&entry.requests))?;
+                        granted.push(entry.requests.clone());
                     }
                 }
             }
@@ -189,16 +206,15 @@ impl<'a> Grant<'a> {
         if self.target.rules.is_empty() {
             self.unresolved("it names no route".into());
         }
-        if has_http && !names_tcp_ports {
+        if requests.is_some() && !names_tcp_ports {
             tcp.push(every_port(Protocol::TCP));
         }
-        if let Some(rule) = limited.filter(|_| !tcp.is_empty()) {
-            let rule = format!("{} {}", rule.kind, rule.name);
-            if !self.mesh.keeps_http_grant(self.out, self.origin, &rule) {
-                tcp.clear();
-            }
-        }
-        Ok(narrow([tcp, udp].concat(), self.target.destination.port))
+        let [tcp, udp] = [tcp, udp].map(|ports| narrow(ports, self.target.destination.port));
+        let all = vec![RequestMatch::default()];
+        Ok(match requests {
+            Some(some) if !some.iter().any(RequestMatch::is_any) => vec![(tcp, some), (udp, all)],
+            _ => vec![([tcp, udp].concat(), all)],
+        })
     }
 }
 

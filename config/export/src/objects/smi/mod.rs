@@ -9,5 +9,5 @@ mod target;
 pub use identity::{ANY, Identities};
 pub use pairs::{Pair, Pairs};
 pub use roles::{Binding, Reference, Role};
-pub use routes::{Route, RouteEntry, limits};
+pub use routes::{Route, RouteEntry};
 pub use target::{RouteRef, Subject, Target};

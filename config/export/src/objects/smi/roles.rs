@@ -1,10 +1,11 @@
 //! Parses the draft roles and their bindings.
 
-use picket_model::Name;
+use picket_model::{Name, RequestMatch};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::identity::ANY;
+use super::routes::{requests_with, whole};
 use crate::objects::field::{self, Checked, ensure};
 use crate::objects::key::Key;
 use crate::objects::kinds::Kind;
@@ -14,12 +15,31 @@ pub struct Role {
     pub rules: Vec<RoleRule>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "RawRule")]
 pub struct RoleRule {
     pub resources: Vec<Reference>,
-    pub methods: Vec<Name>,
-    pub paths: Vec<Name>,
+    pub requests: RequestMatch,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RawRule {
+    resources: Vec<Reference>,
+    methods: Vec<Name>,
+    paths: Vec<Name>,
+}
+
+impl TryFrom<RawRule> for RoleRule {
+    type Error = String;
+
+    fn try_from(raw: RawRule) -> Result<Self, String> {
+        let paths: Result<Vec<_>, _> = raw.paths.iter().map(|path| whole(path)).collect();
+        Ok(Self {
+            resources: raw.resources,
+            requests: requests_with(&raw.methods, paths?),
+        })
+    }
 }
 
 /// A role's resource or a binding's subject.

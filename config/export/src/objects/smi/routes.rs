@@ -1,11 +1,13 @@
 //! TCPRoute, UDPRoute and HTTPRouteGroup.
 
-use picket_model::Name;
+use std::collections::BTreeMap;
+
+use picket_model::{Field, Name, Pattern, RequestMatch};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::identity::ANY;
-use crate::objects::field::{self, Checked};
+use crate::objects::field::{self, Checked, FieldError};
 use crate::objects::schema::PortNumber;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,13 +21,27 @@ pub struct RouteEntry {
     name: Name,
     /// Empty for all.
     pub ports: Vec<u16>,
-    /// Whether only some HTTP requests match.
-    pub is_limited: bool,
+    pub requests: RequestMatch,
 }
 
-/// Whether a list of methods or paths matches only some requests.
-pub fn limits(list: &[Name]) -> bool {
-    !list.is_empty() && !list.iter().any(|item| item == ANY)
+/// `*`, or a regular expression that must match a whole value.
+pub fn whole(text: &str) -> Result<Pattern, String> {
+    match text {
+        ANY => Ok(Pattern::any()),
+        _ => Pattern::regex(text),
+    }
+}
+
+/// The requests with one of `methods` and one of `paths`. A list that is empty or covers everything
+/// is no condition, so that a route for all requests needs no inspection.
+pub fn requests_with(methods: &[Name], mut paths: Vec<Pattern>) -> RequestMatch {
+    if (paths.iter()).any(|it| it.is_any() || *it == Pattern::Prefix("/".into())) {
+        paths.clear();
+    }
+    let is_limited = !methods.iter().any(|method| method == ANY);
+    let methods = methods.iter().filter(|_| is_limited);
+    let methods = methods.map(|method| Pattern::Exact(method.to_ascii_uppercase()));
+    (RequestMatch::default().with(Field::Method, methods)).with(Field::Path, paths)
 }
 
 #[derive(Default, Deserialize)]
@@ -44,32 +60,51 @@ struct HttpMatch {
     headers: Value,
 }
 
-impl From<HttpMatch> for RouteEntry {
-    fn from(raw: HttpMatch) -> Self {
-        let any_path = matches!(&*raw.path_regex, "" | ".*" | "/.*" | "^.*$" | "^/.*$");
-        let any_header = match &raw.headers {
-            Value::Array(headers) => headers.is_empty(),
-            Value::Object(headers) => headers.is_empty(),
-            other => other.is_null(),
+impl HttpMatch {
+    fn into_entry(self) -> Checked<RouteEntry> {
+        let path = match &*self.path_regex {
+            "" | ANY => Pattern::any(),
+            text => Pattern::regex_at_start(text).map_err(|it| FieldError::at("pathRegex", it))?,
         };
-        Self {
-            name: raw.name,
-            ports: Vec::new(),
-            is_limited: !any_path || !any_header || limits(&raw.methods),
+        let mut requests = requests_with(&self.methods, vec![path]);
+        let mappings = match &self.headers {
+            Value::Null => Ok(Vec::new()),
+            Value::Array(_) => field::read::<Vec<BTreeMap<Name, Name>>>(&self.headers),
+            _ => field::read(&self.headers).map(|mapping| vec![mapping]),
+        };
+        for (name, value) in mappings
+            .map_err(|it| it.within("headers"))?
+            .iter()
+            .flatten()
+        {
+            let test = Field::header(name).and_then(|field| Ok((field, whole(value)?)));
+            let (field, pattern) =
+                test.map_err(|it| FieldError::at(format!("headers.{name}"), it))?;
+            requests = requests.with(field, [pattern]);
         }
+        Ok(RouteEntry {
+            name: self.name,
+            ports: Vec::new(),
+            requests,
+        })
     }
 }
 
 impl Route {
     pub fn read_http(version: &str, object: &Value) -> Checked<Self> {
-        let matches: Vec<HttpMatch> = if matches!(version, "v1alpha1" | "v1alpha2") {
+        let is_flat = matches!(version, "v1alpha1" | "v1alpha2");
+        let matches: Vec<HttpMatch> = if is_flat {
             field::top_level(object, &["matches"])?;
             field::or_default(object, "matches")?
         } else {
             field::top_level(object, &["spec"])?;
             field::or_default::<Spec<_>>(object, "spec")?.matches
         };
-        let mut entries: Vec<RouteEntry> = matches.into_iter().map(Into::into).collect();
+        let list = if is_flat { "matches" } else { "spec.matches" };
+        let entries = matches.into_iter().enumerate().map(|(at, raw)| {
+            (raw.into_entry()).map_err(|error| error.within(format_args!("{list}[{at}]")))
+        });
+        let mut entries = entries.collect::<Checked<Vec<_>>>()?;
         if entries.is_empty() {
             entries.push(RouteEntry::default());
         }
@@ -91,7 +126,7 @@ impl Route {
         let entries = vec![RouteEntry {
             name,
             ports: ports.iter().map(|port| port.0).collect(),
-            is_limited: false,
+            requests: RequestMatch::default(),
         }];
         Ok(Self { entries })
     }
