@@ -1,13 +1,14 @@
-//! Checks files of expected verdicts, with a line `SOURCE DESTINATION PORT VERDICT` for each.
+//! Checks files of expected verdicts, with a line `SOURCE DESTINATION PORT [REQUEST] VERDICT` for
+//! each.
 
 use std::fmt;
 use std::path::Path;
 
+use picket_model::Error;
 use picket_model::text::{self, Plain};
-use picket_model::{AllowOrDeny, Error};
 use serde::Serialize;
 
-use crate::explain::{self, Answer, Depth, Explainer, Question, Reason};
+use crate::explain::{self, Answer, Depth, Explainer, Outcome, Question, Reason};
 
 /// Enough for about a million expectations.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -23,7 +24,7 @@ pub struct Report {
 pub struct Failure {
     pub file: String,
     pub line: usize,
-    pub expected: AllowOrDeny,
+    pub expected: Outcome,
     pub answer: Answer,
 }
 
@@ -44,7 +45,7 @@ impl Report {
                 message,
             })?;
             self.stand_ins |= answer.stand_ins;
-            if answer.verdict == expected && answer.other_family.is_none() {
+            if answer.decision().outcome() == expected && answer.other_family.is_none() {
                 self.passed += 1;
                 continue;
             }
@@ -69,14 +70,14 @@ impl Report {
 
 const LINE_FORMAT: &str = "write lines such as `east/shop/web west/bank/ledger tcp/443 allow`";
 
-fn ask(explainer: &Explainer, words: &[&str]) -> Result<(AllowOrDeny, Answer), String> {
-    let &[source, destination, port, verdict] = words else {
+fn ask(explainer: &Explainer, words: &[&str]) -> Result<(Outcome, Answer), String> {
+    let Some((verdict, question)) = words.split_last().filter(|_| words.len() >= 4) else {
         return Err(format!(
             "not a source, destination, port and verdict: {LINE_FORMAT}"
         ));
     };
     let expected = verdict.parse().map_err(|e| format!("`{verdict}`: {e}"))?;
-    let answer = Question::from_words(&[source, destination, port])
+    let answer = Question::from_words(question)
         .and_then(|question| explainer.answer(&question, Depth::Stages))
         .map_err(|error| error.to_string())?;
     if answer.reason == Reason::Ambiguous {

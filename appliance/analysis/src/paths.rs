@@ -7,13 +7,13 @@
 
 use indexmap::IndexSet;
 use picket_model::{Action, AllowOrDeny, End};
-use picket_policy::RuleId;
+use picket_policy::{Connection, RuleId, StageRules};
 
 use crate::Family;
 use crate::classes::{AddressClasses, ClassId};
 use crate::limit::{Budget, TooLarge};
-use crate::ports::{PortSet, PortSets, SetId};
-use crate::stage::{Cell, Progress, StagePlan};
+use crate::ports::{PortSet, PortSets, SetId, port_of};
+use crate::stage::{Cell, ConditionsMet, Progress, StagePlan};
 use crate::step_function::StepFunction;
 
 /// One stage's decision. The order is chosen so that the maximum over all stages is the
@@ -25,6 +25,8 @@ pub(crate) enum Decision {
         stage: u16,
         by: RuleId,
     },
+    /// It depends on the request. Equal numbers mean the same rules with conditions.
+    Inspected(u64),
     Denied {
         stage: std::cmp::Reverse<u16>,
         by: RuleId,
@@ -32,13 +34,40 @@ pub(crate) enum Decision {
 }
 
 impl Decision {
-    pub fn is_allowed(self) -> bool {
+    /// Whether the connection may open, inspected or not.
+    pub fn opens(self) -> bool {
         !matches!(self, Self::Denied { .. })
     }
 
-    pub fn decider(self) -> RuleId {
+    pub fn is_inspected(self) -> bool {
+        matches!(self, Self::Inspected(_))
+    }
+
+    pub fn decider(self) -> Option<RuleId> {
         match self {
-            Self::AllowedByDefault(by) | Self::Allowed { by, .. } | Self::Denied { by, .. } => by,
+            Self::AllowedByDefault(by) | Self::Allowed { by, .. } | Self::Denied { by, .. } => {
+                Some(by)
+            }
+            Self::Inspected(_) => None,
+        }
+    }
+
+    /// The decision of two stages together.
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Inspected(one), Self::Inspected(other)) => {
+                Self::Inspected(one.wrapping_add(other))
+            }
+            _ => self.max(other),
+        }
+    }
+
+    /// This decision, for a connection that met rules with conditions on its way to it.
+    fn after(self, met: ConditionsMet) -> Self {
+        match self.opens() {
+            true if met.some_deny => Self::Inspected(met.hash.rotate_left(1)),
+            false if met.some_allow => Self::Inspected(met.hash),
+            _ => self,
         }
     }
 
@@ -70,8 +99,10 @@ pub(crate) struct Paths {
     rows: Vec<Line>,
     columns: Vec<Line>,
     decisions: IndexSet<Decisions, hashbrown::DefaultHashBuilder>,
-    /// The ports that each of the `decisions` allows.
+    /// The ports that each of the `decisions` opens.
     allowed: Vec<SetId>,
+    /// Those of them on which it depends on the request.
+    inspected: Vec<SetId>,
 }
 
 impl Paths {
@@ -87,13 +118,16 @@ impl Paths {
             columns: vec![StepFunction::constant(0); space.classes.len()],
             decisions: [undecided].into_iter().collect(),
             allowed: Vec::new(),
+            inspected: Vec::new(),
         };
         let mut budget = Budget::new();
         for (plan, stage) in StagePlan::all(space).iter().zip(0..) {
             paths.add_stage(space, plan, stage, &mut budget)?;
         }
-        let allowed = |decisions: &Decisions| sets.id(PortSet(decisions.map(Decision::is_allowed)));
-        paths.allowed = paths.decisions.iter().map(allowed).collect();
+        [paths.allowed, paths.inspected] = [Decision::opens, Decision::is_inspected].map(|test| {
+            let ports = |decisions: &Decisions| sets.id(PortSet(decisions.map(test)));
+            paths.decisions.iter().map(ports).collect()
+        });
         Ok(paths)
     }
 
@@ -111,9 +145,9 @@ impl Paths {
             let scope = &scopes[space.family(subject) as usize];
             let cells = plan.walk(subject, entries, scope, budget, |_, _, _| {})?;
             let line = line(&cells, |cell| {
-                let decisions = cell
-                    .progress
-                    .map(|progress| Decision::of(plan, stage, progress));
+                let decisions = cell.progress.zip(&cell.conditions, |progress, met| {
+                    Decision::of(plan, stage, progress).after(met)
+                });
                 self.decisions.insert_full(decisions).0 as u32
             });
             let lines = match plan.stage.subject {
@@ -125,7 +159,7 @@ impl Paths {
                 *so_far = so_far.zip(&line, |one, other| {
                     *joined.entry((one, other)).or_insert_with(|| {
                         let [one, other] = [one, other].map(|at| &self.decisions[at as usize]);
-                        let both = one.zip(other, Decision::max);
+                        let both = one.zip(other, Decision::and);
                         self.decisions.insert_full(both).0 as u32
                     })
                 });
@@ -135,7 +169,7 @@ impl Paths {
         })
     }
 
-    /// Both classes must have the same family.
+    /// The ports on which a connection opens. Both classes must have the same family.
     #[inline]
     pub fn allowed(&self, source: ClassId, destination: ClassId, sets: &mut PortSets) -> SetId {
         let leaving = self.allowed[self.rows[source as usize].at(destination) as usize];
@@ -146,12 +180,47 @@ impl Paths {
         sets.and(leaving, arriving)
     }
 
+    /// Those of [`Self::allowed`] on which it depends on the request.
+    pub fn inspected(&self, source: ClassId, destination: ClassId, sets: &mut PortSets) -> SetId {
+        let leaving = self.inspected[self.rows[source as usize].at(destination) as usize];
+        let arriving = self.inspected[self.columns[destination as usize].at(source) as usize];
+        match sets.or(leaving, arriving) {
+            SetId::NONE => SetId::NONE,
+            either => {
+                let allowed = self.allowed(source, destination, sets);
+                sets.and(either, allowed)
+            }
+        }
+    }
+
     /// Both classes must have the same family.
     pub fn decisions(&self, source: ClassId, destination: ClassId) -> Decisions {
         let leaving = self.rows[source as usize].at(destination) as usize;
         let arriving = self.columns[destination as usize].at(source) as usize;
-        self.decisions[leaving].zip(&self.decisions[arriving], Decision::max)
+        self.decisions[leaving].zip(&self.decisions[arriving], Decision::and)
     }
+}
+
+/// The inspected ports among `decisions`, which are those between two classes, in sets that have the
+/// same rules for their requests.
+pub(crate) fn inspected_ports(
+    space: &AddressClasses,
+    [source, destination]: [ClassId; 2],
+    decisions: &Decisions,
+) -> Vec<(PortSet, Vec<StageRules>)> {
+    let mut seen = hashbrown::HashSet::new();
+    let steps = decisions.starts().iter();
+    let firsts = steps.filter(|(_, it)| it.is_inspected() && seen.insert(*it));
+    let sets = firsts.filter_map(|&(key, decision)| {
+        let connection = Connection {
+            source: *space.example(source),
+            destination: *space.example(destination),
+            port: port_of(key)?,
+        };
+        let ports = PortSet(decisions.map(|it| it == decision));
+        Some((ports, space.snapshot.direct_request_rules(&connection)))
+    });
+    sets.collect()
 }
 
 /// Builds a row or column from `cells`. The largest cell's value is the background, so its peers

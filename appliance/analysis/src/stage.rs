@@ -4,10 +4,11 @@
 //! part of a cell splits it. Few rules select any one subject, so there are few cells.
 
 use std::borrow::Cow;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use hashbrown::HashMap;
 use indexmap::IndexMap;
-use picket_model::{Action, End, Name, Ports, Rule, Selector, Stage};
+use picket_model::{Action, End, Name, Ports, Protocol, Rule, Selector, Stage};
 use picket_policy::RuleId;
 use roaring::RoaringBitmap;
 
@@ -39,6 +40,11 @@ pub(crate) struct Entry<'a> {
 impl Entry<'_> {
     pub fn action(&self) -> Action {
         self.rule.map_or(Action::Deny, |rule| rule.action)
+    }
+
+    /// Whether it has conditions on requests, and so decides no connection.
+    fn is_conditional(&self) -> bool {
+        self.rule.is_some_and(|rule| rule.requests.is_some())
     }
 }
 
@@ -87,13 +93,17 @@ impl<'a> StagePlan<'a> {
         let id_of = |selector| self.space.selector_id(self.stage, selector);
         let [subjects, peers] = ends.map(|selectors| selectors.iter().map(id_of).collect());
         let tier = self.stage.tiers.iter().position(|name| name == tier);
+        let mut numbered = rule.map_or_else(PortSet::all, |rule| PortSet::of(&rule.ports));
+        if rule.is_some_and(|rule| rule.requests.is_some()) {
+            numbered = numbered.and(&PortSet::of([&Ports::all(Protocol::TCP)]));
+        }
         self.entries.push(Entry {
             id,
             tier: tier.expect("a valid policy names only tiers that it declares"),
             rule,
             subjects,
             peers,
-            numbered: rule.map_or_else(PortSet::all, |rule| PortSet::of(&rule.ports)),
+            numbered,
         });
     }
 
@@ -179,6 +189,8 @@ impl<'a> StagePlan<'a> {
                 continue;
             };
             let named = self.space.ports_named(name);
+            let named =
+                named.filter(|(p, _)| !entry.is_conditional() || p.protocol == Protocol::TCP);
             for (port, having) in named.filter(|(p, _)| protocol.is_none_or(|x| x == p.protocol)) {
                 let peers = match self.stage.subject {
                     End::Source => &peers & having,
@@ -211,6 +223,7 @@ impl<'a> StagePlan<'a> {
         let mut cells = vec![Cell {
             peers: scope.clone(),
             progress: StepFunction::constant(Progress::Undecided),
+            conditions: StepFunction::constant(ConditionsMet::default()),
         }];
         let same_tier = |a: &EntryId, b: &EntryId| self.entry(*a).tier == self.entry(*b).tier;
         for tier in entries.chunk_by(same_tier) {
@@ -222,7 +235,7 @@ impl<'a> StagePlan<'a> {
                 budget.spend(20)?;
                 for matched in self.matches(id, subject, scope) {
                     observe(id, &matched, &cells);
-                    budget.spend(apply(&mut cells, &matched, progress))?;
+                    budget.spend(apply(&mut cells, &matched, self.entry(id), progress))?;
                 }
             }
             for cell in &mut cells {
@@ -245,14 +258,37 @@ pub(crate) enum Progress {
     Decided(EntryId),
 }
 
+/// The rules with conditions on requests that a connection has met while undecided.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ConditionsMet {
+    /// A hash of their ids, in order.
+    pub hash: u64,
+    pub some_allow: bool,
+    pub some_deny: bool,
+}
+
+impl ConditionsMet {
+    fn and(self, entry: &Entry) -> Self {
+        let (mut hasher, allows) = (DefaultHasher::new(), entry.action() == Action::Allow);
+        (self.hash, entry.id).hash(&mut hasher);
+        Self {
+            hash: hasher.finish(),
+            some_allow: self.some_allow || allows,
+            some_deny: self.some_deny || !allows,
+        }
+    }
+}
+
 pub(crate) struct Cell {
     pub peers: RoaringBitmap,
     /// By port key.
     pub progress: StepFunction<Progress>,
+    pub conditions: StepFunction<ConditionsMet>,
 }
 
-/// Sets the undecided connections of `matched` to `outcome`. Returns the cost, in budget steps.
-fn apply(cells: &mut Vec<Cell>, matched: &Matched, outcome: Progress) -> u64 {
+/// Sets the undecided connections of `matched` to `outcome`, or notes that they meet the conditions
+/// of `entry`. Returns the cost, in budget steps.
+fn apply(cells: &mut Vec<Cell>, matched: &Matched, entry: &Entry, outcome: Progress) -> u64 {
     let mut unseen = matched.peers.len();
     let mut steps = 0;
     for at in 0..cells.len() {
@@ -266,21 +302,49 @@ fn apply(cells: &mut Vec<Cell>, matched: &Matched, outcome: Progress) -> u64 {
             continue;
         }
         unseen -= shared;
-        let progress = cell.progress.zip(&matched.ports.0, |earlier, is_matched| {
-            if is_matched && earlier == Progress::Undecided {
-                outcome
-            } else {
-                earlier
-            }
-        });
-        steps += 30 + size_of_val(progress.starts()) as u64;
+        let reaches = |earlier, is_matched| is_matched && earlier == Progress::Undecided;
+        let (mut progress, mut conditions) = (None, None);
+        let size = if entry.is_conditional() {
+            let reached = cell.progress.zip(&matched.ports.0, reaches);
+            let meet = |met: ConditionsMet, is_met| if is_met { met.and(entry) } else { met };
+            size_of_val(
+                conditions
+                    .insert(cell.conditions.zip(&reached, meet))
+                    .starts(),
+            )
+        } else {
+            let decide = |was, is_matched| {
+                if reaches(was, is_matched) {
+                    outcome
+                } else {
+                    was
+                }
+            };
+            size_of_val(
+                progress
+                    .insert(cell.progress.zip(&matched.ports.0, decide))
+                    .starts(),
+            )
+        };
+        steps += 30 + size as u64;
+        progress.take_if(|it| *it == cell.progress);
+        conditions.take_if(|it| *it == cell.conditions);
+        if progress.is_none() && conditions.is_none() {
+            continue;
+        }
+        let progress = progress.unwrap_or_else(|| cell.progress.clone());
+        let conditions = conditions.unwrap_or_else(|| cell.conditions.clone());
         if shared == cell.peers.len() {
-            cell.progress = progress;
-        } else if progress != cell.progress {
-            steps += size_of_val(progress.starts()) as u64 * Budget::BYTE;
+            (cell.progress, cell.conditions) = (progress, conditions);
+        } else {
+            steps += size as u64 * Budget::BYTE;
             let peers = &cell.peers & &matched.peers;
             cell.peers -= &peers;
-            cells.push(Cell { peers, progress });
+            cells.push(Cell {
+                peers,
+                progress,
+                conditions,
+            });
         }
     }
     steps

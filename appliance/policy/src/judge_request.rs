@@ -8,11 +8,12 @@
 use std::cell::Cell;
 
 use arrayvec::ArrayVec;
-use picket_model::Protocol;
+use hashbrown::HashSet;
+use picket_model::{Port, Protocol};
 
 use crate::request::{AmbiguousPath, Request};
 use crate::requests::{Budget, Conditions, Reading};
-use crate::tables::Hit;
+use crate::tables::{Hit, StageRules};
 use crate::{
     AddressKind, Cause, Connection, Decision, FinalAction, FlowHistory, Location, RuleId, Snapshot,
     reference,
@@ -55,6 +56,39 @@ impl Snapshot {
         let mut lookup = Lookup::new(self, connection, flow, request.len());
         let decision = lookup.request(request);
         (lookup.finish(decision, on_rule)).unwrap_or(Decision::denied(Cause::NoBackends))
+    }
+
+    /// The rules that decide the requests of an inspected connection. A request must be allowed by
+    /// each item. A Service has the items of all its backends. This allocates.
+    pub fn request_rules(&self, connection: &Connection) -> Vec<StageRules> {
+        let Some(route) = self.route(connection) else {
+            return self.direct_request_rules(connection);
+        };
+        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+        route.each_path(&mut |backend, target, dialled| {
+            all.extend(self.stage_rules([&connection.source, backend], target, dialled));
+        });
+        all.retain(|stage| seen.insert(stage.clone()));
+        all
+    }
+
+    /// Like [`Self::request_rules`], as if no Service took the connection.
+    pub fn direct_request_rules(&self, connection: &Connection) -> Vec<StageRules> {
+        let ends = [&connection.source, &connection.destination];
+        self.stage_rules(ends, connection.port, None)
+    }
+
+    fn stage_rules(
+        &self,
+        ends: [&Location; 2],
+        port: Port,
+        dialled: Option<(&Location, Port)>,
+    ) -> Vec<StageRules> {
+        if ends[0].is_v6 != ends[1].is_v6 {
+            return Vec::new();
+        }
+        let is_plain = &|hit| self.is_unconditional(hit);
+        (self.tables).stage_rules(&self.locator.ranges, ends, port, dialled, is_plain)
     }
 
     /// False if no rule with conditions on requests bears on a connection that no Service takes.

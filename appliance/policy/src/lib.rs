@@ -56,4 +56,5 @@ pub use requests::{MAX_REQUEST_STEPS, STEPS_PER_BYTE};
 pub use services::{FlowHistory, MAX_BACKEND_STEPS, OpenDecision};
 pub use sides::{ClusterId, ClusterSet, Side, Sides};
 pub use snapshot::Snapshot;
+pub use tables::StageRules;
 pub use target::Target;

@@ -6,7 +6,7 @@ use picket_model::{Port, Stage};
 use picket_policy::{Decider, Decision, Location, RuleId};
 
 use super::parties::{Member, Members, OldAndNew};
-use super::report::Direction;
+use super::report::{Direction, RequestChange};
 use crate::classes::{AddressClasses, ClassId};
 use crate::frontends::Frontend;
 use crate::paths::Paths;
@@ -26,6 +26,8 @@ pub(super) struct PortChange {
     pub ports: PortSet,
     /// Whether some of the ports change for only some of the pods.
     pub is_partial: bool,
+    /// Set if the ports are inspected in either policy.
+    pub requests: Option<RequestChange>,
 }
 
 /// The ports that some pair of members may use, and those that every pair may.
@@ -66,6 +68,7 @@ impl Comparer<'_> {
                 direction,
                 ports,
                 is_partial,
+                requests: None,
             })
         };
         let changes = [
@@ -91,7 +94,7 @@ impl Comparer<'_> {
     }
 
     #[inline]
-    fn allowed(&mut self, version: usize, source: &Member, destination: &Member) -> SetId {
+    pub fn allowed(&mut self, version: usize, source: &Member, destination: &Member) -> SetId {
         match (source, destination) {
             (Member::Service(_), _) => SetId::NONE,
             (&Member::Class(from), &Member::Class(to)) => {
@@ -99,7 +102,7 @@ impl Comparer<'_> {
             }
             (&Member::Class(from), &Member::Service(at)) => {
                 let ports = self.frontends[version][at].ports.iter().copied();
-                let is_open = |&port: &Port| self.judge(version, from, at, port).is_allowed();
+                let is_open = |&port: &Port| self.judge(version, from, at, port).opens();
                 let open: Vec<Port> = ports.filter(is_open).collect();
                 match open.is_empty() {
                     true => SetId::NONE,
@@ -110,7 +113,7 @@ impl Comparer<'_> {
     }
 
     /// Judges a connection to a Service with the compiled tables, as a packet would be.
-    fn judge(&self, version: usize, source: ClassId, frontend: usize, port: Port) -> Decision {
+    pub fn judge(&self, version: usize, source: ClassId, frontend: usize, port: Port) -> Decision {
         let space = self.spaces[version];
         let destination = &self.frontends[version][frontend].location;
         (space.snapshot).judge(space.example(source), destination, port, |_| {})
@@ -129,7 +132,7 @@ impl Comparer<'_> {
                 grant = Some((true, id));
             }
         });
-        grant.filter(|_| decision.is_allowed())
+        grant.filter(|_| decision.opens())
     }
 
     /// The rules that decide the ports of `change` in the new policy.
@@ -150,7 +153,7 @@ impl Comparer<'_> {
                         let all = self.paths[1].decisions(from, to);
                         let changed = all.merged_steps(&change.ports.0).filter(|step| step.2);
                         for (key, decision, _) in changed {
-                            decisions.push((decision.is_allowed(), decision.decider()));
+                            decisions.extend(decision.decider().map(|id| (decision.opens(), id)));
                             let to = self.spaces[1].example(to);
                             decisions.extend(
                                 port_of(key).and_then(|it| self.border_grant(from, to, it)),
@@ -161,7 +164,7 @@ impl Comparer<'_> {
                         let ports = self.frontends[1][at].ports.iter();
                         for &port in ports.filter(|&&port| change.ports.contains(port)) {
                             let decision = self.judge(1, from, at, port);
-                            decisions.extend(decision.rule().map(|id| (decision.is_allowed(), id)));
+                            decisions.extend(decision.rule().map(|id| (decision.opens(), id)));
                             let to = &self.frontends[1][at].location;
                             decisions.extend(self.border_grant(from, to, port));
                         }

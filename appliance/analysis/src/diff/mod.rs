@@ -3,6 +3,7 @@
 mod compare;
 mod parties;
 mod report;
+mod requests;
 
 use indexmap::IndexMap;
 use indexmap::map::Entry;
@@ -11,7 +12,8 @@ use picket_policy::{Citation, Snapshot};
 
 use compare::{Comparer, PortChange};
 use parties::{Member, OldAndNew, Profile};
-pub use report::{Change, Diff, Direction, Party, PartyKind, Presence};
+pub use report::{Change, Diff, Direction, Party, PartyKind, Presence, RequestChange};
+use requests::RequestComparer;
 
 use crate::Family;
 use crate::border::crosses_border;
@@ -61,6 +63,7 @@ pub fn diff(old: &Policy, new: &Policy, scope: Scope) -> Result<Diff, TooLarge> 
             paths,
             sets,
         },
+        requests: RequestComparer::default(),
         new: &snapshots[1],
         changes: Vec::new(),
         omitted: 0,
@@ -141,6 +144,7 @@ fn pair_count<'a>(
 
 struct Listing<'a> {
     comparer: Comparer<'a>,
+    requests: RequestComparer,
     new: &'a Snapshot,
     changes: Vec<Change>,
     omitted: u64,
@@ -158,7 +162,9 @@ impl Listing<'_> {
                 continue;
             }
             shared_families += 1;
-            for change in self.comparer.changes(ends[0], ends[1]) {
+            let mut found = self.comparer.changes(ends[0], ends[1]);
+            self.requests.refine(&mut self.comparer, ends, &mut found);
+            for change in found {
                 match changes.iter_mut().find(|(earlier, _)| *earlier == change) {
                     Some((_, families)) => families.push(family),
                     None => changes.push((change, vec![family])),
@@ -172,10 +178,18 @@ impl Listing<'_> {
             if room == 0 {
                 continue;
             }
-            let deciders = families.iter().flat_map(|&family| {
-                let [from, to] = [from, to].map(|profile| &profile.by_family[family as usize]);
-                self.comparer.deciders(from, to, &change)
-            });
+            // The rules for requests say what decides the ports that have them.
+            let is_inspected = change
+                .requests
+                .as_ref()
+                .is_some_and(|it| !it.new.is_empty());
+            let deciders = families
+                .iter()
+                .filter(|_| !is_inspected)
+                .flat_map(|&family| {
+                    let [from, to] = [from, to].map(|profile| &profile.by_family[family as usize]);
+                    self.comparer.deciders(from, to, &change)
+                });
             let rules: Vec<Citation> = deciders.map(|id| Citation::of(self.new, id)).collect();
             let pairs = (sources.iter()).flat_map(|s| destinations.iter().map(move |d| (s, d)));
             self.changes
@@ -186,6 +200,7 @@ impl Listing<'_> {
                     ports: change.ports.clone(),
                     families: families.iter().copied().collect(),
                     partial: change.is_partial,
+                    requests: change.requests.clone(),
                     crosses_border,
                     rules: rules.iter().cloned().collect(),
                     is_for_one_family: families.len() < shared_families,
@@ -199,7 +214,12 @@ fn join_addresses(changes: Vec<Change>, ends: fn(&mut Change) -> [&mut Party; 2]
     let mut rest = Vec::new();
     let mut joined = IndexMap::<_, Change>::new();
     for mut change in changes {
-        let what = (change.direction, change.ports.clone(), change.partial);
+        let what = (
+            change.direction,
+            change.ports.clone(),
+            change.partial,
+            change.requests.clone(),
+        );
         let [end, other] = ends(&mut change);
         if end.kind != PartyKind::Addresses {
             rest.push(change);

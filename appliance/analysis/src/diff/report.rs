@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
+use std::sync::Arc;
 
 use picket_model::Name;
 use picket_model::text::Plain;
@@ -9,7 +10,7 @@ use picket_policy::Citation;
 use serde::Serialize;
 
 use crate::names::list;
-use crate::{Family, PortSet, Span};
+use crate::{Family, PortSet, RequestRules, Span};
 
 #[derive(Debug, Serialize)]
 pub struct Diff {
@@ -30,18 +31,31 @@ pub struct Change {
     pub families: BTreeSet<Family>,
     /// Whether it holds for only some of the pods at its ends.
     pub partial: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests: Option<RequestChange>,
     pub crosses_border: bool,
-    /// The rules that decide these ports now. Empty if an end is gone, or a Service has no backends.
+    /// The rules that decide these ports now. Empty if an end is gone, a Service has no backends, or
+    /// `requests` has the rules.
     pub rules: BTreeSet<Citation>,
     /// Whether the ends also share a family in which nothing changes.
     #[serde(skip)]
     pub(super) is_for_one_family: bool,
 }
 
+/// The rules for the requests of ports that are open now. An empty list allows everything.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct RequestChange {
+    /// `None` if the ports were closed.
+    pub old: Option<Arc<RequestRules>>,
+    pub new: Arc<RequestRules>,
+}
+
 picket_model::keywords! {
     pub enum Direction {
         Opened = "opened",
         Closed = "closed",
+        /// The ports are inspected in both policies, under different conditions.
+        Changed = "changed",
     }
 }
 
@@ -94,6 +108,7 @@ impl Display for Change {
         let (sign, verb) = match self.direction {
             Direction::Opened => ('+', "allowed"),
             Direction::Closed => ('-', "denied"),
+            Direction::Changed => ('~', "decided"),
         };
         write!(
             f,
@@ -103,6 +118,14 @@ impl Display for Change {
         if let (true, Some(family)) = (self.is_for_one_family, self.families.first()) {
             write!(f, " ({} only)", family.title())?;
         }
+        if let Some(RequestChange { old, new }) = &self.requests {
+            f.write_str(match (old, new.is_empty()) {
+                (_, true) => " (now all requests)",
+                (Some(old), false) if old.is_empty() => " (now only some requests)",
+                (Some(_), false) => " (other requests)",
+                (None, false) => " (some requests)",
+            })?;
+        }
         if self.partial {
             f.write_str(" (some pods)")?;
         }
@@ -110,6 +133,13 @@ impl Display for Change {
             f.write_str(" (inside one cluster)")?;
         }
         writeln!(f)?;
+        if let Some(RequestChange { old, new }) = &self.requests {
+            for (title, rules) in [("before", old.as_ref()), ("now", Some(new))] {
+                if let Some(rules) = rules.filter(|it| !it.is_empty()) {
+                    write!(f, "    {title}:\n{rules:6}")?;
+                }
+            }
+        }
         (self.rules.iter()).try_for_each(|rule| writeln!(f, "    now {verb} by {rule}"))
     }
 }
@@ -120,13 +150,17 @@ impl Display for Diff {
             return writeln!(f, "No path opens or closes.");
         }
         self.changes.iter().try_for_each(|change| change.fmt(f))?;
-        let opened = (self.changes.iter()).filter(|c| c.direction == Direction::Opened);
-        let opened = opened.count();
-        write!(
-            f,
-            "\n{opened} opened, {} closed",
-            self.changes.len() - opened
-        )?;
+        let [opened, closed, changed] = [Direction::Opened, Direction::Closed, Direction::Changed]
+            .map(|wanted| {
+                self.changes
+                    .iter()
+                    .filter(|it| it.direction == wanted)
+                    .count()
+            });
+        write!(f, "\n{opened} opened, {closed} closed")?;
+        if changed > 0 {
+            write!(f, ", {changed} changed")?;
+        }
         if self.omitted > 0 {
             write!(f, ", and {} more changes that are not listed", self.omitted)?;
         }

@@ -6,7 +6,8 @@ use picket_model::{AllowOrDeny, Name, Port, Service};
 use picket_policy::{AddressKind, Block, Cause, Citation, Location, Snapshot};
 use serde::Serialize;
 
-use crate::Family;
+use super::request::AskedRequest;
+use crate::{Family, RequestRules};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Answer {
@@ -17,6 +18,12 @@ pub struct Answer {
     pub source: Party,
     pub destination: Party,
     pub port: Port,
+    /// The request that was asked about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<AskedRequest>,
+    /// The rules that decide each request, if the connection is inspected.
+    #[serde(skip_serializing_if = "RequestRules::is_empty")]
+    pub requests: RequestRules,
     /// The Service or host port that takes the connection, if one does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<String>,
@@ -69,6 +76,8 @@ picket_model::keywords! {
 picket_model::keywords! {
     pub enum Reason {
         Rule = "rule",
+        /// The connection opens, and only some requests are allowed on it.
+        DependsOnRequest = "depends-on-request",
         Blocked = "blocked",
         UnknownPod = "unknown-pod",
         Ambiguous = "ambiguous-address",
@@ -118,6 +127,26 @@ pub struct CitedDecision {
     pub verdict: AllowOrDeny,
     pub reason: Reason,
     pub rule: Option<Citation>,
+}
+
+picket_model::keywords! {
+    /// A verdict that tells an inspected connection from one that is allowed whole. The more
+    /// restrictive is the greater.
+    pub enum Outcome {
+        Allow = "allow",
+        Depends = "depends",
+        Deny = "deny",
+    }
+}
+
+impl CitedDecision {
+    pub fn outcome(&self) -> Outcome {
+        match (self.verdict, self.reason) {
+            (_, Reason::DependsOnRequest) => Outcome::Depends,
+            (AllowOrDeny::Allow, _) => Outcome::Allow,
+            (AllowOrDeny::Deny, _) => Outcome::Deny,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]

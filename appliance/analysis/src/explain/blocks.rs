@@ -27,7 +27,8 @@ pub(super) fn apply(snapshot: &Snapshot, pairs: &[[Location; 2]], answer: &mut A
         (answer.verdict, answer.reason, answer.rule) = (BLOCKED.verdict, BLOCKED.reason, None);
         answer.block = Some(block.clone());
     }
-    answer.other_family = other_family.filter(|it| it.decision.verdict != answer.verdict);
+    answer.other_family =
+        other_family.filter(|it| it.decision.outcome() != answer.decision().outcome());
 }
 
 fn find<'a>(snapshot: &'a Snapshot, pair: [Location; 2], answer: &Answer) -> Option<&'a Block> {

@@ -60,7 +60,7 @@ pub(super) fn add_masquerade(snapshot: &Snapshot, connection: &Connection, answe
         let mut addresses = addresses.filter(|it| it.is_ipv4() == source.address().is_ipv4());
         addresses.any(|&address| {
             let pod = snapshot.locate_in(cluster, address);
-            (snapshot.judge(&pod, &connection.destination, connection.port, |_| {})).is_allowed()
+            (snapshot.judge(&pod, &connection.destination, connection.port, |_| {})).opens()
         })
     });
     let allowed =

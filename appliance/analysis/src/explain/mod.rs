@@ -10,6 +10,7 @@ mod border_notes;
 mod hints;
 mod near_miss;
 mod question;
+mod request;
 mod resolve;
 mod selector_text;
 mod text;
@@ -24,15 +25,16 @@ use picket_policy::{
 };
 
 pub use answer::{
-    Answer, Backend, CitedDecision, Miss, NearMiss, OtherFamily, Party, PartyKind, Reason,
+    Answer, Backend, CitedDecision, Miss, NearMiss, OtherFamily, Outcome, Party, PartyKind, Reason,
     StageAnswer, TierAnswer,
 };
 pub use question::{Error, Question, words};
+pub use request::AskedRequest;
 use resolve::{Ends, Resolved, Resolver, family};
 
-use crate::Family;
 use crate::border::crosses_border;
 use crate::names::service_name;
+use crate::{Family, RequestRules};
 
 /// Compiles `policy` for an [`Explainer`], with all clusters on one side.
 pub fn compile(policy: &Policy) -> Arc<Snapshot> {
@@ -76,38 +78,42 @@ impl<'a> Explainer<'a> {
     }
 
     pub fn answer(&self, question: &Question, depth: Depth) -> Result<Answer, Error> {
-        let mut notes = Vec::new();
+        let (mut notes, request) = (Vec::new(), question.request.as_ref());
         let mut answer = match self.resolver.resolve(question, &mut notes)? {
-            Resolved::Direct(ends) => self.answer_for(ends, depth),
+            Resolved::Direct(ends) => self.answer_for(ends, request, depth),
             Resolved::Backends {
                 service,
                 each,
                 nowhere,
-            } => self.answer_for_backends(service, each, nowhere, question.port, depth),
+            } => self.answer_for_backends(service, each, nowhere, question, depth),
         };
+        answer.request.clone_from(&question.request);
         answer.notes.splice(..0, notes);
         hints::add(&mut answer);
         Ok(answer)
     }
 
-    /// The answer for the first backend that is denied, or else for the first.
+    /// The answer for the first backend that is denied, or else inspected, or else for the first.
     fn answer_for_backends(
         &self,
         service: &Service,
         mut each: Vec<Ends>,
         nowhere: [Location; 2],
-        port: Port,
+        question: &Question,
         depth: Depth,
     ) -> Answer {
+        let (port, request) = (question.port, question.request.as_ref());
         let backend = |ends: &Ends| Backend {
             destination: Party::at(self.snapshot, &ends.pair()[1]),
             port: ends.port,
-            decision: self.judge(ends.pair(), ends.port, |_| {}),
+            decision: self.judge(ends.pair(), ends.port, request, |_| {}),
         };
         let backends = Vec::from_iter(each.iter().map(backend));
-        let denied = (backends.iter()).position(|it| it.decision.verdict == AllowOrDeny::Deny);
+        let deciding = (0..backends.len())
+            .rev()
+            .max_by_key(|&at| backends[at].decision.outcome());
         let mut answer = match each.is_empty() {
-            false => self.answer_for(each.swap_remove(denied.unwrap_or(0)), depth),
+            false => self.answer_for(each.swap_remove(deciding.unwrap_or(0)), request, depth),
             true => {
                 let mut answer = self.bare_answer(nowhere, port, Reason::NoBackends.denial());
                 answer.destination = Party::unaddressed(service, nowhere[1].address());
@@ -134,6 +140,8 @@ impl<'a> Explainer<'a> {
             source: Party::at(self.snapshot, &pair[0]),
             destination: Party::at(self.snapshot, &pair[1]),
             port,
+            request: None,
+            requests: RequestRules::default(),
             service: None,
             crosses_border: true,
             stages: Vec::new(),
@@ -148,15 +156,15 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    fn answer_for(&self, mut ends: Ends, depth: Depth) -> Answer {
+    fn answer_for(&self, mut ends: Ends, request: Option<&AskedRequest>, depth: Depth) -> Answer {
         let port = ends.port;
         prefer_family_of(port.protocol, &mut ends.pairs);
         let pair = ends.pair();
         let mut deciders = Vec::new();
-        let decision = self.judge(pair, port, |id| deciders.push(id));
+        let decision = self.judge(pair, port, request, |id| deciders.push(id));
         let other_family = ends.pairs.get(1).map(|&pair| OtherFamily {
             family: family(&pair[0]),
-            decision: self.judge(pair, port, |_| {}),
+            decision: self.judge(pair, port, request, |_| {}),
         });
         let connection = Connection {
             source: pair[0],
@@ -167,7 +175,8 @@ impl<'a> Explainer<'a> {
             service: self.snapshot.service_for(&connection).map(service_name),
             crosses_border: self.crosses(&connection),
             stages: deciders.iter().map(|&id| self.stage(id)).collect(),
-            other_family: other_family.filter(|other| other.decision.verdict != decision.verdict),
+            other_family: other_family
+                .filter(|other| other.decision.outcome() != decision.outcome()),
             ..self.bare_answer(pair, port, decision)
         };
         let was_judged = !matches!(
@@ -176,8 +185,16 @@ impl<'a> Explainer<'a> {
                 | Reason::OwnNode
                 | Reason::NoCommonFamily
                 | Reason::ServiceLimit
+                | Reason::RequestLimit
                 | Reason::StaleCluster
         );
+        if was_judged && self.is_inspected(pair, port) {
+            answer.request = request.cloned();
+            request::add_rules(self.snapshot, &connection, &mut answer);
+        } else if request.is_some() && answer.reason != Reason::RequestLimit {
+            let note = "This connection is not inspected, so every request has this answer.";
+            answer.notes.push(note.into());
+        }
         if depth == Depth::Tiers && was_judged {
             self.trace(&mut answer, &connection);
             hints::add_other_denials(&mut answer);
@@ -191,7 +208,13 @@ impl<'a> Explainer<'a> {
         answer
     }
 
-    fn judge(&self, pair: [Location; 2], port: Port, on_rule: impl FnMut(RuleId)) -> CitedDecision {
+    fn judge(
+        &self,
+        pair: [Location; 2],
+        port: Port,
+        request: Option<&AskedRequest>,
+        on_rule: impl FnMut(RuleId),
+    ) -> CitedDecision {
         let [source, destination] = pair;
         let (verdict, reason) = if family(&source) != family(&destination) {
             (AllowOrDeny::Deny, Reason::NoCommonFamily)
@@ -201,6 +224,15 @@ impl<'a> Explainer<'a> {
             (AllowOrDeny::Allow, Reason::OwnNode)
         } else if self.is_stale(pair, port) {
             (AllowOrDeny::Deny, Reason::StaleCluster)
+        } else if let Some(request) = request.filter(|_| self.is_inspected(pair, port)) {
+            let connection = Connection {
+                source,
+                destination,
+                port,
+            };
+            return self.cite(
+                request.with(|it| self.snapshot.judge_request(&connection, None, it, on_rule)),
+            );
         } else {
             return self.cite(self.snapshot.judge(&source, &destination, port, on_rule));
         };
@@ -210,6 +242,11 @@ impl<'a> Explainer<'a> {
             reason,
             rule,
         }
+    }
+
+    fn is_inspected(&self, [source, destination]: [Location; 2], port: Port) -> bool {
+        self.snapshot.has_request_rules()
+            && (self.snapshot.judge(&source, &destination, port, |_| {})).is_inspected()
     }
 
     fn is_stale(&self, [source, destination]: [Location; 2], port: Port) -> bool {
@@ -241,6 +278,13 @@ impl<'a> Explainer<'a> {
     }
 
     fn cite(&self, decision: Decision) -> CitedDecision {
+        if decision.is_inspected() {
+            return CitedDecision {
+                verdict: AllowOrDeny::Allow,
+                reason: Reason::DependsOnRequest,
+                rule: None,
+            };
+        }
         CitedDecision {
             verdict: verdict(decision.is_allowed()),
             reason: decision.cause.into(),
@@ -270,11 +314,18 @@ impl<'a> Explainer<'a> {
 
     fn trace(&self, answer: &mut Answer, connection: &Connection) {
         let (source, destination) = (connection.source, connection.destination);
-        let trace = reference::trace(self.snapshot, &source, &destination, answer.port);
+        let (snapshot, port) = (self.snapshot, answer.port);
+        let trace = match &answer.request {
+            Some(request) => request
+                .with(|it| reference::trace_request(snapshot, &source, &destination, port, it)),
+            None => reference::trace(snapshot, &source, &destination, port),
+        };
         if let Some(path) = trace.deciding_path() {
             let explain = |stage| self.trace_stage(stage, [source, path.destination]);
             answer.stages = path.stages.iter().map(explain).collect();
-            answer.near_misses = near_miss::find(self.snapshot, connection, path);
+            if answer.requests.is_empty() {
+                answer.near_misses = near_miss::find(self.snapshot, connection, path);
+            }
         }
         if answer.service.is_some() {
             let backends = trace.paths.iter().map(|path| Backend {

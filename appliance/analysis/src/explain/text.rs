@@ -7,7 +7,7 @@ use picket_model::{Action, AllowOrDeny};
 use picket_policy::{Citation, CitationKind};
 
 use super::answer::{
-    Answer, Backend, CitedDecision, Miss, NearMiss, Party, PartyKind, Reason, StageAnswer,
+    Answer, Backend, CitedDecision, Miss, NearMiss, Outcome, Party, PartyKind, Reason, StageAnswer,
 };
 
 /// A phrase that starts with "allowed", "denied" or "rejected".
@@ -23,6 +23,7 @@ impl Display for CitedDecision {
         }
         f.write_str(match self.reason {
             Reason::Rule => "",
+            Reason::DependsOnRequest => " only for some requests",
             Reason::Blocked => " by a block",
             Reason::UnknownPod => " since an address is in a pod range or Service range, but no known pod or Service has it",
             Reason::Ambiguous => " since an address belongs to more than one endpoint",
@@ -67,9 +68,10 @@ impl Answer {
     /// The answer on one line.
     pub fn summary(&self) -> String {
         let (source, destination) = (&self.source, &self.destination);
+        let request = self.request.as_ref().map(|it| format!(" ({it})"));
+        let (port, request) = (self.port, request.unwrap_or_default());
         let mut line = format!(
-            "{source} -> {destination} {}: {}",
-            self.port,
+            "{source} -> {destination} {port}{request}: {}",
             self.decision()
         );
         if let Some(block) = &self.block {
@@ -87,8 +89,13 @@ impl Answer {
 
 impl Display for Answer {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let verdict = self.verdict.as_str().to_uppercase();
-        writeln!(f, "{verdict}: {} is {}", self.port, self.decision())?;
+        let (decision, port) = (self.decision(), self.port);
+        let verdict = decision.outcome().as_str().to_uppercase();
+        match (&self.request, decision.outcome()) {
+            (Some(request), _) => writeln!(f, "{verdict}: {request} on {port} is {decision}"),
+            (None, Outcome::Depends) => writeln!(f, "{verdict}: {port} depends on the request"),
+            (None, _) => writeln!(f, "{verdict}: {port} is {decision}"),
+        }?;
         writeln!(f, "  from  {}\n  to    {}", self.source, self.destination)?;
         if let Some(service) = &self.service
             && self.destination.kind != PartyKind::Service
@@ -113,6 +120,13 @@ impl Display for Answer {
                     ": {denied} of {count} backends are denied, and one is enough"
                 ),
             }?;
+        }
+        if !self.requests.is_empty() {
+            writeln!(
+                f,
+                "\nEach request is judged by the first line that matches it:"
+            )?;
+            write!(f, "{:2}", self.requests)?;
         }
         if !self.near_misses.is_empty() {
             writeln!(f)?;

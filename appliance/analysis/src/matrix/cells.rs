@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
-use indexmap::IndexSet;
-use picket_policy::{Citation, RuleId};
+use indexmap::{IndexMap, IndexSet};
+use picket_model::{Action, Rule};
+use picket_policy::{Citation, Decider, RuleId};
 
 use super::report::{Access, Decided, Group, Matrix, Outcome};
 use crate::classes::{AddressClasses, ClassId};
-use crate::paths::{Decisions, Paths};
+use crate::paths::{Decisions, Paths, inspected_ports};
 use crate::ports::{PortSet, PortSets, SetId};
 
 /// Rules are left out of a matrix whose cells differ in more ways than this.
@@ -32,6 +33,10 @@ pub(super) fn fill_with_access(
                     let allowed = sets.and(allowed, asked);
                     allows |= allowed != SetId::NONE;
                     denies |= allowed != asked;
+                    if space.snapshot.has_request_rules() {
+                        let inspected = paths.inspected(from, to, sets);
+                        denies |= sets.and(inspected, asked) != SetId::NONE;
+                    }
                 }
                 row.push(access(allows, denies) as u32);
             }
@@ -51,7 +56,7 @@ pub(super) fn fill_with_rules(matrix: &mut Matrix, space: &AddressClasses, paths
         space,
         paths,
         asked: &matrix.ports,
-        decisions: IndexSet::default(),
+        decisions: IndexMap::default(),
         known: HashMap::new(),
         outcomes: IndexSet::default(),
         rules: IndexSet::default(),
@@ -101,7 +106,8 @@ struct Filler<'a> {
     space: &'a AddressClasses<'a>,
     paths: &'a Paths,
     asked: &'a PortSet,
-    decisions: IndexSet<Decisions, DefaultHashBuilder>,
+    /// Each with the first pair of classes that had it.
+    decisions: IndexMap<Decisions, [ClassId; 2], DefaultHashBuilder>,
     /// Caches the outcome for each set of indices into `decisions`.
     known: HashMap<Vec<usize>, u32>,
     outcomes: IndexSet<Outcome, DefaultHashBuilder>,
@@ -112,7 +118,9 @@ impl Filler<'_> {
     fn cell(&mut self, source: &Group, destination: &Group) -> u32 {
         let mut met = Vec::new();
         for (from, to) in pairs(self.space, source, destination) {
-            met.push(self.decisions.insert_full(self.paths.decisions(from, to)).0);
+            let entry = self.decisions.entry(self.paths.decisions(from, to));
+            met.push(entry.index());
+            entry.or_insert([from, to]);
         }
         met.sort_unstable();
         met.dedup();
@@ -128,24 +136,50 @@ impl Filler<'_> {
 
     fn outcome(&mut self, met: &[usize]) -> Outcome {
         let mut by_rule = BTreeMap::new();
-        for decisions in met.iter().map(|&at| &self.decisions[at]) {
+        let (mut allows, mut denies) = (false, false);
+        let mut add = |is_denial, id, ports: &PortSet| {
+            let so_far = by_rule.entry((is_denial, id)).or_insert_with(PortSet::none);
+            *so_far = so_far.or(ports);
+        };
+        let snapshot = self.space.snapshot;
+        let rule = |id| match snapshot.decider(id) {
+            Some(Decider::Rule(rule)) => Some(rule),
+            _ => None,
+        };
+        for (decisions, &pair) in met.iter().filter_map(|&at| self.decisions.get_index(at)) {
             for decision in decisions.values() {
                 let ports =
                     PortSet(decisions.zip(&self.asked.0, |d, asked| asked && d == decision));
                 if !ports.is_empty() {
-                    let key = (!decision.is_allowed(), decision.decider());
-                    let so_far = by_rule.entry(key).or_insert_with(PortSet::none);
-                    *so_far = so_far.or(&ports);
+                    allows |= decision.opens();
+                    denies |= !decision.opens() || decision.is_inspected();
+                    if let Some(id) = decision.decider() {
+                        add(!decision.opens(), id, &ports);
+                    }
+                }
+            }
+            for (ports, stages) in inspected_ports(self.space, pair, decisions) {
+                let ports = ports.and(self.asked);
+                let ids = stages.iter().flat_map(|stage| &stage.rules);
+                for &id in ids.filter(|_| !ports.is_empty()) {
+                    add(
+                        rule(id).is_some_and(|it| it.action != Action::Allow),
+                        id,
+                        &ports,
+                    );
                 }
             }
         }
-        let has = |denial| by_rule.keys().any(|&(denies, _)| denies == denial);
-        let access = access(has(false), has(true));
         let decisions = by_rule.into_iter().map(|((_, id), ports)| Decided {
             ports,
             rule: self.rules.insert_full(id).0,
+            requests: (rule(id).into_iter().flat_map(Rule::request_matches))
+                .map(ToString::to_string)
+                .collect(),
         });
-        let decisions = decisions.collect();
-        Outcome { access, decisions }
+        Outcome {
+            access: access(allows, denies),
+            decisions: decisions.collect(),
+        }
     }
 }

@@ -3,7 +3,8 @@
 /**
  * @typedef {{ name: string, cluster: string | null }} Group
  * @typedef {{ ports: string[], except: string[] }} Ports
- * @typedef {{ access: "all" | "some" | "none", decisions: (Ports & { rule: number })[] }} Outcome
+ * @typedef {Ports & { rule: number, requests?: string[] }} Decision
+ * @typedef {{ access: "all" | "some" | "none", decisions: Decision[] }} Outcome
  * @typedef {{ kind: string, action: string, origin: string | null, name: string | null,
  *   stage: string, tier: string | null }} Rule
  * @typedef {Ports & { by: string, sources: Group[], destinations: Group[], cells: number[][],
@@ -13,7 +14,7 @@
 /** More rows or columns than this make the page slow, and nobody can read them. */
 const MAX_SHOWN = 120;
 const SIGNS = { all: "✓", some: "~", none: "×" };
-const WORDS = { all: "All allowed", some: "Some ports or pods allowed", none: "None allowed" };
+const WORDS = { all: "All allowed", some: "Some ports, pods or requests allowed", none: "None allowed" };
 
 /** @param {string} id */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -45,7 +46,7 @@ function cellAt(row, column) {
   return { title, isLocal, ...matrix.outcomes[matrix.cells[row][column]] };
 }
 
-/** @param {Ports & { rule: number }} decision */
+/** @param {Decision} decision */
 function describe(decision) {
   const { kind, action, origin, name, stage, tier } = matrix.rules[decision.rule];
   let rule = name === null ? `${origin}` : `${origin}, rule ${name}`;
@@ -55,6 +56,7 @@ function describe(decision) {
   return element("li", {},
     element("span", { className: action === "allow" ? "all" : "none" }, action),
     element("code", {}, spell(decision)),
+    ...(decision.requests ?? []).map((requests) => element("p", {}, "Only ", element("code", {}, requests))),
     element("p", {}, rule),
     element("p", { className: "quiet" }, isSilent ? "" : [stage, tier].filter(Boolean).join(" · ")));
 }

@@ -49,7 +49,7 @@ pub struct Outcome {
 
 picket_model::keywords! {
     pub enum Access {
-        /// Every member reaches every member, on all the ports asked about.
+        /// Every member reaches every member, on all the ports asked about, with any request.
         All = "all",
         Some = "some",
         None = "none",
@@ -63,4 +63,7 @@ pub struct Decided {
     pub ports: PortSet,
     /// An index into [`Matrix::rules`].
     pub rule: usize,
+    /// In words, the requests that the rule decides, if it does not decide whole connections.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<String>,
 }

@@ -52,7 +52,7 @@ impl Display for Matrix {
         }
         writeln!(
             f,
-            "Y all   ~ some ports or pods   - none   ( ) would not cross the border"
+            "Y all   ~ some ports, pods or requests   - none   ( ) would not cross the border"
         )?;
         writeln!(f, "Ports: {}", self.ports)
     }

@@ -7,7 +7,8 @@ use picket_policy::testing::Generator;
 use picket_policy::{Location, RuleId, Snapshot};
 
 use crate::{
-    compile, document_without_services, endpoint_pairs, probes, random_connections, seeds,
+    add_conditions_on_odd_seeds, compile, document_without_services, endpoint_pairs, probes,
+    random_connections, seeds,
 };
 
 /// The kind of finding for each rule that has one. Generated rules have distinct origins.
@@ -105,7 +106,9 @@ fn rules_about_endpoints_are_classified_exactly() {
 fn a_rule_that_acts_at_the_border_is_never_reported() {
     for seed in seeds() {
         let mut generator = Generator::new(seed);
-        let snapshot = compile(&generator.document());
+        let mut document = generator.document();
+        add_conditions_on_odd_seeds(seed, &mut document);
+        let snapshot = compile(&document);
         let kinds = kinds(&snapshot);
         let origins: HashMap<_, _> = snapshot.rules().map(|(id, r)| (id, &r.origin)).collect();
         for (pair, port) in random_connections(&mut generator, &snapshot) {

@@ -1,13 +1,15 @@
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::net::IpAddr;
 
+use fastrand::Rng;
 use picket_analysis::Family;
-use picket_analysis::diff::{Direction, Party, Scope, diff};
+use picket_analysis::diff::{Change, Direction, Party, Scope, diff};
 use picket_model::{Document, Name};
-use picket_policy::testing::Generator;
-use picket_policy::{AddressKind, Location, Snapshot, reference};
+use picket_policy::testing::{Generator, with_request};
+use picket_policy::{AddressKind, Decision, Location, Snapshot, reference};
 
-use crate::{compile, locate_on_side, probes, seeds, small_document};
+use crate::{add_conditions_on_odd_seeds, compile, locate_on_side, probes, seeds, small_document};
 
 /// Gives each pod a workload and each service an address of its own, so that an address leads to
 /// one party.
@@ -80,12 +82,14 @@ fn unchanged_identity(
 
 #[test]
 fn a_path_is_listed_if_and_only_if_its_verdict_changes() {
-    let mut changed = 0;
+    let (mut changed, mut altered, mut rng) = (0, 0, Rng::with_seed(0));
     for seed in seeds() {
         let mut generator = Generator::new(seed);
         let mut document = small_document(&mut generator);
+        add_conditions_on_odd_seeds(seed, &mut document);
         let old = compile(&with_distinct_parties(document.clone()));
         (0..6).for_each(|_| generator.change(&mut document));
+        add_conditions_on_odd_seeds(seed + 1000, &mut document);
         let new = compile(&with_distinct_parties(document));
         let snapshots = [&*old, &*new];
         let changes = diff(old.policy(), new.policy(), Scope::Everywhere)
@@ -112,18 +116,50 @@ fn a_path_is_listed_if_and_only_if_its_verdict_changes() {
             });
             let listed: Vec<_> = listed.collect();
             for port in probes() {
-                let allowed = [0, 1].map(|version| {
+                let [before, after] = [0, 1].map(|version| {
                     reference::trace(snapshots[version], &from[version], &to[version], port)
                         .decision
-                        .is_allowed()
                 });
-                let expected = match allowed {
-                    [false, true] => vec![Direction::Opened],
-                    [true, false] => vec![Direction::Closed],
-                    _ => Vec::new(),
-                };
                 let found = listed.iter().filter(|change| change.ports.contains(port));
+                let has_rules =
+                    |it: &&Change| it.requests.as_ref().is_some_and(|it| !it.new.is_empty());
+                assert!(
+                    found
+                        .clone()
+                        .all(|it| has_rules(it) == after.is_inspected()),
+                    "seed {seed}"
+                );
                 let found: Vec<_> = found.map(|change| change.direction).collect();
+                let rank = |it: Decision| u8::from(it.opens()) + u8::from(it.is_allowed());
+                let expected = match rank(before).cmp(&rank(after)) {
+                    Ordering::Less => vec![Direction::Opened],
+                    Ordering::Greater => vec![Direction::Closed],
+                    // Different conditions may allow the same requests, so a listing is never wrong.
+                    Ordering::Equal if after.is_inspected() && found == [Direction::Changed] => {
+                        altered += 1;
+                        continue;
+                    }
+                    Ordering::Equal => Vec::new(),
+                };
+                for _ in 0..if after.is_inspected() && expected.is_empty() {
+                    8
+                } else {
+                    0
+                } {
+                    let [one, other] = with_request(&mut rng, |request| {
+                        [0, 1].map(|at| {
+                            reference::trace_request(
+                                snapshots[at],
+                                &from[at],
+                                &to[at],
+                                port,
+                                request,
+                            )
+                        })
+                    });
+                    let (one, other) = (one.decision.is_allowed(), other.decision.is_allowed());
+                    assert_eq!(one, other, "seed {seed}: a change is not listed");
+                }
                 assert_eq!(
                     found, expected,
                     "seed {seed}: {source:?} to {destination:?} {family} {port}"
@@ -133,12 +169,14 @@ fn a_path_is_listed_if_and_only_if_its_verdict_changes() {
         }
     }
     assert!(changed > 100, "only {changed} verdicts changed");
+    assert!(altered > 0, "no conditions changed");
 }
 
 #[test]
 fn a_policy_does_not_differ_from_itself_in_another_order() {
     for seed in seeds() {
         let mut document = with_distinct_parties(Generator::new(seed).document());
+        add_conditions_on_odd_seeds(seed, &mut document);
         let old = compile(&document);
         document.endpoints.reverse();
         document.services.reverse();

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use picket_model::{Document, Kind, Policy, Port, Protocol};
-use picket_policy::testing::{CLUSTERS, Generator};
+use picket_policy::testing::{CLUSTERS, Generator, add_request_conditions};
 use picket_policy::{AddressKind, Compiler, Location, Side, Sides, Snapshot, reference};
 
 /// `PICKET_SEEDS` asks for a longer run.
@@ -30,6 +30,12 @@ fn document_without_services(generator: &mut Generator) -> Document {
     Document {
         services: Vec::new(),
         ..small_document(generator)
+    }
+}
+
+fn add_conditions_on_odd_seeds(seed: u64, document: &mut Document) {
+    if seed % 2 == 1 {
+        add_request_conditions(document, &mut fastrand::Rng::with_seed(seed));
     }
 }
 

@@ -4,9 +4,12 @@ use picket_analysis::PortSet;
 use picket_analysis::matrix::{Access, Grouping, Matrix, Options, Outcome, matrix};
 use picket_model::Port;
 use picket_policy::testing::{Generator, add_border};
-use picket_policy::{AddressKind, Citation, Location, Snapshot, reference};
+use picket_policy::{AddressKind, Citation, Connection, Location, Snapshot, reference};
 
-use crate::{compile, endpoint_pairs, probes, random_connections, seeds, small_document};
+use crate::{
+    add_conditions_on_odd_seeds, compile, endpoint_pairs, probes, random_connections, seeds,
+    small_document,
+};
 
 fn by_namespace(snapshot: &Snapshot, with_rules: bool) -> Matrix {
     let options = Options {
@@ -46,9 +49,28 @@ fn shown(matrix: &Matrix, cell: [usize; 2], port: Port) -> HashSet<Citation> {
     decisions.map(|d| matrix.rules[d.rule].clone()).collect()
 }
 
-fn decider(snapshot: &Snapshot, [source, destination]: [Location; 2], port: Port) -> Citation {
+/// The deciding rule, or the rules that decide the requests. Adds whether anything is allowed, and
+/// whether everything is, to `verdicts`.
+fn deciders(
+    snapshot: &Snapshot,
+    [source, destination]: [Location; 2],
+    port: Port,
+    verdicts: &mut HashSet<bool>,
+) -> HashSet<Citation> {
     let decision = reference::trace(snapshot, &source, &destination, port).decision;
-    Citation::of(snapshot, decision.rule().unwrap())
+    verdicts.extend([decision.opens(), decision.is_allowed()]);
+    let ids = match decision.is_inspected() {
+        true => {
+            let stages = snapshot.request_rules(&Connection {
+                source,
+                destination,
+                port,
+            });
+            stages.into_iter().flat_map(|it| it.rules).collect()
+        }
+        false => vec![decision.rule().unwrap()],
+    };
+    (ids.into_iter().map(|id| Citation::of(snapshot, id))).collect()
 }
 
 #[test]
@@ -58,6 +80,7 @@ fn cells_between_endpoints_show_exactly_the_deciding_rules() {
         if seed % 3 == 2 {
             add_border(seed, &mut document);
         }
+        add_conditions_on_odd_seeds(seed, &mut document);
         document.services.clear();
         let snapshot = compile(&document);
         let [matrix, brief] = [true, false].map(|rules| by_namespace(&snapshot, rules));
@@ -69,10 +92,11 @@ fn cells_between_endpoints_show_exactly_the_deciding_rules() {
         for (cell, pairs) in cells {
             let mut verdicts = HashSet::new();
             for port in probes() {
-                let deciders: HashSet<_> =
-                    pairs.iter().map(|&p| decider(&snapshot, p, port)).collect();
+                let deciders: HashSet<_> = pairs
+                    .iter()
+                    .flat_map(|&p| deciders(&snapshot, p, port, &mut verdicts))
+                    .collect();
                 assert_eq!(shown(&matrix, cell, port), deciders, "seed {seed}, {port}");
-                verdicts.extend(deciders.iter().map(|d| d.action.as_str() == "allow"));
             }
             let access = match (verdicts.contains(&true), verdicts.contains(&false)) {
                 (true, false) => Access::All,
@@ -93,9 +117,9 @@ fn no_address_is_left_out() {
         let matrix = by_namespace(&snapshot, true);
         for (pair, port) in random_connections(&mut generator, &snapshot) {
             let cell = pair.map(|location| group(&snapshot, &matrix, &location));
-            let decider = decider(&snapshot, pair, port);
+            let deciders = deciders(&snapshot, pair, port, &mut HashSet::new());
             assert!(
-                shown(&matrix, cell, port).contains(&decider),
+                shown(&matrix, cell, port).is_superset(&deciders),
                 "seed {seed}, {pair:?} {port}"
             );
         }

@@ -39,6 +39,8 @@ pub struct Arguments {
     /// Read lines of SOURCE DESTINATION PORT from standard input, and answer each on one line
     #[arg(long, conflicts_with = "source")]
     batch: bool,
+    #[command(flatten)]
+    request: RequestOptions,
     /// Also show every backend, and each stage with its tiers
     #[arg(long, short, conflicts_with = "batch")]
     verbose: bool,
@@ -48,9 +50,45 @@ pub struct Arguments {
     daemon: DaemonOptions,
 }
 
+#[derive(clap::Args)]
+#[group(conflicts_with = "batch")]
+struct RequestOptions {
+    /// Ask about one HTTP request, with this method [default: GET]
+    #[arg(long)]
+    method: Option<String>,
+    /// The request's path [default: /]
+    #[arg(long)]
+    path: Option<String>,
+    /// The request's Host header
+    #[arg(long)]
+    host: Option<String>,
+    /// Another of its headers. May be repeated
+    #[arg(long, value_name = "NAME:VALUE")]
+    header: Vec<String>,
+    /// Ask about a TLS connection with this server name, or with none if it is empty
+    #[arg(long, value_name = "NAME")]
+    sni: Option<String>,
+}
+
+impl RequestOptions {
+    /// The options as they are written in a line of questions.
+    fn words(&self) -> impl Iterator<Item = &str> {
+        let lists = [
+            ("--method", self.method.as_slice()),
+            ("--path", self.path.as_slice()),
+            ("--host", self.host.as_slice()),
+            ("--header", &self.header),
+            ("--sni", self.sni.as_slice()),
+        ];
+        let pairs = lists.map(|(option, values)| values.iter().map(move |it| [option, it]));
+        pairs.into_iter().flatten().flatten()
+    }
+}
+
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let words = [&arguments.source, &arguments.destination, &arguments.port];
-    let words: Vec<&str> = words.into_iter().flatten().map(String::as_str).collect();
+    let words = words.into_iter().flatten().map(String::as_str);
+    let words: Vec<&str> = words.chain(arguments.request.words()).collect();
     let question = (!arguments.batch).then(|| Question::from_words(&words));
     let question = question.transpose()?;
     let (snapshot, stale) = match &arguments.policy {

@@ -41,6 +41,18 @@ fn expect(folder: &Folder, now: &str, verdicts: &str) {
 }
 
 #[test]
+fn the_recipe_allows_only_its_requests() {
+    expect(
+        &exported(recipe("Only these requests")),
+        BEFORE,
+        "west/lab/job east/shop/api tcp/443 depends
+         west/lab/job east/shop/api tcp/443 --path /orders allow
+         west/lab/job east/shop/api tcp/443 --path /admin/users deny
+         west/lab/job east/shop/api tcp/443 --method DELETE deny",
+    );
+}
+
+#[test]
 fn the_recipe_exposes_only_its_services() {
     let folder = exported(recipe("Expose only these Services"));
     expect(

@@ -9,5 +9,6 @@ mod fleet;
 mod large;
 mod matrix;
 mod replay;
+mod requests;
 mod support;
 mod test;

@@ -1,7 +1,5 @@
 //! Evaluates a connection rule by rule, and records each step.
 
-use std::cell::RefCell;
-
 use picket_model::{Action, End, Kind, Name, NamedPorts, Port, Protocol, Rule, Selector, Stage};
 
 use super::requests;
@@ -18,15 +16,12 @@ pub struct Trace<'a> {
     /// address if that must be allowed too. None if an end is unknown or ambiguous, or there are no
     /// backends.
     pub paths: Vec<Path<'a>>,
-    /// For an inspected connection, the rules whose conditions decide its requests, in order. The
-    /// paths are then those of a request that meets every allow and no deny.
-    pub depends_on: Vec<RuleId>,
 }
 
 impl<'a> Trace<'a> {
     /// The path that determines the decision: the first denied one, or else the first.
     pub fn deciding_path(&self) -> Option<&Path<'a>> {
-        let denied = self.paths.iter().find(|path| !path.decision.is_allowed());
+        let denied = self.paths.iter().find(|path| !path.decision.opens());
         denied.or(self.paths.first())
     }
 
@@ -75,8 +70,9 @@ pub enum Step {
 }
 
 /// Says whether a rule with conditions on requests counts, once the rest of it matches.
-type Filter<'a> = &'a dyn Fn(RuleId, &Rule) -> bool;
+type Filter<'a> = &'a dyn Fn(&Rule) -> bool;
 
+/// The paths of an inspected connection are those of a request that meets every allow and no deny.
 pub fn trace<'a>(
     snapshot: &'a Snapshot,
     source: &Location,
@@ -84,24 +80,18 @@ pub fn trace<'a>(
     port: Port,
 ) -> Trace<'a> {
     let run = |filter: Filter| trace_filtered(snapshot, source, destination, port, filter);
-    let worst = run(&|_, rule| rule.action != Action::Allow);
+    let worst = run(&|rule| rule.action != Action::Allow);
     if worst.decision.is_allowed() || !snapshot.has_request_rules() {
         return worst;
     }
-    let mut best = run(&|_, rule| rule.action == Action::Allow);
+    let mut best = run(&|rule| rule.action == Action::Allow);
     if best.decision.is_allowed() {
         best.decision.action = FinalAction::Inspect;
-        let stages = || worst.paths.iter().flat_map(|path| &path.stages);
-        let may_deny =
-            |name| stages().any(|it| it.stage.name == name && it.action != FinalAction::Allow);
-        let met = RefCell::new(Vec::new());
-        run(&|id, rule| {
-            if !met.borrow().contains(&id) && may_deny(rule.stage.clone()) {
-                met.borrow_mut().push(id);
+        for (path, worst) in best.paths.iter_mut().zip(&worst.paths) {
+            if !worst.decision.is_allowed() {
+                path.decision.action = FinalAction::Inspect;
             }
-            false
-        });
-        best.depends_on = met.into_inner();
+        }
     }
     best
 }
@@ -121,7 +111,7 @@ pub fn trace_request<'a>(
             is_decoded,
             trusts_encrypted,
         };
-        let filter = &|_, rule: &Rule| requests::matches(rule, &reading);
+        let filter = &|rule: &Rule| requests::matches(rule, &reading);
         trace_filtered(snapshot, source, destination, port, filter)
     };
     let mut as_sent = read(*request, false, false);
@@ -143,7 +133,6 @@ pub fn trace_request<'a>(
             it if it.decision.is_inspected() => Trace {
                 decision: Decision::denied(Cause::AmbiguousPath),
                 paths: Vec::new(),
-                depends_on: Vec::new(),
             },
             whole => whole,
         },
@@ -160,7 +149,6 @@ fn trace_filtered<'a>(
     let mut trace = Trace {
         decision: Decision::denied(Cause::NoBackends),
         paths: Vec::new(),
-        depends_on: Vec::new(),
     };
     if let Some(cause) = source.denial_cause().or(destination.denial_cause()) {
         trace.decision = Decision::denied(cause);
@@ -300,7 +288,7 @@ impl<'a> Walk<'a, '_> {
                 && rule.tier == *tier
                 && views().any(|it| it.matches(stage, rule))
                 && (rule.requests.is_none()
-                    || self.port.protocol == Protocol::TCP && (self.filter)(id, rule))
+                    || self.port.protocol == Protocol::TCP && (self.filter)(rule))
             {
                 let action = FinalAction::of(rule.action);
                 return action.map_or(Step::Passed(id), |action| Step::Decided(id, action));

@@ -141,12 +141,18 @@ impl<'a> Route<'a> {
     /// Calls `on_match` with the border rules that the connection meets on its way to each kind of
     /// candidate, and to the dialled address if that is judged too.
     pub fn each_border_match(&self, on_match: &mut dyn FnMut(RuleId)) {
-        let (it, ranges) = (self.connection, &self.locator.ranges);
-        let mut visit = |destination: &Location, port, dialled| {
-            let ends = [&it.source, destination];
+        let ranges = &self.locator.ranges;
+        self.each_path(&mut |destination, port, dialled| {
+            let ends = [&self.connection.source, destination];
             let view = (self.tables).border_view(ranges, ends, port, dialled, self.filter);
             self.tables.walk_border(ranges, view, on_match);
-        };
+        });
+    }
+
+    /// Calls `visit` with each kind of known candidate, its target port and what was dialled, and
+    /// with the dialled address if that is judged too.
+    pub fn each_path(&self, visit: &mut impl FnMut(&Location, Port, Option<(&Location, Port)>)) {
+        let it = self.connection;
         let mut has_foreign_backend = false;
         // A connection past the limit is denied, so its matches do not matter.
         let _ = self.visit(Selection::Candidates, &mut |next| {

@@ -42,14 +42,28 @@ impl Tables {
     ) -> Decision {
         let visitor = DecisionBuilder::new(self, on_rule);
         let mut builder = Filtered { visitor, filter };
+        self.walk_backend(ranges, ends, target, dialled, filter, &mut builder);
+        builder.visitor.finish()
+    }
+
+    /// The walk of [`Self::judge_backend`]. `filter` decides only the border stage's view.
+    pub(super) fn walk_backend<'a>(
+        &'a self,
+        ranges: &RangeIndex,
+        ends: [&Location; 2],
+        target: Port,
+        dialled: Option<(&Location, Port)>,
+        filter: Filter,
+        visitor: &mut impl Visitor<'a>,
+    ) {
         let border_view = self.border_view(ranges, ends, target, dialled, filter);
         let mut groups = self.groups(ends);
         while let Some((&(tier, ref group), peer)) = groups.next_with_peer() {
-            if !builder.enter(tier) {
+            if !visitor.enter(tier) {
                 continue;
             }
             if Some(tier.stage) == self.border_stage {
-                self.search_border(ranges, tier, group, border_view, &mut builder);
+                self.search_border(ranges, tier, group, border_view, visitor);
                 continue;
             }
             let queries = |destination, port| {
@@ -61,18 +75,18 @@ impl Tables {
             };
             let stage = self.stages[usize::from(tier.stage)];
             match dialled.filter(|_| stage.sees_dialled && stage.subject == End::Source) {
-                None => queries(ends[1], target)
-                    .for_each(|it| group.search_again(peer, &it, &mut builder)),
+                None => {
+                    queries(ends[1], target).for_each(|it| group.search_again(peer, &it, visitor))
+                }
                 Some((address, port)) => {
                     let dialled_peer = &self.class(address).peer;
                     queries(address, port)
-                        .for_each(|it| group.search_again(dialled_peer, &it, &mut builder));
+                        .for_each(|it| group.search_again(dialled_peer, &it, visitor));
                     queries(ends[1], target)
-                        .for_each(|it| group.search_by_peer::<true>(peer, &it, &mut builder));
+                        .for_each(|it| group.search_by_peer::<true>(peer, &it, visitor));
                 }
             }
         }
-        builder.visitor.finish()
     }
 
     /// Whether `source` is the subject of a rule or isolation of a source-subject `stage`.

@@ -11,6 +11,7 @@ mod border;
 #[cfg(feature = "testing")]
 mod cost;
 mod decide;
+mod depends;
 mod filter;
 mod grid;
 mod group;
@@ -24,6 +25,7 @@ mod walk;
 
 pub(crate) use batch::Batch;
 pub(crate) use bit_table::{BitRow, BitTable};
+pub use depends::StageRules;
 pub(crate) use filter::Filter;
 pub(crate) use grid::{GridBuilder, Sets};
 pub(crate) use group::{Content, Group, Peer, PeerRows};

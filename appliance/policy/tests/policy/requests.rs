@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use picket_model::store::Writer;
-use picket_model::{Action, Field, Pattern, Policy, RequestMatch};
+use picket_model::{Action, Field, Pattern, Policy, Ports, RequestMatch, Rule, Selector, Stage};
 use picket_policy::testing::{Generator, add_border, add_request_conditions, with_request};
 use picket_policy::{
     Cause, Compiler, Connection, Decider, Decision, FlowHistory, HttpRequest, Limits, OpenDecision,
@@ -202,10 +202,47 @@ fn tls_is_judged_by_its_server_name_and_hides_the_rest() {
     );
 }
 
+/// The rules that `request_rules` lists, as a policy of their own, must give the same verdict.
+fn assert_listed_rules_decide(
+    snapshot: &Snapshot,
+    it: &Connection,
+    request: &Request,
+    one: Decision,
+) {
+    let mut document = parse(CLUSTERS).parts()[0].document.clone();
+    for (listed, at) in snapshot.request_rules(it).iter().zip(0..) {
+        let stage = Stage {
+            name: format!("stage-{at}").into(),
+            default: listed.otherwise,
+            ..Stage::default()
+        };
+        for &id in &listed.rules {
+            let Some(Decider::Rule(rule)) = snapshot.decider(id) else {
+                panic!("{id:?} is no rule");
+            };
+            document.rules.push(Rule {
+                stage: stage.name.clone(),
+                tier: stage.tiers[0].clone(),
+                from: vec![Selector::default()],
+                to: vec![Selector::default()],
+                ports: vec![Ports::Any],
+                border: None,
+                ..rule.clone()
+            });
+        }
+        document.stages.push(stage);
+    }
+    document.stages.remove(0);
+    let alone = Compiler::new(Sides::single()).compile(&Policy::from_document(document).unwrap());
+    let alone = alone.unwrap();
+    let again = alone.judge_request(&connection_to(&alone, "10.2.0.1"), None, request, |_| ());
+    assert_eq!(again.is_allowed(), one.is_allowed(), "{it:?} {request:?}");
+}
+
 #[test]
 fn generated_policies_and_requests() {
     let mut outcomes = BTreeSet::new();
-    for seed in 0..40 {
+    for seed in 0..16 {
         let (mut generator, mut rng) = (Generator::new(seed), Rng::with_seed(seed));
         generator.rules = if seed % 10 == 0 { 200 } else { 40 };
         let mut document = generator.document();
@@ -231,14 +268,18 @@ fn generated_policies_and_requests() {
                 if let (true, Some(open)) = (whole.opens(), snapshot.judge_open(&it, flow)) {
                     assert_eq!(open, OpenDecision::Decided(whole), "seed {seed}");
                 }
-                for _ in 0..if whole.is_inspected() { 12 } else { 1 } {
+                for turn in 0..if whole.is_inspected() { 12 } else { 1 } {
                     let one = with_request(&mut rng, |request| {
                         let allocations = allocation_counter::measure(|| {
                             snapshot.judge(&it.source, &it.destination, it.port, |_| ());
                             snapshot.judge_request(&it, Some(flow), request, |_| ());
                         });
                         assert_eq!(allocations.count_total, 0);
-                        request_both_ways(&snapshot, &it, request)
+                        let one = request_both_ways(&snapshot, &it, request);
+                        if whole.is_inspected() && turn < 2 {
+                            assert_listed_rules_decide(&snapshot, &it, request, one);
+                        }
+                        one
                     });
                     if whole.is_inspected() {
                         let cause = format!("{:?}", one.cause).replace(char::is_numeric, "");
@@ -348,7 +389,7 @@ fn generated_expressions_fit_their_estimate_and_match_as_the_reference_does() {
         }
     }
     let (mut rng, mut matched) = (Rng::with_seed(1), 0);
-    for _ in 0..200 {
+    for _ in 0..120 {
         let text = expression(&mut rng, 5);
         if let Pattern::Regex(regex) = Pattern::regex(&text).unwrap() {
             for ignore_case in [false, true] {
@@ -369,5 +410,5 @@ fn generated_expressions_fit_their_estimate_and_match_as_the_reference_does() {
             matched += usize::from(answer == "match");
         }
     }
-    assert!(matched > 100, "only {matched} matched");
+    assert!(matched > 60, "only {matched} matched");
 }

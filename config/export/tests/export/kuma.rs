@@ -363,16 +363,29 @@ fn in_the_rules_form_any_deny_wins() {
 }
 
 #[test]
-fn sni_is_left_to_the_mesh_unless_strict() {
+fn sni_is_a_condition_on_the_server_name() {
     let sni = "[{sni: {type: Exact, value: books}}]";
     let anyone = "[{spiffeID: {type: Prefix, value: 'spiffe://'}}]";
-    for lists in [
-        format!("allow: {sni}"),
-        format!("allow: {anyone}, deny: {sni}"),
+    for (lists, named, other) in [
+        (format!("allow: {sni}"), "allow", "deny"),
+        (
+            format!(
+                "allow: {}",
+                sni.replace("Exact, value: books", "Prefix, value: boo")
+            ),
+            "allow",
+            "deny",
+        ),
+        (format!("allow: {anyone}, deny: {sni}"), "deny", "allow"),
     ] {
         let all = mesh().east([rules("bank/p", &lists)]);
-        all.expect("web ledger tcp/7000 allow")
-            .notes("unenforceable", "MeshTrafficPermission east/bank/p");
+        all.expect(&format!(
+            "web ledger tcp/7000 depends
+             web ledger tcp/7000 --sni books {named}
+             web ledger tcp/7000 --sni films {other}
+             web ledger tcp/7000 --sni= {other}"
+        ))
+        .notes("inspected", "MeshTrafficPermission east/bank/p");
         all.config(&format!("strict = true\n{ON}"))
             .expect("web ledger tcp/7000 deny");
     }
@@ -598,7 +611,7 @@ fn a_spiffe_id_has_the_form_that_is_in_use() {
         );
         clusters
             .east([rules("bank/p", &lists)])
-            .expect(&format!("web ledger tcp/7000 {verdict}"))
+            .expect(&format!("web ledger tcp/7000 --sni any {verdict}"))
     };
     let (old, new) = (
         "default/web_shop_svc",

@@ -452,7 +452,7 @@ fn a_flood_of_one_cluster_s_permissions_does_not_close_another_s_pods() {
             .west(numbered_pods("lab", 20))
             .west([wide_service(20)]),
     )
-    .expect("rig ledger tcp/7000 deny\n web ledger tcp/7000 allow")
+    .expect("rig ledger tcp/7000 deny\n web ledger tcp/7000 --sni any allow")
     .notes(
         "over-limit",
         "permissions of `east` govern no pod of `west`",

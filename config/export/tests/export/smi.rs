@@ -123,19 +123,37 @@ fn older_versions_narrow_by_the_destination_s_port() {
 }
 
 #[test]
-fn http_conditions_open_their_ports_unless_strict() {
+fn http_conditions_open_their_ports_for_those_requests() {
     let strict = format!("strict = true\n{ON}");
     let get = "{kind: HTTPRouteGroup, name: http, matches: [get]}";
     with_rules(get)
-        .expect("web ledger tcp/9 allow")
-        .notes("unenforceable", "TrafficTarget east/bank/t");
+        .expect(
+            "web ledger tcp/9 depends
+             web ledger tcp/9 --method GET allow
+             web ledger tcp/9 --method PUT deny
+             web ledger tcp/9 --sni ledger deny
+             cart ledger tcp/9 --method GET deny",
+        )
+        .notes("inspected", "TrafficTarget east/bank/t")
+        .notes("inspected", "`encrypted_http = \"allow\"`");
+    for setting in ["allow", "deny"] {
+        let west = "[[cluster]]\nname = 'west'\nencrypted_http = 'allow'";
+        with_rules(get)
+            .west([])
+            .config(&format!("{ON}encrypted_http = '{setting}'\n{west}"))
+            .expect(&format!(
+                "web ledger tcp/9 --sni= {setting}\n web ledger tcp/9 --method PUT deny"
+            ))
+            .notes_nothing();
+    }
     let mixed = with_rules(&format!(
         "{get}, {{kind: TCPRoute, name: tcp}}, {{kind: UDPRoute, name: udp}}"
     ));
-    mixed.expect("web ledger tcp/1 allow\n web ledger tcp/9 deny");
+    mixed.expect("web ledger tcp/1 depends\n web ledger tcp/9 deny\n web ledger udp/53 allow");
     mixed
         .config(&strict)
-        .expect("web ledger tcp/1 deny\n web ledger udp/53 allow");
+        .expect("web ledger tcp/1 deny\n web ledger udp/53 allow")
+        .notes("unenforceable", "with `strict`");
     with_rules("{kind: HTTPRouteGroup, name: http, matches: [any]}")
         .config(&strict)
         .expect("web ledger tcp/9 allow")
@@ -143,8 +161,39 @@ fn http_conditions_open_their_ports_unless_strict() {
 }
 
 #[test]
+fn a_path_is_anchored_at_its_start_and_a_header_must_match_whole() {
+    let api = |matches: &str| {
+        with_rules("{kind: HTTPRouteGroup, name: api}").east([route(
+            "HTTPRouteGroup",
+            "api",
+            &format!("matches: [{matches}]"),
+        )])
+    };
+    for headers in ["{X-Team: 'bl.e', x-id: 7}", "[{X-Team: 'bl.e'}, {x-id: 7}]"] {
+        api(&format!(
+            "{{pathRegex: '/v[12]|/metrics', methods: [get]}},
+             {{pathRegex: '/upload$', methods: ['*'], headers: {headers}}}"
+        ))
+        .expect(
+            "web ledger tcp/80 --path /metrics/cpu?x=1 allow
+             web ledger tcp/80 --path /v2 allow
+             web ledger tcp/80 --path /x/metrics deny
+             web ledger tcp/80 --path /metrics --method PUT deny
+             web ledger tcp/80 --path /upload --header x-team:blue --header x-id:7 allow
+             web ledger tcp/80 --path /upload --header x-team:blues --header x-id:7 deny
+             web ledger tcp/80 --path /upload --header x-team:blue deny
+             web ledger tcp/80 --path /uploads --header x-team:blue --header x-id:7 deny",
+        );
+    }
+    api("{pathRegex: '*'}").expect("web ledger tcp/80 allow");
+    api("{}, {pathRegex: '/('}").fails("spec.matches[1].pathRegex: `/(`");
+    api("{headers: {a: 'b{9999}'}}").fails("spec.matches[0].headers.a");
+}
+
+#[test]
 fn what_is_missing_or_unknown_grants_nothing() {
     for rules in [
+        "{kind: TCPRoute, name: all}, {kind: HTTPRouteGroup, name: gone}",
         "{kind: TCPRoute, name: gone}",
         "{kind: TCPRoute, name: gone}, {kind: HTTPRouteGroup, name: http}",
         "{kind: HTTPRouteGroup, name: gone}",
@@ -365,7 +414,7 @@ fn a_cluster_role_applies_where_its_binding_does() {
 }
 
 #[test]
-fn a_role_s_paths_are_treated_like_an_http_route() {
+fn a_role_s_paths_must_match_whole() {
     let limited = bound(
         "TrafficRole",
         "TrafficRoleBinding",
@@ -375,11 +424,16 @@ fn a_role_s_paths_are_treated_like_an_http_route() {
     .edit(
         "east",
         "r",
-        "rules: [{resources: [{kind: '*'}], paths: [/health]}]",
+        "rules: [{resources: [{kind: '*'}], methods: [GET], paths: [/health, '/v[12]/.*']}]",
     );
     limited
-        .expect("web audit tcp/1 allow")
-        .notes("unenforceable", "TrafficRole east/bank/r");
+        .expect(
+            "web audit tcp/1 --path /health allow
+             web audit tcp/1 --path /v1/a allow
+             web audit tcp/1 --path /healthz deny
+             web audit tcp/1 --path /health --method POST deny",
+        )
+        .notes("inspected", "TrafficRoleBinding east/bank/");
     limited
         .config(&format!("strict = true\n{ON}"))
         .expect("web audit tcp/1 deny");

@@ -192,21 +192,20 @@ impl Exported {
         Self(Policy::parse(Path::new("export.toml"), &text).unwrap())
     }
 
-    /// Checks lines of `SOURCE DESTINATION PORT VERDICT`. A bare word stands for the pod or node
-    /// of that name.
+    /// Checks lines as `picket test` takes them. A bare word stands for the pod or node of that name.
     #[track_caller]
     pub fn expect(self, lines: &str) -> Self {
         let snapshot = explain::compile(&self.0);
         let explainer = Explainer::new(&snapshot);
         let mut wrong = Vec::new();
         for line in lines.lines().filter(|line| !line.trim().is_empty()) {
-            let [source, destination, port, wanted] = explain::words(line)[..] else {
+            let [source, destination, ref rest @ .., wanted] = explain::words(line)[..] else {
                 panic!("malformed: {line}");
             };
-            let question =
-                Question::from_words(&[&self.name(source), &self.name(destination), port]);
+            let ends = [source, destination].map(|word| self.name(word));
+            let question = Question::from_words(&[&[&*ends[0], &*ends[1]], rest].concat());
             let answer = explainer.answer(&question.unwrap(), Depth::Tiers).unwrap();
-            if answer.verdict.as_str() != wanted {
+            if answer.decision().outcome().as_str() != wanted {
                 wrong.push(format!("expected {}\n{answer}", line.trim()));
             }
         }

@@ -9,12 +9,15 @@ use std::hash::Hash;
 
 use crate::overrun::closing_entries;
 use crate::size::{Size, bytes_of};
-use crate::{Document, Effect, Endpoint, Name, Overrun, RuleOwners, Selector, Service};
+use crate::{
+    Document, Effect, Endpoint, Name, Overrun, Pattern, RequestMatch, RuleOwners, Selector, Service,
+};
 
 const MAX_ENTRIES: usize = 1_000_000;
 const MAX_SELECTORS: usize = 2_000_000;
 const MAX_BYTES: usize = 256 << 20;
 const MAX_ENTRY_BYTES: usize = 4 << 20;
+const MAX_REGEX_BYTES: usize = 16 << 20;
 const MAX_RANGES: usize = 65_536;
 
 /// What is kept of a closed cluster: this many endpoints and Services, each this small.
@@ -27,6 +30,8 @@ struct Usage {
     size: Size,
     largest_entry: usize,
     ranges: usize,
+    /// Every reader of the export parses these, which is slower than reading names.
+    regex_bytes: usize,
 }
 
 impl Usage {
@@ -42,6 +47,12 @@ impl Usage {
             (self.size.bytes, MAX_BYTES, 20, "MiB of names and numbers"),
             (self.largest_entry, MAX_ENTRY_BYTES, 20, "MiB in one entry"),
             (self.ranges, MAX_RANGES, 0, "address ranges"),
+            (
+                self.regex_bytes,
+                MAX_REGEX_BYTES,
+                20,
+                "MiB of regular expressions",
+            ),
         ];
         let (_, limit, shift, what) = limits.into_iter().find(|(used, limit, ..)| used > limit)?;
         Some(format!(
@@ -108,7 +119,14 @@ fn measure<'a>(document: &'a Document, owners: &RuleOwners) -> BTreeMap<&'a Name
     }
     for rule in &document.rules {
         if let Some(owner) = owners.of_rule(rule) {
-            all.entry(owner).or_default().add(rule, rule.ends());
+            let usage = all.entry(owner).or_default();
+            usage.add(rule, rule.ends());
+            let patterns = rule
+                .request_matches()
+                .iter()
+                .flat_map(RequestMatch::patterns);
+            let expressions = patterns.filter(|it| matches!(it, Pattern::Regex(_)));
+            usage.regex_bytes += expressions.map(|it| it.text().len()).sum::<usize>();
         }
     }
     for isolation in &document.isolations {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use picket_model::store::Writer;
 use picket_model::{BorderFile, Pattern, Policy, Version};
 
 fn parse(keys: &str) -> Result<Policy, String> {
@@ -80,4 +81,18 @@ fn a_simple_expression_becomes_a_simple_pattern() {
     assert_eq!(at_start("/upload$"), "/upload");
     assert_eq!(at_start("/a|/bc"), "regex `(?:/a|/bc).*`");
     assert!(Pattern::regex_at_start("/a)|(/b").is_err());
+}
+
+#[test]
+fn a_cluster_with_too_much_text_in_its_expressions_is_closed() {
+    let long = format!("/[ab]{}", "c".repeat(2000));
+    let keys = format!("action = 'allow'\nto.cluster = 'east'\nrequests.path.regex = '{long}'");
+    let mut document = parse(&keys).unwrap().parts()[0].document.clone();
+    document.rules = vec![document.rules[0].clone(); 9000];
+    let folder = tempfile::tempdir().unwrap();
+    let closed = Writer::new(folder.path())
+        .write(document)
+        .unwrap()
+        .closed_clusters();
+    assert!(closed[0].cause.contains("16 MiB of regular expressions"));
 }
