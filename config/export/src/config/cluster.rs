@@ -31,6 +31,10 @@ pub struct ClusterConfig {
     pub kuma_system_namespace: Option<Name>,
     #[serde(deserialize_with = "lenient::parsed")]
     pub kuma_allow_non_tcp: bool,
+    /// Whether all its pods are in an Istio mesh.
+    #[serde(deserialize_with = "lenient::parsed")]
+    pub istio_mesh: bool,
+    pub istio_root_namespace: Option<Name>,
     /// What to do with TLS where this cluster's policies test HTTP. Unset is `deny`, with a notice.
     pub encrypted_http: Option<AllowOrDeny>,
 
@@ -70,6 +74,11 @@ impl ClusterConfig {
     pub fn kuma_system_namespace(&self) -> &str {
         let configured = self.kuma_system_namespace.as_deref();
         configured.unwrap_or("kuma-system")
+    }
+
+    pub fn istio_root_namespace(&self) -> &str {
+        let configured = self.istio_root_namespace.as_deref();
+        configured.unwrap_or("istio-system")
     }
 
     pub fn access(&self) -> Option<Access<'_>> {

@@ -11,6 +11,7 @@ mod writer;
 
 mod antrea;
 mod calico;
+mod istio;
 mod kubernetes;
 mod kuma;
 mod liqo;
@@ -23,4 +24,10 @@ pub use liqo::{check_peerings, companions};
 pub use plugins::check_tiers;
 
 /// Stages are written in this order, so it decides which of several denials is reported.
-pub const DIALECTS: &[&dyn Dialect] = &[&liqo::Liqo, &plugins::Plugins, &smi::Smi, &kuma::Kuma];
+pub const DIALECTS: &[&dyn Dialect] = &[
+    &liqo::Liqo,
+    &plugins::Plugins,
+    &smi::Smi,
+    &kuma::Kuma,
+    &istio::Istio,
+];

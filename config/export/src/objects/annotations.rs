@@ -4,6 +4,7 @@
 pub const IGNORE: &str = "picket.internal/ignore";
 pub const ALLOW_REFLECTION: &str = "liqo.io/allow-reflection";
 pub const SKIP_REFLECTION: &str = "liqo.io/skip-reflection";
+pub const ISTIO_DRY_RUN: &str = "istio.io/dry-run";
 pub const KUMA_GATEWAY: &str = "kuma.io/gateway";
 /// These two mark Kuma's older zone proxies, which serve every mesh and belong to none.
 pub const KUMA_INGRESS: &str = "kuma.io/ingress";
@@ -14,6 +15,12 @@ pub const KUMA_PROTOCOL_SUFFIX: &str = ".service.kuma.io/protocol";
 pub fn is_read(annotation: &str) -> bool {
     matches!(
         annotation,
-        IGNORE | ALLOW_REFLECTION | SKIP_REFLECTION | KUMA_GATEWAY | KUMA_INGRESS | KUMA_EGRESS
+        IGNORE
+            | ISTIO_DRY_RUN
+            | ALLOW_REFLECTION
+            | SKIP_REFLECTION
+            | KUMA_GATEWAY
+            | KUMA_INGRESS
+            | KUMA_EGRESS
     ) || annotation.ends_with(KUMA_PROTOCOL_SUFFIX)
 }

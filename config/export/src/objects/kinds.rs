@@ -142,6 +142,9 @@ kinds! {
     ClusterTrafficRoleBinding: PICKET, "ClusterTrafficRoleBinding", "clustertrafficrolebindings",
         Cluster, Policy, ALPHA;
 
+    AuthorizationPolicy: "security.istio.io", "AuthorizationPolicy", "authorizationpolicies",
+        Namespaced, Policy, &["v1", "v1beta1"];
+
     Dataplane: KUMA, "Dataplane", "dataplanes", Namespaced, Fact, ALPHA;
     Mesh: KUMA, "Mesh", "meshes", Cluster, Fact, ALPHA;
     MeshIdentity: KUMA, "MeshIdentity", "meshidentities", Namespaced, Fact, ALPHA;

@@ -19,6 +19,7 @@ pub mod admin;
 pub mod antrea;
 pub mod calico;
 pub mod draft;
+pub mod istio;
 pub mod kuma;
 pub mod liqo;
 pub mod network_policy;

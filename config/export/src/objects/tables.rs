@@ -13,7 +13,7 @@ use super::node::{CiliumNode, Node};
 use super::pod::{Pod, Workload};
 use super::service::{Service, ServiceCidr};
 use super::slice::Slice;
-use super::{admin, antrea, calico, draft, kuma, liqo, network_policy, smi};
+use super::{admin, antrea, calico, draft, istio, kuma, liqo, network_policy, smi};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Table<T>(BTreeMap<Key, Box<Entry<T>>>);
@@ -122,6 +122,7 @@ tables! {
     pairs: Pairs(smi::Pairs),
     roles: Role(smi::Role),
     bindings: Binding(smi::Binding),
+    authorization_policies: Authorization(istio::Policy),
     dataplanes: Dataplane(kuma::Dataplane),
     meshes: Mesh(kuma::Mesh),
     mesh_identities: MeshIdentity(kuma::MeshIdentity),
@@ -189,6 +190,7 @@ pub fn read_body(key: &Key, version: &str, object: &Value) -> Checked<Body> {
         K::TrafficRoleBinding | K::ClusterTrafficRoleBinding => {
             smi::Binding::read(key, object)?.into()
         }
+        K::AuthorizationPolicy => istio::Policy::read(object)?.into(),
         K::Dataplane => kuma::Dataplane::read(object)?.into(),
         K::Mesh => kuma::Mesh::read(object).into(),
         K::MeshIdentity => kuma::MeshIdentity::read(object)?.into(),
@@ -222,6 +224,7 @@ pub fn closed_body(kind: Kind, object: &Value) -> Option<Body> {
             antrea::Policy::closed(&Key::of(kind, object), object).into()
         }
         K::AntreaGroup | K::AntreaClusterGroup => antrea::Group::closed().into(),
+        K::AuthorizationPolicy => istio::Policy::closed(object).into(),
         K::SmiPolicy => smi::Pairs::closed().into(),
         K::MeshTrafficPermission | K::TrafficPermission | K::NamespacedTrafficPermission => {
             kuma::Permission::closed_for(object).into()

@@ -30,7 +30,6 @@ impl UnsupportedKind {
             "AuthorizationPolicy" "authorizationpolicies",
             "Server" "servers",
             "ServerAuthorization" "serverauthorizations";
-        "security.istio.io": "AuthorizationPolicy" "authorizationpolicies";
         "vpcresources.k8s.aws": "SecurityGroupPolicy" "securitygrouppolicies";
     };
 

@@ -8,6 +8,7 @@ mod calico_selectors;
 mod draft;
 mod examples;
 mod foreign_backends;
+mod istio;
 mod kuma;
 mod limits;
 mod liqo;

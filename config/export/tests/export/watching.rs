@@ -138,3 +138,28 @@ fn an_unreadable_policy_fails_closed_once_it_is_no_longer_ignored() {
     watched.apply(Kind::NetworkPolicy, &policy);
     watched.expect("web audit tcp/1 deny");
 }
+
+#[test]
+fn an_invalid_istio_policy_denies_what_it_could_have_denied() {
+    let meshed = town().config("[[cluster]]\nname = 'east'\nistio_mesh = true");
+    let policy =
+        |id, spec| object("security.istio.io/v1", "AuthorizationPolicy", id, "").spec(spec);
+    for (action, beside_a_grant) in [
+        ("action: ALLOW", "allow"),
+        ("action: DENY", "deny"),
+        ("acton: DENY", "deny"),
+    ] {
+        let mut watched = Watched::of(&meshed);
+        let invalid = policy(
+            "bank/p",
+            "selector: {matchLabels: {app: audit}}, rules: [{form: []}]",
+        );
+        watched.apply(Kind::AuthorizationPolicy, &invalid.spec(action));
+        watched.expect("web audit tcp/1 deny\n web ledger tcp/1 allow");
+        watched.apply(
+            Kind::AuthorizationPolicy,
+            &policy("bank/all", "rules: [{}]"),
+        );
+        watched.expect(&format!("web audit tcp/1 {beside_a_grant}"));
+    }
+}
