@@ -133,6 +133,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Cluster {{ $labels.cluster }} has {{ $labels.kind }} objects, which picket does not enforce.
+      - alert: PicketUnreadableKind
+        expr: picket_export_unreadable_kind == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: picket cannot follow {{ $labels.kind }} in cluster {{ $labels.cluster }}. `picket check` says why.
       - alert: PicketExportNotWritten
         expr: picket_export_last_write_successful == 0
         for: 5m

@@ -326,13 +326,24 @@ tests:
               summary: Cluster west is over its limits, so its latest rules do not apply. `picket status` says what is enforced.
   - interval: 1m
     input_series:
-      - {series: 'picket_export_unsupported_kind{cluster="west",kind="CiliumNetworkPolicy",instance="a"}', values: 1x30}
-      - {series: 'picket_export_unsupported_kind{cluster="west",kind="CiliumNetworkPolicy",instance="b"}', values: 0x30}
+      - {series: 'picket_export_unsupported_kind{cluster="west",kind="Server.policy.linkerd.io",instance="a"}', values: 1x30}
+      - {series: 'picket_export_unsupported_kind{cluster="west",kind="Server.policy.linkerd.io",instance="b"}', values: 0x30}
     alert_rule_test:
       - {alertname: PicketUnsupportedPolicies, eval_time: 14m}
       - alertname: PicketUnsupportedPolicies
         eval_time: 16m
         exp_alerts:
-          - exp_labels: {instance: a, severity: warning, cluster: west, kind: CiliumNetworkPolicy}
+          - exp_labels: {instance: a, severity: warning, cluster: west, kind: Server.policy.linkerd.io}
             exp_annotations:
-              summary: Cluster west has CiliumNetworkPolicy objects, which picket does not enforce.
+              summary: Cluster west has Server.policy.linkerd.io objects, which picket does not enforce.
+  - interval: 1m
+    input_series:
+      - {series: 'picket_export_unreadable_kind{cluster="west",kind="Tier.crd.antrea.io",instance="a"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: PicketUnreadableKind, eval_time: 14m}
+      - alertname: PicketUnreadableKind
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning, cluster: west, kind: Tier.crd.antrea.io}
+            exp_annotations:
+              summary: picket cannot follow Tier.crd.antrea.io in cluster west. `picket check` says why.

@@ -33,7 +33,11 @@ rules:
     resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies]
     verbs: [get, list, watch]
   - apiGroups: [cilium.io]
-    resources: [ciliumnodes]
+    resources:
+      - ciliumcidrgroups
+      - ciliumclusterwidenetworkpolicies
+      - ciliumnetworkpolicies
+      - ciliumnodes
     verbs: [get, list, watch]
   - apiGroups: [crd.projectcalico.org, projectcalico.org]
     resources: [globalnetworkpolicies, globalnetworksets, networkpolicies, networksets, tiers]
@@ -76,9 +80,6 @@ rules:
       - trafficroles
     verbs: [get, list, watch]
   # picket does not enforce these kinds of policy. It lists them only to report that they exist.
-  - apiGroups: [cilium.io]
-    resources: [ciliumclusterwidenetworkpolicies, ciliumnetworkpolicies]
-    verbs: [list]
   - apiGroups: [consul.hashicorp.com]
     resources: [serviceintentions]
     verbs: [list]

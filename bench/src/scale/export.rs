@@ -10,18 +10,24 @@ use anyhow::{Result, ensure};
 use picket_model::Policy;
 use serde_json::{Value, json};
 
-use super::clusters::{CLUSTERS, Clusters, Grant};
+use super::clusters::{CLUSTERS, Clusters};
+use super::dialect::Dialect;
 use super::memory::peak_megabytes;
 
-/// Runs the binary `picket`, and returns its seconds and its peak resident megabytes.
-pub fn measure(picket: &Path, clusters: &Clusters) -> Result<(f64, f64)> {
+/// Runs the binary `picket` to write `out`, and returns its seconds and its peak resident megabytes.
+pub fn measure(picket: &Path, clusters: &Clusters, dialect: Dialect, out: &Path) -> Result<(f64, f64)> {
     let folder = tempfile::tempdir()?;
-    let out = folder.path().join("policy");
     let mut command = Command::new(picket);
-    command.arg("export").arg("--out").arg(&out);
+    command.arg("export").arg("--out").arg(out);
+    if dialect == Dialect::Istio {
+        let path = folder.path().join("clusters.toml");
+        let meshed = CLUSTERS.map(|name| format!("[[cluster]]\nname = '{name}'\nistio_mesh = true\n"));
+        fs::write(&path, meshed.concat())?;
+        command.arg("--config").arg(path);
+    }
     for (at, cluster) in CLUSTERS.into_iter().enumerate() {
         let path = folder.path().join(format!("{cluster}.json"));
-        let list = json!({ "apiVersion": "v1", "kind": "List", "items": manifests(clusters, at) });
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": manifests(clusters, at, dialect) });
         fs::write(&path, list.to_string())?;
         command.arg(format!("{cluster}={}", path.display()));
     }
@@ -34,7 +40,7 @@ pub fn measure(picket: &Path, clusters: &Clusters) -> Result<(f64, f64)> {
     }
     let seconds = start.elapsed().as_secs_f64();
     ensure!(child.wait()?.success(), "`picket export` failed");
-    let policy = Policy::load(&out)?;
+    let policy = Policy::load(out)?;
     ensure!(
         policy.endpoints().count() == clusters.document.endpoints.len()
             && policy.rules().count() >= clusters.grants.len(),
@@ -43,7 +49,7 @@ pub fn measure(picket: &Path, clusters: &Clusters) -> Result<(f64, f64)> {
     Ok((seconds, peak))
 }
 
-fn manifests(clusters: &Clusters, cluster: usize) -> Vec<Value> {
+fn manifests(clusters: &Clusters, cluster: usize, dialect: Dialect) -> Vec<Value> {
     let pods = clusters.document.endpoints.iter();
     let pods = pods.filter(|pod| pod.cluster == CLUSTERS[cluster]).map(|pod| {
         json!({
@@ -53,6 +59,7 @@ fn manifests(clusters: &Clusters, cluster: usize) -> Vec<Value> {
                 "namespace": pod.namespace, "name": pod.name, "uid": pod.uid, "labels": pod.labels,
             },
             "spec": {
+                "serviceAccountName": pod.labels.get("app"),
                 "containers": [{ "name": "main", "ports": [{ "name": "http", "containerPort": 8080 }] }],
             },
             "status": { "phase": "Running", "podIP": pod.addresses[0] },
@@ -60,32 +67,5 @@ fn manifests(clusters: &Clusters, cluster: usize) -> Vec<Value> {
     });
     let servers = clusters.grants.chunk_by(|a, b| a.server == b.server);
     let servers = servers.filter(|grants| grants[0].server.cluster() == cluster);
-    pods.chain(servers.map(network_policy)).collect()
-}
-
-/// The policy for the grants of one server.
-fn network_policy(grants: &[Grant]) -> Value {
-    let rule = |Grant { client, port, .. }: &Grant| {
-        let namespace = json!({
-            "picket.internal/cluster": CLUSTERS[client.cluster()],
-            "kubernetes.io/metadata.name": client.namespace(),
-        });
-        json!({
-            "from": [{
-                "namespaceSelector": { "matchLabels": namespace },
-                "podSelector": { "matchLabels": { "app": client.app() } },
-            }],
-            "ports": [{ "port": port.number }],
-        })
-    };
-    let server = grants[0].server;
-    json!({
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": { "namespace": server.namespace(), "name": server.app() },
-        "spec": {
-            "podSelector": { "matchLabels": { "app": server.app() } },
-            "ingress": Vec::from_iter(grants.iter().map(rule)),
-        },
-    })
+    pods.chain(servers.map(|grants| dialect.policy(grants))).collect()
 }

@@ -1,6 +1,7 @@
 //! The cost of loading and changing the largest supported policy, and one a tenth of its size.
 
 pub mod clusters;
+mod dialect;
 mod export;
 mod memory;
 
@@ -19,6 +20,7 @@ use crate::report::Report;
 use crate::stats::median;
 use crate::timing::timed;
 use clusters::{CLUSTERS, Clusters, Grant};
+use dialect::Dialect;
 use memory::peak_megabytes;
 
 const PODS: usize = 150_000;
@@ -35,14 +37,38 @@ pub fn run(picket: Option<&Path>, quick: bool, report: &mut Report) -> Result<()
         return Ok(());
     };
     let mut export = |pods| -> Result<f64> {
-        let (seconds, megabytes) = export::measure(picket, &Clusters::new(pods))?;
+        let (clusters, out) = (Clusters::new(pods), tempfile::tempdir()?);
+        let (seconds, megabytes) = export::measure(picket, &clusters, Dialect::Kubernetes, out.path())?;
         report.figure("scale_export_seconds", &label(pods), seconds);
         report.figure("scale_export_peak_megabytes", &label(pods), megabytes);
         Ok(seconds)
     };
     let ratio = 10.0 * export(pods / 10)? / export(pods)?;
     report.ratio("scale_export", ratio);
+    for dialect in Dialect::PLUGINS {
+        let mut seconds = |pods| measure_dialect(picket, dialect, pods, report);
+        let ratio = 10.0 * seconds(pods / 10)? / seconds(pods)?;
+        report.ratio(&format!("scale_{dialect:?}").to_lowercase(), ratio);
+    }
     Ok(())
+}
+
+/// Reports and returns the seconds that it takes to export the policies of `dialect`, and then to
+/// read and compile that export.
+fn measure_dialect(picket: &Path, dialect: Dialect, pods: usize, report: &mut Report) -> Result<f64> {
+    let out = tempfile::tempdir()?;
+    let (export, _) = export::measure(picket, &Clusters::new(pods), dialect, out.path())?;
+    let (load, _) = load_in_child(out.path())?;
+    let who = format!("{dialect:?}, {}", label(pods));
+    report.figure("scale_dialect_export_seconds", &who, export);
+    report.figure("scale_dialect_load_seconds", &who, load);
+    Ok(export + load)
+}
+
+/// The seconds and the peak resident megabytes that a new process takes to load `folder`.
+fn load_in_child(folder: &Path) -> Result<(f64, f64)> {
+    let mut load = Command::new(env::current_exe()?);
+    Ok(serde_json::from_slice(&load.arg("load").arg(folder).output()?.stdout)?)
 }
 
 fn label(pods: usize) -> String {
@@ -60,11 +86,9 @@ fn measure(pods: usize, report: &mut Report) -> Result<f64> {
     writer.write(document.clone())?;
     let who = label(pods);
 
-    let mut load = Command::new(env::current_exe()?);
-    load.arg("load").arg(folder.path());
     let (mut seconds, mut megabytes) = (Vec::new(), Vec::new());
     for _ in 0..3 {
-        let (time, memory): (f64, f64) = serde_json::from_slice(&load.output()?.stdout)?;
+        let (time, memory) = load_in_child(folder.path())?;
         seconds.push(time);
         megabytes.push(memory);
     }

@@ -60,11 +60,11 @@ fn the_demo_s_commands_save_a_cluster_and_a_cluster_info_dump_is_refused() -> Re
         "spec": { "priority": 1, "subject": { "namespaces": {} } },
     });
     kube.create(&format!("/apis/{group}/v1alpha1/{plural}"), &policy)?;
-    let (kind, plural) = ("CiliumNetworkPolicy", "ciliumnetworkpolicies");
-    kube.add_crd("cilium.io", "v2", kind, plural, "Namespaced")?;
-    let policy = json!({ "apiVersion": "cilium.io/v2", "kind": kind, "metadata": { "name": "a" } });
+    let (kind, plural) = ("Server", "servers");
+    kube.add_crd("policy.linkerd.io", "v1", kind, plural, "Namespaced")?;
+    let policy = json!({ "apiVersion": "policy.linkerd.io/v1", "kind": kind, "metadata": { "name": "a" } });
     kube.create(
-        &format!("/apis/cilium.io/v2/namespaces/default/{plural}"),
+        &format!("/apis/policy.linkerd.io/v1/namespaces/default/{plural}"),
         &policy,
     )?;
     let log = shell(&format!(

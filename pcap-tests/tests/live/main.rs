@@ -23,6 +23,7 @@ mod notify;
 mod operator;
 mod over_budget;
 mod overload;
+mod plugins;
 mod ports;
 mod reload;
 mod restart;

@@ -124,7 +124,7 @@ fn every_query_about_the_exporter_has_a_result() -> Result<()> {
     let config = format!("state_dir = 'state'\n[metrics]\nlisten = '{METRICS}'\n");
     fs::write(testbed.path("clusters.toml"), config)?;
     let manifest = "apiVersion: v1\nkind: Namespace\nmetadata: {name: bank}\n---\n\
-                    apiVersion: cilium.io/v2\nkind: CiliumNetworkPolicy\nmetadata: {name: db}\n";
+                    apiVersion: policy.linkerd.io/v1\nkind: Server\nmetadata: {name: db}\n";
     fs::write(testbed.path("west.yaml"), manifest)?;
     let exporter = testbed
         .spawn_picket("export --config clusters.toml west=west.yaml --out policy --watch")?;

@@ -11,6 +11,7 @@ mod writer;
 
 mod antrea;
 mod calico;
+mod cilium;
 mod istio;
 mod kubernetes;
 mod kuma;

@@ -6,6 +6,7 @@ use picket_model::Document;
 
 use super::antrea::Antrea;
 use super::calico::Calico;
+use super::cilium::Cilium;
 use super::dialect::Dialect;
 use super::kubernetes::{self, Kubernetes};
 use super::plugin::Plugin;
@@ -14,7 +15,7 @@ use crate::notice::NoticeKind;
 use crate::objects::Inventories;
 use crate::world::World;
 
-const PLUGINS: &[&dyn Plugin] = &[&Antrea, &Calico];
+const PLUGINS: &[&dyn Plugin] = &[&Antrea, &Calico, &Cilium];
 
 /// Refuses a policy whose tier does not exist. A watching export fails such a policy closed instead.
 pub fn check_tiers(inventories: &Inventories) -> Result<(), String> {

@@ -59,6 +59,7 @@ const ADMIN: &str = "policy.networking.k8s.io";
 const SMI_ACCESS: &str = "access.smi-spec.io";
 const SMI_SPECS: &str = "specs.smi-spec.io";
 const KUMA: &str = "kuma.io";
+const CILIUM: &str = "cilium.io";
 const CALICO: &str = "projectcalico.org";
 /// The group in which Calico stores the objects of its public one.
 const CALICO_STORED: &str = "crd.projectcalico.org";
@@ -69,6 +70,7 @@ const V1: &[&str] = &["v1"];
 const WORKLOAD: &[&str] = &["v1", "v1beta2", "v1beta1"];
 const ALPHA: &[&str] = &["v1alpha1"];
 const SMI: &[&str] = &["v1alpha4", "v1alpha3", "v1alpha2", "v1alpha1"];
+const V2: &[&str] = &["v2"];
 const V3: &[&str] = &["v3"];
 const ANTREA_POLICY: &[&str] = &["v1beta1", "v1alpha1"];
 const ANTREA_GROUP: &[&str] = &["v1beta1", "v1alpha3", "v1alpha2"];
@@ -91,7 +93,7 @@ kinds! {
         FileFact, V1;
     Job: "batch", "Job", "jobs", Namespaced, Fact, V1;
     CronJob: "batch", "CronJob", "cronjobs", Namespaced, FileFact, WORKLOAD;
-    CiliumNode: "cilium.io", "CiliumNode", "ciliumnodes", Cluster, Fact, &["v2"];
+    CiliumNode: CILIUM, "CiliumNode", "ciliumnodes", Cluster, Fact, V2;
 
     NetworkPolicy: "networking.k8s.io", "NetworkPolicy", "networkpolicies", Namespaced, Policy, V1;
     ClusterNetworkPolicy: ADMIN, "ClusterNetworkPolicy", "clusternetworkpolicies", Cluster, Policy,
@@ -100,6 +102,12 @@ kinds! {
     BaselineAdminNetworkPolicy: ADMIN, "BaselineAdminNetworkPolicy", "baselineadminnetworkpolicies",
         Cluster, Policy, ALPHA;
     DraftPolicy: PICKET, "ClusterNetworkPolicy", "clusternetworkpolicies", Cluster, Policy, ALPHA;
+
+    CiliumCidrGroup: CILIUM, "CiliumCIDRGroup", "ciliumcidrgroups", Cluster, Policy,
+        &["v2", "v2alpha1"];
+    CiliumPolicy: CILIUM, "CiliumNetworkPolicy", "ciliumnetworkpolicies", Namespaced, Policy, V2;
+    CiliumClusterwidePolicy: CILIUM, "CiliumClusterwideNetworkPolicy",
+        "ciliumclusterwidenetworkpolicies", Cluster, Policy, V2;
 
     CalicoPolicy: CALICO, "NetworkPolicy", "networkpolicies", Namespaced, Policy, V3;
     CalicoGlobalPolicy: CALICO, "GlobalNetworkPolicy", "globalnetworkpolicies", Cluster, Policy, V3;

@@ -13,7 +13,7 @@ use super::node::{CiliumNode, Node};
 use super::pod::{Pod, Workload};
 use super::service::{Service, ServiceCidr};
 use super::slice::Slice;
-use super::{admin, antrea, calico, draft, istio, kuma, liqo, network_policy, smi};
+use super::{admin, antrea, calico, cilium, draft, istio, kuma, liqo, network_policy, smi};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Table<T>(BTreeMap<Key, Box<Entry<T>>>);
@@ -107,6 +107,8 @@ tables! {
     network_policies: NetworkPolicy(network_policy::Policy),
     admin_policies: Admin(admin::Policy),
     draft_policies: Draft(draft::Policy),
+    cilium_policies: CiliumPolicy(cilium::Policy),
+    cidr_groups: CidrGroup(cilium::CidrGroup),
     calico_policies: CalicoPolicy(calico::Policy),
     calico_sets: CalicoSet(calico::NetworkSet),
     calico_tiers: CalicoTier(calico::Tier),
@@ -166,6 +168,10 @@ pub fn read_body(key: &Key, version: &str, object: &Value) -> Checked<Body> {
             admin::Policy::read(key, object)?.into()
         }
         K::DraftPolicy => field::spec::<draft::Policy>(object)?.into(),
+        K::CiliumPolicy | K::CiliumClusterwidePolicy => {
+            cilium::Policy::read(&key.namespace, object)?.into()
+        }
+        K::CiliumCidrGroup => cilium::CidrGroup::read(object)?.into(),
         K::CalicoPolicy
         | K::CalicoGlobalPolicy
         | K::CalicoStoredPolicy
@@ -211,6 +217,10 @@ pub fn closed_body(kind: Kind, object: &Value) -> Option<Body> {
             admin::Policy::closed(kind, object).into()
         }
         K::DraftPolicy => draft::Policy::closed(object).into(),
+        K::CiliumPolicy | K::CiliumClusterwidePolicy => {
+            cilium::Policy::closed(&Key::of(kind, object).namespace, object).into()
+        }
+        K::CiliumCidrGroup => cilium::CidrGroup::CLOSED.into(),
         K::CalicoPolicy
         | K::CalicoGlobalPolicy
         | K::CalicoStoredPolicy

@@ -16,9 +16,6 @@ macro_rules! kinds {
 
 impl UnsupportedKind {
     pub const ALL: &[Self] = kinds! {
-        "cilium.io":
-            "CiliumNetworkPolicy" "ciliumnetworkpolicies",
-            "CiliumClusterwideNetworkPolicy" "ciliumclusterwidenetworkpolicies";
         "consul.hashicorp.com": "ServiceIntentions" "serviceintentions";
         "k8s.cni.cncf.io": "MultiNetworkPolicy" "multi-networkpolicies";
         "k8s.ovn.org": "EgressFirewall" "egressfirewalls";

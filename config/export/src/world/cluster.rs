@@ -13,14 +13,10 @@ use super::budget::{Budget, OverLimit, labels_size};
 use super::served::Served;
 use crate::config::{ClusterConfig, Config};
 use crate::notice::NoticeKind;
+pub use crate::objects::labels::{CLUSTER_LABEL, NAMESPACE_LABEL, SERVICE_ACCOUNT_LABEL};
 use crate::objects::liqo::Mapping;
 use crate::objects::{Entry, Inventories, Inventory, Key, Kind, Pod};
 
-/// Set by the export on every pod, node and namespace, whatever the object says.
-pub const CLUSTER_LABEL: &str = "picket.internal/cluster";
-/// Set by the export on every pod, whatever the object says.
-pub const SERVICE_ACCOUNT_LABEL: &str = "picket.internal/service-account";
-pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 /// The tag of a pod or node that is over a limit. All its connections are denied.
 pub const OVER_LIMIT_TAG: &str = "over-limit";
 

@@ -8,10 +8,10 @@ use crate::liqo::{hosted, twin, virtual_node};
 use crate::support::*;
 
 /// What east allows and denies, within itself and towards an address of no cluster.
-const EAST: &str = "web ledger tcp/1 allow\n probe ledger tcp/1 deny\n web 8.8.8.8 tcp/1 allow";
+pub const EAST: &str = "web ledger tcp/1 allow\n probe ledger tcp/1 deny\n web 8.8.8.8 tcp/1 allow";
 
 /// Limits that a few hundred entries reach.
-fn small() -> Limits {
+pub fn small() -> Limits {
     Limits {
         reserved_bytes: 4 << 10,
         object_bytes: 64 << 10,
@@ -29,7 +29,7 @@ fn small() -> Limits {
 }
 
 /// East has a policy. West has `rig` in `lab` and `desk` in `office`.
-fn both() -> Clusters {
+pub fn both() -> Clusters {
     let from_web =
         "ingress: [{from: [{namespaceSelector: {}, podSelector: {matchLabels: {app: web}}}]}]";
     town()
@@ -42,18 +42,18 @@ fn read(clusters: &Clusters, limits: Limits) -> (Config, Inventories) {
     (Config { limits, ..config }, inventories)
 }
 
-fn within_small_limits(clusters: &Clusters) -> Exported {
+pub fn within_small_limits(clusters: &Clusters) -> Exported {
     let (config, inventories) = read(clusters, small());
     Exported::of(&config, &inventories)
 }
 
 /// The bytes that lowering allocates in all, which follows its work as well as its memory.
-fn allocated(clusters: &Clusters, limits: Limits) -> u64 {
+pub fn allocated(clusters: &Clusters, limits: Limits) -> u64 {
     let (config, inventories) = read(clusters, limits);
     allocation_counter::measure(|| drop(picket_export::lower(&config, &inventories))).bytes_total
 }
 
-fn many(count: usize, item: impl Fn(usize) -> Value) -> Value {
+pub fn many(count: usize, item: impl Fn(usize) -> Value) -> Value {
     (0..count).map(item).collect()
 }
 

@@ -242,6 +242,12 @@ impl Exported {
     }
 
     #[track_caller]
+    pub fn notes_no(self, kind: &str) -> Self {
+        assert_eq!(self.0.notices().find(|it| it.kind == kind), None);
+        self
+    }
+
+    #[track_caller]
     pub fn notes_nothing(self) -> Self {
         assert_eq!(self.0.notices().next(), None);
         self

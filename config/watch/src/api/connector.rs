@@ -14,7 +14,7 @@ use picket_service::response::Response;
 
 use super::https::Https;
 use super::kubeconfig::Permissions;
-use super::probe;
+use super::probe::{self, Late};
 use super::source::{RenewalStore, Source};
 use crate::bus;
 use crate::oidc::Issuer;
@@ -92,10 +92,10 @@ impl Api {
     }
 
     /// Like [`Self::get`], for a small request that must complete within the probe timeout.
-    pub async fn probe(&self, target: &str) -> Result<Response> {
+    pub async fn probe(&self, target: &str, late: Late<'_>) -> Result<Response> {
         match self {
-            Self::Https(https) => https.probe(target).await,
-            Self::Bus(client) => probe::with_timeout(Box::pin(client.get(target))).await,
+            Self::Https(https) => https.probe(target, late).await,
+            Self::Bus(client) => probe::with_timeout(|| Box::pin(client.get(target)), late).await,
         }
     }
 }

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 use super::exec::{Credential, Plugin};
 use super::login::Login;
-use super::probe;
+use super::probe::{self, Late};
 use super::source::{RenewalStore, Source};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -87,10 +87,18 @@ impl Https {
 
     /// The timeout starts after the credential plugin has run, since a slow plugin says nothing
     /// about the cluster.
-    pub async fn probe(&self, target: &str) -> Result<Response> {
+    pub async fn probe(&self, target: &str, late: Late<'_>) -> Result<Response> {
         let login = self.authenticate().await?;
-        let request = self.send(login, Pool::Probe, Method::GET, target, Bytes::new());
-        probe::with_timeout(Box::pin(request)).await
+        let request = || {
+            self.send(
+                login.clone(),
+                Pool::Probe,
+                Method::GET,
+                target,
+                Bytes::new(),
+            )
+        };
+        probe::with_timeout(|| Box::pin(request()), late).await
     }
 
     pub async fn post(&self, target: &str, body: &Value) -> Result<Response> {

@@ -4,7 +4,8 @@ use picket_export::Kind;
 
 /// Kinds that earlier versions of `deploy/kubernetes/reader.yaml`, the proxy and the agent do not
 /// allow. If one is forbidden, the export raises a notice and goes on without it, so that upgrading
-/// the exporter first does not close the border. Add every new kind here.
+/// the exporter first does not close the border. So do the kinds of a [`plugin`]. Add every other new
+/// kind here.
 const OPTIONAL: &[&str] = &[
     "ciliumnodes.cilium.io",
     "meshes.kuma.io",
@@ -12,13 +13,45 @@ const OPTIONAL: &[&str] = &[
     "servicecidrs.networking.k8s.io",
 ];
 
+/// The group in which Calico stores its objects.
+pub const CALICO_STORED: &str = "crd.projectcalico.org";
+/// The group in which users write Calico's objects.
+pub const CALICO_PUBLIC: &str = "projectcalico.org";
+
 /// The kinds that are listed and watched in a live cluster.
 pub fn watched_kinds() -> impl Iterator<Item = Kind> {
     Kind::ALL.iter().copied().filter(|kind| kind.is_watched())
 }
 
 pub fn is_optional(kind: Kind) -> bool {
-    OPTIONAL.contains(&resource_name(kind).as_str())
+    plugin(kind).is_some() || OPTIONAL.contains(&resource_name(kind).as_str())
+}
+
+/// The network plugin or mesh whose policies need this kind. Its kinds refer to each other, so they
+/// are read together or not at all: a policy without its tier or group would get wrong verdicts.
+pub fn plugin(kind: Kind) -> Option<&'static str> {
+    match kind.group() {
+        "cilium.io" if kind != Kind::CiliumNode => Some("Cilium"),
+        CALICO_STORED | CALICO_PUBLIC => Some("Calico"),
+        _ if is_only_for_plugin(kind) => Some("Calico"),
+        "crd.antrea.io" => Some("Antrea"),
+        "security.istio.io" => Some("Istio"),
+        _ => None,
+    }
+}
+
+/// Whether every cluster has this kind, but it is read only where its [`plugin`] is installed.
+pub fn is_only_for_plugin(kind: Kind) -> bool {
+    kind.group().is_empty() && kind.plural() == "serviceaccounts"
+}
+
+/// The watched kinds, in the sets that are listed together: those of one [`plugin`], or one alone.
+/// A kind that [`is_only_for_plugin`] is last in its set.
+pub fn kind_sets() -> Vec<Vec<Kind>> {
+    let mut kinds = Vec::from_iter(watched_kinds());
+    kinds.sort_by_key(|&kind| (plugin(kind), is_only_for_plugin(kind)));
+    let sets = kinds.chunk_by(|&a, &b| plugin(a).is_some() && plugin(a) == plugin(b));
+    sets.map(Vec::from).collect()
 }
 
 /// Whether every API server has this kind. A server that lacks one is not an API server, and must

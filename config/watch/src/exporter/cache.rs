@@ -12,7 +12,7 @@ use picket_model::{LiveCluster, Name, Notice};
 use serde_json::value::RawValue;
 
 use super::journal::{Journal, Record};
-use crate::api::{resource_name, watched_kinds};
+use crate::api::{plugin, resource_name, watched_kinds};
 use crate::clock::UnixTime;
 use crate::follow::{ApiObject, Update, stored_size};
 
@@ -34,6 +34,9 @@ pub struct ClusterCache {
 struct Status {
     /// The kinds that have been listed at least once.
     listed: BTreeSet<Kind>,
+    /// The plugins' kinds that have objects here and can no longer be read. Those policies may
+    /// have changed, so the cluster is not confirmed.
+    outdated: BTreeSet<Kind>,
     /// When the objects were last known to be current.
     confirmed: UnixTime,
     bytes: usize,
@@ -129,6 +132,11 @@ impl ClusterCache {
         let changed = match update {
             Update::List(kind, objects) => {
                 let is_first = self.status.listed.insert(kind);
+                let is_kept = objects.is_none() && plugin(kind).is_some();
+                match is_kept && self.objects.keys().any(|key| key.kind == kind) {
+                    true => self.status.outdated.insert(kind),
+                    false => self.status.outdated.remove(&kind),
+                };
                 objects.is_some_and(|objects| self.replace(kind, objects)) || is_first
             }
             Update::Put(object) => self.put(*object),
@@ -137,11 +145,11 @@ impl ClusterCache {
             Update::Notice(origin, Some(notice)) => {
                 return self.notices.insert(origin, (*notice).clone()) != Some(*notice);
             }
-            Update::Confirmed(time) => {
+            Update::Confirmed(time) if self.status.outdated.is_empty() => {
                 self.status.confirmed = time;
                 false
             }
-            Update::AttemptEnded => false,
+            Update::Confirmed(_) | Update::AttemptEnded => false,
         };
         changed && self.is_complete()
     }
@@ -293,6 +301,22 @@ mod tests {
         let inventories = Inventories::from([("west".into(), cache.inventory.clone())]);
         let document = picket_export::lower(&Config::default(), &inventories);
         (document.to_toml(), cache.bytes())
+    }
+
+    #[test]
+    fn a_cluster_is_not_confirmed_while_its_plugin_s_stored_policies_cannot_be_read() {
+        let (kind, mut cache) = (Kind::CiliumPolicy, ClusterCache::default());
+        let object = || {
+            let object = json!({ "metadata": { "name": "a" } });
+            vec![ApiObject::new(kind, "v2", object, &ClusterConfig::default()).unwrap()]
+        };
+        let lists = [None, Some(object()), None, Some(object())];
+        let confirmed = (1..).zip(lists).map(|(time, objects)| {
+            cache.apply(Update::List(kind, objects));
+            cache.apply(Update::Confirmed(time));
+            cache.confirmed()
+        });
+        assert_eq!(Vec::from_iter(confirmed), [1, 2, 2, 4]);
     }
 
     #[test]

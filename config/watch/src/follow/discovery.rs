@@ -7,8 +7,8 @@ use hyper::StatusCode;
 use picket_service::response::{HttpError, Response};
 use serde_json::Value;
 
-use super::session::Session;
-use crate::api::group_path;
+use super::session::{Session, busy_for};
+use crate::api::{CALICO_PUBLIC, CALICO_STORED, group_path};
 
 pub const GROUPS_PATH: &str = "/apis";
 
@@ -44,18 +44,40 @@ pub async fn served_version(
     plural: &str,
 ) -> Result<Option<String>> {
     for version in groups.get(group).into_iter().flatten() {
-        let document: Value = session
-            .get(&group_path(group, version))
-            .await?
-            .json()
-            .await?;
-        let resources = document["resources"].as_array();
-        let mut resources = resources.context("discovery lists no resources")?.iter();
-        if resources.any(|resource| resource["name"] == plural) {
+        if has_resource(session, group, version, plural).await? {
             return Ok(Some(version.clone()));
         }
     }
     Ok(None)
+}
+
+async fn has_resource(
+    session: &Session<'_>,
+    group: &str,
+    version: &str,
+    plural: &str,
+) -> Result<bool> {
+    let response = session.get(&group_path(group, version)).await?;
+    let document: Value = response.json().await?;
+    let resources = document["resources"].as_array();
+    let mut resources = resources.context("discovery lists no resources")?.iter();
+    Ok(resources.any(|resource| resource["name"] == plural))
+}
+
+/// Whether Calico's public group comes from Calico's own API server, which only presents the stored
+/// group's objects again. That server needs further rights and may be down, so it is not read. If
+/// the public group consists of CRDs, it has objects of its own.
+pub async fn is_calico_api_server(session: &Session<'_>) -> Result<bool> {
+    // The server computes Profiles, so they have no CRD. Discovery of CRDs is never unavailable.
+    let is_aggregated = match has_resource(session, CALICO_PUBLIC, "v3", "profiles").await {
+        Ok(has_profiles) => has_profiles,
+        Err(why) => match HttpError::status_of(&why) {
+            Some(StatusCode::SERVICE_UNAVAILABLE) if busy_for(&why).is_none() => true,
+            Some(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN) => false,
+            _ => return Err(why),
+        },
+    };
+    Ok(is_aggregated && groups(session).await?.contains_key(CALICO_STORED))
 }
 
 /// Like [`served_version`], but makes sure that `None` is not the result of a CRD changing its

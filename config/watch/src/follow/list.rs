@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::StatusCode;
-use picket_export::{Kind, NoticeKind};
+use picket_export::Kind;
 use picket_service::response::{HttpError, TooLarge};
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -18,8 +18,7 @@ use super::budget::{Budget, MAX_OBJECTS};
 use super::discovery::{self, FORBIDDEN_REMEDY, is_forbidden};
 use super::object::{self, ApiObject};
 use super::session::{Session, target};
-use super::update::Update;
-use crate::api::{group_path, is_always_served, is_optional};
+use crate::api::{CALICO_PUBLIC, group_path, is_always_served, is_optional};
 
 const PAGE_OBJECTS: usize = 1000;
 const MAX_PAGE_BYTES: usize = 64 << 20;
@@ -41,27 +40,22 @@ impl Cursor {
     }
 }
 
-enum Listing {
+pub enum Listing {
     Served(Vec<ApiObject>, Cursor),
     NotInstalled,
     /// The export goes on without the kind, and raises a notice with this text.
     Unreadable(String),
 }
 
-/// Lists a kind. There is no cursor if there is nothing to watch.
-pub async fn list(session: &Session<'_>, kind: Kind) -> Result<(Vec<Update>, Option<Cursor>)> {
+pub async fn list(session: &Session<'_>, kind: Kind) -> Result<Listing> {
     let listing = timeout(LIST_TIMEOUT, Box::pin(list_best_version(session, kind))).await;
-    let (objects, cursor, notice) = match listing.ok().context("the list timed out")?? {
-        Listing::Served(objects, cursor) => (Some(objects), Some(cursor), None),
-        Listing::NotInstalled => (Some(Vec::new()), None, None),
-        Listing::Unreadable(why) => (None, None, Some((NoticeKind::UnreadableKind, why))),
-    };
-    let name = format!("{}.{}", kind.name(), kind.group());
-    let notice = Update::notice(&session.cluster.name, &name, notice);
-    Ok((vec![Update::List(kind, objects), notice], cursor))
+    listing.ok().context("the list timed out")?
 }
 
 async fn list_best_version(session: &Session<'_>, kind: Kind) -> Result<Listing> {
+    if kind.group() == CALICO_PUBLIC && discovery::is_calico_api_server(session).await? {
+        return Ok(Listing::NotInstalled);
+    }
     let mut failures = Vec::new();
     for &version in kind.versions() {
         match list_version(session, kind, version).await {
@@ -74,6 +68,15 @@ async fn list_best_version(session: &Session<'_>, kind: Kind) -> Result<Listing>
         let why = format!("picket is not allowed to read this kind: {FORBIDDEN_REMEDY}");
         Ok(Listing::Unreadable(why))
     };
+    if kind.group().is_empty() {
+        // Discovery does not list the core group, which is always installed.
+        let (_, why) = failures.swap_remove(0);
+        return if is_forbidden(&why) {
+            forbidden()
+        } else {
+            Err(why)
+        };
+    }
     let served = match discovery::installed_version(session, kind.group(), kind.plural()).await {
         Ok(Some(version)) => version,
         Ok(None) => return Ok(Listing::NotInstalled),

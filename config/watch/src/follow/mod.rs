@@ -3,6 +3,8 @@
 mod budget;
 mod discovery;
 mod follower;
+mod kind_set;
+mod kinds;
 mod list;
 mod object;
 mod queue;
@@ -13,7 +15,8 @@ mod update;
 mod watch;
 
 pub use budget::{check_cluster_size, stored_size};
-pub use follower::{ClusterMetrics, Follower};
+pub use follower::Follower;
+pub use kinds::ClusterMetrics;
 pub use object::ApiObject;
 pub use queue::UpdateQueue;
 pub use snapshot::list_once;

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use crate::api::is_only_for_plugin;
+
 /// etcd stores at most 1.5 MiB for an object, and JSON escapes can make that six times as long.
 pub const MAX_OBJECT_BYTES: usize = 10 << 20;
 
@@ -76,6 +78,11 @@ fn trim(kind: Kind, object: &mut Value) {
     remove(object.get_mut("metadata"), &["managedFields"]);
     let applied = ["kubectl.kubernetes.io/last-applied-configuration"];
     remove(object.pointer_mut("/metadata/annotations"), &applied);
+    if is_only_for_plugin(kind) {
+        // Only a ServiceAccount's labels are read. The rest names Secrets and cloud roles.
+        remove(object.get_mut("metadata"), &["annotations"]);
+        return remove(Some(object), &["secrets", "imagePullSecrets"]);
+    }
     let statuses = [
         "conditions",
         "containerStatuses",

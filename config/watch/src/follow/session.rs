@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::budget::ClusterBytes;
-use crate::api::{Api, Connector, ProbeTimeout};
+use crate::api::{Api, Connector, Late, ProbeTimeout};
 
 /// For a busy server that does not say how long to wait.
 pub const BUSY_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
@@ -53,13 +53,13 @@ impl<'a> Session<'a> {
             list_progress: Arc::default(),
             unpaged_list: Mutex::default(),
         };
-        retry_while_busy(async || session.check_health().await).await?;
+        retry_while_busy(async || session.check_health(Late::Fail).await).await?;
         Ok(session)
     }
 
     /// A small read that reaches etcd and needs a valid credential.
-    pub async fn check_health(&self) -> Result<()> {
-        let response = self.probe("/api/v1/namespaces?limit=1").await?;
+    pub async fn check_health(&self, late: Late<'_>) -> Result<()> {
+        let response = self.probe("/api/v1/namespaces?limit=1", late).await?;
         response.json::<serde_json::Value>().await.map(drop)
     }
 
@@ -74,8 +74,8 @@ impl<'a> Session<'a> {
     }
 
     /// Like [`Self::get_once`], but may also fail with [`ProbeTimeout`].
-    pub async fn probe(&self, target: &str) -> Result<Response> {
-        classify(self.api.probe(target).await).await
+    pub async fn probe(&self, target: &str, late: Late<'_>) -> Result<Response> {
+        classify(self.api.probe(target, late).await).await
     }
 }
 

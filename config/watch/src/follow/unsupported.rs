@@ -45,10 +45,6 @@ async fn has_objects(
     groups: &Groups,
     kind: &UnsupportedKind,
 ) -> Result<bool> {
-    // Calico's own API server presents the objects of its CRDs again, and needs further rights.
-    if kind.group == "projectcalico.org" && groups.contains_key("crd.projectcalico.org") {
-        return Ok(false);
-    }
     let version = discovery::served_version(session, groups, kind.group, kind.plural).await?;
     let Some(version) = version else {
         return Ok(false);

@@ -34,6 +34,16 @@ impl Update {
         Self::Notice(origin, notice.map(Box::new))
     }
 
+    /// Sets or clears the notice that says why `kind` is not followed.
+    pub fn unreadable(cluster: &str, kind: Kind, why: Option<String>) -> Self {
+        let name = match kind.group() {
+            "" => kind.name().into(),
+            group => format!("{}.{group}", kind.name()),
+        };
+        let notice = why.map(|why| (NoticeKind::UnreadableKind, why));
+        Self::notice(cluster, &name, notice)
+    }
+
     /// Roughly how much memory the update holds.
     pub fn size(&self) -> usize {
         let contents = match self {

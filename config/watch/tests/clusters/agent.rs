@@ -57,6 +57,7 @@ fn the_export_follows_over_nats_through_a_restart_of_the_server_and_of_the_agent
     let mut first = agent(&dir, &nats, "agent.kubeconfig")?;
     let export = dir.watch("")?;
     dir.assert_follows(kube, &tenant)?;
+    dir.assert_follows_plugin(&tenant)?;
     assert_waited(&server, "/pods?limit");
 
     tenant.isolate(kube)?;

@@ -3,10 +3,10 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use base64::prelude::*;
 use hyper::StatusCode;
-use picket_lab::wait_for;
+use picket_lab::{Process, wait_for};
 use serde_json::{Value, json};
 
 use crate::interceptor::{Action, Interceptor};
@@ -24,37 +24,15 @@ pub fn throttle(interceptor: &Interceptor, part: &'static str) {
 }
 
 /// Checks the gaps between the first three requests since [`throttle`].
-fn check_waited(interceptor: &Interceptor, part: &str) -> Result<()> {
-    let times = interceptor.requests(part);
-    let times = times.get(..3).context("fewer than three requests")?;
-    let has_waited = times.windows(2).all(|it| it[1] - it[0] >= RETRY_AFTER);
-    ensure!(has_waited, "`{part}` was repeated too soon");
-    Ok(())
-}
-
 pub fn assert_waited(interceptor: &Interceptor, part: &str) {
-    check_waited(interceptor, part).unwrap();
+    let times = interceptor.requests(part);
+    let has_waited = times[..3].windows(2).all(|it| it[1] - it[0] >= RETRY_AFTER);
+    assert!(has_waited, "`{part}` was repeated too soon");
 }
 
-/// Runs `steps` against a watching export, which must list the cluster only once.
-///
-/// On a loaded machine a health check can time out, and the export then rightly lists again. Only
-/// a run in which that happened is repeated, so a fault that shows in every run still fails.
-fn with_one_list(dir: &Workdir, prepare: impl Fn(), steps: impl Fn() -> Result<()>) -> Result<()> {
-    let mut repeats = 0..2;
-    loop {
-        prepare();
-        let export = dir.watch("")?;
-        let result = steps().and_then(|()| {
-            let lists = dir.metric("lists_total");
-            ensure!(lists == Some(1), "lists_total is {lists:?}");
-            Ok(())
-        });
-        let log = export.stderr();
-        if result.is_ok() || !log.contains("no answer in") || repeats.next().is_none() {
-            return result.context(log);
-        }
-    }
+#[track_caller]
+fn assert_listed_once(dir: &Workdir, export: &Process) {
+    assert_eq!(dir.metric("lists_total"), Some(1), "{}", export.stderr());
 }
 
 #[test]
@@ -70,17 +48,29 @@ fn lists_watches_and_health_checks_wait_as_long_as_a_busy_server_says() -> Resul
 
     const WATCH: &str = "/networkpolicies?watch";
     const HEALTH: &str = "/namespaces?limit=1 ";
-    let steps = || {
-        dir.assert_follows(kube, &tenant)?;
-        check_waited(&server, WATCH)?;
+    throttle(&server, WATCH);
+    let export = dir.watch("")?;
+    dir.assert_follows(kube, &tenant)?;
+    assert_waited(&server, WATCH);
 
-        dir.await_up(true)?;
-        throttle(&server, HEALTH);
-        dir.await_up(false)?;
-        dir.await_up(true)?;
-        check_waited(&server, HEALTH)
-    };
-    with_one_list(&dir, || throttle(&server, WATCH), steps)
+    dir.await_up(true)?;
+    throttle(&server, HEALTH);
+    dir.await_up(false)?;
+    wait_for("two retries", || server.requests(HEALTH).len() > 2)?;
+    assert_waited(&server, HEALTH);
+    dir.await_up(true)?;
+
+    // A server that is only slow still answers, so its watches are kept.
+    server.set(|target| {
+        let delay = Duration::from_secs(5);
+        (target.contains(HEALTH)).then(|| Action::Forward(target.trim().into(), delay))
+    });
+    await_log(&export, "no answer in 3s, still waiting")?;
+    dir.await_up(false)?;
+    server.set(|_| None);
+    dir.await_up(true)?;
+    assert_listed_once(&dir, &export);
+    Ok(())
 }
 
 #[test]
@@ -151,11 +141,10 @@ fn a_slow_plugin_is_told_of_its_cluster_and_renews_without_a_new_list() -> Resul
     dir.configure("kubeconfig = 'kubeconfig'\nallow_exec = true")?;
 
     let runs = || dir.read("runs").unwrap().lines().count();
-    let steps = || {
-        let first = runs();
-        wait_for("two renewals", || runs() >= first + 3)
-    };
-    with_one_list(&dir, || (), steps)?;
+    let export = dir.watch("")?;
+    let first = runs();
+    wait_for("two renewals", || runs() >= first + 3)?;
+    assert_listed_once(&dir, &export);
 
     let info: Value = serde_json::from_str(dir.read("runs")?.lines().next().unwrap())?;
     let ca = BASE64_STANDARD.encode(fs::read(kube.authority.ca_file())?);

@@ -51,6 +51,7 @@ fn an_enrolled_certificate_works_and_is_renewed_once_approved() -> Result<()> {
     dir.configure("kubeconfig = 'west.kubeconfig'")?;
     let export = dir.watch("")?;
     dir.assert_follows(kube, &tenant)?;
+    dir.assert_follows_plugin(&tenant)?;
     let renewal = awaited_request(&export)?;
     let expiry = || dir.metric("credential_expiry_timestamp_seconds");
     let first_end = expiry().context("no expiry")?;

@@ -9,7 +9,9 @@ use serde_json::json;
 use crate::interceptor::Action;
 use crate::support::*;
 
-fn has_series(dir: &Workdir, metric: &str, kind: &str) -> bool {
+pub const REMEDY: &str = "kubectl apply -f deploy/kubernetes/reader.yaml";
+
+pub fn has_series(dir: &Workdir, metric: &str, kind: &str) -> bool {
     let series = format!("picket_export_{metric}{{cluster=\"west\",kind=\"{kind}\"}} 1");
     dir.page("/metrics")
         .is_ok_and(|page| page.contains(&series))
@@ -18,35 +20,30 @@ fn has_series(dir: &Workdir, metric: &str, kind: &str) -> bool {
 #[test]
 fn unsupported_policies_are_reported_and_an_old_role_or_relay_keeps_the_border() -> Result<()> {
     needs_servers!();
-    const CILIUM: &str = "CiliumNetworkPolicy.cilium.io";
-    const REMEDY: &str = "kubectl apply -f deploy/kubernetes/reader.yaml";
+    const SERVER: &str = "Server.policy.linkerd.io";
     let kube = compacting_cluster();
     let ((dir, server), tenant) = (Workdir::intercepted(kube)?, Tenant::new(kube)?);
     tenant.isolate(kube)?;
-    for (kind, plural, scope) in [
-        ("CiliumNetworkPolicy", "ciliumnetworkpolicies", "Namespaced"),
-        ("CiliumNode", "ciliumnodes", "Cluster"),
-    ] {
-        kube.add_crd("cilium.io", "v2", kind, plural, scope)?;
-    }
+    kube.add_crd("policy.linkerd.io", "v1", "Server", "servers", "Namespaced")?;
+    kube.add_crd("cilium.io", "v2", "CiliumNode", "ciliumnodes", "Cluster")?;
     let export_once = || {
         let mut export = dir.spawn(EXPORT)?;
         assert!(export.wait()?.success(), "{}", export.stderr());
         assert_eq!(dir.verdict_on(&tenant), "deny");
         anyhow::Ok(export.stderr())
     };
-    assert!(!export_once()?.contains("cilium"));
+    assert!(!export_once()?.contains("linkerd"));
 
     let export = dir.watch("")?;
-    let policy = json!({ "apiVersion": "cilium.io/v2", "kind": "CiliumNetworkPolicy", "metadata": { "name": "a" } });
+    let policy = json!({ "apiVersion": "policy.linkerd.io/v1", "kind": "Server", "metadata": { "name": "a" } });
     kube.create(
-        "/apis/cilium.io/v2/namespaces/default/ciliumnetworkpolicies",
+        "/apis/policy.linkerd.io/v1/namespaces/default/servers",
         &policy,
     )?;
     wait_for("the metric", || {
-        has_series(&dir, "unsupported_kind", CILIUM)
+        has_series(&dir, "unsupported_kind", SERVER)
     })?;
-    let notice = format!("{CILIUM} west/*: the cluster has policies of this kind");
+    let notice = format!("{SERVER} west/*: the cluster has policies of this kind");
     await_log(&export, &notice)?;
     drop(export);
     assert_has(&export_once()?, &notice);
@@ -80,7 +77,7 @@ fn unsupported_policies_are_reported_and_an_old_role_or_relay_keeps_the_border()
     let installed = picket_export::Kind::ALL.iter();
     let installed = installed.filter(|kind| matches!(kind.name(), "CiliumNode" | "ServiceCIDR"));
     let new_kinds = installed.map(|kind| format!("{}.{}", kind.name(), kind.group()));
-    let new_kinds: Vec<_> = new_kinds.chain([CILIUM.into()]).collect();
+    let new_kinds: Vec<_> = new_kinds.chain([SERVER.into()]).collect();
     let is_unreadable = |kind: &String| has_series(&dir, "unreadable_kind", kind);
     wait_for("the metrics", || new_kinds.iter().all(is_unreadable))?;
     await_log(&export, REMEDY)?;

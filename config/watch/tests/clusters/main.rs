@@ -15,6 +15,7 @@ mod isolation;
 mod kinds;
 mod manifests;
 mod outages;
+mod plugins;
 mod proxy;
 mod service;
 mod settings;

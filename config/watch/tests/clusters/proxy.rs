@@ -114,6 +114,7 @@ fn the_export_follows_through_the_proxy_while_keys_rotate() -> Result<()> {
     rig.dir.login(kube, &server.url, "proxy")?;
     let [mut proxy, export] = rig.start("proxy.kubeconfig", 2)?;
     rig.dir.assert_follows(kube, &tenant)?;
+    rig.dir.assert_follows_plugin(&tenant)?;
     assert_waited(&server, "/pods?limit");
 
     let key = rig.key_id()?;

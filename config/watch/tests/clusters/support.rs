@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use picket_export::Kind;
 use picket_lab::servers::{FaultProxy, Kube, KubeOptions, free_port};
 use picket_lab::{Process, built_picket, wait_for};
 use picket_model::store::Listing;
@@ -52,6 +53,15 @@ pub fn install(kube: &Kube) -> Result<()> {
     kube.kubectl(apply, &text).map(drop)
 }
 
+/// Installs a CRD without a schema for each kind that picket reads in `group`.
+pub fn add_crds(kube: &Kube, group: &str) -> Result<()> {
+    for kind in Kind::ALL.iter().filter(|kind| kind.group() == group) {
+        let scope = format!("{:?}", kind.scope());
+        kube.add_crd(group, kind.versions()[0], kind.name(), kind.plural(), &scope)?;
+    }
+    Ok(())
+}
+
 /// The cluster of the tests that keep to a namespace of their own. It ends with the process.
 pub fn shared_cluster() -> &'static Kube {
     static SHARED: LazyLock<Kube> = LazyLock::new(|| {
@@ -68,7 +78,9 @@ pub fn shared_cluster() -> &'static Kube {
             format!("--tls-sni-cert-key={certificate},{key}:{name}{other_names}")
         });
         let (parent, flags) = (Some(parent), flags.into());
-        own_cluster(KubeOptions { parent, flags }).unwrap()
+        let kube = own_cluster(KubeOptions { parent, flags }).unwrap();
+        add_crds(&kube, "cilium.io").unwrap();
+        kube
     });
     &SHARED
 }
@@ -136,6 +148,19 @@ impl Tenant {
     /// Lets nothing reach `db`.
     pub fn isolate(&self, kube: &Kube) -> Result<()> {
         kube.add_policy(&self.namespace, "isolate", "db", &json!([]))
+    }
+
+    /// Like [`Self::isolate`], by a CiliumNetworkPolicy. Returns that object's path.
+    pub fn isolate_with_cilium(&self, kube: &Kube) -> Result<String> {
+        let namespace = &self.namespace;
+        let policies = format!("/apis/cilium.io/v2/namespaces/{namespace}/ciliumnetworkpolicies");
+        let policy = json!({
+            "apiVersion": "cilium.io/v2", "kind": "CiliumNetworkPolicy",
+            "metadata": { "name": "isolate" },
+            "spec": { "endpointSelector": { "matchLabels": { "app": "db" } }, "ingress": [{}] },
+        });
+        kube.create(&policies, &policy)?;
+        Ok(policies + "/isolate")
     }
 
     pub fn release(&self, kube: &Kube) -> Result<()> {
@@ -294,6 +319,14 @@ impl Workdir {
         tenant.isolate(kube)?;
         self.await_verdict(tenant, "deny")?;
         tenant.release(kube)?;
+        self.await_verdict(tenant, "allow")
+    }
+
+    /// Like [`Self::assert_follows`], for a plugin's policy in the shared cluster.
+    pub fn assert_follows_plugin(&self, tenant: &Tenant) -> Result<()> {
+        let policy = tenant.isolate_with_cilium(shared_cluster())?;
+        self.await_verdict(tenant, "deny")?;
+        shared_cluster().delete(&policy)?;
         self.await_verdict(tenant, "allow")
     }
 

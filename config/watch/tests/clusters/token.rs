@@ -57,6 +57,7 @@ fn an_expired_token_keeps_the_last_state_until_its_file_rotates() -> Result<()> 
 
     dir.write("token", &good)?;
     dir.assert_follows(kube, &tenant)?;
+    dir.assert_follows_plugin(&tenant)?;
     assert!(!export.stderr().contains(&good) && !export.stderr().contains(&expired));
     Ok(())
 }
