@@ -94,6 +94,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A rollback still holds old rules. End it with `picket rollback --release`.
+          description: >-
+            Changes held back:{{ range printf "picket_policy_held_back_changes{instance=%q} > 0" $labels.instance | query | sortByLabel "owner" }}
+            {{ .Value }} of {{ .Labels.owner }}.{{ else }} none.{{ end }}
+      - alert: PicketRollbackHidesDenies
+        expr: picket_policy_held_back_denies > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A rollback holds back {{ $value }} later changes of {{ $labels.owner }} that may deny traffic. `picket status` lists them.
       - alert: PicketAuditMode
         expr: picket_audit_mode == 1
         for: 1d

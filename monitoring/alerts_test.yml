@@ -123,7 +123,16 @@ tests:
     input_series:
       - {series: 'picket_policy_held{instance="a"}', values: 1x300}
       - {series: 'picket_policy_held{instance="b"}', values: 0x300}
+      - {series: 'picket_policy_held_back_changes{instance="a", owner="east"}', values: 3x300}
+      - {series: 'picket_policy_held_back_denies{instance="a", owner="east"}', values: 0x10 2x290}
     alert_rule_test:
+      - {alertname: PicketRollbackHidesDenies, eval_time: 10m}
+      - alertname: PicketRollbackHidesDenies
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {instance: a, owner: east, severity: warning}
+            exp_annotations:
+              summary: A rollback holds back 2 later changes of east that may deny traffic. `picket status` lists them.
       - {alertname: PicketRollbackHeld, eval_time: 239m}
       - alertname: PicketRollbackHeld
         eval_time: 241m
@@ -131,6 +140,7 @@ tests:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
               summary: A rollback still holds old rules. End it with `picket rollback --release`.
+              description: 'Changes held back: 3 of east.'
   - interval: 1m
     input_series:
       - {series: 'picket_audit_mode{instance="a"}', values: 1x1500}

@@ -7,6 +7,7 @@ mod exit;
 mod input;
 mod kubectl;
 mod output;
+mod plan;
 
 use std::io;
 use std::process::ExitCode;

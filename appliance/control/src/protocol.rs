@@ -12,7 +12,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::monotonic::Monotonic;
-use crate::reports::{EventKind, Filter};
+use crate::reports::{EventKind, Filter, HoldRequest};
 
 pub const VERSION: u32 = 1;
 
@@ -73,6 +73,12 @@ pub enum Command {
     Rollback,
     /// One `PolicyStatus`.
     Release,
+    /// One `PolicyStatus`. It is no form of `Rollback`, whose fields an older daemon would ignore.
+    Hold { request: HoldRequest },
+    /// One `HoldPreview`.
+    PreviewHold { request: HoldRequest },
+    /// A `KeptRevision` for each, oldest first.
+    History,
     /// One `BlockOutcome`. The body is a `BlockRequest`.
     Block {
         /// Allows a whole cluster, or every address.

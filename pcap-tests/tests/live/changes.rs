@@ -173,6 +173,11 @@ fn hits_follow_their_rule_through_reloads_and_series_are_limited() -> Result<()>
     assert!(hits("new").is_err());
     assert_eq!(border.count("picket_rules_unlisted", &[])?, 1);
     assert_eq!(border.one("top")?["rules"][2]["rule"]["name"], "new");
+    let top = border.command("top")?.finish()?;
+    assert!(
+        top.contains("allow   filter  policy:") && top.contains(", rule new\n"),
+        "{top}"
+    );
 
     border.reload(&allowing(&["tcp/83"]))?;
     assert!(hits("web").is_err());

@@ -103,6 +103,46 @@ fn flows_are_listed_by_pod_and_one_can_be_ended() -> Result<()> {
 }
 
 #[test]
+fn flows_and_monitor_match_a_workload_and_a_service_as_its_backends_change() -> Result<()> {
+    needs!(root);
+    let policy = |target: u16| {
+        let pods = with_pods("web-0", &["tcp/80-82"]);
+        pods.replace(
+            "name = \"web-0\"",
+            "name = 'web-0'\nworkload = 'Deployment/web'",
+        ) + &format!(
+            "[[service]]\ncluster = 'west'\nnamespace = 'bank'\nname = 'db'\n\
+                 ports = {{ port = 'tcp/5432', backends = '{WEST}:{target}' }}\n"
+        )
+    };
+    let border = Border::start(&policy(80))?;
+    let open = |port| Pair::open(&border, FAMILIES[0], port);
+    let _pairs = (open(80)?, open(81)?);
+    assert_eq!(border.lines("flows --from east/shop/web")?.len(), 2);
+    let flow = border.one("flows west/bank/db")?;
+    assert_eq!(flow["source"]["workload"], "Deployment/web");
+    assert_eq!(flow["destination"]["port"], 80);
+    assert!(
+        border
+            .refusal("monitor east/shop/webb")?
+            .contains("`east/shop/web`")
+    );
+    assert!(
+        border
+            .refusal("flows --from west/bank/db")?
+            .contains("is a Service")
+    );
+
+    let monitor = border.listen("monitor west/bank/db --event opened --count 1")?;
+    border.reload(&policy(82))?;
+    wait_for("the new backend to be matched", || {
+        open(81).and_then(|_| open(82)).is_ok() && !monitor.stdout().is_empty()
+    })?;
+    assert!(monitor.finish()?.contains(":82 (west/bank/db-0)"));
+    Ok(())
+}
+
+#[test]
 fn top_ranks_the_busy_path_first() -> Result<()> {
     needs!(root);
     let border = border()?;

@@ -11,6 +11,7 @@ mod doctor;
 mod enforcement;
 mod failover;
 mod filtering;
+mod history;
 mod kubectl;
 mod lifecycle;
 mod links;

@@ -74,6 +74,8 @@ fn past_max_stale_new_connections_are_dropped_and_open_ones_continue() -> Result
     writer.write_index()?;
     await_stale(&border, true)?;
     is_closed(&border)?;
+    let answer = border.one("explain --live east/shop/web-0 west/bank/db-0 tcp/80")?;
+    assert_eq!(answer["reason"], "stale-cluster");
     open.server_sends(100_000)?;
     let status = border.command("status")?.finish()?;
     assert!(

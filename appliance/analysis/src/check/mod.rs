@@ -10,6 +10,7 @@ mod finding;
 mod reach;
 mod rules;
 mod services;
+mod through_services;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};

@@ -5,6 +5,7 @@ use picket_policy::{Citation, Snapshot};
 
 use super::finding::{Finding, Severity};
 use super::reach::{self, Level, Reach};
+use super::through_services::ThroughServices;
 use crate::Family;
 use crate::classes::{AddressClasses, SelectorId};
 use crate::limit::{Budget, TooLarge};
@@ -17,7 +18,8 @@ const MAX_COVERS: usize = 10;
 type Diagnosis = (Severity, &'static str, String);
 
 pub(super) fn check(space: &AddressClasses, findings: &mut Vec<Finding>) -> Result<(), TooLarge> {
-    let mut budget = Budget::new();
+    let (mut budget, mut services_budget) = (Budget::new(), Budget::new());
+    let services = ThroughServices::new(space);
     for plan in StagePlan::all(space) {
         let mut isolating = vec![false; plan.stage.tiers.len()];
         for isolation in plan.entries.iter().filter(|entry| entry.rule.is_none()) {
@@ -33,8 +35,15 @@ pub(super) fn check(space: &AddressClasses, findings: &mut Vec<Finding>) -> Resu
         for pieces in Vec::from_iter(rules).chunk_by(|a, b| are_one_rule(a.0, b.0)) {
             let most_used = pieces.iter().max_by_key(|(.., reach)| reach.level);
             let (rule, entry, reach) = most_used.expect("a chunk is never empty");
+            // Past the budget, a finding holds for direct connections.
+            let mut is_reached = |it| {
+                services
+                    .reach(&plan, it, &mut services_budget)
+                    .unwrap_or(false)
+            };
             let diagnosis = match reach.level {
                 Level::Border => continue,
+                Level::Covered if pieces.iter().any(|piece| is_reached(piece.1)) => continue,
                 Level::Local => local(rule),
                 Level::FuturePods => note("unused", "no pod that exists now reaches it"),
                 Level::Covered => covered(&plan, entry, reach, &isolating),

@@ -224,7 +224,27 @@ fn all_samples<'a>(snapshot: &'a Snapshot, spans: &'a Spans) -> Samples<'a> {
     for span in spans.iter() {
         bare_locations(snapshot, span).for_each(|location| samples.add(location));
     }
+    singled_out_services(snapshot, spans).for_each(|location| samples.add(location));
     samples
+}
+
+/// The Services' own addresses whose span has no bare address. A packet can come from one.
+pub(crate) fn singled_out_services(
+    snapshot: &Snapshot,
+    spans: &Spans,
+) -> impl Iterator<Item = Location> {
+    let (spans_in_order, mut is_full) = (Vec::from_iter(spans.iter()), HashMap::new());
+    let services = snapshot.policy().services();
+    let own = services.flat_map(|it| locations(snapshot, &it.cluster, &it.addresses));
+    own.filter(move |location| {
+        let at = spans.index_of(location.address());
+        let has_no_bare = || {
+            bare_locations(snapshot, spans_in_order[at])
+                .next()
+                .is_none()
+        };
+        location.kind() == AddressKind::Service && *is_full.entry(at).or_insert_with(has_no_bare)
+    })
 }
 
 /// The locations, on every side, of the addresses in `span` that no endpoint has.

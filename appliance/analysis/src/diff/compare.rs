@@ -96,11 +96,11 @@ impl Comparer<'_> {
     #[inline]
     pub fn allowed(&mut self, version: usize, source: &Member, destination: &Member) -> SetId {
         match (source, destination) {
-            (Member::Service(_), _) => SetId::NONE,
-            (&Member::Class(from), &Member::Class(to)) => {
+            (Member::Service(_), _) | (_, Member::Sender(_)) => SetId::NONE,
+            (&Member::Class(from) | &Member::Sender(from), &Member::Class(to)) => {
                 self.paths[version].allowed(from, to, &mut self.sets)
             }
-            (&Member::Class(from), &Member::Service(at)) => {
+            (&Member::Class(from) | &Member::Sender(from), &Member::Service(at)) => {
                 let ports = self.frontends[version][at].ports.iter().copied();
                 let is_open = |&port: &Port| self.judge(version, from, at, port).opens();
                 let open: Vec<Port> = ports.filter(is_open).collect();
@@ -144,7 +144,7 @@ impl Comparer<'_> {
     ) -> BTreeSet<RuleId> {
         let mut decisions = Vec::new();
         for source in &source.all[1] {
-            let &Member::Class(from) = source else {
+            let (&Member::Class(from) | &Member::Sender(from)) = source else {
                 continue;
             };
             for &destination in &destination.all[1] {
@@ -160,6 +160,7 @@ impl Comparer<'_> {
                             );
                         }
                     }
+                    Member::Sender(_) => {}
                     Member::Service(at) => {
                         let ports = self.frontends[1][at].ports.iter();
                         for &port in ports.filter(|&&port| change.ports.contains(port)) {

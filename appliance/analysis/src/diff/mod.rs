@@ -4,6 +4,7 @@ mod compare;
 mod parties;
 mod report;
 mod requests;
+mod terms;
 
 use indexmap::IndexMap;
 use indexmap::map::Entry;
@@ -14,6 +15,7 @@ use compare::{Comparer, PortChange};
 use parties::{Member, OldAndNew, Profile};
 pub use report::{Change, Diff, Direction, Party, PartyKind, Presence, RequestChange};
 use requests::RequestComparer;
+pub use terms::{Term, TermChange};
 
 use crate::Family;
 use crate::border::crosses_border;
@@ -93,6 +95,7 @@ pub fn diff(old: &Policy, new: &Policy, scope: Scope) -> Result<Diff, TooLarge> 
     changes.sort_by(|a, b| order(a).cmp(&order(b)));
     Ok(Diff {
         changes,
+        terms: terms::changes(old, new),
         omitted: listing.omitted,
         stand_ins: has_stand_ins(old) || has_stand_ins(new),
     })
@@ -112,7 +115,7 @@ fn opens_connections(profile: &Profile) -> bool {
         .by_family
         .iter()
         .flat_map(|m| m.all.iter().flatten());
-    members.any(|member| matches!(member, Member::Class(_)))
+    members.any(|member| !matches!(member, Member::Service(_)))
 }
 
 /// How many pairs of classes must be looked up in each policy.
@@ -121,7 +124,7 @@ fn pair_count<'a>(
     frontends: OldAndNew<&[Frontend]>,
 ) -> u64 {
     let size = |version: usize, member: &Member| match *member {
-        Member::Class(_) => 1,
+        Member::Class(_) | Member::Sender(_) => 1,
         Member::Service(at) => 1 + frontends[version][at].ports.len() as u64,
     };
     let (mut sources, mut destinations) = ([0; 2], [0; 2]);

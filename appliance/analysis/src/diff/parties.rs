@@ -13,7 +13,7 @@ use picket_model::{Endpoint, Kind, Labels, Name};
 
 use super::report::{Party, PartyKind, Presence};
 use crate::Family;
-use crate::classes::{AddressClasses, BareAddresses, ClassId, Span, Spans};
+use crate::classes::{self, AddressClasses, BareAddresses, ClassId, Span, Spans};
 use crate::frontends::Frontend;
 
 /// A value for the old policy and one for the new.
@@ -25,6 +25,8 @@ pub(super) enum Member {
     Class(ClassId),
     /// An index into the frontends of one policy.
     Service(usize),
+    /// A Service's own address as the source of a connection, where it is only an address.
+    Sender(ClassId),
 }
 
 /// A party's members in one family.
@@ -220,7 +222,32 @@ fn bare_profiles(
             profiles.entry(profile.normalize()).or_default().push(span);
         }
     }
+    add_senders(spaces, spans, &mut profiles);
     profiles
+}
+
+/// Adds the Services' addresses that have no bare address in their span to stand for them, as when
+/// a rule names just a load balancer's address.
+fn add_senders(
+    spaces: OldAndNew<&AddressClasses>,
+    spans: &Spans,
+    profiles: &mut IndexMap<Profile, Vec<Span>>,
+) {
+    let snapshot = spaces[1].snapshot;
+    for new in classes::singled_out_services(snapshot, spans) {
+        let name = new.cluster().map(|id| snapshot.cluster_name(id));
+        let (mut profile, address) = (Profile::default(), new.address());
+        profile.cluster = name.cloned();
+        for (version, space) in spaces.into_iter().enumerate() {
+            let cluster = name.and_then(|name| space.snapshot.cluster_id(name));
+            let class =
+                cluster.and_then(|id| space.class_of(&space.snapshot.locate_in(id, address)));
+            profile.by_family[Family::of(address) as usize].all[version]
+                .extend(class.map(Member::Sender));
+        }
+        let (first, last) = (address, address);
+        (profiles.entry(profile.normalize()).or_default()).push(Span { first, last });
+    }
 }
 
 /// The old and new class of a span, on each side.

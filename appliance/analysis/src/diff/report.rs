@@ -9,15 +9,24 @@ use picket_model::text::Plain;
 use picket_policy::Citation;
 use serde::Serialize;
 
+use super::terms::TermChange;
 use crate::names::list;
 use crate::{Family, PortSet, RequestRules, Span};
 
 #[derive(Debug, Serialize)]
 pub struct Diff {
     pub changes: Vec<Change>,
+    /// The changes to border rules' limits, audits and expiry times.
+    pub terms: Vec<TermChange>,
     /// How many changes were left out because of the limit.
     pub omitted: u64,
     pub stand_ins: bool,
+}
+
+impl Diff {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.terms.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -92,7 +101,7 @@ impl Display for Party {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match (&self.name, &self.cluster) {
             (Some(name), _) => Plain(name).fmt(f),
-            (None, Some(cluster)) => write!(f, "{cluster} [{}]", list(&self.addresses)),
+            (None, Some(cluster)) => write!(f, "{} [{}]", Plain(cluster), list(&self.addresses)),
             (None, None) => write!(f, "outside [{}]", list(&self.addresses)),
         }?;
         f.write_str(match self.only_in {
@@ -146,6 +155,7 @@ impl Display for Change {
 
 impl Display for Diff {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.terms.iter().try_for_each(|change| change.fmt(f))?;
         if self.changes.is_empty() {
             return writeln!(f, "No path opens or closes.");
         }

@@ -36,5 +36,5 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let report = diff(&old, &new, scope)
         .context("too large to compare exactly (`picket test` checks chosen paths at any size)")?;
     output::print(&report, arguments.json)?;
-    Ok(Exit::found_if(!report.changes.is_empty()))
+    Ok(Exit::found_if(!report.is_empty()))
 }

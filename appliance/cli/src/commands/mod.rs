@@ -15,6 +15,7 @@ mod explain;
 mod export;
 mod fleet;
 mod flows;
+mod history;
 mod kinds;
 mod manual;
 mod matrix;
@@ -87,6 +88,7 @@ commands! {
     Blocks => blocks,
     Unblock => unblock,
     Plan => plan,
+    History => history,
     Rollback => rollback,
     Detach => detach,
     Sync => sync,

@@ -196,3 +196,39 @@ fn an_unknown_name_is_a_notice_and_a_broken_file_writes_nothing() {
     .warns("the namespace `shpo`")
     .warns("the workload `east/shop/Job/api`");
 }
+
+#[test]
+fn diff_shows_a_change_of_only_a_limit_an_audit_or_an_expiry() {
+    let border = |terms: &str| {
+        format!(
+            "default = 'allow'\n[[rule]]\nname = 'api'\naction = 'allow'\nports = 'tcp/1'\n{terms}"
+        )
+    };
+    let folder = exported(&border("limit = { flows = 10 }"));
+    for (terms, line) in [
+        (
+            "limit = { flows = 20 }",
+            "~ border.toml, rule api: limit 10 open flows -> 20 open flows",
+        ),
+        (
+            "expires = 2999-01-01T00:00:00Z",
+            "rule api: expires never -> 2999-01-01T00:00:00Z",
+        ),
+        (
+            "[[rule]]\nname = 'new'\naction = 'deny'\naudit = true",
+            "rule new: audit false -> true",
+        ),
+    ] {
+        fs::write(folder.path().join("border.toml"), border(terms)).unwrap();
+        folder.run(&format!("{EXPORT} new")).exits(0);
+        folder
+            .run("diff policy new")
+            .exits(1)
+            .prints(line)
+            .prints("No path opens or closes.");
+    }
+    assert_eq!(
+        folder.run("diff new new --json").exits(0).json()["terms"],
+        serde_json::json!([])
+    );
+}

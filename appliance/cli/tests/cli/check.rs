@@ -152,3 +152,19 @@ fn a_long_list_of_notes_is_cut_unless_all_are_asked_for() {
     check(&policy, "").prints("and 3 more");
     assert_eq!(check(&policy, " --all").out.matches("note[").count(), 8);
 }
+
+#[test]
+fn a_rule_that_decides_only_through_a_service_is_not_shadowed() {
+    let rule = |rest| format!("[[rule]]\nstage = 'east egress'\ntier = 'admin'\n{rest}\n");
+    let policy = crate::support::SHOP.replace("version = 1", "version = 2");
+    let policy = policy.replace(
+        r#"subject = "source","#,
+        r#"subject = "source", sees_dialled = true,"#,
+    ) + &rule("action = 'deny'\nports = 'tcp/8443'")
+        + &rule("action = 'allow'\nto = { namespace = 'bank' }\nports = 'tcp/8443'");
+    let check = |policy: &str| Folder::with(&[("p.toml", policy)]).run("check --policy p.toml");
+    check(&policy).exits(0);
+    check(&policy.replace("tcp/443", "tcp/8443"))
+        .exits(1)
+        .prints("shadowed");
+}

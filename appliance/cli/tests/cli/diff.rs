@@ -109,3 +109,15 @@ fn too_many_distinct_workloads_are_refused() {
         .exits(2)
         .warns("the limit is 250000000");
 }
+
+#[test]
+fn a_rule_for_connections_from_a_services_address_is_compared_and_is_in_use() {
+    let rule = "[[rule]]\nname = 'balancer'\nstage = 'east egress'\ntier = 'admin'\naction = 'deny'\n\
+                from = '10.96.0.10'\nto = { name = 'batch' }\nports = 'tcp/7'";
+    let folder = Folder::with(&[("old.toml", SHOP), ("new.toml", &format!("{SHOP}\n{rule}"))]);
+    (folder.run("diff old.toml new.toml").exits(1))
+        .prints("- west [10.96.0.10] -> east/shop/batch: tcp/7")
+        .prints("0 opened, 1 closed");
+    let check = folder.run("check --policy new.toml --all");
+    assert!(!check.out.contains("balancer"), "{}", check.out);
+}

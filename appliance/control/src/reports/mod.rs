@@ -8,6 +8,7 @@ mod connection;
 mod event;
 mod filter;
 mod flow;
+mod history;
 mod pair;
 mod ports;
 mod status;
@@ -18,6 +19,9 @@ pub use connection::{Connection, ConnectionEnd};
 pub use event::{Event, EventKind, Excerpt, Timestamp};
 pub use filter::{Filter, Matcher, Pattern};
 pub use flow::{Flow, Usage};
+pub use history::{
+    HeldBack, HoldPreview, HoldRequest, HoldStatus, KeptRevision, Revision, RevisionCause,
+};
 pub use pair::{PairStatus, Role};
 pub use ports::{NicState, PortState, UnjudgedVlans};
 pub use status::{ClusterStatus, PolicyStatus, Status};

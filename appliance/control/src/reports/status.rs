@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PairStatus;
 use super::blocks::BlocksStatus;
+use super::history::HoldStatus;
 use super::ports::{PortState, UnjudgedVlans};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,8 +46,10 @@ pub struct PolicyStatus {
     pub rules: usize,
     pub endpoints: usize,
     pub age_seconds: u64,
-    /// A rollback has put the previous rules in force.
+    /// A rollback has put earlier rules in force.
     pub held: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<HoldStatus>,
     /// Why the policy on disk is not in force.
     pub refused: Option<String>,
     /// The clusters that were exported from an API server.
@@ -114,8 +117,7 @@ impl Display for PolicyStatus {
         writeln!(f, "policy     {}, written {age} ago", self.revision)?;
         writeln!(f, "           rules: {rules}, endpoints: {endpoints}")?;
         if self.held {
-            let release = "`picket rollback --release`";
-            writeln!(f, "           HOLDING the previous rules until {release}")?;
+            self.hold.clone().unwrap_or_default().fmt(f)?;
         }
         if let Some(why) = &self.refused {
             writeln!(

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use picket_model::text::Plain;
 use picket_policy::Citation;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,9 @@ pub struct Top {
 pub struct Talker {
     #[serde(flatten)]
     pub connection: Connection,
+    /// What decides one of the flows now.
+    #[serde(default)]
+    pub rule: Option<Citation>,
     pub flows: u64,
     pub bytes_per_second: u64,
     pub packets_per_second: u64,
@@ -44,10 +48,18 @@ impl Display for Top {
                 "{bytes:>12} {packets:>10} {:>7}  {}",
                 path.flows, path.connection
             )?;
+            (path.rule.iter()).try_for_each(|rule| writeln!(f, "{:33}by {rule}", ""))?;
         }
-        writeln!(f, "\n{:>12} {:<7} RULE", "HITS", "ACTION")?;
+        let stages = self.rules.iter().map(|it| it.rule.stage.len().min(40));
+        let width = stages.max().unwrap_or_default().max("STAGE".len());
+        writeln!(
+            f,
+            "\n{:>12} {:<7} {:width$}  RULE",
+            "HITS", "ACTION", "STAGE"
+        )?;
         for RuleHits { rule, hits } in &self.rules {
-            writeln!(f, "{hits:>12} {:<7} {rule}", rule.action)?;
+            let (action, stage) = (rule.action, Plain(&rule.stage));
+            writeln!(f, "{hits:>12} {action:<7} {stage:width$}  {rule}")?;
         }
         Ok(())
     }

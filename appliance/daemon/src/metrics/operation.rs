@@ -15,11 +15,7 @@ impl DaemonState<'_, '_> {
             "Whether traffic that policy denies is forwarded.",
         )
         .add(&[], self.policy.mode() == Mode::Audit);
-        page.gauge(
-            "policy_held",
-            "Whether a rollback holds the previous rules.",
-        )
-        .add(&[], self.policy.summary.load().is_held);
+        self.hold(page);
         page.gauge(
             "flows_saved",
             "Whether flows are being saved for a restart.",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use picket_control::reports::ClusterStatus;
+use picket_control::reports::{ClusterStatus, HeldBack};
 use picket_model::text::Plain;
 
 use super::listed_rules::ListedRules;
@@ -82,6 +82,36 @@ impl DaemonState<'_, '_> {
                 over_budget.contains(&cluster.name),
             );
         }
+    }
+
+    pub(super) fn hold(&self, page: &mut Page) {
+        let summary = self.policy.summary.load();
+        page.gauge("policy_held", "Whether a rollback holds earlier rules.")
+            .add(&[], summary.hold.is_some());
+        let snapshot = self.policy.snapshot();
+        let mut by_owner = |name, help, count: fn(&HeldBack) -> usize| {
+            // Two names may be the same once escaped.
+            let clusters = snapshot.policy().clusters().iter();
+            let mut series =
+                BTreeMap::from_iter(clusters.map(|it| (Plain(&it.name).to_string(), 0)));
+            for it in summary.hold.iter().flat_map(|hold| &hold.held_back) {
+                *series.entry(Plain(&it.owner).to_string()).or_default() += count(it);
+            }
+            let mut family = page.gauge(name, help);
+            for (owner, count) in &series {
+                family.add(&[("owner", owner)], *count);
+            }
+        };
+        by_owner(
+            "policy_held_back_changes",
+            "Changes of the rules on disk that a rollback keeps out of force.",
+            |it| it.changes,
+        );
+        by_owner(
+            "policy_held_back_denies",
+            "Those held-back changes that came after the rollback and may deny traffic.",
+            |it| it.new_denies,
+        );
     }
 
     pub(super) fn reloads(&self, page: &mut Page) {

@@ -15,10 +15,14 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use arc_swap::ArcSwapOption;
-use picket_model::{Error, Ruleset};
+use picket_control::reports::{HoldRequest, KeptRevision, RevisionCause};
+use picket_model::store::{Listing, Mirror};
+use picket_model::{Error, Name, Policy, Ruleset};
 
+use super::history::History;
+use super::hold::HoldTerms;
 use super::source::LoadedPolicy;
-use super::state_dir::{self, HELD_RULES, InForce, LAST_GOOD, PREVIOUS_RULES, RULES, StateWriter};
+use super::state_dir::{self, HELD_RULES, InForce, LAST_GOOD, PREVIEW, RULES, StateWriter};
 use crate::lock::lock;
 
 /// The marker's name in `runtime_dir`.
@@ -41,6 +45,8 @@ struct Shared {
     marker: PathBuf,
     queue: Mutex<Queue>,
     writer: Mutex<StateWriter>,
+    history: Mutex<History>,
+    preview: Mutex<Mirror>,
     failure: ArcSwapOption<String>,
 }
 
@@ -57,6 +63,8 @@ impl Archive {
             marker: runtime_dir.join(OUTDATED),
             queue: Mutex::default(),
             writer: Mutex::new(StateWriter::new(state_dir)),
+            history: Mutex::new(History::new(state_dir)),
+            preview: Mutex::new(Mirror::new(state_dir.join(PREVIEW))),
             failure: ArcSwapOption::empty(),
         });
         let ((wake, wakeups), weak) = (mpsc::sync_channel(1), Arc::downgrade(&shared));
@@ -114,20 +122,49 @@ impl Archive {
         Ok(state_dir::read(&folder)?.map(|policy| LoadedPolicy::new(policy, &folder)))
     }
 
-    pub fn previous_rules(&self) -> Result<Option<Ruleset>, Error> {
-        self.shared.flush()?;
-        state_dir::read_rules(&self.shared.folder.join(PREVIOUS_RULES))
+    /// Call this once, with the rules that the daemon starts with.
+    pub fn start_history(&self, rules: Ruleset) {
+        lock(&self.shared.history).start(rules);
     }
 
-    pub fn held_rules(&self) -> Result<Option<Ruleset>, Error> {
+    /// The next [`Archive::save`] writes the revision.
+    pub fn record(&self, rules: Ruleset, cause: RevisionCause) {
+        lock(&self.shared.history).record(rules, cause);
+    }
+
+    pub fn history(&self) -> Vec<KeptRevision> {
+        lock(&self.shared.history).list()
+    }
+
+    /// The number and rules of the revision that `request` goes back to.
+    pub fn find(&self, request: &HoldRequest) -> Result<(u64, Ruleset), String> {
+        lock(&self.shared.history).find(request)
+    }
+
+    /// Returns the folder and the digest of the export.
+    pub fn write_preview(&self, policy: &Policy) -> Result<(PathBuf, Name), Error> {
+        let (mut mirror, folder) = (lock(&self.shared.preview), self.shared.folder.join(PREVIEW));
+        mirror.copy(policy)?;
+        let export = Listing::read(&folder)?.revision;
+        Ok((folder, export))
+    }
+
+    /// The rules and terms of the hold that the last daemon left.
+    pub fn hold(&self) -> Result<Option<(Ruleset, Arc<HoldTerms>)>, Error> {
         let read = |name| state_dir::read_rules(&self.shared.folder.join(name));
-        read(HELD_RULES).or_else(|error| {
+        let hold = read(HELD_RULES).and_then(|rules| {
+            let with_terms = |rules| Ok((rules, state_dir::read_hold_terms(&self.shared.folder)?));
+            rules.map(with_terms).transpose()
+        });
+        let hold = hold.or_else(|error| {
             // They were in force, so there is a second copy.
             log::warn!(
                 "holding the rules last in force, since the held rules are damaged: {error}"
             );
-            read(RULES)?.map(Some).ok_or(error)
-        })
+            let terms = state_dir::read_hold_terms(&self.shared.folder).unwrap_or_default();
+            read(RULES)?.map(|rules| Some((rules, terms))).ok_or(error)
+        });
+        Ok(hold?.map(|(rules, terms)| (rules, Arc::new(terms))))
     }
 }
 
@@ -146,7 +183,11 @@ impl Shared {
         };
         let written = writer.write_policy(&in_force);
         self.note_write(changes, written.is_ok());
-        let written = written.and_then(|()| writer.write_rules(&in_force));
+        let written = written.and_then(|()| {
+            // The history may begin with rules that this write replaces.
+            lock(&self.history).open();
+            writer.write_rules(&in_force, &self.history)
+        });
 
         let failure = written
             .as_ref()
@@ -189,8 +230,6 @@ impl Shared {
 
 #[cfg(test)]
 mod tests {
-    use picket_model::Policy;
-
     use super::*;
 
     fn in_force(cluster: &str) -> InForce {
@@ -199,7 +238,6 @@ mod tests {
         InForce {
             rules: Ruleset::of(&policy),
             policy,
-            previous: None,
             held: None,
         }
     }

@@ -4,26 +4,31 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use picket_model::Ruleset;
+use picket_model::Policy;
 use picket_policy::{Compiler, Snapshot};
 
 use super::archive::Archive;
+use super::hold::Hold;
 use super::source::{LoadedPolicy, Source};
 use crate::{Config, Error, Requests};
 
 /// How often to check while waiting for a writer to close the file or a worker to drop a snapshot.
 pub const FAST_POLL: Duration = Duration::from_millis(20);
 
-/// Compiles `loaded`, or only its inventory if a rollback holds other rules.
+/// The policy of `loaded`, or only its inventory if a rollback holds other rules.
+pub fn combine(loaded: &LoadedPolicy, held: Option<&Hold>) -> Result<Policy, Error> {
+    Ok(match held {
+        Some(hold) => hold.rules.with_inventory(&loaded.policy)?,
+        None => loaded.policy.clone(),
+    })
+}
+
 pub fn compile(
     compiler: &mut Compiler,
     loaded: &LoadedPolicy,
-    held: Option<&Ruleset>,
+    held: Option<&Hold>,
 ) -> Result<Arc<Snapshot>, Error> {
-    Ok(match held {
-        Some(rules) => compiler.compile(&rules.with_inventory(&loaded.policy)?)?,
-        None => compiler.compile(&loaded.policy)?,
-    })
+    Ok(compiler.compile(&combine(loaded, held)?)?)
 }
 
 /// As [`compile`], at start-up. A cluster that is over its budget keeps the rules that it had
@@ -33,7 +38,7 @@ pub fn compile_first(
     config: &Config,
     archive: &Archive,
     loaded: &LoadedPolicy,
-    held: Option<&Ruleset>,
+    held: Option<&Hold>,
 ) -> Result<Arc<Snapshot>, Error> {
     let snapshot = compile(compiler, loaded, held)?;
     if !snapshot.overruns().is_empty()

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
-use picket_control::reports::ClusterStatus;
+use picket_control::reports::{ClusterStatus, HoldRequest, RevisionCause};
 use picket_engine::settings::Mode;
 use picket_model::{Ruleset, Timestamp};
 use picket_policy::{Compiler, Snapshot};
 use picket_xdp::Sleeper;
 
 use super::archive::Archive;
-use super::load::{FAST_POLL, compile, compile_first, read_first};
+use super::hold::Hold;
+use super::load::{FAST_POLL, combine, compile, compile_first, read_first};
 use super::report::{log_loaded, log_mode, log_staleness};
 use super::source::{LoadedPolicy, Source};
 use super::state_dir::InForce;
@@ -59,15 +60,17 @@ impl Reloader {
         let blocks =
             BlockStore::open(config.state_dir(), config.state_dir() != config.runtime_dir)?;
         compiler.set_blocks(blocks.list());
-        let (began, held) = (Instant::now(), archive.held_rules()?);
+        let (began, held) = (Instant::now(), archive.hold()?);
         let Some(read) = read_first(&mut source, requests) else {
             return Ok(None);
         };
         let mut load = |loaded: LoadedPolicy| -> Result<_, Error> {
+            let hold = |(rules, terms)| Hold::new(rules, terms, &loaded.policy);
+            let held = held.clone().map(hold).transpose()?;
             let snapshot = compile_first(&mut compiler, config, &archive, &loaded, held.as_ref())?;
-            Ok((snapshot, loaded))
+            Ok((snapshot, loaded, held))
         };
-        let ((snapshot, loaded), refusal) = match read.and_then(&mut load) {
+        let ((snapshot, loaded, held), refusal) = match read.and_then(&mut load) {
             Ok(loaded) => (loaded, None),
             Err(error) => {
                 let kept = archive.last_good().map_err(Error::from);
@@ -79,7 +82,12 @@ impl Reloader {
                 }
             }
         };
-        let summary = Summary::of(&snapshot, loaded.written, began, held.is_some());
+        let summary = Summary::of(
+            &snapshot,
+            loaded.written,
+            began,
+            held.as_ref().map(Hold::status),
+        );
         log_loaded(&summary, &snapshot, None);
         let live = loaded.policy.live();
         let freshness = Freshness::default().next(live, &snapshot, clock.now(), unix_time());
@@ -89,9 +97,9 @@ impl Reloader {
                 .clone()
                 .with_live(live.to_vec()),
             rules: Ruleset::of(snapshot.unresolved_policy()),
-            previous: None,
             held,
         };
+        archive.start_history(in_force.rules.clone());
         let published = SharedPolicy::new(
             ActivePolicy::first(
                 snapshot,
@@ -277,7 +285,10 @@ impl Reloader {
                 self.accept();
             }
             Ok(Some(loaded)) => {
-                match self.apply(loaded, self.in_force.held.clone(), began, on_swap) {
+                let held = self.in_force.held.as_ref();
+                let held = held.map(|it| it.following(&loaded.policy)).transpose();
+                let apply = |held| self.apply(loaded, held, RevisionCause::Policy, began, on_swap);
+                match held.map_err(Error::from).and_then(apply) {
                     Ok(()) => {
                         self.accept();
                         self.published.applied.fetch_add(1, Relaxed);
@@ -332,7 +343,8 @@ impl Reloader {
     fn apply(
         &mut self,
         loaded: LoadedPolicy,
-        held: Option<Ruleset>,
+        held: Option<Hold>,
+        cause: RevisionCause,
         began: Instant,
         on_swap: impl Fn(),
     ) -> Result<(), Error> {
@@ -351,44 +363,51 @@ impl Reloader {
             .unresolved_policy()
             .clone()
             .with_live(self.loaded.policy.live().to_vec());
-        let replaced = mem::replace(&mut in_force.rules, Ruleset::of(&in_force.policy));
-        if !replaced.is_equivalent(&in_force.rules) {
-            in_force.previous = Some(replaced);
-        }
+        in_force.rules = Ruleset::of(&in_force.policy);
+        self.archive.record(in_force.rules.clone(), cause);
         self.archive.save(in_force.clone());
         Ok(())
     }
 
     fn execute(&mut self, command: ReloadCommand, on_swap: impl Fn()) -> Result<(), String> {
-        let archive = self.archive();
-        let held = match (command, &self.in_force.held, &self.in_force.previous) {
-            (ReloadCommand::ApplyBlocks, ..) => {
+        match command {
+            ReloadCommand::ApplyBlocks => {
                 let applied = self.recompile(self.published.mode(), on_swap);
                 self.published.blocks.save();
-                return applied.map_err(|error| format!("the blocks are not in force: {error}"));
+                applied.map_err(|error| format!("the blocks are not in force: {error}"))
             }
-            (ReloadCommand::Rollback, Some(_), _) | (ReloadCommand::Release, None, _) => {
-                return Ok(());
+            ReloadCommand::Hold(request) => self.hold(&request, on_swap),
+            ReloadCommand::PreviewHold(request, reply) => {
+                let held = self.hold_after(&request)?;
+                let policy = combine(&self.loaded, held.as_ref()).map_err(|it| it.to_string())?;
+                // The client may have disconnected.
+                let _ = reply.send((policy, held.as_ref().map(Hold::status)));
+                Ok(())
             }
-            (ReloadCommand::Release, Some(_), _) => None,
-            (ReloadCommand::Rollback, None, Some(previous)) => Some(previous.clone()),
-            (ReloadCommand::Rollback, None, None) => {
-                let kept = archive
-                    .previous_rules()
-                    .map_err(|error| error.to_string())?;
-                Some(kept.ok_or("there are no previous rules: these are the first")?)
-            }
+        }
+    }
+
+    fn hold_after(&self, request: &HoldRequest) -> Result<Option<Hold>, String> {
+        let (current, find) = (self.in_force.held.as_ref(), || self.archive.find(request));
+        Hold::after(current, request, &self.loaded.policy, find)
+    }
+
+    fn hold(&mut self, request: &HoldRequest, on_swap: impl Fn()) -> Result<(), String> {
+        let held = self.hold_after(request)?;
+        let cause = match request.release {
+            true => RevisionCause::Release,
+            false => RevisionCause::Rollback,
         };
-        let applied = self.apply(self.loaded.clone(), held, Instant::now(), on_swap);
+        let applied = self.apply(self.loaded.clone(), held, cause, Instant::now(), on_swap);
         applied.map_err(|error| format!("nothing has changed: {error}"))?;
         self.notify_status();
         let unsaved = |error| format!("done, but a restart may undo it until it is saved: {error}");
-        archive.flush().map(drop).map_err(unsaved)
+        self.archive.flush().map(drop).map_err(unsaved)
     }
 
     fn summarise(&self, began: Instant) {
-        let (snapshot, is_held) = (self.published.snapshot(), self.in_force.held.is_some());
-        let summary = Summary::of(&snapshot, self.loaded.written, began, is_held);
+        let hold = self.in_force.held.as_ref().map(Hold::status);
+        let summary = Summary::of(&self.published.snapshot(), self.loaded.written, began, hold);
         self.published.summary.store(Arc::new(summary));
     }
 
@@ -415,7 +434,7 @@ impl Reloader {
         notify::status(
             match (&*self.published.refusal.load(), &self.in_force.held) {
                 (Some(_), _) => "on the last good policy: the one on disk is refused",
-                (None, Some(_)) => "holding the previous rules after a rollback",
+                (None, Some(_)) => "holding earlier rules after a rollback",
                 (None, None) => "following the policy on disk",
             },
         );

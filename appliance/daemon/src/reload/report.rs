@@ -15,7 +15,7 @@ pub fn log_loaded(summary: &Summary, snapshot: &Snapshot, earlier: Option<&Snaps
         ..
     } = summary;
     let millis = load_time.as_millis();
-    let held = match summary.is_held {
+    let held = match summary.hold.is_some() {
         true => " (held until `picket rollback --release`)",
         false => "",
     };

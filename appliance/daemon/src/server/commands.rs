@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use picket_control::reports::{Event, Filter, Flow};
+use picket_control::reports::{Event, Filter, Flow, HoldRequest};
 use picket_control::{Command, InForce, Stored};
 use picket_engine::DropReason;
 
 use super::context::CommandContext;
 use super::response::{CommandError, Response};
-use crate::shared::{EditResult, FlowEdit, Interest, ReloadCommand, Topics};
+use crate::shared::{EditResult, FlowEdit, Interest, Topics};
 
 /// How often an idle stream checks that its client is still connected.
 const HANGUP_CHECK: Duration = Duration::from_millis(50);
@@ -33,8 +33,19 @@ pub fn execute(
             context.monitor(Topics::of(&events), filter, response)
         }
         Command::Capture { filter } => context.monitor(Topics::FRAMES, filter, response),
-        Command::Rollback => context.request(ReloadCommand::Rollback, response),
-        Command::Release => context.request(ReloadCommand::Release, response),
+        Command::Rollback => context.hold(HoldRequest::default(), response),
+        Command::Release => {
+            let request = HoldRequest {
+                release: true,
+                ..HoldRequest::default()
+            };
+            context.hold(request, response)
+        }
+        Command::Hold { request } => context.hold(request, response),
+        Command::PreviewHold { request } => context.preview_hold(request, response),
+        Command::History => {
+            (context.state.archive.history().iter()).try_for_each(|it| response.item(it))
+        }
         Command::Block { yes, dry_run } => context.block(yes, dry_run, response),
         Command::Blocks => {
             let snapshot = context.state.policy.snapshot();
@@ -137,11 +148,6 @@ impl CommandContext<'_, '_> {
         Ok(())
     }
 
-    fn request(&self, command: ReloadCommand, response: &mut Response) -> Result<(), CommandError> {
-        self.ask_reloader(command, response)?;
-        response.item(&self.policy_status())
-    }
-
     fn in_force(&self) -> Result<InForce, CommandError> {
         let policy = self.state.policy;
         let unkept =
@@ -150,7 +156,7 @@ impl CommandContext<'_, '_> {
             folder: self.state.archive.flush().map_err(unkept)?,
             sides: self.sides.clone(),
             mode: policy.mode(),
-            held: policy.summary.load().is_held,
+            held: policy.summary.load().hold.is_some(),
         })
     }
 }

@@ -7,6 +7,7 @@ mod pair;
 mod ports;
 mod request;
 mod response;
+mod rollback;
 mod socket;
 mod status;
 mod top;

@@ -19,7 +19,8 @@ impl CommandContext<'_, '_> {
             rules: summary.rules,
             endpoints: summary.endpoints,
             age_seconds: summary.written.elapsed().unwrap_or_default().as_secs(),
-            held: summary.is_held,
+            held: summary.hold.is_some(),
+            hold: summary.hold.clone(),
             refused: policy.refusal.load().as_deref().cloned(),
             live_clusters: policy.live_clusters(self.state.clock.now()),
             over_budget: policy.over_budget().into_iter().collect(),
@@ -54,6 +55,9 @@ impl CommandContext<'_, '_> {
         }
         problems.extend(self.state.policy.blocks.problem());
         problems.extend(self.state.policy.config_problem.load().as_deref().cloned());
+        let summary = self.state.policy.summary.load();
+        let held_back = summary.hold.iter().flat_map(|hold| &hold.held_back);
+        problems.extend(held_back.filter_map(|it| it.problem()));
         let clusters = self.state.policy.live_clusters(self.state.clock.now());
         problems.extend(clusters.iter().filter_map(ClusterStatus::problem));
         let snapshot = self.state.policy.snapshot();

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use picket_control::reports::{Connection, Filter, RuleHits, Talker, Top};
 use picket_engine::Record;
+use picket_policy::Citation;
 
 use super::context::CommandContext;
 use super::response::{CommandError, Response};
@@ -88,11 +89,14 @@ impl CommandContext<'_, '_> {
     }
 
     fn talker(&self, path: &Path, interval: Duration) -> Talker {
-        let mut connection = Connection::of_flow(&path.example, &self.state.policy.snapshot());
+        let snapshot = self.state.policy.snapshot();
+        let mut connection = Connection::of_flow(&path.example, &snapshot);
+        let rule = path.example.reevaluate(&snapshot).rule;
         connection.source.port = None;
         let rate = |count: u64| (count as f64 / interval.as_secs_f64()).round() as u64;
         Talker {
             connection,
+            rule: rule.map(|id| Citation::of(&snapshot, id)),
             flows: path.flows,
             bytes_per_second: rate(path.carried[0]),
             packets_per_second: rate(path.carried[1]),

@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use picket_control::reports::ClusterStatus;
+use picket_control::reports::{ClusterStatus, HoldRequest, HoldStatus};
 use picket_engine::Time;
 use picket_engine::settings::Mode;
-use picket_model::Name;
+use picket_model::{Name, Policy};
 use picket_policy::{Citation, Snapshot};
 
 use super::active_policy::{ActivePolicy, HitHistory};
@@ -25,12 +25,17 @@ pub struct Summary {
     pub endpoints: usize,
     pub written: SystemTime,
     pub load_time: Duration,
-    /// A rollback has put the previous rules in force.
-    pub is_held: bool,
+    /// Set while a rollback holds earlier rules.
+    pub hold: Option<HoldStatus>,
 }
 
 impl Summary {
-    pub fn of(snapshot: &Snapshot, written: SystemTime, began: Instant, is_held: bool) -> Self {
+    pub fn of(
+        snapshot: &Snapshot,
+        written: SystemTime,
+        began: Instant,
+        hold: Option<HoldStatus>,
+    ) -> Self {
         let documents = || snapshot.policy().parts().iter().map(|part| &part.document);
         Self {
             revision: snapshot.policy().revision().into(),
@@ -38,15 +43,16 @@ impl Summary {
             endpoints: documents().map(|document| document.endpoints.len()).sum(),
             written,
             load_time: began.elapsed(),
-            is_held,
+            hold,
         }
     }
 }
 
-#[derive(Clone, Copy)]
 pub enum ReloadCommand {
-    Rollback,
-    Release,
+    /// Roll back, or release.
+    Hold(HoldRequest),
+    /// Send the policy and the hold that the request would put in force.
+    PreviewHold(HoldRequest, Sender<(Policy, Option<HoldStatus>)>),
     /// Put the stored blocks in force, and save them.
     ApplyBlocks,
 }

@@ -1,0 +1,12 @@
+//! The revisions of the rules that have been in force, in `state_dir/history`.
+//!
+//! The reload thread records a revision in memory, and the archive's thread writes it, so a rollback
+//! works on a full disk too. [`retention`] decides what is dropped at the limits.
+
+mod entry;
+mod folder;
+mod retention;
+mod revisions;
+
+pub use self::folder::save;
+pub use self::revisions::History;
