@@ -28,6 +28,9 @@ pub enum Cabling {
     ToHosts,
     /// The NICs are connected to each other.
     Loopback,
+    /// There are four NICs. Each leads to a virtio NIC of the guest itself, from `eth4` to `eth7`,
+    /// so that the hosts can use what only the guest's kernel has.
+    Inside,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,12 +52,17 @@ impl Hardware {
         }
     }
 
-    pub(super) fn modules(self) -> &'static str {
-        match self.nic {
+    /// In the order that gives the NICs their names.
+    pub(super) fn modules(self) -> String {
+        let own = match self.nic {
             Nic::Igb => "igb",
             Nic::Virtio | Nic::VirtioZeroCopy => "virtio_pci virtio_net",
             Nic::E1000e => "e1000e",
             Nic::Vmxnet3 => "vmxnet3",
+        };
+        match self.cabling {
+            Cabling::Inside => format!("{own} virtio_pci virtio_net"),
+            _ => own.into(),
         }
     }
 
@@ -77,12 +85,21 @@ impl Hardware {
             " -smp 2 -cpu max"
         };
         let queues = if self.nic == Nic::Virtio { 4 } else { 1 };
-        for n in 0..2 {
+        let nics = if self.cabling == Cabling::Inside {
+            8
+        } else {
+            2
+        };
+        for n in 0..nics {
+            // A bond aggregates only members that report their speed.
+            let far_end = "virtio-net-pci,speed=1000,duplex=full";
+            let device = if n < 4 { device } else { far_end };
             let cable = match self.cabling {
                 Cabling::ToHosts => {
                     format!("tap,ifname=tap{n},script=no,downscript=no,queues={queues}")
                 }
                 Cabling::Loopback => "hubport,hubid=0".into(),
+                Cabling::Inside => format!("hubport,hubid={}", n % 4),
             };
             line += &format!(
                 " -netdev {cable},id=cable{n} -device pcie-root-port,id=slot{n},chassis={} \

@@ -21,7 +21,7 @@ use crate::{Link, Netns, Process, wait_for};
 /// A running guest. Dropping it ends QEMU.
 pub struct Guest {
     /// The hosts at the other ends of `eth0` and `eth1`: up, and without addresses. There are none
-    /// with [`Cabling::Loopback`].
+    /// without [`Cabling::ToHosts`].
     pub hosts: Vec<Link>,
     shell: Shell,
     qemu: Process,
@@ -100,7 +100,7 @@ impl Guest {
         self.run(&format!("printf %b '{text}' >{path}")).map(drop)
     }
 
-    /// Pulls or plugs in the cable of `eth0` or `eth1`.
+    /// Pulls or plugs in the cable of the NIC with this number.
     pub fn set_cable(&self, nic: usize, is_plugged: bool) -> Result<()> {
         let mut monitor = UnixStream::connect(self.folder.path().join("monitor"))?;
         let arguments = format!(r#"{{"name": "cable{nic}", "up": {is_plugged}}}"#);
