@@ -274,6 +274,23 @@ impl Config {
         Ok(config)
     }
 
+    /// Reads only the mode and the ports, so that an error elsewhere in the file cannot keep them
+    /// from being closed. The result enforces.
+    pub fn load_ports(path: &Path) -> Result<Self, picket_model::Error> {
+        #[derive(Deserialize)]
+        struct Ports {
+            #[serde(default = "default_mode")]
+            mode: Mode,
+            #[serde(default, deserialize_with = "list")]
+            port: Vec<Port>,
+        }
+        let Ports { mode, port } = text::read_toml(path)?;
+        let mut config: Self = text::parse_toml(path, "policy = 'unused'")?;
+        (config.mode, config.ports) = (mode, port);
+        (config.check_ports()).map_err(|message| picket_model::Error::invalid(path, message))?;
+        Ok(config)
+    }
+
     /// Reads `path`, which this configuration came from, again.
     pub(crate) fn reread(&self, path: &Path) -> Result<Reread, picket_model::Error> {
         let mut now = Self::load(path)?;

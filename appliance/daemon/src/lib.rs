@@ -40,11 +40,14 @@ mod state;
 
 // Entry points.
 mod detach;
+mod guard;
 mod run;
 
 pub use config::Config;
-pub use detach::{detach, interfaces_of, with_members, withdraw};
+pub use detach::{detach, withdraw};
 pub use error::Error;
+pub use guard::{Guarded, guard};
 pub use picket_xdp::Detached;
+pub use ports::{interfaces_of, passes_in_kernel, with_members};
 pub use requests::Requests;
 pub use run::run;

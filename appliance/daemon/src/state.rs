@@ -13,7 +13,7 @@ use crate::dataplane::Workers;
 use crate::events::LogCounts;
 use crate::flows::ChangeTap;
 use crate::reload::Archive;
-use crate::shared::{NicStatus, Pair, PortStatus, SharedPolicy};
+use crate::shared::{BypassStatus, NicStatus, Pair, PortStatus, SharedPolicy};
 
 pub struct DaemonState<'a, 'u> {
     /// On a wire, each is next to its partner.
@@ -26,6 +26,7 @@ pub struct DaemonState<'a, 'u> {
     pub umem: &'u Umem,
     pub policy: &'a SharedPolicy,
     pub archive: &'a Archive,
+    pub bypass: &'a BypassStatus,
     pub clock: Clock,
     pub flow_log: &'a LogCounts,
     pub pair: Option<&'a Pair>,

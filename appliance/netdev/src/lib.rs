@@ -1,12 +1,13 @@
 //! Reads and changes network interfaces, addresses, routes, neighbours and nftables tables.
 //!
-//! Everything acts on the calling thread's network namespace, through netlink and the ethtool
-//! ioctl. Nothing reads sysfs, which shows the namespace that mounted it even after `setns`.
+//! Everything acts on the calling thread's network namespace, through netlink, `/proc/sys/net` and the
+//! ethtool ioctl. Nothing reads sysfs, which shows the namespace that mounted it even after `setns`.
 
 mod addresses;
 mod attributes;
 mod ethtool;
 mod events;
+mod forwarding;
 mod link;
 mod neighbours;
 mod netlink;
@@ -18,6 +19,7 @@ mod stacking;
 pub use addresses::Address;
 pub use ethtool::{Channels, Ethtool, Queues, Rss};
 pub use events::{Events, Topic};
+pub use forwarding::Forwarding;
 pub use link::{Attachment, Link, LinkDrops, XdpMode};
 pub use neighbours::NeighbourEntry;
 pub use netlink::Netlink;

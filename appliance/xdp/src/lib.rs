@@ -15,9 +15,11 @@
 mod assembler;
 mod bind;
 mod bpf;
+mod bypass;
 mod doorbell;
 mod drivers;
 mod error;
+mod filter;
 mod frame;
 mod guard;
 mod host_filter;
@@ -34,6 +36,7 @@ mod program;
 mod ring;
 mod socket;
 mod stacked;
+mod stopped;
 mod sys;
 mod umem;
 mod vlans;
@@ -45,6 +48,7 @@ pub use error::Error;
 pub use frame::Frame;
 pub use host_filter::{DROP_PROTOCOLS, HostService, MAX_HOST_SERVICES};
 pub use interface::Interface;
+pub use locked::Bypass;
 pub use mtu::MAX_MTU;
 pub use own_addresses::OwnAddresses;
 pub use pool::Pool;
@@ -55,4 +59,7 @@ pub use port::{
 pub use probe::{Probe, SocketDrops, TransmitProgress};
 pub use socket::{RingSizes, Socket};
 pub use stacked::Stacked;
+pub use stopped::{
+    close_bypass, fails_open, guard_missing, guard_routed, guard_wire, may_fail_open,
+};
 pub use umem::{Umem, UmemSize};

@@ -11,10 +11,21 @@ use crate::{Error, Interface, guard};
 
 pub const NET_ADMIN: &str = "CAP_NET_ADMIN";
 
+/// Where the kernel sends a port's traffic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Bypass {
+    /// Out of the interface with this number.
+    Wire { partner: u32 },
+    /// By its routes, to any of the interfaces with these names.
+    Routed { ports: Vec<String> },
+}
+
 /// An interface whose lock is held, with a netlink socket to change it.
 pub struct Locked {
     pub interface: Interface,
     pub netlink: Netlink,
+    /// What the port is to do while no socket takes its traffic. Without one it drops.
+    pub bypass: Option<Bypass>,
     lock: PortLock,
     /// Only on an interface that the traffic of a routed port reaches the host by.
     host_filter: Option<HostFilter>,
@@ -26,6 +37,7 @@ impl Locked {
             lock: PortLock::take(&interface)?,
             netlink: Netlink::open().doing("open a netlink socket")?,
             interface,
+            bypass: None,
             host_filter: None,
         })
     }
@@ -59,7 +71,10 @@ impl Locked {
         addresses.retain(|address| address.interface == index);
         // If one fails, the other is still installed.
         let nftables = self.lock.require_nftables()?;
-        let filter_was_missing = filter.install(nftables, &link.name, &addresses);
+        if let Some(Bypass::Routed { ports }) = &self.bypass {
+            return filter.install(nftables, &link.name, &addresses, ports);
+        }
+        let filter_was_missing = filter.install(nftables, &link.name, &addresses, &[]);
         Ok(guard::install(netlink, index, &link.name)? | filter_was_missing?)
     }
 
@@ -73,6 +88,9 @@ impl Locked {
             host_filter::remove(nftables, &link.name)?;
         }
         if !recorded_changes(link).has(Changes::GUARDED) {
+            // A port that was closed before it existed has rules, but no mark. A wire's kernel need
+            // not have routing rules at all.
+            let _ = guard::remove_rules(&mut self.netlink, &link.name);
             return Ok(());
         }
         guard::remove(&mut self.netlink, self.interface.index, &link.name)
@@ -100,6 +118,20 @@ impl Locked {
         self.netlink
             .add_name(self.interface.index, mark.to_string())
             .doing_with(NET_ADMIN, format!("mark {} as picket's", link.name))
+    }
+
+    /// Records `change` as made or undone, and keeps the rest of the interface's mark.
+    pub fn amend(&mut self, change: Changes, made: bool) -> Result<(), Error> {
+        let link = self.link()?;
+        let attached = link.xdp.map(|xdp| xdp.program);
+        let own = marks(&link).find(|mark| Some(mark.program) == attached);
+        let mark = Mark {
+            index: self.interface.index,
+            program: own.map_or(0, |mark| mark.program),
+            changes: recorded_changes(&link).with(change, made),
+        };
+        self.add_mark(&link, mark)?;
+        self.remove_marks(&link, Some(mark))
     }
 
     /// Leaves `mark` as the interface's only one.

@@ -41,6 +41,11 @@ impl Changes {
     pub const GUARDED: Self = Self(1 << 3);
     /// picket turned on the driver's [private flag](crate::Driver::link_down_flag) for link loss.
     pub const LINK_DOWN_FLAG: Self = Self(1 << 4);
+    /// It [fails open](crate::bypass), or may.
+    pub const BYPASS: Self = Self(1 << 5);
+    /// picket turned on the kernel's forwarding of what the port receives.
+    pub const FORWARDS_IPV4: Self = Self(1 << 6);
+    pub const FORWARDS_IPV6: Self = Self(1 << 7);
     const FIRST_OFFLOAD_BIT: usize = 8;
 
     pub fn has(self, change: Self) -> bool {
@@ -53,6 +58,12 @@ impl Changes {
         } else {
             self.0 & !change.0
         })
+    }
+
+    /// The record of turning `offloads` off.
+    pub fn of_offloads(offloads: &[&str]) -> Self {
+        let made = Self::offloads().filter(|(name, _)| offloads.contains(name));
+        made.fold(Self::default(), |all, (_, change)| all.with(change, true))
     }
 
     /// Each offload, with the bit that records that picket turned it off.

@@ -14,12 +14,12 @@ use picket_netdev::{Ethtool, Link, Netlink, VlanTag, XdpMode};
 use crate::error::Context;
 use crate::host_filter::{self, DROP_PROTOCOLS, HostService};
 use crate::lock::USE_NFTABLES;
-use crate::locked::{Locked, NET_ADMIN, marks, recorded_changes};
+use crate::locked::{Bypass, Locked, NET_ADMIN, marks, recorded_changes};
 use crate::mark::{Changes, Mark, OFFLOADS};
 use crate::program::Program;
 use crate::umem::xdp_socket;
 use crate::vlans::Vlans;
-use crate::{Error, Interface, OwnAddresses, Socket, Support, check_mtu, guard};
+use crate::{Error, Interface, OwnAddresses, Probe, Socket, Support, check_mtu, guard};
 
 const BPF: &str = "CAP_BPF and CAP_NET_ADMIN";
 const LOAD_PROGRAM: &str = "load an XDP program (Linux 6.1 or later is required)";
@@ -84,7 +84,38 @@ impl Port {
     /// Installs or updates the host filter and the guards of a routed port. Returns whether any of
     /// them was missing.
     pub fn keep_guarded(&mut self, link: &Link) -> Result<bool, Error> {
-        self.locked.keep_guarded(link)
+        let was_missing = self.locked.keep_guarded(link)?;
+        self.locked.keep_bypass(link).map(|()| was_missing)
+    }
+
+    /// Says what the port is to do while no socket takes its traffic. Nothing changes until
+    /// [`Port::attach`] or [`Port::apply_bypass`]. A NIC that only carries VLANs needs no bypass.
+    pub fn plan_bypass(&mut self, bypass: Option<Bypass>) {
+        let needs_none = self.program.own_addresses.is_some() && !self.locked.has_guards();
+        self.locked.bypass = bypass.filter(|_| !needs_none);
+    }
+
+    /// Makes an attached port fail open or closed, as planned. Its sockets lose no frame.
+    pub fn apply_bypass(&mut self) -> Result<(), Error> {
+        if self.program.own_addresses.is_some() {
+            return self.locked.apply_routed_bypass();
+        }
+        self.prepare_bypass()?;
+        let link = self.locked.link()?;
+        if !self.is_attached(&link) {
+            let (attached, changes) = (attached_mode(&link)?, recorded_changes(&link));
+            self.locked.add_mark(&link, self.mark(changes))?;
+            self.attach_program(attached)?;
+            self.record(changes)?;
+        }
+        self.locked.remove_unplanned_bypass()
+    }
+
+    /// Installs any planned bypass, and loads the program that goes with the plan.
+    fn prepare_bypass(&mut self) -> Result<(), Error> {
+        self.locked.open_bypass()?;
+        let is_passing = matches!(self.locked.bypass, Some(Bypass::Wire { .. }));
+        (self.program.set_passing(is_passing)).doing_with(BPF, LOAD_PROGRAM)
     }
 
     /// The packets for the host that a routed port has dropped, for each of [`DROP_PROTOCOLS`].
@@ -112,8 +143,8 @@ impl Port {
         link.xdp.is_some_and(|xdp| xdp.program == self.program.id)
     }
 
-    /// Attaches the program, after which no frame crosses the port but through a socket. Only then
-    /// is the interface set up. A routed port's guards are there for as long as its program is.
+    /// Attaches the program, after which a frame crosses the port only by a socket or a planned
+    /// bypass. Only then is the interface set up. A routed port gets its guards before its program.
     pub fn attach(&mut self) -> Result<XdpMode, Error> {
         self.attach_and_hold(false)
     }
@@ -124,15 +155,12 @@ impl Port {
     }
 
     fn attach_and_hold(&mut self, is_held: bool) -> Result<XdpMode, Error> {
+        let attached = attached_mode(&self.locked.link()?)?;
+        self.prepare_bypass()?;
         let link = self.locked.link()?;
-        let attached = attached_mode(&link)?;
         let offloads = active_offloads(&link)?;
 
-        let mut changes = recorded_changes(&link);
-        let made = Changes::offloads().filter(|(name, _)| offloads.contains(name));
-        for (_, change) in made {
-            changes = changes.with(change, true);
-        }
+        let mut changes = recorded_changes(&link).with(Changes::of_offloads(&offloads), true);
         let is_routed = self.program.own_addresses.is_some();
         if self.locked.has_guards() {
             changes = changes.with(Changes::GUARDED, true);
@@ -152,7 +180,7 @@ impl Port {
         }
         self.locked.add_mark(&link, self.mark(changes))?;
 
-        self.keep_guarded(&link)?;
+        self.locked.keep_guarded(&link)?;
         // Several drivers refuse a native program while they merge frames.
         turn_off(&link, &offloads)?;
         if attached.is_none() && !link.up && self.interface().driver.needs_link_up_first {
@@ -174,16 +202,33 @@ impl Port {
         }
         self.locked.set_flag(LinkFlags::Up, !is_held)?;
         self.record(changes.with(Changes::HELD_DOWN, is_held))?;
+        self.locked.remove_unplanned_bypass()?;
         self.check_tags(&link)?;
         Ok(mode)
     }
 
     /// Starts handing the frames of `socket`'s queue to it.
     pub fn deliver_to(&self, socket: &Socket<'_>) -> Result<(), Error> {
-        let (name, queue) = (&self.interface().name, socket.queue());
-        self.program
-            .deliver(queue, socket.as_fd())
+        self.deliver(socket.queue(), &socket.probe())
+    }
+
+    /// As [`Port::deliver_to`], for a socket that another thread has.
+    pub fn deliver(&self, queue: u32, socket: &Probe) -> Result<(), Error> {
+        let name = &self.interface().name;
+        let socket = socket
+            .fd
+            .upgrade()
+            .ok_or(io::ErrorKind::NotConnected.into());
+        (socket.and_then(|socket| self.program.deliver(queue, socket.as_fd())))
             .doing(format!("direct queue {queue} of {name} to its socket"))
+    }
+
+    /// Treats every queue as if its socket were closed.
+    pub fn stop_delivering(&self) {
+        for queue in 0..self.interface().queues.receive {
+            // This fails only if the queue has no socket.
+            let _ = self.program.stop_delivering(queue);
+        }
     }
 
     /// Sets the interface down, so that its neighbour sees the link fail, or up again.
@@ -301,7 +346,9 @@ pub fn detach(interface: Interface) -> Result<Detached, Error> {
     {
         set_link_down_flag(&link, flag, false);
     }
+    locked.remove_unplanned_bypass()?;
     locked.unguard(&link)?;
+    let link = locked.link()?;
     locked.remove_marks(&link, None)?;
     Ok(Detached::HandedBack)
 }
@@ -352,7 +399,7 @@ pub fn attached_mode(link: &Link) -> Result<Option<XdpMode>, Error> {
 }
 
 /// Those of the offloads that picket turns off which are on now.
-fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
+pub fn active_offloads(link: &Link) -> Result<Vec<&'static str>, Error> {
     let active = Ethtool::open()
         .and_then(|ethtool| ethtool.active_features(&link.name))
         .doing(format!("read the offloads of {}", link.name))?;
@@ -412,7 +459,7 @@ fn set_link_down_flag(link: &Link, flag: &str, on: bool) {
 }
 
 /// An offload that stays on only gets a warning, since it may never meet a frame that it harms.
-fn turn_off(link: &Link, offloads: &[&str]) -> Result<(), Error> {
+pub fn turn_off(link: &Link, offloads: &[&str]) -> Result<(), Error> {
     let name = &link.name;
     let changed = Ethtool::open().and_then(|ethtool| ethtool.set_features(name, offloads, false));
     if let Err(error) = changed {

@@ -1,7 +1,7 @@
 //! The XDP programs, which redirect each frame to the socket of its receive queue.
 //!
 //! The kernel removes a socket from the map when it closes, however its process ends. A wire's
-//! program then drops every frame. A routed port's program passes IP to the host, because
+//! program then drops every frame, or passes it to the [bypass](crate::bypass). A routed port's program passes IP to the host, because
 //! the host may have gained addresses since. The [guards](crate::guard) stop the host from
 //! forwarding it, and the [host filter](crate::host_filter) keeps it from the host's services.
 //!
@@ -46,6 +46,8 @@ type Code = Assembler<Label>;
 pub struct Program {
     program: OwnedFd,
     sockets: Map<4>,
+    /// A wire's program passes the frames that it has no socket for.
+    is_passing: bool,
     /// `None` for a wire.
     pub own_addresses: Option<Arc<OwnAddresses>>,
     /// `None` for a wire.
@@ -78,9 +80,29 @@ impl Program {
             id: bpf::program_id(&program)?,
             program,
             sockets,
+            is_passing: false,
             own_addresses: own.map(Arc::new),
             vlans,
         })
+    }
+
+    /// Loads a wire's program again, with the same sockets, if it does not yet do as `is_passing`
+    /// says. The caller must attach the new one.
+    pub fn set_passing(&mut self, is_passing: bool) -> io::Result<()> {
+        if is_passing != self.is_passing {
+            let mut code = Code::new();
+            let if_no_socket = if is_passing { XDP_PASS } else { XDP_DROP };
+            redirect(code.copy(R6, R1), &self.sockets, if_no_socket);
+            let program = bpf::load_xdp(code.finish())?;
+            self.id = bpf::program_id(&program)?;
+            (self.program, self.is_passing) = (program, is_passing);
+        }
+        Ok(())
+    }
+
+    /// Redirects the frames of `queue` to no socket from now on.
+    pub fn stop_delivering(&self, queue: u32) -> io::Result<()> {
+        self.sockets.remove(queue.to_ne_bytes())
     }
 
     /// Redirects the frames of `queue` to `socket` from now on.

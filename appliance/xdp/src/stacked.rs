@@ -8,7 +8,7 @@ use netlink_packet_route::link::LinkFlags;
 use picket_netdev::Link;
 
 use crate::host_filter::{DROP_PROTOCOLS, HostService};
-use crate::locked::{Locked, recorded_changes};
+use crate::locked::{Bypass, Locked, recorded_changes};
 use crate::mark::{Changes, Mark};
 use crate::{Error, Interface};
 
@@ -39,7 +39,17 @@ impl Stacked {
             program: 0,
             changes,
         })?;
-        self.0.keep_guarded(&link).map(drop)
+        self.apply_bypass()
+    }
+
+    /// As [`Port::plan_bypass`](crate::Port::plan_bypass).
+    pub fn plan_bypass(&mut self, bypass: Option<Bypass>) {
+        self.0.bypass = bypass;
+    }
+
+    /// As [`Port::apply_bypass`](crate::Port::apply_bypass).
+    pub fn apply_bypass(&mut self) -> Result<(), Error> {
+        self.0.apply_routed_bypass()
     }
 
     /// Call this after [`Stacked::close`]. It fails while the interface beneath a VLAN is down.
@@ -49,7 +59,8 @@ impl Stacked {
 
     /// Updates the host filter and the guards. Returns whether any of them was missing.
     pub fn keep_guarded(&mut self, link: &Link) -> Result<bool, Error> {
-        self.0.keep_guarded(link)
+        let was_missing = self.0.keep_guarded(link)?;
+        self.0.keep_bypass(link).map(|()| was_missing)
     }
 
     /// The packets for the host that the port has dropped, for each of [`DROP_PROTOCOLS`].

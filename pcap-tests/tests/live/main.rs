@@ -1,6 +1,7 @@
 //! The real `picket` binary between real sockets, in network namespaces. These tests need root.
 
 mod aggregate;
+mod bgp;
 mod blocks;
 mod border_rules;
 mod border_terms;
@@ -9,6 +10,7 @@ mod control;
 mod demo;
 mod doctor;
 mod enforcement;
+mod fail_open;
 mod failover;
 mod filtering;
 mod history;

@@ -81,6 +81,9 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
             if !arguments.dry_run {
                 outcome = arguments.ask(&request, false)?;
             }
+            if outcome.closes_audit {
+                log::warn!("while a block is in force, the box fails closed even in audit mode");
+            }
             if !outcome.has_state_dir {
                 log::warn!("state_dir is not set, so a reboot may lift this block");
             }

@@ -15,6 +15,8 @@ mod explain;
 mod export;
 mod fleet;
 mod flows;
+mod forwarding;
+mod guard;
 mod history;
 mod kinds;
 mod manual;
@@ -80,6 +82,7 @@ commands! {
     Doctor => doctor,
     Run => run,
     Status => status,
+    Forwarding => forwarding,
     Flows => flows,
     Top => top,
     Monitor => monitor,
@@ -90,6 +93,7 @@ commands! {
     Plan => plan,
     History => history,
     Rollback => rollback,
+    Guard => guard,
     Detach => detach,
     Sync => sync,
     Fleet => fleet,

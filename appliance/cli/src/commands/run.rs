@@ -10,7 +10,7 @@ use crate::exit::Exit;
 /// Filter the traffic between the ports
 ///
 /// When it stops or crashes, the ports drop all traffic until it starts again or `picket detach`
-/// returns them to the kernel. A changed policy is applied automatically; SIGHUP also reloads it,
+/// returns them to the kernel. In audit mode they pass it instead. A changed policy is applied automatically; SIGHUP also reloads it,
 /// and applies a changed `mode` under `[enforcement]`.
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -15,6 +15,9 @@ pub struct BlockOutcome {
     pub services: Vec<String>,
     /// False if `state_dir` is not set, so that a reboot may clear it.
     pub has_state_dir: bool,
+    /// The box is in audit mode, where only a block makes it fail closed.
+    #[serde(default)]
+    pub closes_audit: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

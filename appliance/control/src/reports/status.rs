@@ -23,6 +23,9 @@ pub struct Status {
     /// Why it is not ready, and anything else that needs an operator.
     pub problems: Vec<String>,
     pub mode: Mode,
+    /// The kernel passes all traffic if picket stops.
+    #[serde(default)]
+    pub fails_open: bool,
     /// `None` for a single box.
     pub pair: Option<PairStatus>,
     pub policy: PolicyStatus,
@@ -144,6 +147,13 @@ impl Display for Status {
             Mode::Enforce => writeln!(f, "mode       enforce")?,
             Mode::Audit => writeln!(f, "mode       AUDIT: what policy denies is forwarded")?,
         }
+        let failure = match (self.fails_open, self.mode) {
+            (true, _) => "OPEN: the kernel passes all traffic",
+            (false, Mode::Audit) if self.blocks.count > 0 => "CLOSED while a block is in force",
+            (false, Mode::Audit) if self.pair.is_some() => "CLOSED, and the other box takes over",
+            (false, _) => "closed: nothing passes",
+        };
+        writeln!(f, "if stopped fails {failure}")?;
         self.pair.iter().try_for_each(|pair| pair.fmt(f))?;
         self.policy.fmt(f)?;
         self.blocks.fmt(f)?;

@@ -3,6 +3,7 @@
 //! [`examine`] only reads, and takes no port's lock, so it may run beside the daemon.
 
 mod cable;
+mod failure;
 mod loopback;
 mod machine;
 mod port;
@@ -69,6 +70,7 @@ pub fn examine(config: Option<&Config>) -> Report {
         Err(error) => report.on("memlock", None).error(error),
     }
     machine::check_room_for_flows(config, &mut report);
+    failure::check(config, &mut report);
     report
 }
 

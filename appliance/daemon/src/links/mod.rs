@@ -3,6 +3,7 @@
 //!
 //! It has a thread of its own, so that a long reload does not delay the reaction to a failed link.
 
+mod bypass;
 mod presence;
 mod propagation;
 mod stall;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use picket_netdev::{Events, Link, Stacking, Topic};
 use picket_xdp::{Port, Sleeper};
 
+pub use self::bypass::{BypassKeeper, BypassSwitch};
 use self::presence::Presence;
 use self::stall::StallDetector;
 use self::wire::NicPair;
@@ -94,14 +96,21 @@ impl<'a> Monitor<'a> {
     }
 
     /// In routed mode it also keeps `workers` supplied with the kernel's routes and neighbours.
-    pub fn run(self, stop: &StopSignal, workers: &Workers<'_>) -> Result<Ending, Error> {
+    pub fn run(
+        self,
+        stop: &StopSignal,
+        workers: &Workers<'_>,
+        bypass: &mut BypassKeeper<'_>,
+    ) -> Result<Ending, Error> {
         match &workers.routing {
-            Some(routing) => routing.follow_during(|| workers.wake_all(), || self.watch(stop)),
-            None => self.watch(stop),
+            Some(routing) => {
+                routing.follow_during(|| workers.wake_all(), || self.watch(stop, bypass))
+            }
+            None => self.watch(stop, bypass),
         }
     }
 
-    fn watch(mut self, stop: &StopSignal) -> Result<Ending, Error> {
+    fn watch(mut self, stop: &StopSignal, bypass: &mut BypassKeeper<'_>) -> Result<Ending, Error> {
         let events = Events::open(&[Topic::Links]).map_err(Error::system("watch the links"))?;
         let mut sleeper = Sleeper::new(&stop.doorbell, [events.as_fd()]);
         let mut was_failing = false;
@@ -112,6 +121,7 @@ impl<'a> Monitor<'a> {
         }
         while !stop.is_set() {
             events.clear();
+            bypass.poll(self.claimed);
             let outcome = self.look();
             let is_failing = outcome.is_err();
             match outcome {

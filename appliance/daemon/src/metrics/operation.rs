@@ -15,6 +15,11 @@ impl DaemonState<'_, '_> {
             "Whether traffic that policy denies is forwarded.",
         )
         .add(&[], self.policy.mode() == Mode::Audit);
+        page.gauge(
+            "fails_open",
+            "Whether the kernel passes all traffic if picket stops.",
+        )
+        .add(&[], self.bypass.is_open());
         self.hold(page);
         page.gauge(
             "flows_saved",

@@ -9,8 +9,8 @@ use std::fmt::{self, Display, Formatter};
 use picket_netdev::{Layer, Netlink, Stacking, VlanTag};
 use picket_xdp::Interface;
 
-use crate::Error;
 use crate::config::Mode;
+use crate::{Config, Error};
 
 /// The modes in which a bond has one Ethernet address, and sends each flow by one member.
 const BOND_MODES: [&str; 3] = ["802.3ad", "active-backup", "balance-xor"];
@@ -170,4 +170,30 @@ pub fn equal_mtus(one: (&str, u32), other: (&str, u32)) -> Result<(), Error> {
         large: large.0.into(),
         large_mtu: large.1,
     })
+}
+
+/// The interfaces that a configuration names, and the NICs beneath its bonds and VLANs.
+pub fn interfaces_of(config: &Config) -> Result<Vec<String>, Error> {
+    let names = config.interfaces().map(|(_, name)| name.into());
+    with_nics(names.collect(), |_| config.mode == Mode::Routed)
+}
+
+/// `names`, and the members of the bonds among them. The NIC beneath a VLAN is not added, since it
+/// may carry other ports.
+pub fn with_members(names: Vec<String>) -> Result<Vec<String>, Error> {
+    with_nics(names, |stack| stack.vlan.is_none())
+}
+
+fn with_nics(
+    mut names: Vec<String>,
+    wanted: impl Fn(&Stack) -> bool,
+) -> Result<Vec<String>, Error> {
+    let stacking = read_stacking()?;
+    let stacks = (names.iter()).filter_map(|name| Stack::find(name, Mode::Routed, &stacking).ok());
+    for nic in Vec::from_iter(stacks.filter(wanted).flat_map(|stack| stack.nics)) {
+        if !names.contains(&nic.name) {
+            names.push(nic.name);
+        }
+    }
+    Ok(names)
 }

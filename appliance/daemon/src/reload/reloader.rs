@@ -147,11 +147,13 @@ impl Reloader {
     }
 
     /// Follows changes until `is_done`, which is asked whenever the requests' doorbell rings.
-    /// `on_swap` is called when a new snapshot has been published.
+    /// `on_swap` is called when a new snapshot has been published. `set_bypass` must make the ports
+    /// fail as they should in the mode that it is given, before it returns.
     pub fn follow(
         &mut self,
         requests: &Requests,
         reread: impl Fn() -> Result<Reread, picket_model::Error>,
+        mut set_bypass: impl FnMut(Mode),
         is_done: impl Fn() -> bool,
         on_swap: impl Fn(),
     ) {
@@ -174,13 +176,22 @@ impl Reloader {
             }
             if asked {
                 // The policy comes first, so that no flow is cut by rules that have been replaced.
-                self.reconfigure(reread(), &on_swap);
+                let reread = reread();
+                if reread.as_ref().is_ok_and(|it| it.mode == Mode::Enforce) {
+                    set_bypass(Mode::Enforce);
+                }
+                self.reconfigure(reread, &on_swap);
                 notify::ready();
             }
             for (command, reply) in self.published.take_commands() {
+                // The ports close before the first block is in force, and open after the last.
+                set_bypass(self.published.mode());
+                let outcome = self.execute(command, &on_swap);
+                set_bypass(self.published.mode());
                 // The client may have disconnected.
-                let _ = reply.send(self.execute(command, &on_swap));
+                let _ = reply.send(outcome);
             }
+            set_bypass(self.published.mode());
             let busy = self.published.collect() || self.waiting;
             pause = self.pause_after(last_check);
             sleeper.sleep(if busy {

@@ -13,16 +13,24 @@ use crate::events::FlowLog;
 use crate::links::Ending;
 use crate::ports::Attempt;
 use crate::reload::Reloader;
-use crate::shared::EventBus;
-use crate::{Config, Error, Requests, cores};
+use crate::shared::{BypassStatus, EventBus};
+use crate::{Config, Error, Requests, cores, ports};
 
-/// Filters until asked to stop, and leaves the ports closed. The ports are those of the calling
-/// thread's network namespace, and that thread is moved off the workers' cores.
+/// Filters until asked to stop, and leaves the ports closed, or open in audit mode. The ports are
+/// those of the calling thread's network namespace, and that thread is moved off the workers' cores.
 ///
-/// No port is touched until the cores, the policy, the interfaces, the memory, the privileges and
-/// the metrics address have all proved usable. A metrics address that is merely in use is no error.
+/// Ports that an audit left open are closed at once, if they should be. Otherwise no port is touched
+/// until the cores, the policy, the interfaces, the memory, the privileges and the metrics address
+/// have all proved usable. A metrics address that is merely in use is no error.
 pub fn run(config_file: &Path, requests: &Requests) -> Result<(), Error> {
     let config = &Config::load(config_file)?;
+    if ports::why_closed_at_start(config).is_some() {
+        // A port that is in use is reported when it is claimed, after the checks.
+        match ports::close_unclaimed(config) {
+            Ok(()) | Err(Error::Port(picket_xdp::Error::PortInUse { .. })) => {}
+            Err(error) => log::error!("cannot close the ports that an audit left open: {error}"),
+        }
+    }
     let cores = cores::for_workers(config.workers.cores.as_deref())?;
     if let Some(core) = config.workers.repeated_core() {
         log::warn!("core {core} is listed more than once, so workers will take turns on it");
@@ -40,6 +48,7 @@ pub fn run(config_file: &Path, requests: &Requests) -> Result<(), Error> {
         clock,
         bus: Arc::new(EventBus::new(config.first_ports().count())),
         flow_log: Arc::default(),
+        bypass: BypassStatus::default(),
         stalls: Default::default(),
         must_copy: false.into(),
     };
@@ -54,8 +63,10 @@ pub fn run(config_file: &Path, requests: &Requests) -> Result<(), Error> {
     while session.run(&mut reloader, attempt)? != Ending::Stopped {
         attempt = Attempt::Later;
     }
-    log::info!(
-        "stopped; the ports stay closed until picket starts again or `picket detach` is run"
-    );
+    let state = match session.bypass.is_open() {
+        true => "the kernel passes all traffic",
+        false => "the ports stay closed",
+    };
+    log::info!("stopped; {state} until picket starts again or `picket detach` is run");
     Ok(())
 }

@@ -3,7 +3,8 @@
 //! mode stops sending.
 //!
 //! The order of the steps keeps the border closed. All checks come first. Then each port gets an
-//! XDP program that drops every frame. From then on, only a worker can forward a frame.
+//! XDP program that drops every frame. From then on, only a worker can forward a frame. Ports that
+//! fail open instead leave their traffic to the kernel until the workers are ready.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
+use picket_engine::settings::Mode;
 use picket_engine::{Setup, Steering};
 use picket_netdev::{Ethtool, XdpMode};
 use picket_xdp::{Bound, Interface, Port, Umem};
@@ -22,12 +24,14 @@ use crate::dataplane::{
 };
 use crate::events::{EventDispatcher, LogCounts};
 use crate::flows::{self, FlowChannels, TombstoneFile};
-use crate::links::{Ending, Monitor};
+use crate::links::{BypassKeeper, BypassSwitch, Ending, Monitor};
 use crate::lock::lock;
 use crate::ports::{Attempt, Claimed, Demand, Plan, Topology};
 use crate::reload::Reloader;
 use crate::server::{self, CommandContext, Socket};
-use crate::shared::{EventBus, NicStatus, Pair, PortStatus, StallCounts, StopSignal};
+use crate::shared::{
+    BypassStatus, EventBus, NicStatus, Pair, PortStatus, SharedPolicy, StallCounts, StopSignal,
+};
 use crate::state::DaemonState;
 use crate::{Config, Error, Requests, config, metrics, notify, ports, reload};
 
@@ -39,6 +43,7 @@ pub struct Session<'a> {
     pub clock: Clock,
     pub bus: Arc<EventBus>,
     pub flow_log: Arc<LogCounts>,
+    pub bypass: BypassStatus,
     /// By the NIC's name.
     pub stalls: Mutex<HashMap<String, Arc<StallCounts>>>,
     /// A transmit ring has stalled in zero-copy mode, so later sessions copy.
@@ -100,7 +105,10 @@ impl Session<'_> {
         };
         reloader.start_saving();
 
-        let modes = claimed.attach()?;
+        let policy = reloader.published();
+        let may_fail_open = self.may_fail_open(policy.mode(), &policy);
+        let (mut keeper, switch) = BypassKeeper::new(self.config, &self.bypass, may_fail_open);
+        let modes = keeper.attach(&mut claimed)?;
         if ports::queues_changed(&mut claimed.nics) {
             return Ok(Ending::Rebind);
         }
@@ -131,15 +139,31 @@ impl Session<'_> {
             plan: &plan,
             bound,
         };
-        let ending = self.serve(&mut claimed, (&ports, &nics), sockets, &listeners, reloader)?;
+        let ending = self.serve(
+            &mut claimed,
+            (&ports, &nics),
+            sockets,
+            (keeper, switch),
+            &listeners,
+            reloader,
+        )?;
         for (port, status) in claimed.nics.iter_mut().zip(&nics) {
             if status.transmit_stalled.load(Relaxed) {
                 reset_stalled(port, status)?;
+            }
+            // Nothing would set the port up again when its partner's link returns.
+            if ending == Ending::Stopped && self.bypass.is_open() && status.held_down.load(Relaxed)
+            {
+                port.hold_down(false)?;
             }
         }
         self.must_copy
             .fetch_or(ending == Ending::RebindToCopy, Relaxed);
         Ok(ending)
+    }
+
+    fn may_fail_open(&self, mode: Mode, policy: &SharedPolicy) -> bool {
+        ports::why_closed(self.config, mode, policy.has_blocks()).is_none()
     }
 
     /// Logs the mode that each NIC got.
@@ -191,6 +215,7 @@ impl Session<'_> {
         claimed: &mut Claimed,
         (ports, nics): (&[PortStatus], &[NicStatus]),
         Sockets { umem, plan, bound }: Sockets<'_>,
+        (mut keeper, mut switch): (BypassKeeper<'_>, BypassSwitch),
         listeners: &Listeners,
         reloader: &mut Reloader,
     ) -> Result<Ending, Error> {
@@ -199,10 +224,13 @@ impl Session<'_> {
         let unjudged = Unjudged::new(&self.config.unjudged_vlans, self.cores.len());
         let workers = Workers::new(self.cores, &queues, plan.rings.transmit, routing, unjudged);
         let workers = workers.map_err(Error::system("make the workers' doorbells"))?;
-        let ios = WorkerIo::partition(&workers, umem, plan.pool, bound.sockets);
-        // Frames wait in the rings from here on, rather than be lost while the tables are made.
-        for (port, socket) in ios.iter().flat_map(WorkerIo::sockets) {
-            claimed.nics[*port].deliver_to(socket)?;
+        let mut ios = WorkerIo::partition(&workers, umem, plan.pool, bound.sockets);
+        if self.bypass.is_open() {
+            // A zero-copy queue receives only into its socket's buffers, even for the kernel.
+            ios.iter_mut().for_each(|io| _ = io.finish_round());
+        } else {
+            // Frames wait in the rings from here on, rather than be lost while the tables are made.
+            deliver(claimed, nics)?;
         }
         let first_port = nics.first().map_or("", |nic| &nic.name);
         let setup = engine_setup(self.config, self.cores.len(), &workers.layout, first_port)?;
@@ -241,6 +269,7 @@ impl Session<'_> {
             umem,
             policy: &policy,
             archive: &archive,
+            bypass: &self.bypass,
             clock: self.clock,
             flow_log: &self.flow_log,
             pair: pair.as_ref(),
@@ -299,20 +328,24 @@ impl Session<'_> {
             })?;
 
             self.start_workers(scope, ios, inits, &state)?;
+            if self.bypass.is_open() {
+                deliver(claimed, nics)?;
+            }
 
             let chose_zero_copy = bound.zero_copy && self.config.xdp.zero_copy.is_none();
-            let monitor = Monitor::new(
-                self.config,
-                claimed,
-                (ports, nics),
-                bound.max_mtu,
-                chose_zero_copy,
-                state.pair,
-            );
             let monitor = spawn(scope, "links", || {
-                let ending = monitor.run(stop_links, &workers);
+                let monitor = Monitor::new(
+                    self.config,
+                    claimed,
+                    (ports, nics),
+                    bound.max_mtu,
+                    chose_zero_copy,
+                    state.pair,
+                );
+                let ending = monitor.run(stop_links, &workers, &mut keeper);
                 drop(stop_links.set_on_drop());
                 self.requests.doorbell.ring();
+                keeper.finish(claimed);
                 ending
             })?;
             spawn(scope, "watchdog", || {
@@ -322,7 +355,13 @@ impl Session<'_> {
 
             let is_done = || self.requests.is_stopping() || stop_links.is_set();
             let reread = || self.config.reread(self.config_file);
-            reloader.follow(self.requests, reread, is_done, || workers.wake_all());
+            let policy = state.policy;
+            // Dropping this lets the links thread end.
+            let set_bypass =
+                move |mode| switch.set(self.may_fail_open(mode, policy), &stop_links.doorbell);
+            reloader.follow(self.requests, reread, set_bypass, is_done, || {
+                workers.wake_all()
+            });
             if self.requests.is_stopping() {
                 notify::stopping();
             }
@@ -367,6 +406,16 @@ impl Session<'_> {
         log::info!("ready, with workers on cores {:?}", self.cores);
         notify::ready();
     }
+}
+
+/// Starts handing each queue's frames to its socket.
+fn deliver(claimed: &Claimed, nics: &[NicStatus]) -> Result<(), Error> {
+    for (nic, status) in claimed.nics.iter().zip(nics) {
+        for (queue, socket) in (0..nic.interface().queues.receive).zip(&status.probes) {
+            nic.deliver(queue, socket)?;
+        }
+    }
+    Ok(())
 }
 
 fn engine_setup(

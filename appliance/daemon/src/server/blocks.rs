@@ -6,6 +6,7 @@ use nix::unistd::User;
 use picket_control::Merged;
 use picket_control::reports::BlockOutcome;
 use picket_engine::Record;
+use picket_engine::settings::Mode;
 use picket_model::Timestamp;
 use picket_policy::{Block, BlockIndex, BlockRequest, BlockSet, Snapshot};
 
@@ -70,6 +71,7 @@ impl CommandContext<'_, '_> {
             flows: flows.len(),
             services: Vec::from_iter(snapshot.services_with_blocked_backends(&index)),
             has_state_dir: store.has_state_dir,
+            closes_audit: self.state.policy.mode() == Mode::Audit,
             blocks,
         })
     }

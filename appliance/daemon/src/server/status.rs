@@ -54,6 +54,7 @@ impl CommandContext<'_, '_> {
             ));
         }
         problems.extend(self.state.policy.blocks.problem());
+        problems.extend(self.state.bypass.problem());
         problems.extend(self.state.policy.config_problem.load().as_deref().cloned());
         let summary = self.state.policy.summary.load();
         let held_back = summary.hold.iter().flat_map(|hold| &hold.held_back);
@@ -85,6 +86,7 @@ impl CommandContext<'_, '_> {
             ready: readiness.is_ok(),
             problems: readiness.err().into_iter().chain(self.problems()).collect(),
             mode: state.policy.mode(),
+            fails_open: state.bypass.is_open(),
             pair: state.pair.map(|pair| state.pair_status(pair)),
             policy: self.policy_status(),
             blocks: self.blocks_status(),

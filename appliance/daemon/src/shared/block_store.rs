@@ -61,21 +61,10 @@ impl BlockStore {
     /// Fails if the file exists and cannot be trusted.
     pub fn open(folder: &Path, has_state_dir: bool) -> Result<Self, Error> {
         let path = folder.join(FILE);
-        let read = match fs::read_to_string(&path) {
-            Ok(text) => decode(&text),
-            Err(error) if is_absent(&error) => Ok(Saved {
-                version: VERSION,
-                fleet_serial: 0,
-                set: BlockSet::default(),
-            }),
-            Err(error) => Err(error.to_string()),
-        };
-        let mut saved = match read {
-            Ok(saved) => saved,
+        let state = match read(&path) {
+            Ok(saved) => State::new(saved),
             Err(cause) => return Err(Error::Blocks { path, cause }),
         };
-        saved.set.expire(Timestamp::now());
-        let state = State::new(saved);
         if !state.list.is_empty() {
             log::info!(
                 "blocks in force from before the start: {}",
@@ -88,6 +77,11 @@ impl BlockStore {
             state: Mutex::new(state),
             failure: Mutex::default(),
         })
+    }
+
+    /// Whether `folder` is known to hold no block that is still in force.
+    pub fn is_empty_in(folder: &Path) -> bool {
+        read(&folder.join(FILE)).is_ok_and(|saved| saved.set.list().is_empty())
     }
 
     pub fn list(&self) -> Arc<[Block]> {
@@ -181,6 +175,21 @@ impl BlockStore {
         // The rename must outlive a power cut too.
         (self.path.parent()).map_or(Ok(()), |folder| File::open(folder)?.sync_all())
     }
+}
+
+/// Leaves out the blocks that have ended.
+fn read(path: &Path) -> Result<Saved, String> {
+    let mut saved = match fs::read_to_string(path) {
+        Ok(text) => decode(&text)?,
+        Err(error) if is_absent(&error) => Saved {
+            version: VERSION,
+            fleet_serial: 0,
+            set: BlockSet::default(),
+        },
+        Err(error) => return Err(error.to_string()),
+    };
+    saved.set.expire(Timestamp::now());
+    Ok(saved)
 }
 
 /// A folder that cannot exist is reported later, with its key.

@@ -5,6 +5,7 @@
 
 mod active_policy;
 mod block_store;
+mod bypass;
 mod event_bus;
 mod event_messages;
 mod event_ring;
@@ -19,6 +20,7 @@ mod stop;
 
 pub use self::active_policy::ActivePolicy;
 pub use self::block_store::BlockStore;
+pub use self::bypass::BypassStatus;
 pub use self::event_bus::{EventBus, Interest, Subscription, Topics};
 pub use self::event_messages::{FrameHead, Losses, Observation, RawEvent, kind_of};
 pub use self::event_ring::{EventConsumer, EventProducer, event_ring};

@@ -98,6 +98,11 @@ impl SharedPolicy {
         self.active.load().mode
     }
 
+    /// Whether any block is in force, or is about to be.
+    pub fn has_blocks(&self) -> bool {
+        !(self.blocks.list().is_empty() && self.active.load().snapshot.blocks().list().is_empty())
+    }
+
     /// The hit count since the daemon started, for each rule in force that has any.
     pub fn hits(&self) -> BTreeMap<Citation, u64> {
         lock(&self.history).hits(&self.active.load())

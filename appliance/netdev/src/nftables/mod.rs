@@ -10,4 +10,4 @@ mod table;
 
 pub use self::connection::{Listing, Nftables};
 pub use self::rule::{Offset, Rule};
-pub use self::table::{Chain, Table};
+pub use self::table::{Chain, Hook, Table};

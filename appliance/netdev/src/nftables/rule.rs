@@ -31,9 +31,25 @@ pub struct Rule {
 impl Rule {
     /// `iifname NAME`
     pub fn input_interface(self, name: &str) -> Self {
-        let mut padded = name.as_bytes().to_vec();
-        padded.resize(libc::IFNAMSIZ, 0);
-        self.load_meta(libc::NFT_META_IIFNAME).equals(&padded)
+        self.load_meta(libc::NFT_META_IIFNAME).is_named(name)
+    }
+
+    /// `oifname NAME`
+    pub fn output_interface(self, name: &str) -> Self {
+        self.load_meta(libc::NFT_META_OIFNAME).is_named(name)
+    }
+
+    /// `fib daddr type unicast`: the packet is for one host, and not for this one.
+    pub fn for_another_host(self) -> Self {
+        const ADDRESS_TYPE: i32 = 3;
+        const OF_DESTINATION: i32 = 1 << 1;
+        // DREG, RESULT, FLAGS
+        let fib = [
+            number(1, REGISTER),
+            number(2, ADDRESS_TYPE),
+            number(3, OF_DESTINATION),
+        ];
+        (self.with("fib", &fib)).equals(&u32::from(libc::RTN_UNICAST).to_ne_bytes())
     }
 
     /// `meta nfproto ipv4`
@@ -102,6 +118,11 @@ impl Rule {
         self.with("counter", &[])
     }
 
+    /// Keeps the packet from connection tracking.
+    pub fn notrack(self) -> Self {
+        self.with("notrack", &[])
+    }
+
     pub fn accept(self) -> Self {
         self.verdict(libc::NF_ACCEPT, None)
     }
@@ -150,6 +171,12 @@ impl Rule {
                 number(4, len as i32),
             ],
         )
+    }
+
+    fn is_named(self, name: &str) -> Self {
+        let mut padded = name.as_bytes().to_vec();
+        padded.resize(libc::IFNAMSIZ, 0);
+        self.equals(&padded)
     }
 
     fn equals(self, value: &[u8]) -> Self {

@@ -26,9 +26,17 @@ pub struct Table {
 
 pub struct Chain {
     pub name: &'static str,
-    /// With a priority, the chain gets every packet for the host, and accepts it by default.
-    pub input_priority: Option<i32>,
+    /// With a hook and a priority, the chain gets every packet there, and accepts it by default.
+    pub hook: Option<(Hook, i32)>,
     pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(i32)]
+pub enum Hook {
+    Prerouting = libc::NF_INET_PRE_ROUTING,
+    Input = libc::NF_INET_LOCAL_IN,
+    Forward = libc::NF_INET_FORWARD,
 }
 
 impl Table {
@@ -49,9 +57,9 @@ impl Table {
             const CHAIN_HOOK: u16 = 4;
             const CHAIN_TYPE: u16 = 7;
             let mut attributes = vec![name(), text(CHAIN_NAME, chain.name)];
-            if let Some(priority) = chain.input_priority {
+            if let Some((hook, priority)) = chain.hook {
                 // HOOKNUM, PRIORITY
-                let hook = [number(1, libc::NF_INET_LOCAL_IN), number(2, priority)];
+                let hook = [number(1, hook as i32), number(2, priority)];
                 attributes.extend([nested(CHAIN_HOOK, &hook), text(CHAIN_TYPE, "filter")]);
             }
             requests.push((libc::NFT_MSG_NEWCHAIN, NLM_F_CREATE, attributes));

@@ -11,10 +11,13 @@
 //! - `picket-live-NAME` is owned by the port's lock, so nothing else can change it, and it lasts as
 //!   long as the lock. It runs first, and counts the drops.
 //!
+//! They also let the kernel forward nothing from or to the port, or only to and from the other ports
+//! while it [fails open](crate::bypass).
+//!
 //! The two are replaced in separate transactions, so one of them is always complete.
 
 mod rules;
 mod tables;
 
 pub use self::rules::{DROP_PROTOCOLS, HostService, MAX_HOST_SERVICES};
-pub use self::tables::{HostFilter, check_kernel, exists, remove};
+pub use self::tables::{HostFilter, check_kernel, exists, install_by_name, remove};

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use picket_netdev::nftables::Offset::{Network, Transport};
-use picket_netdev::nftables::{Chain, Rule};
+use picket_netdev::nftables::{Chain, Hook, Rule};
 
 /// The limit on a port's [`HostService`]s. With [`MAX_SUBNETS`], it keeps a table small enough for
 /// one netlink datagram.
@@ -87,12 +87,17 @@ const LINK_LOCAL: IpNet = IpNet::V6(Ipv6Net::new_assert(
 /// Linux takes the local ports of outgoing connections from this range by default.
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=u16::MAX;
 
+/// Connection tracking reassembles fragments at priority -400.
+const BEFORE_REASSEMBLY: i32 = -450;
+
 /// The facts about one port that its rules depend on.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct PortRules {
     pub interface: String,
     pub subnets: Vec<IpNet>,
     pub services: Vec<HostService>,
+    /// The interfaces that the kernel may forward to and from. None, unless the port fails open.
+    pub forwards_to: Vec<String>,
 }
 
 impl PortRules {
@@ -111,20 +116,44 @@ impl PortRules {
         let input = Rule::default()
             .input_interface(&self.interface)
             .jump("from_port");
-        let chain = |name, input_priority, rules| Chain {
-            name,
-            input_priority,
-            rules,
-        };
-        vec![
-            chain("input", Some(priority), vec![input]),
+        let chain = |name, hook, rules| Chain { name, hook, rules };
+        let mut chains = vec![
+            chain("input", Some((Hook::Input, priority)), vec![input]),
             chain("from_port", None, from_port),
             chain(
                 "from_link",
                 None,
                 FROM_THE_LINK.iter().map(accept).collect(),
             ),
-        ]
+            chain(
+                "forward",
+                Some((Hook::Forward, priority)),
+                self.forward_rules(),
+            ),
+        ];
+        if !self.forwards_to.is_empty() {
+            // A border's connections would fill the kernel's table, and lock the host's own out.
+            let transit = Rule::default()
+                .input_interface(&self.interface)
+                .for_another_host();
+            let hook = (Hook::Prerouting, BEFORE_REASSEMBLY);
+            chains.push(chain("untracked", Some(hook), vec![transit.notrack()]));
+        }
+        chains
+    }
+
+    fn forward_rules(&self) -> Vec<Rule> {
+        let from = |name: &str| Rule::default().input_interface(name);
+        let own = &self.interface;
+        let with = |port: &String| {
+            [
+                from(own).output_interface(port),
+                from(port).output_interface(own),
+            ]
+        };
+        let allowed = self.forwards_to.iter().flat_map(with).map(Rule::accept);
+        let others = [from(own), Rule::default().output_interface(own)];
+        allowed.chain(others.map(Rule::drop)).collect()
     }
 
     /// A packet that passes any of these tests counts as sent on the port's own link.

@@ -37,18 +37,20 @@ impl HostFilter {
         }
     }
 
-    /// Makes both tables match the port's name and `addresses`. Returns whether someone else had
+    /// Makes both tables match the arguments. Returns whether someone else had
     /// removed or changed the persistent table.
     pub fn install(
         &mut self,
         nftables: &mut Nftables,
         name: &str,
         addresses: &[Address],
+        forwards_to: &[String],
     ) -> Result<bool, Error> {
         let rules = PortRules {
             interface: name.into(),
             subnets: subnets(addresses),
             services: self.services.clone(),
+            forwards_to: forwards_to.into(),
         };
         with_cause(self.apply(nftables, rules), name)
     }
@@ -101,10 +103,23 @@ pub fn check_kernel(nftables: &mut Nftables, port: &str) -> Result<(), Error> {
     let rules = PortRules {
         // No interface can have this name.
         interface: "/".into(),
-        subnets: Vec::new(),
-        services: Vec::new(),
+        ..PortRules::default()
     };
     with_cause(nftables.check(&live_table(&rules)), port)
+}
+
+/// Installs the persistent table for an interface that does not exist, and so has no lock.
+pub fn install_by_name(
+    nftables: &mut Nftables,
+    name: &str,
+    services: Vec<HostService>,
+) -> Result<(), Error> {
+    let rules = PortRules {
+        interface: name.into(),
+        services,
+        ..PortRules::default()
+    };
+    with_cause(nftables.replace(&persistent_table(&rules)), name)
 }
 
 /// Whether an earlier picket left a table for the interface `name`.
@@ -170,7 +185,7 @@ fn with_cause<T>(result: io::Result<T>, port: &str) -> Result<T, Error> {
         "CAP_NET_ADMIN",
         format!(
             "close the box's own services to {port} with nftables (CONFIG_NF_TABLES_INET and \
-             CONFIG_NFT_CT, modules nf_tables, nft_ct and nf_conntrack)"
+             CONFIG_NFT_CT, modules nf_tables, nft_ct and nf_conntrack, and in audit mode nft_fib_inet)"
         ),
     )
 }

@@ -103,7 +103,7 @@ fn expect_groups_to_arrive(testbed: &Testbed) -> Result<()> {
 
 #[test]
 fn the_kernel_forwards_nothing_until_the_ports_are_handed_back() -> Result<()> {
-    needs!(root, "ip", "tc");
+    needs!(root, "ip", "tc", "nft");
     let testbed = with_kernel_forwarding(CLUSTERS)?;
     let settings = |testbed: &Testbed| {
         ["ip -4 rule", "ip -6 rule", "tc qdisc"].map(|line| testbed.wire.border.exec(line).unwrap())
@@ -130,6 +130,7 @@ fn the_kernel_forwards_nothing_until_the_ports_are_handed_back() -> Result<()> {
                 .try_for_each(|line| border.wire.border.exec(line).map(drop))
         };
         remove(&border)?;
+        border.wire.border.exec("nft flush ruleset")?;
         expect_no_forwarding_west(&border)?;
         border.start_again()?;
         remove(&border)?;
