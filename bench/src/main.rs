@@ -10,6 +10,7 @@ mod gap;
 mod live;
 mod options;
 mod report;
+mod requests;
 mod restart;
 mod rules;
 mod scale;
@@ -34,6 +35,8 @@ enum Command {
     Drivers(drivers::Arguments),
     /// Real packets through picket, a bare AF_XDP forwarder, nftables and Open vSwitch. Needs root.
     Live(Options),
+    /// Inspected requests through picket, beside HAProxy. Needs root, HAProxy, nginx and h2load.
+    Requests(Options),
     /// The gap in forwarding when picket is stopped or killed, and started again. Needs root.
     Restart(Options),
     /// The gap in a failover, the lag of the standby, and what a standby costs. Needs root, keepalived
@@ -54,6 +57,7 @@ fn main() -> anyhow::Result<()> {
         Command::Drivers(arguments) => drivers::run(&arguments),
         Command::Load(arguments) => scale::load(arguments),
         Command::Live(arguments) => live::run(&arguments),
+        Command::Requests(arguments) => requests::run(&arguments),
         Command::Restart(arguments) => restart::run(&arguments),
         Command::Failover(arguments) => failover::run(&arguments),
         Command::Follow(arguments) => follow::run(&arguments),

@@ -57,6 +57,8 @@ pub struct Config {
     #[serde(default)]
     fragments: settings::Fragments,
     #[serde(default)]
+    inspection: settings::Inspection,
+    #[serde(default)]
     tunnels: settings::Tunnels,
     #[serde(default)]
     control: settings::Control,
@@ -435,6 +437,7 @@ impl Config {
             timeouts: self.timeouts.clone(),
             tcp: self.tcp.clone(),
             fragments: self.fragments.clone(),
+            inspection: self.inspection.clone(),
             tunnels: self.tunnels.clone(),
             control: self.control.clone(),
         }

@@ -59,6 +59,12 @@ pub struct Counters {
     pub opaque_packets: Counter,
     /// Packets judged by the packet inside them.
     pub tunnelled_packets: Counter,
+    /// Flows that are being inspected now, and the bytes of buffers that they hold.
+    pub flows_inspected: Counter,
+    pub inspection_bytes: Counter,
+    /// HTTP requests and ClientHellos that policy judged.
+    pub requests_allowed: Counter,
+    pub requests_denied: Counter,
     pub rejects_sent: Counter,
     /// Rejects that the rate limit turned into silent drops.
     pub rejects_suppressed: Counter,

@@ -16,6 +16,12 @@ pub trait Frame {
         self.bytes().len()
     }
 
+    /// As much of the frame as can be read. One of several buffers is copied to `scratch`.
+    #[inline]
+    fn contiguous<'a>(&'a self, _scratch: &'a mut [u8]) -> &'a [u8] {
+        self.bytes()
+    }
+
     /// How many packet buffers the frame occupies: at least one.
     fn buffers(&self) -> usize {
         1

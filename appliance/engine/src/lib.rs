@@ -14,6 +14,7 @@ mod frame;
 mod memory;
 mod parse;
 mod rate;
+mod request;
 pub mod settings;
 mod time;
 mod verdict;
@@ -24,8 +25,9 @@ pub use conntrack::{Ends, FIRST_EPHEMERAL_PORT, FlowView, KeyBytes, Phase, Recor
 pub use counters::{Counter, Counters};
 pub use frame::{Arrival, Frame};
 pub use rate::RateLimit;
+pub use request::{DeniedRequest, RequestSummary};
 pub use settings::Settings;
 pub use time::Time;
 pub use verdict::{CloseReason, DropReason, ForwardReason, FrameResult, Verdict};
-pub use wire::{MAX_REJECT_LEN, Packet, build_reject};
+pub use wire::{Direction, MAX_REJECT_LEN, Packet, build_reject};
 pub use worker::{MAX_WORKERS, Setup, Simulation, Steering, Worker, WorkerBuilder};

@@ -15,6 +15,7 @@ pub struct Settings {
     pub timeouts: Timeouts,
     pub tcp: Tcp,
     pub fragments: Fragments,
+    pub inspection: Inspection,
     pub tunnels: Tunnels,
     pub control: Control,
 }
@@ -140,6 +141,13 @@ section!(Fragments {
     /// Buffers that held fragments may take, for all workers together.
     max_buffers: Within<1, 1_000_000>["parsed"] = Within(4096),
     timeout: Seconds["parsed"] = Seconds(5),
+});
+
+section!(Inspection {
+    /// For all workers together. The default lets one cluster have a hundred thousand.
+    max_flows: Within<1, 100_000_000>["parsed"] = Within(131_072),
+    /// For incomplete and unacknowledged heads and HPACK tables, for all workers together.
+    buffer_mib: Within<1, 65_536>["parsed"] = Within(256),
 });
 
 section!(Tunnels {

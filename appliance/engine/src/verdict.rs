@@ -66,6 +66,17 @@ reasons! {
     TcpState = "tcp_state": "a handshake segment that does not fit the connection",
     TcpWindow = "tcp_window": "a sequence or acknowledgement number far outside the window",
     SctpTag = "sctp_tag": "the wrong SCTP verification tag",
+    RequestDenied = "request_denied": "policy denies the HTTP request or the TLS server name",
+    EncryptedHttp = "encrypted_http": "TLS hides the requests that policy tests; if a mesh checks them, set `encrypted_http = \"allow\"`",
+    UnknownProtocol = "unknown_protocol": "neither HTTP nor TLS, where policy tests requests",
+    AmbiguousRequest = "ambiguous_request": "the request is malformed, or servers could read it in more than one way",
+    RetransmissionDiffers = "retransmission_differs": "a retransmission differs from the request that was judged",
+    RequestLimit = "request_limit": "the request's head is too large, or judging it takes too many steps",
+    InspectionFull = "inspection_full": "the cluster has used its share of `max_flows` under [inspection]",
+    InspectionBuffers = "inspection_buffers": "the cluster has used its share of `buffer_mib` under [inspection]",
+    OutOfOrder = "out_of_order": "the segment cannot be inspected before an earlier one; its sender will retransmit it",
+    Uninspected = "uninspected": "policy tests the connection's requests, but its start was not inspected here",
+    Reset = "reset": "inspection has reset the connection",
     TableFull = "table_full": "the flow table is full of established flows",
     Quota = "quota": "the source, its cluster or its side has used its share of the flow table",
     HandoffFull = "handoff_full": "the worker that owns the flow is too far behind with this side's frames",
@@ -92,6 +103,17 @@ reasons! {
     NoNeighbour = "no_neighbour": "the next hop did not answer ARP or neighbour discovery",
     NeighbourQueue = "neighbour_queue": "too many packets are waiting for their next hop to answer",
     NotRouter = "not_router": "BGP, BFD or OSPF passes only between the addresses in `routers` under [control]",
+}
+
+impl DropReason {
+    /// Whether a flow that was cut for this reason was cut by inspection.
+    #[inline]
+    pub(crate) fn is_from_inspection(self) -> bool {
+        !matches!(
+            self,
+            Self::Revoked | Self::OwnerChanged | Self::Killed | Self::Blocked
+        )
+    }
 }
 
 picket_model::keywords! {
@@ -169,11 +191,11 @@ impl FrameResult {
     /// The result for the first packet of a connection that policy gave `decision`.
     pub fn of(decision: Decision) -> Self {
         let verdict = match decision.cause {
-            _ if decision.is_allowed() => Verdict::Forward(ForwardReason::New),
-            Cause::Rule(_)
-            | Cause::EncryptedHttp(_)
-            | Cause::AmbiguousPath
-            | Cause::RequestLimit => Verdict::Drop(DropReason::Policy),
+            _ if decision.opens() => Verdict::Forward(ForwardReason::New),
+            Cause::Rule(_) => Verdict::Drop(DropReason::Policy),
+            Cause::EncryptedHttp(_) => Verdict::Drop(DropReason::EncryptedHttp),
+            Cause::AmbiguousPath => Verdict::Drop(DropReason::AmbiguousRequest),
+            Cause::RequestLimit => Verdict::Drop(DropReason::RequestLimit),
             Cause::UnknownPod => Verdict::Drop(DropReason::UnknownPod),
             Cause::Ambiguous => Verdict::Drop(DropReason::Ambiguous),
             Cause::NoBackends => Verdict::Drop(DropReason::NoBackends),

@@ -1,9 +1,9 @@
 //! One contender's own network: two hosts, and a box with one queue per port.
 
+use std::process;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::{fs, process};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nix::unistd::Pid;
 use picket_lab::{Link, Netns, Wire};
 use tempfile::TempDir;
@@ -79,21 +79,9 @@ impl Rig {
         Ok(self.wire.east_port.received()? + self.wire.west_port.received()?)
     }
 
-    /// Moves each port's receive work into a kernel thread, whose CPU time can be read.
+    /// The NAPI threads of both ports.
     pub fn thread_napi(&self) -> Result<Vec<Pid>> {
-        let mut threads = Vec::new();
-        for name in self.ports().map(Link::name) {
-            let setting = format!("/sys/class/net/{name}/threaded");
-            self.wire
-                .border
-                .run_with_sysfs(|| Ok(fs::write(setting, "1")?))?;
-            let found = sched::processes_named(&format!("napi/{name}-"))?;
-            ensure!(
-                !found.is_empty(),
-                "{name} has no NAPI thread: is this a container?"
-            );
-            threads.extend(found);
-        }
-        Ok(threads)
+        let [east, west] = self.ports().map(sched::thread_napi);
+        Ok([east?, west?].concat())
     }
 }

@@ -8,9 +8,10 @@
 use std::time::Duration;
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
+use picket_lab::Link;
 
 pub const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -45,6 +46,20 @@ pub fn pinned_threads(process: Pid, core: usize) -> Result<Vec<Pid>> {
     let mut threads = ids_in(&format!("/proc/{process}/task"))?;
     threads.retain(|thread| sched_getaffinity(*thread) == Ok(pinned));
     Ok(threads)
+}
+
+/// Moves the link's receive work into kernel threads, whose CPU time can be read. They are found by
+/// the link's name, which must be unique on the machine.
+pub fn thread_napi(link: &Link) -> Result<Vec<Pid>> {
+    let name = link.name();
+    let setting = format!("/sys/class/net/{name}/threaded");
+    (link.netns()).run_with_sysfs(|| Ok(fs::write(setting, "1")?))?;
+    let found = processes_named(&format!("napi/{name}-"))?;
+    ensure!(
+        !found.is_empty(),
+        "{name} has no NAPI thread: is this a container?"
+    );
+    Ok(found)
 }
 
 pub fn processes_named(prefix: &str) -> Result<Vec<Pid>> {

@@ -21,7 +21,7 @@ use crate::stats::median;
 use crate::timing::timed;
 use clusters::{CLUSTERS, Clusters, Grant};
 use dialect::Dialect;
-use memory::peak_megabytes;
+pub use memory::peak_megabytes;
 
 const PODS: usize = 150_000;
 

@@ -36,6 +36,13 @@ impl Segment {
         Self { len, ..self }
     }
 
+    /// The packet, with `data` in place of the zeroes.
+    pub fn carrying(self, data: &[u8]) -> Ip {
+        let mut packet = Ip::from(self.len(0));
+        packet.payload.extend_from_slice(data);
+        packet.checksummed(8)
+    }
+
     pub fn seq_moved(self, by: i32) -> Self {
         let seq = self.seq.wrapping_add_signed(by);
         Self { seq, ..self }
@@ -155,6 +162,10 @@ impl Connection {
 
     pub fn data(&mut self, who: Who, len: usize) -> Segment {
         self.send(who, PSH | ACK, len)
+    }
+
+    pub fn write(&mut self, who: Who, data: impl AsRef<[u8]>) -> Ip {
+        self.data(who, data.as_ref().len()).carrying(data.as_ref())
     }
 
     pub fn fin(&mut self, who: Who) -> Segment {

@@ -1,6 +1,9 @@
 //! Records every frame that enters the engine, and its verdict.
 
-use picket_engine::{Arrival, Frame, FrameResult, MAX_REJECT_LEN, Packet, Sink, build_reject};
+use picket_engine::{
+    Arrival, DeniedRequest, Direction, Frame, FrameResult, MAX_REJECT_LEN, Packet, RequestSummary,
+    Sink, build_reject,
+};
 use picket_policy::Side;
 
 /// A frame's position in the log.
@@ -34,18 +37,27 @@ pub struct Emitted {
     pub packet: Option<Packet>,
     /// The frame that rejects it.
     pub reject: Option<Vec<u8>>,
+    /// The resets that inspection sent because of it.
+    pub resets: Vec<(Direction, Vec<u8>)>,
+    /// The denied requests that it completed.
+    pub requests: Vec<DeniedRequest>,
     pub from: Side,
     pub wire_len: usize,
 }
 
 #[derive(Default)]
-pub struct FrameLog(Vec<Option<Emitted>>);
+pub struct FrameLog {
+    frames: Vec<Option<Emitted>>,
+    /// Both are of the frame that is about to be emitted.
+    resets: Vec<(Direction, Vec<u8>)>,
+    requests: Vec<DeniedRequest>,
+}
 
 impl FrameLog {
     /// `bytes` are the start of a frame of `wire_len` bytes.
     pub fn register(&mut self, bytes: Vec<u8>, wire_len: usize) -> (FrameId, TestFrame) {
-        let id = FrameId(self.0.len());
-        self.0.push(None);
+        let id = FrameId(self.frames.len());
+        self.frames.push(None);
         let frame = TestFrame {
             id,
             bytes,
@@ -55,11 +67,11 @@ impl FrameLog {
     }
 
     pub fn get(&self, id: FrameId) -> Option<&Emitted> {
-        self.0[id.0].as_ref()
+        self.frames[id.0].as_ref()
     }
 
     pub fn all(&self) -> impl Iterator<Item = Option<&Emitted>> {
-        self.0.iter().map(Option::as_ref)
+        self.frames.iter().map(Option::as_ref)
     }
 }
 
@@ -72,11 +84,27 @@ impl Sink<TestFrame> for FrameLog {
             result,
             packet: packet.copied(),
             reject: packet.filter(|_| result.reject).and_then(reply),
+            resets: std::mem::take(&mut self.resets),
+            requests: std::mem::take(&mut self.requests),
             from: arrival.from,
             wire_len: arrival.frame.wire_len,
         };
-        let earlier = self.0[id.0].replace(emitted);
+        let earlier = self.frames[id.0].replace(emitted);
         assert!(earlier.is_none(), "{id:?} was emitted twice");
+    }
+
+    fn send(&mut self, _: &Arrival<TestFrame>, direction: Direction, frame: &[u8]) {
+        self.resets.push((direction, frame.into()));
+    }
+
+    fn request_denied(
+        &mut self,
+        _: FrameResult,
+        _: [Side; 2],
+        _: &Packet,
+        request: &RequestSummary,
+    ) {
+        self.requests.push(request.describe());
     }
 
     fn wake(&mut self, _worker: usize) {}

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use picket_engine::settings::Mode;
-use picket_engine::{Arrival, Counter, Counters, DropReason, Simulation, Time, Verdict};
+use picket_engine::{
+    Arrival, Counter, Counters, DropReason, Record, Simulation, Time, Verdict, Worker,
+};
 use picket_model::{BorderFile, Policy, Timestamp};
 use picket_policy::{BlockRequest, Compiler, Side, Sides, Snapshot};
 
@@ -33,6 +35,17 @@ pub struct Rig {
 
 fn parse(text: &str) -> Policy {
     Policy::parse(Path::new("policy.toml"), text).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn records(worker: &Worker<TestFrame>, now: Time) -> Vec<Record> {
+    let (mut records, mut from) = (Vec::new(), Some(0));
+    while let Some(slot) = from {
+        from = worker.scan(slot, now, |record| {
+            records.push(*record);
+            true
+        });
+    }
+    records
 }
 
 /// Setting up and inspecting.
@@ -137,15 +150,20 @@ impl Rig {
     pub fn kill_flows(&mut self) {
         let now = self.simulation.now();
         for worker in self.simulation.workers() {
-            let (mut records, mut from) = (Vec::new(), Some(0));
-            while let Some(slot) = from {
-                from = worker.scan(slot, now, |record| {
-                    records.push(*record);
-                    true
-                });
-            }
-            for record in &records {
+            for record in &records(worker, now) {
                 worker.kill(record, now, &mut self.frame_log);
+            }
+        }
+    }
+
+    /// Replaces every flow with its stored form, as a restart or a failover does.
+    pub fn restore_flows(&mut self) {
+        let now = self.simulation.now();
+        for worker in self.simulation.workers() {
+            for record in &records(worker, now) {
+                let stored = Record::decode(&record.encode()).expect("a record decodes");
+                let imported = worker.import(&stored, &self.snapshot, now, &mut self.frame_log);
+                imported.expect("the flow has room");
             }
         }
     }

@@ -33,6 +33,10 @@ impl Default for Plan {
         // Small tables are quick to make.
         settings.flows.max.0 = 1024;
         settings.fragments.max_buffers.0 = 512;
+        (
+            settings.inspection.max_flows.0,
+            settings.inspection.buffer_mib.0,
+        ) = (256, 1);
         Self {
             policy: POLICY.into(),
             settings,

@@ -29,6 +29,7 @@ mod overload;
 mod plugins;
 mod ports;
 mod reload;
+mod requests;
 mod restart;
 mod routed;
 mod shares;

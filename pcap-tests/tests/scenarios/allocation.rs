@@ -43,6 +43,12 @@ fn traffic(rig: &Rig) -> Vec<(Side, Vec<u8>)> {
             ),
             _ => packets.push(c.syn().into()),
         }
+        if port % 10 == 0 {
+            let mut c = Connection::new(web, rig.at(DB, 80));
+            let stream = crate::requests::STREAMS[usize::from(port / 10) % 3];
+            packets.extend(c.handshake().map(Ip::from));
+            packets.extend(stream.chunks(20).map(|piece| c.write(Client, piece)));
+        }
         let datagram = Ip::udp(web, db, 100);
         packets.extend(datagram.fragments(port, 48).into_iter().rev());
         packets.push(datagram.fragment(port + 1000, 8..16));
@@ -70,6 +76,8 @@ fn packet_path_allocates_nothing() {
     plan.clone()
         .encaps(&[Encap::Plain, Encap::Geneve])
         .run(|rig| {
+            rig.policy = crate::requests::with_grant(&rig.policy);
+            rig.append("");
             rig.block(&["west/bank/cache", "192.0.2.0/24"], &[]);
             rig.set_border("default = 'deny'\n[[rule]]\naction = 'allow'\nlimit = { flows = 999 }");
             let (frames, before) = (traffic(rig), rig.snapshot().clone());
@@ -97,5 +105,10 @@ fn packet_path_allocates_nothing() {
                 [0, 1, 2].map(|at| sum[at] + one[at].get())
             });
             assert!(!totals.contains(&0), "{totals:?}");
+            let denied = engine
+                .workers()
+                .iter()
+                .map(|it| it.counters().requests_denied.get());
+            assert!(denied.sum::<u64>() >= 3);
         });
 }

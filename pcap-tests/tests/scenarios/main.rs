@@ -19,6 +19,7 @@ mod overload;
 mod reasons;
 mod reject;
 mod reload;
+mod requests;
 mod sctp;
 mod services;
 mod shares;

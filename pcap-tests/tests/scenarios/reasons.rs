@@ -91,6 +91,17 @@ fn trigger(rig: &mut Rig, c: Connection, reason: DropReason) {
             let sctp = |chunk| Ip::sctp(c.ends[0], c.ends[1], 0, &[chunk]);
             vec![sctp(Chunk::Init(1)), sctp(Chunk::Sack)]
         }
+        DropReason::RequestDenied
+        | DropReason::EncryptedHttp
+        | DropReason::UnknownProtocol
+        | DropReason::AmbiguousRequest
+        | DropReason::RetransmissionDiffers
+        | DropReason::RequestLimit
+        | DropReason::InspectionFull
+        | DropReason::InspectionBuffers
+        | DropReason::OutOfOrder
+        | DropReason::Uninspected
+        | DropReason::Reset => crate::requests::trigger(rig, reason),
         DropReason::Quota => (1..99)
             .flat_map(|port| other(port).handshake().map(Ip::from))
             .collect(),
@@ -132,6 +143,7 @@ fn trigger(rig: &mut Rig, c: Connection, reason: DropReason) {
 fn every_reason_is_reached_and_counted() {
     let mut plan = Plan::plain().v4().with(EXTRAS);
     (plan.workers, plan.settings.flows.max.0) = (vec![4], 40);
+    plan.settings.inspection.max_flows.0 = 20;
     plan.sides[0].push("north");
     for &reason in DropReason::ALL
         .iter()

@@ -16,7 +16,7 @@ fn rejecting() -> Plan {
     Plan::default().settings(|settings| settings.enforcement.deny = DenyAction::Reject)
 }
 
-fn read_ip(bytes: &[u8]) -> Ip {
+pub fn read_ip(bytes: &[u8]) -> Ip {
     if bytes[0] >> 4 == 6 {
         let ip = Ipv6Packet::new(bytes).unwrap();
         assert_eq!(usize::from(ip.get_payload_length()) + 40, bytes.len());
@@ -50,7 +50,7 @@ fn read_frame(bytes: &[u8]) -> (Ip, Vec<u16>) {
     (packet, tags)
 }
 
-fn assert_checksum(packet: &Ip, word: usize) {
+pub fn assert_checksum(packet: &Ip, word: usize) {
     assert_eq!(
         packet.payload[2 * word..][..2],
         packet.checksum(word).to_be_bytes()

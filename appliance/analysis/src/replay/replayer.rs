@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use picket_engine::{Arrival, Frame, FrameResult, Packet, Settings, Setup, Simulation, Sink};
+use picket_engine::{
+    Arrival, DeniedRequest, Frame, FrameResult, Packet, RequestSummary, Settings, Setup,
+    Simulation, Sink,
+};
 use picket_model::{Policy, Timestamp};
 use picket_policy::{Compiler, Side, Snapshot};
 
@@ -22,6 +25,8 @@ pub struct PacketResult {
     pub record: Record,
     pub frame: FrameResult,
     pub packet: Option<Packet>,
+    /// The request that it completed, if policy denies that.
+    pub request: Option<Box<DeniedRequest>>,
     /// The side that it came from, and the side that it was going to.
     pub sides: [Side; 2],
     /// The policy that judged it.
@@ -34,6 +39,8 @@ struct ReorderBuffer {
     packets: VecDeque<Option<PacketResult>>,
     /// The sum of their [`footprint`]s.
     bytes: usize,
+    /// Of the frame that is about to be emitted.
+    request: Option<Box<DeniedRequest>>,
     snapshot: Arc<Snapshot>,
 }
 
@@ -60,9 +67,20 @@ impl Sink<ReplayFrame> for ReorderBuffer {
             record,
             frame: result,
             packet: packet.copied(),
+            request: self.request.take(),
             sides: [arrival.from, arrival.to],
             snapshot: self.snapshot.clone(),
         });
+    }
+
+    fn request_denied(
+        &mut self,
+        _: FrameResult,
+        _: [Side; 2],
+        _: &Packet,
+        request: &RequestSummary,
+    ) {
+        self.request = Some(request.describe().into());
     }
 
     fn wake(&mut self, _worker: usize) {}
@@ -98,6 +116,7 @@ impl Replayer {
                 first: 1,
                 packets: VecDeque::new(),
                 bytes: 0,
+                request: None,
                 snapshot,
             },
         })

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use picket_engine::{ForwardReason, Verdict};
+use picket_engine::{DeniedRequest, DropReason, ForwardReason, Verdict};
 use picket_model::text::Plain;
 use picket_model::{Port, Protocol};
 use picket_policy::{Citation, Connection, Side};
@@ -20,6 +20,8 @@ pub struct Report {
     meaning: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     rule: Option<Citation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<DeniedRequest>,
     /// The audited border rules that would have denied the flow that it opens.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     audits: Vec<Citation>,
@@ -78,6 +80,7 @@ impl Report {
             reason: verdict.reason(),
             meaning: verdict.meaning(),
             rule: result.frame.rule.map(|rule| Citation::of(snapshot, rule)),
+            request: result.request.as_deref().cloned(),
             audits: audits(result).unwrap_or_default(),
             traffic,
         }
@@ -85,10 +88,15 @@ impl Report {
 
     /// The reason in words, with the rule if there is one.
     pub fn why(&self) -> String {
-        match &self.rule {
-            Some(rule) => format!("{}: by {rule}", self.reason),
-            None if self.verdict == "drop" => format!("{}: {}", self.reason, self.meaning),
-            None => self.reason.into(),
+        let is_encrypted = self.reason == DropReason::EncryptedHttp.as_str();
+        let why = match &self.rule {
+            Some(rule) if !is_encrypted => format!("{}: by {rule}", self.reason),
+            _ if self.verdict == "drop" => format!("{}: {}", self.reason, self.meaning),
+            _ => self.reason.into(),
+        };
+        match &self.request {
+            Some(request) => format!("{request}  {why}"),
+            None => why,
         }
     }
 }

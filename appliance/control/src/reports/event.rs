@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use picket_engine::DropReason;
+use picket_engine::{DeniedRequest, DropReason};
 use picket_model::Name;
 use picket_policy::{Block, Citation};
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,8 @@ pub struct Event {
     #[serde(flatten)]
     pub connection: Option<Connection>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<DeniedRequest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<Citation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block: Option<Block>,
@@ -83,6 +85,7 @@ impl Event {
             reason: None,
             side: Vec::new(),
             connection: None,
+            request: None,
             rule: None,
             block: None,
             usage: None,
@@ -108,6 +111,9 @@ impl Event {
             (Some(rule), Ok(DropReason::Policy | DropReason::Revoked | DropReason::RuleLimit)) => {
                 format!("{reason}: by {rule}")
             }
+            (Some(rule), Ok(DropReason::RequestDenied)) if self.request.is_some() => {
+                format!("{reason}: by {rule}")
+            }
             (_, Ok(known)) => format!("{reason}: {}", known.meaning()),
             (Some(rule), _) if reason.is_empty() => format!("by {rule}"),
             _ => reason.into(),
@@ -123,6 +129,7 @@ impl Display for Event {
             (Some(connection), _) => write!(f, "{connection}")?,
             (None, _) => write!(f, "a frame from the side of {}", self.side.join(", "))?,
         }
+        (self.request.iter()).try_for_each(|request| write!(f, "  {request}"))?;
         write!(f, "  {}", self.why())?;
         (self.usage.iter()).try_for_each(|usage| write!(f, "; {usage}"))
     }

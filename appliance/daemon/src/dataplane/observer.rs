@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use picket_control::reports::EventKind;
 use picket_engine::{
-    Arrival, CloseReason, DropReason, FlowView, ForwardReason, Frame, FrameResult, Packet, Record,
-    Sink, Verdict,
+    Arrival, CloseReason, Direction, DropReason, FlowView, ForwardReason, Frame, FrameResult,
+    Packet, Record, RequestSummary, Sink, Verdict,
 };
 use picket_policy::{RuleId, Side};
 
@@ -37,6 +37,7 @@ impl Observer {
     ) -> Observed<'a, S> {
         Observed {
             wanted: self.bus.wanted(),
+            has_reported_request: false,
             observer: self,
             sink,
             active,
@@ -52,6 +53,8 @@ pub struct Observed<'a, S> {
     active: &'a Arc<ActivePolicy>,
     now: Instant,
     wanted: Topics,
+    /// The next frame has had its event, as a denied request.
+    has_reported_request: bool,
 }
 
 impl<S> Deref for Observed<'_, S> {
@@ -90,7 +93,9 @@ impl<S> Observed<'_, S> {
             return;
         };
         let what = || Observation::Verdict(result, [arrival.from, arrival.to], packet.copied());
-        self.record(kind, arrival.from, what);
+        if !std::mem::take(&mut self.has_reported_request) {
+            self.record(kind, arrival.from, what);
+        }
         let event = || {
             let event = RawEvent::new(self.now, self.active, what());
             (event, FrameHead::of(&arrival.frame))
@@ -123,6 +128,25 @@ impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
         packet: &Packet,
     ) -> Option<DropReason> {
         self.sink.forwarding_error(arrival, verdict, packet)
+    }
+
+    fn send(&mut self, cause: &Arrival<F>, direction: Direction, frame: &[u8]) {
+        self.sink.send(cause, direction, frame);
+    }
+
+    #[cold]
+    fn request_denied(
+        &mut self,
+        result: FrameResult,
+        sides: [Side; 2],
+        packet: &Packet,
+        request: &RequestSummary,
+    ) {
+        self.has_reported_request = true;
+        let kind = kind_of(result.verdict).unwrap_or(EventKind::Dropped);
+        self.record(kind, sides[0], || {
+            Observation::Request(result, sides, *packet, request.clone())
+        });
     }
 
     #[inline]

@@ -127,6 +127,13 @@ fn describe(raw: &RawEvent, time: SystemTime, sides: &SideNames) -> Event {
             event.connection = packet.map(|packet| Connection::of_packet(&packet, *ends, snapshot));
             (result.rule, ends[0])
         }
+        Observation::Request(result, ends, packet, request) => {
+            event.event = kind_of(result.verdict).unwrap_or(EventKind::Dropped);
+            event.reason = Some(result.verdict.reason().into());
+            event.connection = Some(Connection::of_packet(packet, *ends, snapshot));
+            event.request = Some(request.describe());
+            (result.rule, ends[0])
+        }
         Observation::Closing(flow, close_reason) => {
             let reason = flow
                 .ended()

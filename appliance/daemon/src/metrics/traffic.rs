@@ -138,6 +138,22 @@ impl DaemonState<'_, '_> {
             "Buffers taken by fragments that wait for the rest of their datagram.",
         )
         .add(&[], self.total(|c| &c.fragments_held));
+        page.gauge(
+            "inspected_flows",
+            "Flows whose requests are being inspected.",
+        )
+        .add(&[], self.total(|c| &c.flows_inspected));
+        page.gauge(
+            "inspection_buffer_bytes",
+            "Buffers that inspected flows hold.",
+        )
+        .add(&[], self.total(|c| &c.inspection_bytes));
+        page.counter(
+            "requests_total",
+            "HTTP requests and ClientHellos that policy judged.",
+        )
+        .add(&[("verdict", "allow")], self.total(|c| &c.requests_allowed))
+        .add(&[("verdict", "deny")], self.total(|c| &c.requests_denied));
     }
 
     pub(super) fn workers(&self, page: &mut Page) {

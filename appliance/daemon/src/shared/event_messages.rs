@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use picket_control::reports::EventKind;
-use picket_engine::{CloseReason, ForwardReason, Frame, FrameResult, Packet, Record, Verdict};
+use picket_engine::{
+    CloseReason, ForwardReason, Frame, FrameResult, Packet, Record, RequestSummary, Verdict,
+};
 use picket_policy::Side;
 
 use super::active_policy::ActivePolicy;
@@ -31,6 +33,7 @@ impl RawEvent {
 
 pub enum Observation {
     Verdict(FrameResult, [Side; 2], Option<Packet>),
+    Request(FrameResult, [Side; 2], Packet, RequestSummary),
     Closing(Record, CloseReason),
 }
 

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
+use picket_model::Protocol;
 use picket_policy::{
     AddressKind, ClusterId, ClusterSet, Connection, Decision, FinalAction, FlowHistory, Location,
     OpenDecision, RuleId, Snapshot,
@@ -14,12 +15,22 @@ use crate::settings::{DenyAction, Unattributed};
 use crate::wire::{End, Key, is_group};
 use crate::{DropReason, ForwardReason, FrameResult, Settings, Verdict};
 
+/// Whether a connection's requests must be judged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Inspection {
+    NotNeeded,
+    Needed,
+    /// Policy has no decision for an open flow, which goes on as it was.
+    Unchanged,
+}
+
 pub struct Admission {
     /// `reject` is set if a denial should be answered.
     pub result: FrameResult,
     /// The identity tokens of the client and the server.
     pub tokens: [u32; 2],
     pub account: Account,
+    pub inspection: Inspection,
 }
 
 impl Admission {
@@ -62,7 +73,15 @@ impl Admission {
         }
         let decision = match snapshot.judge_open(&connection, history) {
             Some(OpenDecision::Draining) => {
-                return Self::with_result(&connection, ForwardReason::Tracked.into());
+                // Nothing says whether an imported flow was inspected.
+                let is_unknown = history.last_judged == 0
+                    && snapshot.has_request_rules()
+                    && key.protocol() == Protocol::TCP;
+                let inspection = match is_unknown {
+                    true => Inspection::Needed,
+                    false => Inspection::Unchanged,
+                };
+                return Self::with_result(&connection, ForwardReason::Tracked.into(), inspection);
             }
             Some(OpenDecision::Decided(decision)) => decision,
             None => {
@@ -92,13 +111,18 @@ impl Admission {
                 || settings.enforcement.deny == DenyAction::Reject);
             result
         });
-        Self::with_result(connection, result)
+        let inspection = match decision.is_ok_and(Decision::is_inspected) {
+            true => Inspection::Needed,
+            false => Inspection::NotNeeded,
+        };
+        Self::with_result(connection, result, inspection)
     }
 
     #[inline]
-    fn with_result(connection: &Connection, result: FrameResult) -> Self {
+    fn with_result(connection: &Connection, result: FrameResult, inspection: Inspection) -> Self {
         Self {
             result,
+            inspection,
             tokens: [connection.source.token(), connection.destination.token()],
             account: Account::of(connection.source.cluster()),
         }

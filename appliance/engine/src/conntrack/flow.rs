@@ -46,7 +46,7 @@ pub enum State {
 pub struct Flow {
     pub key: Key,
     /// The generation of the snapshot that last allowed the flow. Zero once it is cut; no snapshot
-    /// has generation zero.
+    /// has generation zero. An inspected flow keeps something else here: see `streams`.
     pub generation: u32,
     /// When the last packet passed or the flow was cut, in seconds.
     pub last_seen: u32,

@@ -272,9 +272,10 @@ impl Record {
             true => [key.ports[0], self.port().number],
             false => ends.map(|end| key.ports[end]),
         };
-        // Version 1 has no code for a block, and the other box of a pair may know no later one.
+        // Version 1 has no code for a block or for inspection, and the other box of a pair may know no later one.
         let ended = match flow.ended {
             Some(DropReason::Blocked) => Some(DropReason::Killed),
+            Some(reason) if reason.is_from_inspection() => Some(DropReason::Revoked),
             other => other,
         };
         let mut stored = Stored {

@@ -2,7 +2,10 @@
 
 use picket_policy::{RuleId, Side};
 
-use crate::{Arrival, CloseReason, DropReason, FlowView, FrameResult, Packet, Record, Verdict};
+use crate::{
+    Arrival, CloseReason, Direction, DropReason, FlowView, FrameResult, Packet, Record,
+    RequestSummary, Verdict,
+};
 
 /// Where a worker's results go.
 pub trait Sink<F> {
@@ -22,14 +25,28 @@ pub trait Sink<F> {
         None
     }
 
+    /// Sends a `frame` that the engine has made, by the way that `cause` came or would have gone.
+    fn send(&mut self, _cause: &Arrival<F>, _direction: Direction, _frame: &[u8]) {}
+
     /// Called when `worker` has been handed frames and must [`poll`](crate::Worker::poll).
     fn wake(&mut self, worker: usize);
 
-    /// Called with each stage's deciding rule when a new connection is judged.
+    /// Called with each stage's deciding rule when a new connection or a request is judged.
     fn rule_hit(&mut self, _rule: RuleId) {}
 
     /// Called for each audited border rule that would have denied the flow that `packet` opens.
     fn audited(&mut self, _rule: RuleId, _sides: [Side; 2], _packet: &Packet) {}
+
+    /// Called for each denied request that `packet` completes, just before that is emitted. Only in
+    /// audit mode can a packet have more than one.
+    fn request_denied(
+        &mut self,
+        _result: FrameResult,
+        _sides: [Side; 2],
+        _packet: &Packet,
+        _request: &RequestSummary,
+    ) {
+    }
 
     /// Called when a packet has opened a flow. In audit mode `result` may be a denial.
     #[inline(always)]

@@ -7,12 +7,14 @@ mod host_cache;
 mod icmp;
 mod ip;
 mod link;
+mod payload;
 mod transport;
 mod tunnel;
 mod walk;
 
 pub use context::Parser;
 pub use host_cache::{Host, HostCache, HostKind};
+pub use payload::{Payload, PayloadReader};
 pub use tunnel::Overlay;
 pub use walk::Assembled;
 

@@ -3,6 +3,7 @@
 mod key;
 mod packet;
 mod reject;
+mod resets;
 mod sctp;
 mod tcp;
 
@@ -11,5 +12,6 @@ pub use packet::Packet;
 pub(crate) use packet::{Body, Extent, Offsets};
 pub(crate) use reject::is_rejectable;
 pub use reject::{MAX_REJECT_LEN, build_reject};
+pub use resets::{Direction, Resets};
 pub use sctp::Chunks;
 pub use tcp::{Flags, Scale, Segment, Seq};

@@ -103,3 +103,10 @@ pub struct Segment {
     pub flags: Flags,
     pub scale: Scale,
 }
+
+impl Segment {
+    #[inline]
+    pub fn payload_len(&self) -> u32 {
+        (self.end.0.wrapping_sub(self.seq.0)).saturating_sub(self.flags.sequence_space())
+    }
+}

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use picket_policy::Snapshot;
 
 use super::handoff::Outbox;
+use super::inspector::Inspector;
 use super::new_flows::{MAX_NEW_FLOWS, NewFlows};
 use super::output::Output;
 use super::steering::Steering;
@@ -29,6 +30,7 @@ pub struct Dispatcher<F> {
     pub outbox: Outbox<F>,
     pub new_flows: NewFlows<F>,
     pub hosts: HostCache,
+    pub inspector: Inspector,
     pub output: Output,
     /// The later fragments of the current packet, which get its verdict.
     pub fragment_chain: Vec<Arrival<F>>,
@@ -78,7 +80,12 @@ impl<F: Frame> Dispatcher<F> {
                 }
                 let frames = self.fragment_chain.iter().chain([&arrival]);
                 let bytes = frames.map(|arrival| arrival.frame.wire_len()).sum();
-                self.tracker.decide((slot, hash), packet, bytes, cx, sink)
+                let result = self.tracker.decide((slot, hash), packet, bytes, cx, sink);
+                self.tracker.due.take().map_or(result, |due| {
+                    let frames = (&arrival, &self.fragment_chain[..], packet);
+                    let parts = (&mut self.tracker, &mut self.output, &self.hosts);
+                    self.inspector.decide(due, frames, parts, cx, sink)
+                })
             }
         };
         self.emit_with_chain(arrival, result, packet, cx, sink);
@@ -127,6 +134,10 @@ impl<F: Frame> Dispatcher<F> {
             match result.verdict.forwards() {
                 true => self.output.emit_as_is(arrival, result, packet, sink),
                 false => {
+                    let result = self.tracker.due.take().map_or(result, |due| {
+                        let parts = (&mut self.tracker, &mut self.output, &self.hosts);
+                        (self.inspector).decide(due, (&arrival, &[], packet), parts, cx, sink)
+                    });
                     self.output
                         .emit(arrival, result, packet, (cx.time, Some(cx.snapshot)), sink)
                 }
@@ -244,6 +255,9 @@ impl<F: Frame> Dispatcher<F> {
         self.outbox.wake(|worker| sink.wake(worker));
         let counters = &self.output.counters;
         counters.flows.set(self.tracker.table.len() as u64);
+        let streams = &self.tracker.table.streams;
+        counters.flows_inspected.set(streams.len() as u64);
+        counters.inspection_bytes.set(streams.buffer_bytes() as u64);
         counters.fragments_held.set(self.fragments.buffers() as u64);
     }
 }

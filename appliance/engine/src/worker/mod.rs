@@ -4,6 +4,7 @@
 mod api;
 mod dispatch;
 mod handoff;
+mod inspector;
 mod new_flows;
 mod output;
 mod pipeline;

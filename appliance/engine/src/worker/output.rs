@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use picket_policy::Snapshot;
+use picket_policy::{Side, Snapshot};
 
 use crate::settings::{Enforcement, Mode};
 use crate::wire::is_rejectable;
@@ -80,15 +80,20 @@ impl Output {
             }
             result = result.audited();
         }
-        result.reject = result.reject && is_rejectable(arrival.frame.bytes(), packet);
-        if result.reject {
-            let limit = self.rejects.get_mut(usize::from(arrival.from.0));
-            result.reject = limit.is_some_and(|limit| limit.take(now));
-            match result.reject {
-                true => self.counters.rejects_sent.add(1),
-                false => self.counters.rejects_suppressed.add(1),
-            }
-        }
+        result.reject = result.reject
+            && is_rejectable(arrival.frame.bytes(), packet)
+            && self.may_reject(arrival.from, now);
         self.emit_as_is(arrival, result, packet, sink);
+    }
+
+    /// Whether one more reject may go back to `side`. Counts it either way.
+    pub fn may_reject(&mut self, side: Side, now: Time) -> bool {
+        let limit = self.rejects.get_mut(usize::from(side.0));
+        let may = limit.is_some_and(|limit| limit.take(now));
+        match may {
+            true => self.counters.rejects_sent.add(1),
+            false => self.counters.rejects_suppressed.add(1),
+        }
+        may
     }
 }

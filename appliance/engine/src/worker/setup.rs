@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::api::Worker;
 use super::dispatch::Dispatcher;
 use super::handoff::{self, Inbox, Outbox};
+use super::inspector::Inspector;
 use super::new_flows::NewFlows;
 use super::output::Output;
 use super::pipeline::{STAGED, Staged};
 use super::steering::Steering;
-use crate::conntrack::{Fragments, Hasher, MAX_FRAMES, Tracker};
+use crate::conntrack::{Fragments, Hasher, MAX_FRAMES, Streams, Tracker};
 use crate::parse::HostCache;
 use crate::{Counters, Frame, Settings, Time};
 
@@ -107,6 +108,7 @@ impl<F: Frame> WorkerBuilder<F> {
                     capacity,
                     setup.sides,
                     hasher.clone(),
+                    Streams::new(&settings, setup.workers, setup.sides),
                     settings.clone(),
                     counters.clone(),
                 ),
@@ -121,6 +123,7 @@ impl<F: Frame> WorkerBuilder<F> {
                 new_flows: NewFlows::new(),
                 hosts: HostCache::new(),
                 fragment_chain: Vec::with_capacity(MAX_FRAMES),
+                inspector: Inspector::new(settings.clone()),
                 output: Output::new(&settings.enforcement, setup.workers, setup.sides, counters),
                 settings,
             },

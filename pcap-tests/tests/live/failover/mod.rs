@@ -14,6 +14,7 @@ mod connections;
 mod fleet;
 mod intruder;
 mod replication;
+mod requests;
 mod split;
 mod takeover;
 

@@ -132,6 +132,14 @@ impl<'u> WorkerIo<'_, 'u> {
         self.send_new(reply, port);
     }
 
+    /// Sends `bytes`, which have the addresses of `frame`, where that would have gone.
+    pub fn send_onward(&mut self, bytes: &[u8], frame: &Frame<'_>, to: Side) {
+        if let Some(mut onward) = self.pool.frame_from(bytes) {
+            onward.set_note(frame.note());
+            self.forward(onward, to);
+        }
+    }
+
     /// Sends a frame that holds `bytes`, by a routed port or by a NIC of a wire. With no buffer free
     /// it is counted as if the ring were full.
     fn send_new(&mut self, bytes: &[u8], port: usize) {

@@ -18,6 +18,15 @@ impl picket_engine::Frame for EngineFrame<'_> {
         self.0.wire_len()
     }
 
+    #[inline]
+    fn contiguous<'a>(&'a self, scratch: &'a mut [u8]) -> &'a [u8] {
+        let first = self.0.bytes();
+        if first.len() == self.0.wire_len() {
+            return first;
+        }
+        self.0.copy_to(scratch).map_or(first, |whole| whole)
+    }
+
     fn buffers(&self) -> usize {
         self.0.buffers()
     }

@@ -1,7 +1,8 @@
 //! Carries out the engine's verdicts.
 
 use picket_engine::{
-    Arrival, DropReason, FrameResult, MAX_REJECT_LEN, Packet, Sink, Verdict, build_reject,
+    Arrival, Direction, DropReason, FrameResult, MAX_REJECT_LEN, Packet, Sink, Verdict,
+    build_reject,
 };
 use picket_policy::Side;
 use picket_xdp::Frame;
@@ -41,6 +42,14 @@ impl<'u> Sink<EngineFrame<'u>> for WorkerIo<'_, 'u> {
         // A wire has nothing to check, and pays for no call.
         self.router.as_ref()?;
         self.check_route(arrival, verdict, packet)
+    }
+
+    #[cold]
+    fn send(&mut self, cause: &Arrival<EngineFrame<'u>>, direction: Direction, frame: &[u8]) {
+        match direction {
+            Direction::Back => self.send_back(frame, &cause.frame.0, cause.from),
+            Direction::Onward => self.send_onward(frame, &cause.frame.0, cause.to),
+        }
     }
 
     #[inline]

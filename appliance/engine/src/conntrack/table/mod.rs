@@ -21,6 +21,7 @@ use super::hash::{Hash, Hasher};
 use super::index::Slot;
 use super::lists::Lists;
 use super::phase::Phase;
+use super::streams::Streams;
 use crate::wire::Key;
 use crate::{DropReason, memory};
 
@@ -40,6 +41,7 @@ pub struct Table {
     meters: Box<[Option<MeterId>]>,
     /// Set once a flow has had a meter.
     meter_table: Option<MeterTable>,
+    pub streams: Streams,
     lists: Lists,
     /// Slots whose flow was opened, changed phase, was cut or was removed since it was last
     /// reported. There is a set for each opening side, so that one's churn does not delay another's.
@@ -50,7 +52,13 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(capacity: usize, sides: usize, percent: usize, hasher: Hasher) -> Self {
+    pub fn new(
+        capacity: usize,
+        sides: usize,
+        percent: usize,
+        hasher: Hasher,
+        streams: Streams,
+    ) -> Self {
         let shares = Shares::new(capacity, sides, percent, hasher.clone());
         let vacant = Flow::vacant();
         Self {
@@ -60,6 +68,7 @@ impl Table {
             opened_in: memory::table(capacity, |_| 0),
             meters: memory::table(capacity, |_| None),
             meter_table: None,
+            streams,
             lists: Lists::new(capacity, EVICTABLE + shares.account_count()),
             changed: (0..sides).map(|_| SlotSet::new(capacity)).collect(),
             shares,
@@ -102,6 +111,26 @@ impl Table {
         {
             table[meter].remove_flow();
         }
+    }
+
+    /// Gives the flow in `slot`, whose SYN had the sequence number `seq`, a stream.
+    pub fn start_inspecting(&mut self, slot: Slot, seq: u32) {
+        self.streams.open(slot, &mut self.flows[slot as usize], seq);
+    }
+
+    /// Frees the stream of the flow in `slot`, if it has one, and sets the flow's generation.
+    #[inline]
+    pub fn stop_inspecting(&mut self, slot: Slot, generation: u32) {
+        if let Some(stream) = self[slot].stream() {
+            self.streams.close(stream);
+        }
+        self[slot].generation = generation;
+    }
+
+    /// Records that `generation` judges the flow in `slot`, and returns the one that did before.
+    #[inline]
+    pub fn replace_generation(&mut self, slot: Slot, generation: u32) -> u32 {
+        (self.streams).replace_generation(&mut self.flows[slot as usize], generation)
     }
 
     /// Hashes `key` and prefetches its bucket.
@@ -191,6 +220,7 @@ impl Table {
         self.mark_changed(slot);
         self.refund(slot);
         self.release_meter(slot);
+        self.stop_inspecting(slot, 0);
         self.flow_index
             .remove(self.hasher.hash(&self[slot].key), slot);
         self[slot].key = Key::default();
@@ -220,6 +250,9 @@ impl Table {
     pub fn set_phase(&mut self, slot: Slot, phase: Phase) {
         if self[slot].phase != phase {
             self.modify(slot, |flow| flow.phase = phase);
+            if let Some(stream) = self[slot].stream() {
+                self.streams.set_phase(stream, phase);
+            }
         }
     }
 

@@ -114,6 +114,11 @@ impl Tcp {
         self.has(Self::PICKED_UP)
     }
 
+    /// Whether this process guessed the roles, and did not take them from a saved flow.
+    pub fn was_picked_up_here(&self) -> bool {
+        self.has(Self::PICKED_UP) && !self.has(Self::RESUMED)
+    }
+
     pub fn note_reuse(&mut self) {
         self.flags |= Self::REUSED;
     }

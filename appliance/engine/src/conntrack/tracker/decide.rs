@@ -1,11 +1,12 @@
 //! Gives each packet its verdict. A denied packet leaves no state.
 
-use super::state::{Context, Tracker};
-use crate::conntrack::admission::Admission;
+use super::state::{Context, Due, Tracker};
+use crate::conntrack::admission::{Admission, Inspection};
 use crate::conntrack::control;
 use crate::conntrack::flow::Flow;
 use crate::conntrack::hash::Hash;
 use crate::conntrack::index::Slot;
+use crate::conntrack::streams::UNREAD;
 use crate::settings::DenyAction;
 use crate::wire::{Body, Flags};
 use crate::{CloseReason, DropReason, FlowView, ForwardReason, FrameResult, Packet, Sink};
@@ -64,6 +65,9 @@ impl Tracker {
                 }
                 if self.is_auditing() && self.may_be_reversed(slot, packet, cx) {
                     self.reverse_flow(slot, packet, cx, sink);
+                }
+                if self.table[slot].involves_inspection() {
+                    return self.defer_to_inspection(Due::Segment(slot));
                 }
                 let result = self.update_flow(slot, packet, bytes, cx);
                 audited.unwrap_or(result)
@@ -169,10 +173,17 @@ impl Tracker {
         self.table.modify(slot, |flow| *flow = reversed);
         self.table.set_opened_in(slot, cx.snapshot.generation());
         self.update_meter(slot, cx.snapshot);
+        let is_inspected = admission.inspection == Inspection::Needed;
+        let generation = if is_inspected {
+            UNREAD
+        } else {
+            cx.snapshot.generation()
+        };
+        self.table.stop_inspecting(slot, generation);
         None
     }
 
-    fn update_flow(
+    pub(super) fn update_flow(
         &mut self,
         slot: Slot,
         packet: &Packet,
@@ -328,6 +339,18 @@ impl Tracker {
         {
             return reason.into();
         }
+        if cx.snapshot.has_request_rules()
+            && admission.result.verdict.forwards()
+            && let Some(refusal) =
+                self.prepare_inspection((&flow, old), packet, &admission, cx, sink)
+        {
+            if !self.is_auditing() {
+                return refusal;
+            }
+            admission.result = refusal;
+        }
+        let is_inspected =
+            admission.inspection == Inspection::Needed && admission.result.verdict.forwards();
         let mut meter = None;
         if cx.snapshot.has_limits_or_audits() && admission.result.verdict.forwards() {
             match self.apply_border_terms(packet, cx, sink) {
@@ -349,7 +372,10 @@ impl Tracker {
                 }
                 self.counters.flows_opened.add(1);
                 sink.flow_opened(FlowView::new(slot, &self.table[slot]), admission.result);
-                admission.result
+                match is_inspected {
+                    true => self.start_inspecting(slot, packet, admission.result),
+                    false => admission.result,
+                }
             }
             Err(reason) => {
                 if let Some(meter) = meter {

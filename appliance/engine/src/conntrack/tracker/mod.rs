@@ -1,10 +1,11 @@
 //! The flows that one worker owns, and the decisions on their packets.
 
 mod decide;
+mod inspect;
 mod limits;
 mod records;
 mod reevaluate;
 mod state;
 mod sweep;
 
-pub use state::{Context, Tracker};
+pub use state::{Context, Due, Tracker};

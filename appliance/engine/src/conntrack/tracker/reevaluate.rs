@@ -11,6 +11,7 @@ use super::state::{Context, Tracker};
 use crate::conntrack::admission::Admission;
 use crate::conntrack::index::Slot;
 use crate::conntrack::policy_batch::PolicyBatch;
+use crate::conntrack::streams::UNREAD;
 use crate::{DropReason, FrameResult, Sink};
 
 /// Flows that are judged together.
@@ -35,7 +36,8 @@ impl Tracker {
     /// Audit mode waits, so that there is a packet to report.
     pub(super) fn is_outdated(&self, slot: Slot, cx: Context<'_>) -> bool {
         let flow = &self.table[slot];
-        flow.generation != cx.snapshot.generation()
+        self.table.streams.generation(flow) != cx.snapshot.generation()
+            && flow.generation != UNREAD
             && !(self.is_auditing() || self.is_standby)
             && !flow.key.is_vacant()
             && flow.ended.is_none()
@@ -87,12 +89,12 @@ impl Tracker {
     /// Marks a flow as judged under the current policy. If the change may affect it, returns the
     /// generation that last judged it, and the caller must judge it again.
     fn mark_current(&mut self, slot: Slot, cx: Context<'_>) -> Option<u32> {
-        let (flow, generation) = (&mut self.table[slot], cx.snapshot.generation());
-        if flow.ended.is_some() || flow.generation == generation {
+        let (flow, generation) = (&self.table[slot], cx.snapshot.generation());
+        if flow.ended.is_some() || self.table.streams.generation(flow) == generation {
             return None;
         }
-        let judged = std::mem::replace(&mut flow.generation, generation);
         let [one, other] = [flow.opener, flow.opener.other()].map(|end| flow.key.address(end));
+        let judged = self.table.replace_generation(slot, generation);
         (!cx.snapshot.unchanged_since(judged, one, other)).then_some(judged)
     }
 
@@ -132,8 +134,16 @@ impl Tracker {
                 (flow.tokens, flow.account) = (tokens, admission.account);
             });
         }
-        let reason = cut_reason?;
+        let may_be_inspected = cx.snapshot.has_request_rules() || self.table[slot].is_inspected();
+        let reason = match cut_reason {
+            Some(reason) => reason,
+            None if !may_be_inspected || self.update_inspection(slot, admission.inspection, cx) => {
+                return None;
+            }
+            None => DropReason::Revoked,
+        };
         if self.is_auditing() {
+            self.table.stop_inspecting(slot, cx.snapshot.generation());
             let rule = admission.result.rule;
             return Some(FrameResult {
                 rule,

@@ -8,10 +8,13 @@ use crate::conntrack::flow::Flow;
 use crate::conntrack::hash::{Hash, Hasher};
 use crate::conntrack::index::Slot;
 use crate::conntrack::policy_batch::PolicyBatch;
+use crate::conntrack::streams::Streams;
 use crate::conntrack::table::{EvictFrom, Table};
 use crate::conntrack::tombstones::Tombstones;
 use crate::settings::Mode;
-use crate::{CloseReason, Counters, DropReason, FlowView, Phase, Record, Settings, Sink, Time};
+use crate::{
+    CloseReason, Counters, DropReason, FlowView, FrameResult, Phase, Record, Settings, Sink, Time,
+};
 
 /// How many cut flows one new flow tries to evict, if their tombstones find no room.
 const EVICTION_ATTEMPTS: usize = 4;
@@ -33,6 +36,16 @@ pub struct Context<'a> {
     pub seconds: u32,
 }
 
+/// A packet that waits for inspection.
+#[derive(Clone, Copy)]
+pub enum Due {
+    /// It opened the flow in this slot, with this result.
+    Syn(Slot, FrameResult),
+    Segment(Slot),
+    /// It is from the middle of a connection that has no flow.
+    Pickup,
+}
+
 pub struct Tracker {
     pub table: Table,
     pub tombstones: Tombstones,
@@ -48,6 +61,8 @@ pub struct Tracker {
     pub mode: Mode,
     /// The last packet's flow had to be judged again, so the next packets' flows probably do too.
     pub is_reevaluating: bool,
+    /// Set if the last packet's result is provisional. The caller must take it.
+    pub due: Option<Due>,
     pub(super) policy_batch: PolicyBatch,
 }
 
@@ -56,6 +71,7 @@ impl Tracker {
         capacity: usize,
         sides: usize,
         hasher: Hasher,
+        streams: Streams,
         settings: Arc<Settings>,
         counters: Arc<Counters>,
     ) -> Self {
@@ -65,6 +81,7 @@ impl Tracker {
                 sides,
                 settings.flows.cluster_percent.0,
                 hasher.clone(),
+                streams,
             ),
             tombstones: Tombstones::new(capacity, sides, hasher),
             stale_clusters: ClusterSet::default(),
@@ -75,6 +92,7 @@ impl Tracker {
             sweep: SweepProgress::default(),
             is_standby: false,
             is_reevaluating: false,
+            due: None,
             policy_batch: PolicyBatch::new(),
         }
     }
@@ -158,8 +176,9 @@ impl Tracker {
         now: u32,
         sink: &mut impl Sink<F>,
     ) {
+        self.table.stop_inspecting(slot, 0);
         self.table.modify(slot, |flow| {
-            (flow.ended, flow.generation, flow.last_seen) = (Some(reason), 0, now);
+            (flow.ended, flow.last_seen) = (Some(reason), now);
         });
         sink.flow_closed(&Record::of(&self.table[slot], now), CloseReason::Cut);
         self.counters.flows_revoked.add(1);
