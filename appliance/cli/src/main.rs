@@ -8,6 +8,7 @@ mod input;
 mod kubectl;
 mod output;
 mod plan;
+mod time;
 
 use std::io;
 use std::process::ExitCode;

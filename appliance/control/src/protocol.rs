@@ -12,7 +12,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::monotonic::Monotonic;
-use crate::reports::{EventKind, Filter, HoldRequest};
+use crate::reports::{EventKind, Filter, HoldRequest, Timestamp};
 
 pub const VERSION: u32 = 1;
 
@@ -64,10 +64,27 @@ pub enum Command {
         #[serde(default)]
         events: Vec<EventKind>,
     },
-    /// An endless stream of `Event`s, each with its frame.
+    /// The recorded `Event`s of a period. One without an end goes on as `Monitor` does.
+    Events {
+        #[serde(default)]
+        filter: Filter,
+        #[serde(default)]
+        events: Vec<EventKind>,
+        since: Timestamp,
+        until: Option<Timestamp>,
+    },
+    /// The rows of the traffic record, and then how complete they are.
+    Traffic {
+        #[serde(default)]
+        filter: Filter,
+        since: picket_model::Timestamp,
+    },
+    /// An endless stream of `Event`s, each with its frame. Unless `all`, only those of denials.
     Capture {
         #[serde(default)]
         filter: Filter,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        all: bool,
     },
     /// One `PolicyStatus`.
     Rollback,

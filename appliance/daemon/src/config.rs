@@ -44,6 +44,8 @@ pub struct Config {
     #[serde(default)]
     pub metrics: MetricsSettings,
     pub(crate) flow_log: Option<FlowLogSettings>,
+    #[serde(default)]
+    pub(crate) traffic: TrafficSettings,
 
     // The engine's sections. `flatten` would lose the check for unknown keys, and their lines.
     #[serde(default)]
@@ -166,6 +168,28 @@ impl Default for MetricsSettings {
 impl MetricsSettings {
     pub fn address(&self) -> Option<SocketAddr> {
         self.listen.map(|Parsed(Listen(address))| address)
+    }
+}
+
+/// `[traffic]`
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TrafficSettings {
+    #[serde(deserialize_with = "parsed")]
+    pub enabled: bool,
+    #[serde(deserialize_with = "parsed")]
+    pub keep: settings::Seconds,
+    #[serde(deserialize_with = "parsed")]
+    pub max_megabytes: Within<64, 16_384>,
+}
+
+impl Default for TrafficSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            keep: settings::Seconds(30 * 86_400),
+            max_megabytes: Within(256),
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use picket_control::reports::PairStatus;
 use picket_engine::Counters;
+use picket_traffic::Recorder;
 use picket_xdp::Umem;
 
 use crate::clock::Clock;
@@ -29,6 +30,7 @@ pub struct DaemonState<'a, 'u> {
     pub bypass: &'a BypassStatus,
     pub clock: Clock,
     pub flow_log: &'a LogCounts,
+    pub recorder: Option<&'a Recorder>,
     pub pair: Option<&'a Pair>,
     pub tap: &'a ChangeTap,
     pub saving_fails: AtomicBool,

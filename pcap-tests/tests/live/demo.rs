@@ -31,6 +31,7 @@ fn expect_script(output: &str, description: &str) {
         ],
         "{output}"
     );
+    assert!(output.ends_with("docs/least-privilege.md\n"), "{output}");
     for words in [
         description,
         "west/bank/ledger-api",

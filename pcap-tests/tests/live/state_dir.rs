@@ -16,12 +16,12 @@ const BROKEN: &str = "version = 1\n[[rule]]\nacton = 'allow'\n";
 
 /// Runs `test` on a box that allows ports 80 and 81. Its `state_dir` is a small tmpfs, mounted in a
 /// namespace of the test's own, which the file at the given path can fill.
-fn with_small_disk(test: fn(Border, &Path) -> Result<()>) -> Result<()> {
+pub fn with_small_disk(size: &str, test: fn(Border, &Path) -> Result<()>) -> Result<()> {
     let disk = tempfile::tempdir()?;
     let run = || {
         unshare(CloneFlags::CLONE_NEWNS)?;
         Process::spawn(Command::new("mount").args(["--make-rprivate", "/"]))?.finish()?;
-        let tmpfs = ["-t", "tmpfs", "-o", "size=256k", "tmpfs"];
+        let tmpfs = ["-t", "tmpfs", "-o", &format!("size={size}"), "tmpfs"];
         Process::spawn(Command::new("mount").args(tmpfs).arg(disk.path()))?.finish()?;
         let testbed = Testbed::new(&allowing(&["tcp/80-81"]))?;
         testbed.edit_config(|text| format!("state_dir = {:?}\n{text}", disk.path()))?;
@@ -50,7 +50,7 @@ fn deny_81_on_a_full_disk(border: &Border, filler: &Path) -> Result<()> {
 #[test]
 fn the_policy_is_saved_once_there_is_room_again() -> Result<()> {
     needs!(root, "mount");
-    with_small_disk(|mut border, filler| {
+    with_small_disk("256k", |mut border, filler| {
         deny_81_on_a_full_disk(&border, filler)?;
         fs::remove_file(filler)?;
         border.await_count("picket_policy_saved", &[], |saved| saved == 1)?;
@@ -67,7 +67,7 @@ fn the_policy_is_saved_once_there_is_room_again() -> Result<()> {
 #[test]
 fn a_crash_while_the_disk_is_full_does_not_bring_the_older_policy_back() -> Result<()> {
     needs!(root, "mount");
-    with_small_disk(|mut border, filler| {
+    with_small_disk("256k", |mut border, filler| {
         deny_81_on_a_full_disk(&border, filler)?;
         border.daemon.process.kill()?;
         border.write_policy(BROKEN)?;
@@ -91,7 +91,7 @@ fn a_crash_while_the_disk_is_full_does_not_bring_the_older_policy_back() -> Resu
 #[test]
 fn a_block_on_a_full_disk_is_in_force_and_reported_and_saved_later() -> Result<()> {
     needs!(root, "mount");
-    with_small_disk(|mut border, filler| {
+    with_small_disk("256k", |mut border, filler| {
         deny_81_on_a_full_disk(&border, filler)?;
         let list = (1..2000).map(|n| format!("172.16.{}.{}\n", n / 256, n % 256));
         fs::write(border.path("list"), String::from_iter(list))?;

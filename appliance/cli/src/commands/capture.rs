@@ -14,7 +14,7 @@ use picket_control::reports::Event;
 use crate::daemon::{DaemonOptions, FilterOptions};
 use crate::exit::Exit;
 
-/// Write the packets that a running daemon drops as pcapng, each with its reason
+/// Write the packets that a running daemon drops, or all packets, as pcapng, each with its reason
 ///
 /// It keeps the first 512 bytes of each packet. In audit mode it writes the packets that would
 /// have been dropped.
@@ -25,6 +25,9 @@ pub struct Arguments {
     /// The file to write, or - for standard output
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
+    /// Write forwarded packets too. A filter then matches both directions of a connection
+    #[arg(long)]
+    all: bool,
     /// Stop after this many packets
     #[arg(long)]
     count: Option<usize>,
@@ -38,8 +41,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
         !is_piped || !(daemon.json || io::stdout().is_terminal()),
         "the capture needs standard output to itself: pipe it, without --json, or name a file"
     );
-    let filter = arguments.filter.into();
-    let events = (daemon.client()?).listen::<Event>(Command::Capture { filter })?;
+    let (filter, all) = (arguments.filter.into(), arguments.all);
+    let events = (daemon.client()?).listen::<Event>(Command::Capture { filter, all })?;
     let mut file = DropWriter::live(BufWriter::new(open(&arguments.out, is_piped)?))?;
     log::info!("listening");
     let mut left = arguments.count.unwrap_or(usize::MAX);

@@ -29,9 +29,12 @@ mod replay;
 mod rollback;
 mod run;
 mod status;
+mod suggest;
 mod sync;
 mod test;
 mod top;
+mod traffic;
+mod traffic_store;
 mod unblock;
 
 use clap::CommandFactory;
@@ -85,6 +88,8 @@ commands! {
     Forwarding => forwarding,
     Flows => flows,
     Top => top,
+    Traffic => traffic,
+    Suggest => suggest,
     Monitor => monitor,
     Capture => capture,
     Block => block,
@@ -101,4 +106,5 @@ commands! {
     Enroll => enroll,
     Proxy => proxy,
     Agent => agent,
+    TrafficStore => traffic_store,
 }

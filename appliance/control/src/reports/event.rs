@@ -20,6 +20,18 @@ picket_model::keywords! {
         Closed = "closed",
         /// A count of events that could not be reported.
         Lost = "lost",
+        /// Any packet that was forwarded. Only a capture has these.
+        Forwarded = "forwarded",
+    }
+}
+
+impl EventKind {
+    /// The kinds that say what became of a connection.
+    pub const VERDICTS: [Self; 4] = [Self::Opened, Self::Dropped, Self::Audited, Self::Closed];
+
+    #[inline]
+    pub fn is_denial(self) -> bool {
+        matches!(self, Self::Dropped | Self::Audited)
     }
 }
 

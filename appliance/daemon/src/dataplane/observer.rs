@@ -1,5 +1,5 @@
-//! A worker's end of the event rings. Packets of tracked flows produce no events. While there is no
-//! subscriber, any other packet costs one comparison.
+//! A worker's end of the event rings and of the traffic record. Packets of tracked flows cost
+//! nothing here, unless a capture wants them.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -7,11 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use picket_control::reports::EventKind;
+use picket_engine::settings::Mode;
 use picket_engine::{
     Arrival, CloseReason, Direction, DropReason, FlowView, ForwardReason, Frame, FrameResult,
-    Packet, Record, RequestSummary, Sink, Verdict,
+    Packet, Record, RequestSummary, Sink, Time, Verdict, Worker,
 };
 use picket_policy::{RuleId, Side};
+use picket_traffic::Counter;
 
 use crate::shared::{
     ActivePolicy, EventBus, EventProducer, FrameHead, Losses, Observation, RawEvent, Topics,
@@ -20,10 +22,15 @@ use crate::shared::{
 
 pub struct Observer {
     pub worker: usize,
+    /// Whether the inner sink may find a forwarding error.
+    pub is_routed: bool,
     pub bus: Arc<EventBus>,
     pub events: EventProducer<RawEvent>,
     pub frames: EventProducer<(RawEvent, FrameHead)>,
+    pub forwarded: EventProducer<(RawEvent, FrameHead)>,
     pub losses: Arc<Losses>,
+    /// `None` if the record is switched off.
+    pub counter: Option<Counter>,
 }
 
 impl Observer {
@@ -33,11 +40,16 @@ impl Observer {
         &'a mut self,
         sink: &'a mut S,
         active: &'a Arc<ActivePolicy>,
-        now: Instant,
+        (now, time): (Instant, Time),
     ) -> Observed<'a, S> {
+        if let Some(counter) = &mut self.counter {
+            counter.begin_round(&active.snapshot, active.mode == Mode::Audit, time);
+        }
+        let wanted = self.bus.wanted();
         Observed {
-            wanted: self.bus.wanted(),
+            wanted,
             has_reported_request: false,
+            checks_forwarded: self.is_routed || wanted.has(Topics::FORWARDED_AT),
             observer: self,
             sink,
             active,
@@ -55,6 +67,8 @@ pub struct Observed<'a, S> {
     wanted: Topics,
     /// The next frame has had its event, as a denied request.
     has_reported_request: bool,
+    /// One test covers both reasons to look at a frame that is forwarded, so a wire pays for one.
+    checks_forwarded: bool,
 }
 
 impl<S> Deref for Observed<'_, S> {
@@ -74,11 +88,47 @@ impl<S> DerefMut for Observed<'_, S> {
 }
 
 impl<S> Observed<'_, S> {
+    /// Goes on counting the bytes of open flows, if that is due. True if there is more to do.
+    #[inline]
+    pub fn count_flows<F: Frame>(&mut self, engine: &Worker<F>) -> bool {
+        (self.observer.counter.as_mut()).is_some_and(|counter| counter.poll(engine))
+    }
+
+    /// A subscriber gets every event that the ring has room for. The record alone gets far fewer.
+    #[inline(always)]
+    fn record(&mut self, kind: EventKind, side: Side, what: impl Fn() -> Observation) {
+        let (source, snapshot) = (|| what().source(), &self.active.snapshot);
+        let is_wanted = self.wanted.has(kind as usize)
+            || (self.observer.counter.as_mut())
+                .is_some_and(|counter| counter.wants_event(kind, side, source, snapshot));
+        if is_wanted {
+            self.push(kind, side, what);
+        }
+    }
+
     #[inline(never)]
-    fn record(&mut self, kind: EventKind, side: Side, what: impl FnOnce() -> Observation) {
+    fn push(&mut self, kind: EventKind, side: Side, what: impl FnOnce() -> Observation) {
         let event = || RawEvent::new(self.now, self.active, what());
-        if self.wanted.has(kind as usize) && !self.observer.events.push(side, event) {
+        if !self.observer.events.push(side, event) {
             self.observer.losses[kind as usize].fetch_add(1, Relaxed);
+        }
+    }
+
+    #[cold]
+    fn capture<F: Frame>(&mut self, arrival: &Arrival<F>, verdict: Verdict, packet: &Packet) {
+        let packet = Some(*packet).filter(Packet::is_ip);
+        if packet.is_some_and(|packet| self.observer.bus.unwanted.contains(&packet)) {
+            return;
+        }
+        let what = Observation::Verdict(verdict.into(), [arrival.from, arrival.to], packet);
+        let event = || {
+            (
+                RawEvent::new(self.now, self.active, what),
+                FrameHead::of(&arrival.frame),
+            )
+        };
+        if !self.observer.forwarded.push(arrival.from, event) {
+            self.observer.losses[Topics::FORWARDED_AT].fetch_add(1, Relaxed);
         }
     }
 
@@ -89,6 +139,16 @@ impl<S> Observed<'_, S> {
         result: FrameResult,
         packet: Option<&Packet>,
     ) {
+        if let Some((counter, packet)) = self.observer.counter.as_mut().zip(packet) {
+            match result.verdict {
+                Verdict::Drop(reason) => counter.dropped(packet, reason, result.rule),
+                // It crosses without a flow, which would have counted it.
+                Verdict::Audit(reason @ (DropReason::TableFull | DropReason::Quota)) => {
+                    counter.audited(packet, reason, None)
+                }
+                _ => {}
+            }
+        }
         let Some(kind) = kind_of(result.verdict) else {
             return;
         };
@@ -114,7 +174,7 @@ impl<S> Observed<'_, S> {
 impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
     #[inline(always)]
     fn emit(&mut self, arrival: Arrival<F>, result: FrameResult, packet: Option<&Packet>) {
-        if result.verdict != Verdict::Forward(ForwardReason::Tracked) && !self.wanted.is_empty() {
+        if result.verdict != Verdict::Forward(ForwardReason::Tracked) {
             self.record_frame(&arrival, result, packet);
         }
         self.sink.emit(arrival, result, packet);
@@ -127,7 +187,17 @@ impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
         verdict: Verdict,
         packet: &Packet,
     ) -> Option<DropReason> {
-        self.sink.forwarding_error(arrival, verdict, packet)
+        if !self.checks_forwarded {
+            return None;
+        }
+        let error = self.sink.forwarding_error(arrival, verdict, packet);
+        if self.wanted.has(Topics::FORWARDED_AT)
+            && error.is_none()
+            && matches!(verdict, Verdict::Forward(_))
+        {
+            self.capture(arrival, verdict, packet);
+        }
+        error
     }
 
     fn send(&mut self, cause: &Arrival<F>, direction: Direction, frame: &[u8]) {
@@ -164,23 +234,33 @@ impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
             rule: Some(rule),
             ..Verdict::Audit(DropReason::Policy).into()
         };
+        if let Some(counter) = &mut self.observer.counter {
+            counter.audited(packet, DropReason::Policy, Some(rule));
+        }
         self.record(EventKind::Audited, sides[0], || {
             Observation::Verdict(result, sides, Some(*packet))
         });
     }
 
-    fn flow_opened(&mut self, _: FlowView<'_>, _: FrameResult) {}
+    #[inline(always)]
+    fn flow_opened(&mut self, flow: FlowView<'_>, result: FrameResult) {
+        (self.observer.counter.iter_mut()).for_each(|counter| counter.flow_opened(flow, result));
+    }
 
-    fn flow_imported(&mut self, _: FlowView<'_>) {}
+    #[inline(always)]
+    fn flow_imported(&mut self, flow: FlowView<'_>) {
+        (self.observer.counter.iter_mut()).for_each(|counter| counter.flow_imported(flow));
+    }
 
-    fn flow_removed(&mut self, _: FlowView<'_>) {}
+    #[inline(always)]
+    fn flow_removed(&mut self, flow: FlowView<'_>) {
+        (self.observer.counter.iter_mut()).for_each(|counter| counter.flow_removed(flow));
+    }
 
     #[inline]
     fn flow_closed(&mut self, flow: &Record, close_reason: CloseReason) {
-        if !self.wanted.is_empty() {
-            self.record(EventKind::Closed, flow.sides()[0], || {
-                Observation::Closing(*flow, close_reason)
-            });
-        }
+        self.record(EventKind::Closed, flow.sides()[0], || {
+            Observation::Closing(*flow, close_reason)
+        });
     }
 }

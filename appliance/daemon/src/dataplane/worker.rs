@@ -82,7 +82,10 @@ impl WorkerContext<'_> {
         let mut sleeper = Sleeper::new(&handle.stop.doorbell, io.descriptors());
         let mut policies = Cache::new(&self.policy.active);
         let (active, now) = (policies.load(), Instant::now());
-        let sink = &mut init.observer.watch(&mut io, active, now);
+        init.observer.is_routed = io.is_routed();
+        let sink = &mut init
+            .observer
+            .watch(&mut io, active, (now, self.clock.at(now)));
         engine.set_mode(active.mode);
         for tombstone in init.tombstones {
             engine.import_tombstone(&tombstone, self.clock.at(now));
@@ -104,15 +107,19 @@ impl WorkerContext<'_> {
             engine.set_standby(io.is_standby);
             engine.set_mode(active.mode);
             engine.set_stale_clusters(active.freshness.stale_at(time));
-            let sink = &mut init.observer.watch(&mut io, active, now);
+            let sink = &mut init.observer.watch(&mut io, active, (now, time));
             let was_busy = round(sink, &mut engine, &mut arrivals, snapshot, time)
-                | init.mailbox.poll(&mut engine, snapshot, time, sink);
+                | init.mailbox.poll(&mut engine, snapshot, time, sink)
+                | sink.count_flows(&engine);
             let finished = io.finish_round();
             if self.spin {
                 std::hint::spin_loop();
             } else if !was_busy {
                 sleeper.sleep(if finished { TICK } else { PAUSE });
             }
+        }
+        if let Some(counter) = init.observer.counter {
+            counter.close(&engine);
         }
         init.mailbox
             .close(&mut engine, self.clock.at(Instant::now()));

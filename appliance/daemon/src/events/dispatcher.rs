@@ -1,4 +1,4 @@
-//! Empties the workers' rings. It polls, so that no worker makes a system call for an event.
+//! Empties the workers' rings and tallies. It polls, so that no worker makes a system call for an event.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,8 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use picket_control::SideNames;
 use picket_control::reports::{Connection, Event, EventKind, Excerpt, Usage};
-use picket_engine::{DropReason, Verdict};
+use picket_engine::{DropReason, Setup, Verdict};
 use picket_policy::{Citation, Side};
+use picket_traffic::Recorder;
 use picket_xdp::Sleeper;
 
 use crate::dataplane::Observer;
@@ -24,40 +25,56 @@ const PAUSE: Duration = Duration::from_millis(50);
 
 struct Rings {
     events: EventConsumer<RawEvent>,
-    frames: EventConsumer<(RawEvent, FrameHead)>,
+    /// Those of denials, and those that were forwarded.
+    frames: [EventConsumer<(RawEvent, FrameHead)>; 2],
     losses: Arc<Losses>,
 }
 
-pub struct EventDispatcher {
+pub struct EventDispatcher<'a> {
+    recorder: Option<&'a Recorder>,
     bus: Arc<EventBus>,
     rings: Vec<Rings>,
 }
 
-impl EventDispatcher {
+impl<'a> EventDispatcher<'a> {
     /// With an observer for each worker.
-    pub fn new(bus: &Arc<EventBus>, workers: usize) -> (Self, Vec<Observer>) {
+    pub fn new(
+        bus: &Arc<EventBus>,
+        recorder: Option<&'a Recorder>,
+        setup: &Setup,
+    ) -> (Self, Vec<Observer>) {
+        let counters = recorder.map(|it| it.counters(setup.workers, setup.flows_per_worker()));
+        let mut counters = counters.into_iter().flatten();
         let ends = |worker| {
-            let (events, frames) = (
-                event_ring(EVENTS, bus.sides()),
-                event_ring(FRAMES, bus.sides()),
-            );
+            let events = event_ring(EVENTS, bus.sides());
+            let [denied, forwarded] = [(); 2].map(|()| event_ring(FRAMES, bus.sides()));
             let losses = Arc::<Losses>::default();
             let observer = Observer {
                 worker,
+                is_routed: true,
                 bus: bus.clone(),
                 events: events.0,
-                frames: frames.0,
+                frames: denied.0,
+                forwarded: forwarded.0,
+                counter: counters.next(),
                 losses: losses.clone(),
             };
             let rings = Rings {
                 events: events.1,
-                frames: frames.1,
+                frames: [denied.1, forwarded.1],
                 losses,
             };
             (rings, observer)
         };
-        let ((rings, observers), bus) = ((0..workers).map(ends).unzip(), bus.clone());
-        (Self { bus, rings }, observers)
+        let ((rings, observers), bus) = ((0..setup.workers).map(ends).unzip(), bus.clone());
+        (
+            Self {
+                recorder,
+                bus,
+                rings,
+            },
+            observers,
+        )
     }
 
     pub fn run(mut self, sides: &SideNames, stop: &StopSignal) {
@@ -65,6 +82,7 @@ impl EventDispatcher {
         while !stop.is_set() {
             sleeper.sleep(PAUSE);
             self.dispatch(sides);
+            self.recorder.inspect(|recorder| recorder.collect());
         }
     }
 
@@ -75,21 +93,38 @@ impl EventDispatcher {
         let events = self.rings.iter_mut().map(|rings| &mut rings.events);
         for (side, raw) in oldest_first(events, now, |raw| raw.at) {
             let event = describe(&raw);
-            self.bus.publish(event.event as usize, side, event);
+            self.recorder
+                .inspect(|it| it.add_event(side, &event, &raw.active.snapshot));
+            self.bus.publish(event.event as usize, side, event, || ());
         }
-        let frames = self.rings.iter_mut().map(|rings| &mut rings.frames);
+        let frames = self.rings.iter_mut().flat_map(|rings| &mut rings.frames);
         for (side, (raw, head)) in oldest_first(frames, now, |(raw, _)| raw.at) {
             let mut event = describe(&raw);
             event.frame = Some(Excerpt {
                 length: head.wire_len as u32,
                 bytes: head.bytes[..head.len].into(),
             });
-            self.bus.publish(Topics::FRAMES_AT, side, event);
+            match &raw.what {
+                Observation::Verdict(result, _, packet) if !event.event.is_denial() => {
+                    (event.event, event.reason) =
+                        (EventKind::Forwarded, Some(result.verdict.reason().into()));
+                    let skip_flow = || packet.iter().for_each(|it| self.bus.unwanted.insert(it));
+                    self.bus
+                        .publish(Topics::FORWARDED_AT, side, event, skip_flow);
+                }
+                _ => self.bus.publish(Topics::FRAMES_AT, side, event, || ()),
+            }
         }
         for rings in &self.rings {
             for (topic, count) in rings.losses.iter().enumerate() {
                 if count.load(Relaxed) > 0 {
-                    self.bus.lose(topic, count.swap(0, Relaxed));
+                    let count = count.swap(0, Relaxed);
+                    self.bus.lose(topic, count);
+                    if let Some((recorder, &kind)) =
+                        self.recorder.zip(EventKind::VERDICTS.get(topic))
+                    {
+                        recorder.lose_events(kind, count);
+                    }
                 }
             }
         }

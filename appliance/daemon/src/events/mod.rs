@@ -1,4 +1,4 @@
-//! Carries events from the workers to the flow log, `picket monitor` and `picket capture`.
+//! Carries events from the workers to the flow log, the traffic record, `picket monitor` and `picket capture`.
 //!
 //! Each worker's observer copies the wanted events into wait-free rings. The [`EventDispatcher`]
 //! thread merges them by time, resolves addresses and rules to names, and offers each event to the

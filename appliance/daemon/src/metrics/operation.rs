@@ -1,9 +1,10 @@
-//! Metrics of the mode, the saved flows, the flow log and the pair.
+//! Metrics of the mode, the saved flows, the flow log, the traffic record and the pair.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use picket_control::reports::Role;
 use picket_engine::settings::Mode;
+use picket_traffic::Recorder;
 
 use super::page::Page;
 use crate::state::DaemonState;
@@ -33,6 +34,26 @@ impl DaemonState<'_, '_> {
             .add(&[("reason", "rate_limit")], log.over_rate.load(Relaxed))
             .add(&[("reason", "overflow")], log.overflowed.load(Relaxed))
             .add(&[("reason", "write_error")], log.unwritable.load(Relaxed));
+        let Some(record) = self.recorder.map(Recorder::health) else {
+            return;
+        };
+        page.gauge(
+            "traffic_saved",
+            "Whether the traffic record is being saved.",
+        )
+        .add(&[], record.problem.is_none());
+        page.gauge(
+            "traffic_file_bytes",
+            "The size of the traffic record's file.",
+        )
+        .add(&[], record.file_bytes);
+        page.counter(
+            "traffic_missed_total",
+            "What the traffic record had no room for.",
+        )
+        .add(&[("kind", "flow")], record.missed_flows)
+        .add(&[("kind", "denial")], record.missed_denials)
+        .add(&[("kind", "event")], record.lost_events);
     }
 
     pub(super) fn pair(&self, page: &mut Page) {

@@ -1,5 +1,6 @@
 //! Starts the daemon's threads, connects them, and stops them.
 
+mod record;
 mod runtime_dir;
 mod session;
 mod watchdog;
@@ -40,6 +41,7 @@ pub fn run(config_file: &Path, requests: &Requests) -> Result<(), Error> {
         return Ok(());
     };
     cores::avoid(&cores);
+    let record = record::start(config)?;
     let session = Session {
         config,
         config_file,
@@ -50,6 +52,7 @@ pub fn run(config_file: &Path, requests: &Requests) -> Result<(), Error> {
         flow_log: Arc::default(),
         bypass: BypassStatus::default(),
         stalls: Default::default(),
+        recorder: record.as_ref().map(|(recorder, _)| &**recorder),
         must_copy: false.into(),
     };
     let start_log = |settings| {

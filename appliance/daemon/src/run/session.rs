@@ -15,6 +15,7 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use picket_engine::settings::Mode;
 use picket_engine::{Setup, Steering};
 use picket_netdev::{Ethtool, XdpMode};
+use picket_traffic::Recorder;
 use picket_xdp::{Bound, Interface, Port, Umem};
 
 use super::{runtime_dir, watchdog};
@@ -46,6 +47,7 @@ pub struct Session<'a> {
     pub bypass: BypassStatus,
     /// By the NIC's name.
     pub stalls: Mutex<HashMap<String, Arc<StallCounts>>>,
+    pub recorder: Option<&'a Recorder>,
     /// A transmit ring has stalled in zero-copy mode, so later sessions copy.
     pub must_copy: AtomicBool,
 }
@@ -241,7 +243,7 @@ impl Session<'_> {
             self.config.first_ports().count(),
         );
         let channels = channels.map_err(Error::system("make a doorbell"))?;
-        let (dispatcher, observers) = EventDispatcher::new(&self.bus, self.cores.len());
+        let (dispatcher, observers) = EventDispatcher::new(&self.bus, self.recorder, &setup);
         let (policy, sides) = (reloader.published(), self.config.side_clusters());
         let (archive, folder) = (reloader.archive(), &self.config.runtime_dir);
         let saved =
@@ -272,6 +274,7 @@ impl Session<'_> {
             bypass: &self.bypass,
             clock: self.clock,
             flow_log: &self.flow_log,
+            recorder: self.recorder,
             pair: pair.as_ref(),
             tap: &channels.tap,
             saving_fails: AtomicBool::new(false),

@@ -1,6 +1,6 @@
 //! Executes commands.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use picket_control::reports::{Event, Filter, Flow, HoldRequest};
 use picket_control::{Command, InForce, Stored};
@@ -30,9 +30,29 @@ pub fn execute(
             limit,
         } => context.top(&filter, seconds, limit, response),
         Command::Monitor { filter, events } => {
-            context.monitor(Topics::of(&events), filter, response)
+            context.monitor((Topics::of(&events), &filter), None, response)
         }
-        Command::Capture { filter } => context.monitor(Topics::FRAMES, filter, response),
+        Command::Events {
+            filter,
+            events,
+            since,
+            until,
+        } => {
+            let wanted = (Topics::of(&events), &filter);
+            match until {
+                Some(until) => context.past_events(wanted, [since.0, until.0], response),
+                None => context.monitor(wanted, Some(since.0), response),
+            }
+        }
+        Command::Traffic { filter, since } => context.traffic(&filter, since, response),
+        Command::Capture { filter, all } => {
+            let topics = if all {
+                Topics::ALL_FRAMES
+            } else {
+                Topics::FRAMES
+            };
+            context.monitor((topics, &filter), None, response)
+        }
         Command::Rollback => context.hold(HoldRequest::default(), response),
         Command::Release => {
             let request = HoldRequest {
@@ -116,13 +136,16 @@ impl CommandContext<'_, '_> {
         })
     }
 
+    /// Streams events. With `since`, the recorded ones come first.
     fn monitor(
         &self,
-        topics: Topics,
-        filter: Filter,
+        (topics, filter): (Topics, &Filter),
+        since: Option<SystemTime>,
         response: &mut Response,
     ) -> Result<(), CommandError> {
-        self.check(&filter)?;
+        if since.is_none() {
+            self.check(filter)?;
+        }
         let snapshot = self.state.policy.snapshot();
         let (mut generation, matcher) = (snapshot.generation(), filter.resolve(&snapshot));
         drop(snapshot);
@@ -130,10 +153,14 @@ impl CommandContext<'_, '_> {
             topics,
             filter: matcher,
         });
+        let recorded = since.map(|since| [since, SystemTime::now()]);
         response.listening()?;
+        if let Some(period) = recorded {
+            self.past_events((topics, filter), period, response)?;
+        }
         while let Some(events) = subscription.take(HANGUP_CHECK) {
-            events
-                .iter()
+            (events.iter())
+                .filter(|(_, event)| recorded.is_none_or(|[_, until]| event.time.0 > until))
                 .try_for_each(|(_, event)| response.item(event))?;
             if let lost @ 1.. = subscription.take_losses() {
                 response.item(&Event::lost(lost))?;

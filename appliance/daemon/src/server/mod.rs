@@ -5,6 +5,7 @@ mod commands;
 mod context;
 mod pair;
 mod ports;
+mod record;
 mod request;
 mod response;
 mod rollback;

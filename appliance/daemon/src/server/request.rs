@@ -88,7 +88,10 @@ impl RunningCommands {
     /// The command counts as running until the result is dropped.
     fn begin(&self, command: &Command) -> Result<Arc<str>, CommandError> {
         let (kind, limit) = match command {
-            Command::Monitor { .. } | Command::Capture { .. } => ("monitors and captures", 16),
+            Command::Traffic { .. } => ("listings of traffic", 4),
+            Command::Monitor { .. } | Command::Events { .. } | Command::Capture { .. } => {
+                ("monitors and captures", 16)
+            }
             Command::Flows { .. } | Command::Records => ("listings of flows", 16),
             Command::Top { .. } => ("measurements", 4),
             Command::Kill { .. } => ("requests to end flows", 4),

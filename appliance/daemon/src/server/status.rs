@@ -55,6 +55,8 @@ impl CommandContext<'_, '_> {
         }
         problems.extend(self.state.policy.blocks.problem());
         problems.extend(self.state.bypass.problem());
+        let unsaved = self.state.recorder.and_then(|it| it.health().problem);
+        problems.extend(unsaved.map(|why| format!("the traffic record cannot be saved: {why}")));
         problems.extend(self.state.policy.config_problem.load().as_deref().cloned());
         let summary = self.state.policy.summary.load();
         let held_back = summary.hold.iter().flat_map(|hold| &hold.held_back);

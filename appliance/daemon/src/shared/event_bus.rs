@@ -5,10 +5,11 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use picket_control::reports::{Event, EventKind, Matcher};
+use picket_control::reports::{Connection, Event, EventKind, Matcher};
 use picket_policy::Side;
 
 use super::shares::Shares;
+use super::unwanted_flows::UnwantedFlows;
 use crate::lock::lock;
 
 /// The length of each subscriber's queue, in which each side has a share.
@@ -22,25 +23,19 @@ impl Topics {
     pub const FRAMES_AT: usize = EventKind::ALL.len();
     pub const COUNT: usize = Self::FRAMES_AT + 1;
     pub const FRAMES: Self = Self(1 << Self::FRAMES_AT);
+    pub const FORWARDED_AT: usize = EventKind::Forwarded as usize;
+    pub const ALL_FRAMES: Self = Self(Self::FRAMES.0 | 1 << Self::FORWARDED_AT);
 
     /// An empty list selects every kind.
     pub fn of(kinds: &[EventKind]) -> Self {
-        let kinds = if kinds.is_empty() {
-            EventKind::ALL
-        } else {
-            kinds
-        };
-        Self(kinds.iter().fold(0, |set, kind| set | 1 << *kind as u8))
+        let all = EventKind::VERDICTS.into_iter();
+        let chosen = all.filter(|kind| kinds.is_empty() || kinds.contains(kind));
+        Self(chosen.fold(0, |set, kind| set | 1 << kind as u8))
     }
 
     #[inline]
     pub fn has(self, topic: usize) -> bool {
         self.0 >> topic & 1 == 1
-    }
-
-    #[inline]
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
     }
 }
 
@@ -51,7 +46,17 @@ pub struct Interest {
 
 impl Interest {
     fn matches(&self, topic: usize, event: &Event) -> bool {
-        let is_chosen = || event.connection.iter().any(|c| self.filter.matches(c));
+        // A capture of a connection has its replies too.
+        let is_reply = |it: &Connection| {
+            let (source, destination) = (it.destination.clone(), it.source.clone());
+            self.filter.matches(&Connection {
+                source,
+                destination,
+                ..*it
+            })
+        };
+        let matches = |it| self.filter.matches(it) || topic == Topics::FORWARDED_AT && is_reply(it);
+        let is_chosen = || event.connection.iter().any(matches);
         self.topics.has(topic) && (self.filter.is_empty() || is_chosen())
     }
 }
@@ -65,8 +70,9 @@ struct Subscriber {
 
 pub struct EventBus {
     sides: usize,
-    /// The union of the subscribers' topics. Workers read nothing else here.
+    /// The union of the subscribers' topics.
     wanted: AtomicU8,
+    pub unwanted: UnwantedFlows,
     subscribers: Mutex<Vec<Subscriber>>,
 }
 
@@ -75,6 +81,7 @@ impl EventBus {
         Self {
             sides,
             wanted: AtomicU8::new(0),
+            unwanted: UnwantedFlows::new(),
             subscribers: Mutex::default(),
         }
     }
@@ -115,22 +122,30 @@ impl EventBus {
     fn edit(&self, change: impl FnOnce(&mut Vec<Subscriber>)) {
         let mut subscribers = lock(&self.subscribers);
         change(&mut subscribers);
+        self.unwanted.clear();
         let topics = subscribers
             .iter()
             .map(|subscriber| subscriber.interest.topics.0);
         self.wanted.store(topics.fold(0, |a, b| a | b), Relaxed);
     }
 
-    /// `side` is where the frame, or the first frame of the flow, came in.
-    pub fn publish(&self, topic: usize, side: Side, event: Event) {
-        let event = Arc::new(event);
-        for subscriber in &*lock(&self.subscribers) {
-            if subscriber.interest.matches(topic, &event)
-                && !(subscriber.shares.take(side.0.into())
-                    && subscriber.queue.try_send((side, event.clone())).is_ok())
+    /// `side` is where the frame, or the first frame of the flow, came in. `if_unwanted` is called
+    /// if the event is for no subscriber, before any other can subscribe.
+    pub fn publish(&self, topic: usize, side: Side, event: Event, if_unwanted: impl FnOnce()) {
+        let (event, subscribers, mut is_wanted) = (Arc::new(event), lock(&self.subscribers), false);
+        for subscriber in subscribers
+            .iter()
+            .filter(|it| it.interest.matches(topic, &event))
+        {
+            is_wanted = true;
+            if !(subscriber.shares.take(side.0.into())
+                && subscriber.queue.try_send((side, event.clone())).is_ok())
             {
                 subscriber.lost.fetch_add(1, Relaxed);
             }
+        }
+        if !is_wanted {
+            if_unwanted();
         }
     }
 
@@ -168,6 +183,9 @@ impl Subscription {
         let is_own = |it: &&mut Subscriber| Arc::ptr_eq(&it.lost, &self.lost);
         if let Some(subscriber) = subscribers.iter_mut().find(is_own) {
             subscriber.interest.filter = filter;
+            if subscriber.interest.topics.has(Topics::FORWARDED_AT) {
+                self.bus.unwanted.clear();
+            }
         }
     }
 
@@ -199,7 +217,7 @@ mod tests {
         });
         let publish = |side| {
             let event = Event::new(EventKind::Dropped, SystemTime::UNIX_EPOCH);
-            bus.publish(EventKind::Dropped as usize, Side(side), event);
+            bus.publish(EventKind::Dropped as usize, Side(side), event, || ());
         };
         for _ in 0..2 {
             (0..QUEUE).for_each(|_| publish(1));

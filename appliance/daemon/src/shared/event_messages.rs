@@ -1,5 +1,6 @@
 //! What a worker puts in its event rings. It has no names or text: the dispatcher adds those.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
@@ -35,6 +36,15 @@ pub enum Observation {
     Verdict(FrameResult, [Side; 2], Option<Packet>),
     Request(FrameResult, [Side; 2], Packet, RequestSummary),
     Closing(Record, CloseReason),
+}
+
+impl Observation {
+    pub fn source(&self) -> Option<IpAddr> {
+        match self {
+            Self::Verdict(.., packet) => packet.map(|packet| packet.source().ip()),
+            Self::Closing(flow, _) => Some(flow.source().ip()),
+        }
+    }
 }
 
 pub struct FrameHead {

@@ -17,6 +17,7 @@ mod ports;
 mod shares;
 mod status;
 mod stop;
+mod unwanted_flows;
 
 pub use self::active_policy::ActivePolicy;
 pub use self::block_store::BlockStore;

@@ -48,6 +48,11 @@ impl Setup {
         limit.div_ceil(workers).max(limit.min(MAX_FRAMES)) * workers
     }
 
+    /// The number of slots in each worker's table.
+    pub fn flows_per_worker(&self) -> usize {
+        self.settings.flows.max.0.div_ceil(self.workers)
+    }
+
     pub fn builders<F>(self) -> Vec<WorkerBuilder<F>> {
         assert!(
             (1..=MAX_WORKERS).contains(&self.workers),
@@ -95,7 +100,7 @@ impl<F: Frame> WorkerBuilder<F> {
         let (setup, counters) = (&*self.setup, self.counters);
         let settings = Arc::new(setup.settings.clone());
         let hasher = Hasher::new(setup.secret);
-        let capacity = settings.flows.max.0.div_ceil(setup.workers);
+        let capacity = setup.flows_per_worker();
         counters.flow_capacity.set(capacity as u64);
         let held = Setup::held_buffers(&settings, setup.workers) / setup.workers;
         Worker {

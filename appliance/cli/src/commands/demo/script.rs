@@ -87,7 +87,8 @@ pub fn run<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
         out,
         "   picket explain --policy policy {WEB} {LEDGER} tcp/8443"
     )?;
-    Ok(())
+    heading("Then put a box into a live link, learn what crosses, and close the rest:")?;
+    Ok(writeln!(out, "   docs/least-privilege.md")?)
 }
 
 fn heading(text: &str) -> Result<()> {

@@ -10,6 +10,13 @@ use picket_xdp::Frame;
 use super::frame::EngineFrame;
 use super::transmit::WorkerIo;
 
+impl WorkerIo<'_, '_> {
+    /// A wire finds no forwarding errors, so it need not be asked for them.
+    pub fn is_routed(&self) -> bool {
+        self.router.is_some()
+    }
+}
+
 impl<'u> Sink<EngineFrame<'u>> for WorkerIo<'_, 'u> {
     #[inline(always)]
     fn emit(
@@ -39,8 +46,6 @@ impl<'u> Sink<EngineFrame<'u>> for WorkerIo<'_, 'u> {
         verdict: Verdict,
         packet: &Packet,
     ) -> Option<DropReason> {
-        // A wire has nothing to check, and pays for no call.
-        self.router.as_ref()?;
         self.check_route(arrival, verdict, packet)
     }
 
