@@ -41,6 +41,12 @@ sysctl -qw net.ipv4.ip_forward=1 net.netfilter.nf_conntrack_checksum=0 net.netfi
 const FLOWTABLE: &str = "nft 'add flowtable ip t x { hook ingress priority 0; devices = { eth0, eth1 }; }; \
                          insert rule ip t f ct state established flow add @x'";
 
+/// Sums the threads' run times. A line is `/proc/PID/task/TID/FILE:CONTENTS`.
+const RUN_TIMES: &str = "grep -s . /proc/[0-9]*/task/*/comm /proc/[0-9]*/task/*/schedstat | awk -F '[/: ]' '\
+    $6 == \"comm\" { name[$5] = $7; next } $5 != 1 { all += $7 } \
+    name[$5] == \"napi\" { napi += $7 } name[$5] ~ /^worker-/ { worker += $7 } \
+    END { printf \"%.0f %.0f %.0f\", all, napi, worker }'";
+
 /// Instructions a packet on NIC drivers in a QEMU guest, beside nftables and its flowtable. Needs
 /// root and `.ci/guest`.
 #[derive(clap::Args)]
@@ -117,17 +123,31 @@ fn measure_driver(driver: &str, nic: Nic, is_quick: bool, report: &mut Report) -
             report.figure(
                 &format!("{driver}_{traffic}_instructions"),
                 who,
-                cost[at].round(),
+                cost[at].all.round(),
             );
+        }
+        let ours = &costs[0].1[at];
+        for (part, cost) in [("napi", ours.napi), ("worker", ours.worker)] {
+            let measure = format!("{driver}_{traffic}_instructions_by_thread");
+            report.figure(&measure, part, cost.round());
         }
         for (peer, cost) in &costs[2..] {
             report.ratio(
                 &format!("{driver}_{traffic}_over_{peer}"),
-                cost[at] / costs[0].1[at],
+                cost[at].all / ours.all,
             );
         }
     }
     Ok(())
+}
+
+/// Instructions a packet.
+struct Cost {
+    all: f64,
+    /// The driver's receive and transmit work, with the XDP program or the kernel's forwarding.
+    napi: f64,
+    /// picket's worker, with its system calls.
+    worker: f64,
 }
 
 struct Meter {
@@ -140,7 +160,7 @@ struct Meter {
 
 impl Meter {
     /// The instructions for an established, a new and a denied packet.
-    fn measure(&mut self) -> Result<[f64; 3]> {
+    fn measure(&mut self) -> Result<[Cost; 3]> {
         let has_links =
             "grep -q 1 /sys/class/net/eth0/carrier && grep -q 1 /sys/class/net/eth1/carrier";
         self.guest
@@ -189,26 +209,23 @@ impl Meter {
             .collect()
     }
 
-    fn cost(&mut self, packets: &[SocketPair]) -> Result<f64> {
+    fn cost(&mut self, packets: &[SocketPair]) -> Result<Cost> {
         let before = self.instructions()?;
         packets
             .chunks(BURST as usize)
             .try_for_each(|burst| self.carry(0, burst))?;
-        Ok((self.instructions()? - before) as f64 / packets.len() as f64)
+        let after = self.instructions()?;
+        let [all, napi, worker] =
+            [0, 1, 2].map(|at| (after[at] - before[at]) as f64 / packets.len() as f64);
+        Ok(Cost { all, napi, worker })
     }
 
-    /// What all the guest's threads have run so far, but for the shell that asks.
-    fn instructions(&mut self) -> Result<i64> {
-        let threads = self.guest.run(
-            "cat /proc/[0-9]*/task/*/schedstat | awk '{ sum += $1 } END { printf \"%.0f\", sum }'; \
-                                      echo; cat /proc/1/schedstat",
-        )?;
-        let numbers = threads
-            .split_whitespace()
-            .map(str::parse)
-            .collect::<Result<Vec<i64>, _>>()?;
-        ensure!(numbers.len() > 1, "unexpected run times: {threads}");
-        Ok(numbers[0] - numbers[1])
+    /// What has been run so far: by all the guest's threads but the shell that asks, by the NAPI
+    /// threads, and by picket's worker.
+    fn instructions(&mut self) -> Result<[i64; 3]> {
+        let sums = self.guest.run(RUN_TIMES)?;
+        let numbers = (sums.split_whitespace().map(str::parse)).collect::<Result<Vec<_>, _>>()?;
+        numbers.try_into().ok().with_context(|| format!("unexpected run times: {sums}"))
     }
 
     /// Sends one burst, and checks that exactly its allowed packets arrive.

@@ -11,7 +11,7 @@ pub struct Report {
     machine: String,
     /// Keyed by measure, whose name ends in its unit, and then by the system measured.
     figures: BTreeMap<String, BTreeMap<String, f64>>,
-    /// picket's figure relative to a peer's. Above 1, picket is ahead.
+    /// picket's figure relative to a peer's. Above 1, picket is ahead, except for a round trip or a gap.
     ratios: BTreeMap<String, f64>,
     /// What could not be measured, and why.
     skipped: BTreeMap<String, String>,

@@ -1,5 +1,6 @@
 //! How long a restart stops a flow.
 
+use std::collections::HashMap;
 use std::fs;
 use std::net::{SocketAddr, UdpSocket};
 use std::thread;
@@ -54,7 +55,7 @@ pub fn run(arguments: &Options) -> Result<()> {
     client.send_to(b"open", SocketAddr::from(SERVER))?;
     server.recv(&mut [0])?;
 
-    let mut report = Report::new();
+    let (mut report, mut with_few) = (Report::new(), HashMap::new());
     for &flows in &[1_000, 500_000][..if arguments.quick { 1 } else { 2 }] {
         fill(wire.east.netns(), SERVER.0.into(), &daemon, flows)?;
         thread::sleep(SAVED_WITHIN);
@@ -72,6 +73,10 @@ pub fn run(arguments: &Options) -> Result<()> {
                 signal.as_str(),
                 gap,
             );
+            if let Some(few) = with_few.insert(signal, gap) {
+                let name = format!("restart_gap_{}", signal.as_str().to_lowercase());
+                report.ratio(&name, gap / few);
+            }
         }
     }
     Ok(report.print(arguments.json)?)

@@ -115,13 +115,25 @@ fn members<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> 
     Ok(names)
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkerSettings {
     #[serde(deserialize_with = "cores")]
     pub cores: Option<Vec<usize>>,
     #[serde(deserialize_with = "parsed")]
     pub spin: bool,
+    #[serde(deserialize_with = "parsed")]
+    pub spin_under_load: bool,
+}
+
+impl Default for WorkerSettings {
+    fn default() -> Self {
+        Self {
+            cores: None,
+            spin: false,
+            spin_under_load: true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

@@ -140,6 +140,15 @@ impl<'u> Frame<'u> {
         self.pieces().count()
     }
 
+    /// `None` if the frame is a chain.
+    #[inline]
+    pub(crate) fn only_piece(&self) -> Option<Piece> {
+        (self.len == self.wire_len).then_some(Piece {
+            offset: self.offset,
+            len: self.len,
+        })
+    }
+
     #[inline]
     pub(crate) fn pieces(&self) -> Pieces<'u> {
         Pieces {

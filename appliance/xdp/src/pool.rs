@@ -85,6 +85,18 @@ impl<'u> Pool<'u> {
         self.free.pop().or_else(|| self.restock())
     }
 
+    /// Takes at most `count` buffers, the last freed first, and none only if there are none.
+    #[inline]
+    pub(crate) fn take_up_to(&mut self, count: usize) -> impl ExactSizeIterator<Item = u32> {
+        if self.free.is_empty()
+            && let Some(buffer) = self.restock()
+        {
+            self.free.push(buffer);
+        }
+        let start = self.free.len().saturating_sub(count);
+        self.free.drain(start..).rev()
+    }
+
     /// Adds the buffer that contains `offset`.
     #[inline]
     pub(crate) fn put(&mut self, offset: u32) {

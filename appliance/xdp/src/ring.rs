@@ -46,11 +46,25 @@ impl<T: Plain> Ring<T> {
     }
 
     #[inline]
-    fn slot(&self, position: u32) -> *mut T {
-        let slots = self.memory.start().wrapping_add(self.layout.desc as usize);
-        slots
-            .cast::<T>()
-            .wrapping_add((position & (self.size - 1)) as usize)
+    fn slots(&self) -> Slots<T> {
+        let first = self.memory.start().wrapping_add(self.layout.desc as usize);
+        Slots {
+            first: first.cast(),
+            mask: self.size - 1,
+        }
+    }
+}
+
+/// Where a ring's entries are. A loop keeps this in registers.
+struct Slots<T> {
+    first: *mut T,
+    mask: u32,
+}
+
+impl<T> Slots<T> {
+    #[inline]
+    fn at(&self, position: u32) -> *mut T {
+        self.first.wrapping_add((position & self.mask) as usize)
     }
 }
 
@@ -89,8 +103,22 @@ impl<T: Plain> Producer<T> {
     pub fn push(&mut self, entry: T) {
         assert!(self.position.wrapping_sub(self.consumed) < self.ring.size);
         // SAFETY: the slot is within the mapping, and the kernel is done with it.
-        unsafe { self.ring.slot(self.position).write(entry) };
+        unsafe { self.ring.slots().at(self.position).write(entry) };
         self.position = self.position.wrapping_add(1);
+    }
+
+    /// Adds all of `entries`. [`Producer::has_room`] must have returned true for them.
+    #[inline]
+    pub fn push_all(&mut self, entries: impl ExactSizeIterator<Item = T>) {
+        let room = self.ring.size - self.position.wrapping_sub(self.consumed);
+        assert!(entries.len() <= room as usize);
+        let (slots, mut position) = (self.ring.slots(), self.position);
+        for entry in entries.take(room as usize) {
+            // SAFETY: the slot is within the mapping, and the kernel is done with it.
+            unsafe { slots.at(position).write(entry) };
+            position = position.wrapping_add(1);
+        }
+        self.position = position;
     }
 
     #[inline]
@@ -123,11 +151,11 @@ impl<T: Plain> Consumer<T> {
     pub fn drain(&mut self, limit: u32, mut each: impl FnMut(T)) -> u32 {
         let produced = self.ring.word(self.ring.layout.producer).load(Acquire);
         let count = produced.wrapping_sub(self.position).min(limit);
-        for _ in 0..count {
+        let (slots, first) = (self.ring.slots(), self.position);
+        self.position = first.wrapping_add(count);
+        for offset in 0..count {
             // SAFETY: the slot is within the mapping, and the kernel has published it.
-            let entry = unsafe { self.ring.slot(self.position).read() };
-            self.position = self.position.wrapping_add(1);
-            each(entry);
+            each(unsafe { slots.at(first.wrapping_add(offset)).read() });
         }
         if count > 0 {
             self.ring

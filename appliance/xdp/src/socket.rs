@@ -145,13 +145,15 @@ impl<'u> Socket<'u> {
         assert!(ptr::eq(self.umem, pool.umem), "a pool serves its own UMEM");
         let before = self.receiving;
         let mut supplied = true;
-        while supplied && self.receiving < self.receive_size && self.fill.has_room(1) {
-            match pool.take() {
-                Some(buffer) => {
-                    self.fill.push(buffer.into());
-                    self.receiving += 1;
-                }
-                None => supplied = false,
+        if before < self.receive_size {
+            let room = self.receive_size - self.fill.backlog();
+            let mut wanted = room.min(self.receive_size - before) as usize;
+            while supplied && wanted > 0 {
+                let buffers = pool.take_up_to(wanted);
+                let count = buffers.len();
+                self.fill.push_all(buffers.map(u64::from));
+                (supplied, wanted) = (count > 0, wanted - count);
+                self.receiving += count as u32;
             }
         }
         if self.receiving != before {
@@ -213,8 +215,23 @@ impl<'u> Socket<'u> {
     }
 
     /// Queues a frame for the next [`Socket::flush`], or returns it if the ring is full.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, frame: Frame<'u>) -> Result<(), Frame<'u>> {
+        let Some(piece) = frame.only_piece().filter(|_| self.transmit.has_room(1)) else {
+            return self.send_pieces(frame);
+        };
+        frame.into_pieces(self.umem);
+        self.transmit.push(xdp_desc {
+            addr: piece.offset.into(),
+            len: piece.len.into(),
+            options: 0,
+        });
+        self.sending += 1;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn send_pieces(&mut self, frame: Frame<'u>) -> Result<(), Frame<'u>> {
         if !self.transmit.has_room(frame.buffers() as u32) {
             return Err(frame);
         }

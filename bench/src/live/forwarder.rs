@@ -3,12 +3,12 @@
 use std::env;
 use std::os::fd::AsFd;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use picket_lab::{Process, wait_for};
 use picket_xdp::{
-    BindOptions, Doorbell, Interface, Pool, Port, Sleeper, Socket, Umem, UmemSize, bind,
+    BindOptions, Doorbell, Interface, Linger, Pool, Port, Sleeper, Socket, Umem, UmemSize, bind,
 };
 
 use super::rig::Rig;
@@ -66,9 +66,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     let doorbell = Doorbell::new()?;
     let mut sleeper = Sleeper::new(&doorbell, [east.as_fd(), west.as_fd()]);
+    // It waits for frames as picket does.
+    let mut linger = Linger::new(Instant::now());
     loop {
-        if forward(&mut east, &mut west, &mut pool) + forward(&mut west, &mut east, &mut pool) == 0
-        {
+        let now = Instant::now();
+        if forward(&mut east, &mut west, &mut pool) + forward(&mut west, &mut east, &mut pool) > 0 {
+            linger.note_traffic(now);
+            linger.note_work();
+        } else if !linger.keeps_polling(now) {
             sleeper.sleep(Duration::from_secs(1));
         }
     }

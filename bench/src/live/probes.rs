@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use picket_lab::{Echo, Netns, WAIT_LIMIT, connect, veth};
 
-use super::contender::Contender;
+use super::contender::{Contender, Kind};
 use super::plan::Plan;
 use super::samples::Samples;
 use super::workload::{FRAME_LEN, PROBE_CLIENT, PROBE_SERVER};
@@ -18,6 +18,8 @@ use crate::report::Report;
 use crate::stats::quantile;
 
 const QUANTILES: [(&str, f64); 2] = [("p50", 0.5), ("p99", 0.99)];
+/// The time from one message to the next. A message and its echo are two packets.
+const PACES: [(&str, Duration); 2] = [("", Duration::ZERO), ("_1000pps", Duration::from_millis(2))];
 
 /// Call this on the core that the hosts are to use: their threads inherit it.
 pub fn measure(mut contenders: Vec<Contender>, plan: &Plan, report: &mut Report) -> Result<()> {
@@ -27,44 +29,59 @@ pub fn measure(mut contenders: Vec<Contender>, plan: &Plan, report: &mut Report)
         host.up()?;
     }
 
-    let mut added = QUANTILES.map(|_| Samples::default());
+    let mut added = PACES.map(|_| QUANTILES.map(|_| Samples::default()));
     let mut throughput = Samples::default();
+    let at_each_pace = |client: &Netns, server: &Netns| -> Result<Vec<_>> {
+        let trips = |(_, period)| round_trips(client, server, plan.round_trips, period);
+        PACES.into_iter().map(trips).collect()
+    };
     for _ in 0..plan.rounds {
-        let cable = round_trips(client.netns(), server.netns(), plan.round_trips)?;
+        let cable = at_each_pace(client.netns(), server.netns())?;
         for contender in &mut contenders {
             let (times, gbps) = contender.awake(|Contender { rig, .. }| {
                 let (client, server) = (rig.wire.east.netns(), rig.wire.west.netns());
                 Ok((
-                    round_trips(client, server, plan.round_trips)?,
+                    at_each_pace(client, server)?,
                     stream(client, server, plan.stream)?,
                 ))
             })?;
-            for ((_, q), added) in QUANTILES.iter().zip(&mut added) {
-                added.push(contender.kind, quantile(&times, *q) - quantile(&cable, *q));
+            for ((times, cable), added) in times.iter().zip(&cable).zip(&mut added) {
+                for ((_, q), added) in QUANTILES.iter().zip(added) {
+                    added.push(contender.kind, quantile(times, *q) - quantile(cable, *q));
+                }
             }
             throughput.push(contender.kind, gbps);
         }
         contenders.rotate_left(1);
     }
-    for ((name, _), added) in QUANTILES.iter().zip(&added) {
-        added.report_medians(&format!("added_round_trip_{name}_us"), report);
+    for ((pace, _), added) in PACES.iter().zip(&added) {
+        for ((name, _), added) in QUANTILES.iter().zip(added) {
+            added.report_medians(&format!("added_round_trip{pace}_{name}_us"), report);
+        }
+        let [ours, theirs] = [Kind::Picket, Kind::Nftables].map(|kind| added[0].median(kind));
+        if let Some((ours, theirs)) = ours.zip(theirs) {
+            report.ratio(&format!("round_trip{pace}_over_nftables"), ours / theirs);
+        }
     }
     throughput.report_medians("tcp_gbps", report);
     throughput.report_ratios("tcp", report);
     Ok(())
 }
 
-/// The microseconds that each of `count` small messages takes to come back.
-fn round_trips(client: &Netns, server: &Netns, count: usize) -> Result<Vec<f64>> {
+/// The microseconds that each small message takes to come back. One is sent every `period`, and a
+/// tenth as many as `count` if that is not zero.
+fn round_trips(client: &Netns, server: &Netns, count: usize, period: Duration) -> Result<Vec<f64>> {
     let _echo = Echo::start(server, PROBE_SERVER)?;
     let mut stream = connect(client, PROBE_CLIENT, PROBE_SERVER, WAIT_LIMIT)?;
-    let mut message = [0; FRAME_LEN];
-    let mut time = |_| {
+    let (mut message, first) = ([0; FRAME_LEN], Instant::now());
+    let mut time = |number: usize| {
+        thread::sleep((period * number as u32).saturating_sub(first.elapsed()));
         let start = Instant::now();
         stream.write_all(&message)?;
         stream.read_exact(&mut message)?;
         Ok(start.elapsed().as_secs_f64() * 1e6)
     };
+    let count = if period.is_zero() { count } else { count / 10 };
     (0..count).map(&mut time).collect()
 }
 

@@ -15,6 +15,10 @@ impl Samples {
         self.0.entry(kind).or_default().push(value);
     }
 
+    pub fn median(&self, kind: Kind) -> Option<f64> {
+        self.0.get(&kind).map(|values| median(values))
+    }
+
     pub fn report_medians(&self, measure: &str, report: &mut Report) {
         for (kind, values) in &self.0 {
             report.figure(measure, kind.name(), median(values));

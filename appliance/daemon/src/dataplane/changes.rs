@@ -65,9 +65,9 @@ impl ChangeReporter {
         now >= self.due && self.step(engine, now)
     }
 
-    /// Reports every slot, waiting for room if it must.
+    /// Reports every flow that has changed or had a packet, waiting for room if it must.
     pub fn close<F: Frame>(mut self, engine: &mut Worker<F>, now: Time) {
-        engine.mark_all_changed();
+        engine.mark_active_changed();
         self.passes.fill(Pass::default());
         self.due = now;
         while self.due <= now && !self.changes.is_abandoned() {

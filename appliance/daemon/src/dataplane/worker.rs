@@ -8,15 +8,15 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use arc_swap::Cache;
-use picket_engine::{Arrival, DropReason, Record, Sink, Time, Worker, WorkerBuilder};
+use picket_engine::{Arrival, Record, Time, Worker, WorkerBuilder};
 use picket_policy::Snapshot;
-use picket_xdp::Sleeper;
+use picket_xdp::{Linger, Sleeper};
 
 use super::io::{BUDGET, EngineFrame, WorkerIo};
 use super::mailbox::FlowMailbox;
 use super::observer::{Observed, Observer};
 use crate::clock::Clock;
-use crate::shared::{Pair, SharedPolicy};
+use crate::shared::{Pair, SavedFlows, SharedPolicy};
 use crate::{Error, cores};
 
 /// The longest sleep, which is how often an idle worker expires flows and fragments.
@@ -30,14 +30,16 @@ pub struct WorkerContext<'a> {
     pub policy: &'a SharedPolicy,
     pub clock: Clock,
     pub spin: bool,
+    /// Whether to poll between frames while they come often.
+    pub linger: bool,
     pub pair: Option<&'a Pair>,
 }
 
 /// The arguments of one worker, besides its sockets.
 pub struct WorkerInit<'u> {
     pub engine: WorkerBuilder<EngineFrame<'u>>,
-    /// The saved flows that this worker owns.
-    pub flows: Vec<Record>,
+    /// Those of all workers.
+    pub flows: SavedFlows,
     pub tombstones: Vec<Record>,
     pub mailbox: FlowMailbox,
     pub observer: Observer,
@@ -47,15 +49,15 @@ impl<'u> WorkerInit<'u> {
     /// Builds one for each worker, from lists that are indexed by worker.
     pub fn for_each_worker(
         engines: Vec<WorkerBuilder<EngineFrame<'u>>>,
-        flows: Vec<Vec<Record>>,
+        flows: &SavedFlows,
         tombstones: &[Record],
         mailboxes: Vec<FlowMailbox>,
         observers: Vec<Observer>,
     ) -> Vec<Self> {
-        let parts = engines.into_iter().zip(flows).zip(mailboxes).zip(observers);
-        let init = |(((engine, flows), mailbox), observer)| Self {
+        let parts = engines.into_iter().zip(mailboxes).zip(observers);
+        let init = |((engine, mailbox), observer)| Self {
             engine,
-            flows,
+            flows: flows.clone(),
             tombstones: tombstones.to_vec(),
             mailbox,
             observer,
@@ -90,13 +92,12 @@ impl WorkerContext<'_> {
         for tombstone in init.tombstones {
             engine.import_tombstone(&tombstone, self.clock.at(now));
         }
-        restore(
-            &mut engine,
-            init.flows,
-            &active.snapshot,
-            self.clock.at(now),
-            sink,
-        );
+        let flows = init.flows.wait();
+        if let lost @ 1.. = engine.restore(flows, &active.snapshot, self.clock.at(now), sink) {
+            log::warn!("{lost} saved flows found no room; raise `max` under [flows]");
+        }
+        drop(init.flows);
+        let mut linger = Linger::new(now);
         drop(report);
 
         while !handle.stop.is_set() {
@@ -108,13 +109,20 @@ impl WorkerContext<'_> {
             engine.set_mode(active.mode);
             engine.set_stale_clusters(active.freshness.stale_at(time));
             let sink = &mut init.observer.watch(&mut io, active, (now, time));
-            let was_busy = round(sink, &mut engine, &mut arrivals, snapshot, time)
+            let had_frames = round(sink, &mut engine, &mut arrivals, snapshot, time);
+            let was_busy = had_frames
+                | engine.maintain(snapshot, time, sink)
                 | init.mailbox.poll(&mut engine, snapshot, time, sink)
                 | sink.count_flows(&engine);
             let finished = io.finish_round();
-            if self.spin {
+            if had_frames && self.linger {
+                linger.note_traffic(now);
+            }
+            if was_busy {
+                linger.note_work();
+            } else if self.spin || linger.keeps_polling(now) {
                 std::hint::spin_loop();
-            } else if !was_busy {
+            } else {
                 sleeper.sleep(if finished { TICK } else { PAUSE });
             }
         }
@@ -126,22 +134,7 @@ impl WorkerContext<'_> {
     }
 }
 
-fn restore<'u>(
-    engine: &mut Worker<EngineFrame<'u>>,
-    flows: Vec<Record>,
-    snapshot: &Snapshot,
-    now: Time,
-    sink: &mut impl Sink<EngineFrame<'u>>,
-) {
-    let refusals = flows
-        .iter()
-        .filter_map(|flow| engine.import(flow, snapshot, now, sink).err());
-    if let lost @ 1.. = refusals.filter(|why| *why != DropReason::NoFlow).count() {
-        log::warn!("{lost} saved flows found no room; raise `max` under [flows]");
-    }
-}
-
-/// Gives the engine up to a budget of frames from each source. True if there was any work.
+/// Gives the engine up to a budget of frames from each source. True if there were any.
 #[inline]
 fn round<'u>(
     io: &mut Observed<'_, WorkerIo<'_, 'u>>,
@@ -153,16 +146,16 @@ fn round<'u>(
     io.begin_round();
     count_refused(io, engine, snapshot);
     // Frames handed over by other workers go first, since they are older than those in the rings.
-    let mut was_busy = engine.poll(snapshot, now, io) > 0;
-    was_busy |= io.send_relayed(BUDGET) > 0;
+    let mut had_frames = engine.poll(snapshot, now, io) > 0;
+    had_frames |= io.send_relayed(BUDGET) > 0;
     for socket in 0..io.sockets().len() {
         if io.receive(socket, snapshot, arrivals) {
             engine.receive(snapshot, now, arrivals, io);
-            was_busy = true;
+            had_frames = true;
         }
         count_refused(io, engine, snapshot);
     }
-    was_busy | engine.maintain(snapshot, now, io)
+    had_frames
 }
 
 #[inline]

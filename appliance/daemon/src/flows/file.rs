@@ -16,6 +16,9 @@ use bytemuck::{Pod, Zeroable};
 use picket_control::{Encoded, SideNames};
 use picket_engine::Record;
 
+/// The file's name in `runtime_dir`.
+pub const NAME: &str = "flows";
+
 const MAGIC: [u8; 12] = *b"picket flows";
 const VERSION: u32 = 1;
 const _: () = assert!(Record::VERSION == 1);
@@ -185,6 +188,8 @@ pub fn read(from: impl Read, now: Duration) -> Result<(SideNames, Vec<Record>), 
         _ => return Err(ReadError::Foreign),
     };
     let (mut names, mut flows) = (Vec::new(), Vec::new());
+    // Growing would copy the flows. If the header asks for too much, the file proves to be short.
+    let _ = flows.try_reserve(u64::from_le_bytes(header.cells) as usize);
     for position in 1..u64::from_le_bytes(header.cells) {
         let contents = checked(position, next_cell(&mut from)?)?;
         if position <= u64::from_le_bytes(header.name_cells) {

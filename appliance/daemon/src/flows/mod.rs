@@ -6,6 +6,7 @@
 
 mod channels;
 mod file;
+mod restore;
 mod saver;
 mod sides;
 mod tables;
@@ -14,7 +15,7 @@ mod tombstones;
 
 pub use self::channels::FlowChannels;
 pub use self::file::CELL as SAVED_FLOW_BYTES;
-pub use self::saver::restore;
+pub use self::restore::start_restoring;
 pub use self::sides::SideMap;
 pub use self::tables::{Cursor, FlowTables, WorkersStopped};
 pub use self::tap::{ChangeTap, Overflow, TapReader};

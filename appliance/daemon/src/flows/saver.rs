@@ -3,8 +3,7 @@
 //! A new file replaces the old one only once it holds every flow, so a crash during start-up loses
 //! nothing. A write error never stops forwarding: it is logged, and the write is retried.
 
-use std::cmp::Reverse;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,46 +11,17 @@ use std::sync::atomic::{self, AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use picket_control::SideNames;
-use picket_engine::Record;
-use picket_policy::Snapshot;
 use picket_xdp::{Doorbell, Sleeper};
 use rtrb::Consumer;
 
-use super::file::{self, ReadError, Writer};
-use super::sides::SideMap;
+use super::file::{self, Writer};
 use super::tap::ChangeTap;
 use super::tombstones::TombstoneFile;
 use crate::clock::unix_time;
 use crate::shared::{CHANGES, FlowChange, Resync};
 
-const FILE: &str = "flows";
 const DRAFT: &str = "flows.new";
 const RETRY: Duration = Duration::from_secs(5);
-
-/// The flows saved in `folder`, oldest first, with their sides renumbered to `sides`.
-pub fn restore(folder: &Path, sides: &SideNames, snapshot: &Snapshot) -> Vec<Record> {
-    let path = folder.join(FILE);
-    let opened = File::open(&path).map_err(ReadError::Io);
-    let (their_sides, flows) = match opened.and_then(|file| file::read(file, unix_time())) {
-        Ok(saved) => saved,
-        Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Vec::new(),
-        Err(error) => {
-            let path = path.display();
-            log::warn!("starting with an empty table, without the saved flows in {path}: {error}");
-            return Vec::new();
-        }
-    };
-    let (translation, saved) = (SideMap::new(&their_sides, sides), flows.len());
-    let translated = |flow| translation.of(flow, snapshot);
-    let mut flows: Vec<_> = flows.into_iter().filter_map(translated).collect();
-    if let lost @ 1.. = saved - flows.len() {
-        log::warn!("{lost} saved flows lead to clusters that are now behind no port");
-    }
-    // A crash can leave two connections on the same ports, of which the later must win.
-    flows.sort_by_cached_key(|flow| Reverse(flow.age()));
-    log::info!("saved flows read: {}", flows.len());
-    flows
-}
 
 pub(super) struct ChangeStream<'a> {
     changes: Consumer<FlowChange>,
@@ -199,7 +169,7 @@ impl Store<'_> {
         }
         writer.flush()?;
         if awaited.take_if(|resync| *resync <= resynced).is_some() {
-            fs::rename(self.folder.join(DRAFT), self.folder.join(FILE))?;
+            fs::rename(self.folder.join(DRAFT), self.folder.join(file::NAME))?;
             if self.failing.swap(false, Ordering::Relaxed) {
                 log::info!("flows are being saved again");
             }

@@ -130,7 +130,10 @@ impl<'a> FlowTables<'a> {
         edits: impl IntoIterator<Item = (FlowEdit, Record)>,
         mut note: impl FnMut(FlowEdit, &Record, EditResult),
     ) -> Result<(), WorkersStopped> {
-        let shards = self.partition_by(edits, |(_, flow)| flow);
+        let mut shards = vec![Vec::new(); self.channels.len()];
+        for (edit, flow) in edits {
+            shards[self.steering.owner_of(&flow)].push((edit, flow));
+        }
         for (worker, shard) in shards.iter().enumerate() {
             for batch in shard.chunks(REQUESTS) {
                 let requests = batch
@@ -144,22 +147,5 @@ impl<'a> FlowTables<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Splits `flows` by owning worker, keeping their order.
-    pub fn partition(&self, flows: &[Record]) -> Vec<Vec<Record>> {
-        self.partition_by(flows.iter().copied(), |flow| flow)
-    }
-
-    fn partition_by<T: Clone>(
-        &self,
-        items: impl IntoIterator<Item = T>,
-        flow_of: impl Fn(&T) -> &Record,
-    ) -> Vec<Vec<T>> {
-        let mut shards = vec![Vec::new(); self.channels.len()];
-        for item in items {
-            shards[self.steering.owner_of(flow_of(&item))].push(item);
-        }
-        shards
     }
 }

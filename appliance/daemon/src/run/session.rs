@@ -31,10 +31,10 @@ use crate::ports::{Attempt, Claimed, Demand, Plan, Topology};
 use crate::reload::Reloader;
 use crate::server::{self, CommandContext, Socket};
 use crate::shared::{
-    BypassStatus, EventBus, NicStatus, Pair, PortStatus, SharedPolicy, StallCounts, StopSignal,
+    BypassStatus, EventBus, NicStatus, Pair, PortStatus, SavedFlows, SharedPolicy, StallCounts, StopSignal,
 };
 use crate::state::DaemonState;
-use crate::{Config, Error, Requests, config, metrics, notify, ports, reload};
+use crate::{Config, Error, Requests, config, cores, metrics, notify, ports, reload};
 
 pub struct Session<'a> {
     pub config: &'a Config,
@@ -52,11 +52,12 @@ pub struct Session<'a> {
     pub must_copy: AtomicBool,
 }
 
-/// The ports' sockets, with the memory and the sizes that they were made with.
-struct Sockets<'u> {
+/// The ports' sockets, with the memory and the sizes that they were made with, and the saved flows.
+struct Prepared<'u> {
     umem: &'u Umem,
     plan: &'u Plan,
     bound: Bound<'u>,
+    saved: SavedFlows,
 }
 
 /// The sockets on which operators reach the daemon.
@@ -106,6 +107,9 @@ impl Session<'_> {
             control: Socket::listen(&self.config.runtime_dir)?,
         };
         reloader.start_saving();
+        let (folder, snapshot) = (&self.config.runtime_dir, reloader.published().snapshot());
+        let saved = flows::start_restoring(folder, self.config.side_clusters(), snapshot)
+            .map_err(Error::system("start a thread"))?;
 
         let policy = reloader.published();
         let may_fail_open = self.may_fail_open(policy.mode(), &policy);
@@ -136,15 +140,16 @@ impl Session<'_> {
         claimed.pass_other_vlans(&stacking)?;
         let nics = self.describe(topology, &modes, &bound);
         let ports = ports::describe_ports(self.config, topology, &nics, &stacking);
-        let sockets = Sockets {
+        let prepared = Prepared {
             umem: &umem,
             plan: &plan,
             bound,
+            saved,
         };
         let ending = self.serve(
             &mut claimed,
             (&ports, &nics),
-            sockets,
+            prepared,
             (keeper, switch),
             &listeners,
             reloader,
@@ -216,7 +221,7 @@ impl Session<'_> {
         &self,
         claimed: &mut Claimed,
         (ports, nics): (&[PortStatus], &[NicStatus]),
-        Sockets { umem, plan, bound }: Sockets<'_>,
+        Prepared { umem, plan, bound, saved }: Prepared<'_>,
         (mut keeper, mut switch): (BypassKeeper<'_>, BypassSwitch),
         listeners: &Listeners,
         reloader: &mut Reloader,
@@ -246,14 +251,12 @@ impl Session<'_> {
         let (dispatcher, observers) = EventDispatcher::new(&self.bus, self.recorder, &setup);
         let (policy, sides) = (reloader.published(), self.config.side_clusters());
         let (archive, folder) = (reloader.archive(), &self.config.runtime_dir);
-        let saved =
-            (channels.tables).partition(&flows::restore(folder, &sides, &policy.snapshot()));
         let lifetime = setup.settings.timeouts.revoked.into();
         let (tombstone_file, tombstones) =
             TombstoneFile::open(folder, &sides, lifetime, &policy.snapshot());
         let inits = WorkerInit::for_each_worker(
             setup.builders(),
-            saved,
+            &saved,
             &tombstones,
             channels.mailboxes,
             observers,
@@ -334,6 +337,8 @@ impl Session<'_> {
             if self.bypass.is_open() {
                 deliver(claimed, nics)?;
             }
+            // Freed here, so that no worker spends time on it.
+            drop(saved);
 
             let chose_zero_copy = bound.zero_copy && self.config.xdp.zero_copy.is_none();
             let monitor = spawn(scope, "links", || {
@@ -387,6 +392,10 @@ impl Session<'_> {
             policy: state.policy,
             clock: self.clock,
             spin: self.config.workers.spin,
+            // The kernel and the daemon's other threads need a core that no worker keeps busy.
+            linger: self.config.workers.spin_under_load
+                && self.config.workers.repeated_core().is_none()
+                && self.cores.len() < cores::available().len(),
             pair: state.pair,
         };
         let (report, reports) = mpsc::channel();

@@ -2,6 +2,7 @@
 //! slots out.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use picket_control::Encoded;
 use picket_engine::Record;
@@ -11,6 +12,9 @@ pub const REQUESTS: usize = 256;
 /// Room for a reply to each of them, or for one step of a scan.
 pub const REPLIES: usize = 512;
 pub const CHANGES: usize = 2048;
+
+/// The flows that an earlier session saved, once they have been read.
+pub type SavedFlows = Arc<OnceLock<Vec<Record>>>;
 
 /// A change to one flow in a worker's table.
 #[derive(Clone, Copy)]

@@ -113,6 +113,7 @@ impl Record {
     /// with the same key.
     pub const HEAD_LEN: usize = offset_of!(Stored, age);
 
+    #[inline]
     pub(crate) fn of(flow: &Flow, now: u32) -> Self {
         let mut flow = *flow;
         (flow.started, flow.last_seen) = (
@@ -124,6 +125,7 @@ impl Record {
 
     /// Converts the record to a table entry, which must then be judged. Its TCP sequence numbers
     /// are treated as out of date.
+    #[inline]
     pub(crate) fn resume(&self, now: u32) -> Flow {
         let mut flow = Self::of(&self.flow, now).flow;
         (flow.generation, flow.account) = (0, Account::OUTSIDE);
@@ -218,6 +220,7 @@ impl Record {
     }
 
     /// This record after `time` has passed with no packet.
+    #[inline]
     pub fn aged(mut self, time: Duration) -> Self {
         let seconds = u32::try_from(time.as_secs()).unwrap_or(u32::MAX);
         let flow = &mut self.flow;
@@ -241,6 +244,7 @@ impl Record {
     }
 
     /// Returns `None` for invalid bytes, including all zeros.
+    #[inline]
     pub fn decode(bytes: &[u8; Self::LEN]) -> Option<Self> {
         let stored: Stored = bytemuck::cast(*bytes);
         let (key, opener) = stored.key();

@@ -59,6 +59,31 @@ impl<F: Frame> Worker<F> {
         table.changed[0].insert_below(end);
     }
 
+    /// Makes [`Worker::changes`] report every flow that has had a packet since it was last reported.
+    /// It reads the whole table.
+    pub fn mark_active_changed(&mut self) {
+        self.dispatcher.tracker.mark_active_changed();
+    }
+
+    /// Adds those of the saved `records` that belong to this worker, and returns how many found no
+    /// room. Call it before the first frame. No flow carries a packet before it has been judged
+    /// against the policy, and [`Worker::maintain`] judges the idle ones.
+    pub fn restore(
+        &mut self,
+        records: &[Record],
+        snapshot: &Snapshot,
+        now: Time,
+        sink: &mut impl Sink<F>,
+    ) -> usize {
+        let cx = self.context(snapshot, now);
+        let it = &mut self.dispatcher;
+        let is_alone = it.outbox.workers() == 1;
+        let is_ours = |flow: &&Record| is_alone || it.steering.owner_of(flow) == it.number;
+        let lost = it.tracker.restore(records.iter().filter(is_ours), cx, sink);
+        it.finish(sink);
+        lost
+    }
+
     /// Adds or replaces a flow that [`Steering::owner_of`](crate::Steering::owner_of) assigns to
     /// this worker, and judges it against `snapshot`. Returns the reason if the flow is cut. Fails
     /// if the flow has expired or there is no room.

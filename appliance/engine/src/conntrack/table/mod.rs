@@ -37,6 +37,8 @@ pub struct Table {
     flows: Box<[Flow]>,
     /// For each slot, the policy generation in which its flow opened. [`Flow`] has no room for it.
     opened_in: Box<[u32]>,
+    /// For each slot, its flow's packet count when it was last reported as changed.
+    pub reported_packets: Box<[u32]>,
     /// For each slot, the meter of the border rule whose limit its flow counts against.
     meters: Box<[Option<MeterId>]>,
     /// Set once a flow has had a meter.
@@ -66,6 +68,7 @@ impl Table {
             flow_index: FlowIndex::new(capacity),
             flows: memory::table(capacity, |_| vacant),
             opened_in: memory::table(capacity, |_| 0),
+            reported_packets: memory::table(capacity, |_| 0),
             meters: memory::table(capacity, |_| None),
             meter_table: None,
             streams,

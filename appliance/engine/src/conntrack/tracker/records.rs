@@ -1,5 +1,7 @@
 //! Exports flows as [`Record`]s, and imports them.
 
+use arrayvec::ArrayVec;
+
 use super::state::{Context, Tracker};
 use super::sweep::REFRESH_SECONDS;
 use crate::conntrack::flow::Account;
@@ -10,6 +12,9 @@ use crate::{DropReason, FlowView, Record, Sink};
 /// microseconds.
 const STEP: Slot = 256;
 const CHANGE_SPAN: Slot = 1 << 18;
+
+/// How many saved flows have their buckets prefetched together.
+const RESTORED_TOGETHER: usize = 16;
 
 impl Tracker {
     fn record(&self, slot: Slot, now: u32) -> Option<Record> {
@@ -48,11 +53,22 @@ impl Tracker {
                 return Some(slot);
             }
             self.table.changed[side].remove(slot);
+            self.table.reported_packets[slot as usize] = self.table[slot].packets;
             from = slot + 1;
         }
         Some(from)
     }
 
+    pub fn mark_active_changed(&mut self) {
+        for slot in 0..self.table.high_water() {
+            let packets = self.table[slot].packets;
+            if packets != self.table.reported_packets[slot as usize] || packets == u32::MAX {
+                self.table.mark_changed(slot);
+            }
+        }
+    }
+
+    #[inline]
     fn slot_of(&self, record: &Record) -> Option<Slot> {
         self.table
             .find(record.key(), self.table.hash_and_prefetch(record.key()))
@@ -64,6 +80,55 @@ impl Tracker {
         cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) -> Result<Option<DropReason>, DropReason> {
+        let slot = self.insert_record(record, cx, sink)?;
+        self.reevaluate(slot, cx, sink);
+        Ok(self.table[slot].ended)
+    }
+
+    /// Adds saved flows, and returns how many found no room. Each is judged at its first packet, or
+    /// by a sweep that starts at once.
+    pub fn restore<'r, F>(
+        &mut self,
+        records: impl Iterator<Item = &'r Record>,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> usize {
+        let (mut records, mut lost) = (records.peekable(), 0);
+        while records.peek().is_some() {
+            let batch: ArrayVec<_, RESTORED_TOGETHER> =
+                records.by_ref().take(RESTORED_TOGETHER).collect();
+            for record in &batch {
+                let hash = self.table.hash_and_prefetch(record.key());
+                self.table.prefetch_for_insert(hash);
+            }
+            for record in batch {
+                // A crash can leave two connections on the same ports, of which the later must win.
+                let is_later = |ours: Record| ours.age() < record.age();
+                let ours = self.slot_of(record).and_then(|slot| self.record(slot, cx.seconds));
+                if ours.is_some_and(is_later) {
+                    continue;
+                }
+                match self.insert_record(record, cx, sink) {
+                    // A border rule's limit must count its flows before it admits another.
+                    Ok(slot) if cx.snapshot.has_limits_or_audits() => {
+                        self.reevaluate(slot, cx, sink);
+                    }
+                    Ok(_) | Err(DropReason::NoFlow) => {}
+                    Err(_) => lost += 1,
+                }
+            }
+        }
+        self.sweep_now(cx);
+        lost
+    }
+
+    /// Adds or replaces a flow, which must be judged before it carries a packet.
+    fn insert_record<F>(
+        &mut self,
+        record: &Record,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> Result<Slot, DropReason> {
         let mut flow = record.resume(cx.seconds);
         // Records are refreshed only periodically, so the flow may have had packets since this one
         // was made.
@@ -84,8 +149,7 @@ impl Tracker {
         let slot = self.insert(flow, self.table.hash_and_prefetch(key), cx.seconds, sink)?;
         self.table.set_opened_in(slot, cx.snapshot.generation());
         sink.flow_imported(FlowView::new(slot, &self.table[slot]));
-        self.reevaluate(slot, cx, sink);
-        Ok(self.table[slot].ended)
+        Ok(slot)
     }
 
     pub fn is_behind(&self, record: &Record, now: u32) -> Option<bool> {

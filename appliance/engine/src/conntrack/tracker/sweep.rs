@@ -46,6 +46,12 @@ impl Tracker {
         self.sweep.due >= PERIOD_MS
     }
 
+    /// Makes a whole pass due.
+    pub(super) fn sweep_now(&mut self, cx: Context<'_>) {
+        self.sweep.updated = cx.time;
+        self.sweep.due = PERIOD_MS * u64::from(self.table.high_water());
+    }
+
     /// Returns the cost of the visit.
     fn visit<F>(
         &mut self,
