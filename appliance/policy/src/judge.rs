@@ -27,7 +27,7 @@ impl Snapshot {
         if source.is_v6 != destination.is_v6 {
             return self.judge_across_families(source, destination, port, &mut on_rule);
         }
-        if self.may_be_service(destination) || self.may_meet_request_rules([source, destination]) {
+        if self.is_indirect([source, destination]) {
             let connection = Connection {
                 source: *source,
                 destination: *destination,
@@ -44,40 +44,56 @@ impl Snapshot {
     pub fn judge_all(
         &self,
         connections: &[Connection],
-        mut on_rule: impl FnMut(usize, RuleId),
+        on_rule: impl FnMut(usize, RuleId),
         mut on_decision: impl FnMut(usize, Decision),
+    ) {
+        self.judge_batches(connections, on_rule, |at, it, _| on_decision(at, it));
+    }
+
+    /// Like [`Self::judge_all`]. `on_decision` also learns whether the decision holds for every
+    /// connection of this family with these classes and this port that the tables decide.
+    #[inline]
+    pub(crate) fn judge_batches(
+        &self,
+        connections: &[Connection],
+        mut on_rule: impl FnMut(usize, RuleId),
+        mut on_decision: impl FnMut(usize, Decision, bool),
     ) {
         let mut at = 0;
         for chunk in connections.chunks(Batch::CONNECTIONS) {
             let mut batch = Batch::new(&self.tables);
             batch.search(&self.locator.ranges, chunk);
-            for (
-                position,
-                Connection {
-                    source,
-                    destination,
-                    port,
-                },
-            ) in chunk.iter().enumerate()
-            {
-                // Call `on_decision` in each arm. Merging the two results in memory first would
-                // stall the read that follows.
-                let decided = match self.may_be_service(destination)
-                    || self.may_meet_request_rules([source, destination])
-                {
+            for (position, connection) in chunk.iter().enumerate() {
+                let (source, destination) = (&connection.source, &connection.destination);
+                let decided = match self.is_indirect([source, destination]) {
                     true => None,
                     false => batch.decide(position, |id| on_rule(at, id)),
                 };
+                // Call `on_decision` in each arm. Merging the two results in memory first would
+                // stall the read that follows.
                 match decided {
-                    Some(decision) => on_decision(at, decision),
+                    Some(decision) => on_decision(at, decision, !batch.read_addresses(position)),
                     None => {
                         let on_rule = &mut |id| on_rule(at, id);
-                        on_decision(at, self.judge_singly(source, destination, *port, on_rule));
+                        let it = self.judge_singly(source, destination, connection.port, on_rule);
+                        on_decision(at, it, false);
                     }
                 }
                 at += 1;
             }
         }
+    }
+
+    /// Whether a connection may go to a Service, or meet rules with conditions on requests.
+    #[inline(always)]
+    fn is_indirect(&self, ends: [&Location; 2]) -> bool {
+        self.may_be_service(ends[1]) || self.may_meet_request_rules(ends)
+    }
+
+    /// Whether one walk through the tables decides `connection`.
+    #[inline(always)]
+    pub(crate) fn is_decided_by_tables(&self, connection: &Connection) -> bool {
+        connection.is_direct() && !self.is_indirect([&connection.source, &connection.destination])
     }
 
     #[inline(never)]

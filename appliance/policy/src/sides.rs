@@ -123,6 +123,7 @@ pub(crate) struct Split {
 }
 
 impl Layout {
+    #[inline]
     pub fn behind(&self, side: Side) -> ClusterSet {
         let clusters = self.sides.get(usize::from(side.0));
         clusters.copied().unwrap_or_default()

@@ -56,7 +56,7 @@ impl Snapshot {
     /// The memory that [`Self::locate`] reads first for `address`. The caller may prefetch it.
     #[inline(always)]
     pub fn prefetch_hint(&self, address: IpAddr) -> *const u8 {
-        std::ptr::from_ref(self.locator.endpoints.table.start(address)).cast()
+        self.locator.endpoints.table.start(address).cast()
     }
 
     /// The sequence number of this snapshot. A compiler starts at 1.

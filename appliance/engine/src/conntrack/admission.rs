@@ -216,7 +216,7 @@ pub fn locate_connection(key: &Key, opener: End, snapshot: &Snapshot, connection
 }
 
 /// Why the connection's addresses rule it out, whatever policy says.
-#[inline]
+#[inline(always)]
 pub fn address_error(
     key: &Key,
     opener: End,
@@ -228,15 +228,19 @@ pub fn address_error(
     }
     // If the destination is behind another side, replies would be spoofed, and a flow would pass
     // them.
-    unattributable(key.address(opener), key.address(opener.other()), settings).or(connection
-        .destination
-        .is_elsewhere()
-        .then_some(DropReason::WrongSide))
+    let wrong_side = (connection.destination.is_elsewhere()).then_some(DropReason::WrongSide);
+    let is_ordinary = |address: &[u8; 16]| matches!(address[0], 1..=126 | 128..=223);
+    // Neither family has a special address that starts with such a byte.
+    if key.addresses.iter().all(is_ordinary) {
+        return wrong_side;
+    }
+    unattributable(key, opener, settings).or(wrong_side)
 }
 
 /// Why an address cannot be tied to a pod or host.
-#[inline]
-fn unattributable(source: IpAddr, destination: IpAddr, settings: &Settings) -> Option<DropReason> {
+#[inline(never)]
+fn unattributable(key: &Key, opener: End, settings: &Settings) -> Option<DropReason> {
+    let (source, destination) = (key.address(opener), key.address(opener.other()));
     let is_link_local = |address| matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
     // A host would take an IPv4-mapped address for the IPv4 address inside it.
     let is_martian = |address: IpAddr| address.is_loopback() || address.to_canonical() != address;

@@ -21,11 +21,14 @@ const BGP_PORT: u16 = 179;
 const BFD_PORTS: [u16; 4] = [3784, 3785, 4784, 6784];
 
 /// Whether a packet that has no flow matches an enabled preset.
-#[inline]
+#[inline(always)]
 pub fn passes(packet: &Packet, settings: &Control, snapshot: &Snapshot) -> bool {
-    if packet.key.protocol().has_ports() && settings.routers.is_empty() {
-        return false;
-    }
+    let may_pass = !packet.key.protocol().has_ports() || !settings.routers.is_empty();
+    may_pass && matches_preset(packet, settings, snapshot)
+}
+
+#[inline(never)]
+fn matches_preset(packet: &Packet, settings: &Control, snapshot: &Snapshot) -> bool {
     let Some(preset) = preset(packet, |address| is_router(address, settings))
         .filter(|preset| settings.presets.contains(preset))
     else {

@@ -71,8 +71,8 @@ impl Index {
     /// Every bucket, in the order in which `hash` tries them.
     #[inline(always)]
     fn path(&self, hash: Hash) -> impl Iterator<Item = usize> + use<> {
-        let home = self.home(hash);
-        (home..self.buckets.len()).chain(0..home)
+        let (home, len) = (self.home(hash), self.buckets.len());
+        (home..home + len).map(move |at| if at < len { at } else { at - len })
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Judges several flows in one call. A policy lookup is a chain of cache misses, and a batch
 //! overlaps the misses of its lookups.
 
-use picket_policy::{Connection, Decision, RuleId, Snapshot};
+use picket_policy::{Connection, Decision, DecisionCache, RuleId, Snapshot};
 
 use super::admission::{self, Admission};
 use crate::wire::{End, Key};
@@ -36,11 +36,11 @@ impl PolicyBatch {
     }
 
     /// Judges up to [`Self::CAPACITY`] flows, each a key and its opener, as [`Admission::of`] would.
-    #[inline]
+    #[inline(never)]
     pub fn judge<'k>(
         &mut self,
         flows: impl Iterator<Item = (&'k Key, End)>,
-        snapshot: &Snapshot,
+        (snapshot, cache): (&Snapshot, &mut DecisionCache),
         settings: &Settings,
         mut on_rule: impl FnMut(RuleId),
     ) {
@@ -55,7 +55,7 @@ impl PolicyBatch {
                 on_rule(rule);
             }
         };
-        snapshot.judge_all(&self.connections[..len], on_rule, |at, decision| {
+        cache.judge_all(snapshot, &self.connections[..len], on_rule, |at, decision| {
             self.decisions[at] = errors[at].map_or(Ok(decision), Err);
         });
     }

@@ -41,7 +41,7 @@ pub fn widen(address: [u8; 4]) -> Address {
 pub fn ip_address(address: Address, is_v6: bool) -> IpAddr {
     match address {
         _ if is_v6 => Ipv6Addr::from(address).into(),
-        [a, b, c, d, ..] => Ipv4Addr::new(a, b, c, d).into(),
+        _ => Ipv4Addr::from(bytemuck::cast::<_, [[u8; 4]; 4]>(address)[0]).into(),
     }
 }
 

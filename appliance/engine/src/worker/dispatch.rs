@@ -37,6 +37,29 @@ pub struct Dispatcher<F> {
 }
 
 impl<F: Frame> Dispatcher<F> {
+    /// Like [`Self::dispatch`] for a frame from the wire, but hands TCP and UDP off with less work.
+    #[inline(never)]
+    pub fn steer(
+        &mut self,
+        mut arrival: Arrival<F>,
+        packet: &Packet,
+        hash: Hash,
+        cx: &Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) {
+        let mut origin = Origin::Wire;
+        if matches!(packet.body, Body::Tcp(_) | Body::Datagram) {
+            match self.steering.owner(&packet.key) {
+                owner if owner == self.number => origin = Origin::Handoff,
+                owner => match self.outbox.send_alone(owner, arrival, (packet, hash)) {
+                    None => return self.output.counters.handoffs.add(1),
+                    Some(refused) => arrival = refused,
+                },
+            }
+        }
+        self.dispatch(arrival, packet, hash, origin, *cx, sink);
+    }
+
     #[inline(never)]
     pub fn dispatch(
         &mut self,
@@ -122,7 +145,8 @@ impl<F: Frame> Dispatcher<F> {
         }
         let waiting = packets[..arrivals.len()].iter();
         let flows = waiting.map(|packet| (&packet.key, packet.sender));
-        policy_batch.judge(flows, cx.snapshot, &self.settings, |rule| {
+        let policy = (cx.snapshot, &mut self.tracker.decisions);
+        policy_batch.judge(flows, policy, &self.settings, |rule| {
             sink.rule_hit(rule)
         });
         for (position, arrival) in (0..MAX_NEW_FLOWS).zip(arrivals.drain(..)) {

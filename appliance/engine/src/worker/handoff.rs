@@ -3,6 +3,7 @@
 //! Each ordered pair of workers has a wait-free ring, so packets of one direction stay in order. A
 //! datagram's later fragments are sent just before its first, and either all are sent or none.
 
+use picket_policy::Side;
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::ring_shares::RingShares;
@@ -69,7 +70,6 @@ impl<F> Outbox<F> {
     }
 
     /// Sends a frame and its fragment chain, or returns the frame if there is no room for them all.
-    #[inline(always)]
     pub fn send(
         &mut self,
         to: usize,
@@ -77,22 +77,36 @@ impl<F> Outbox<F> {
         (packet, hash): (&Packet, Hash),
         fragment_chain: &mut Vec<Arrival<F>>,
     ) -> Option<Arrival<F>> {
-        let Some((ring, shares)) = &mut self.rings[to] else {
+        match self.reserve(to, arrival.from, fragment_chain.len() as u8 + 1) {
+            Some(ring) => send_chain(ring, arrival, (packet, hash), fragment_chain),
+            None => Some(arrival),
+        }
+    }
+
+    /// Sends a frame that is no fragment, or returns it if there is no room.
+    #[inline(always)]
+    pub fn send_alone(
+        &mut self,
+        to: usize,
+        arrival: Arrival<F>,
+        (packet, hash): (&Packet, Hash),
+    ) -> Option<Arrival<F>> {
+        // Room is checked first, because a push that may fail builds the message twice.
+        let ring = self.reserve(to, arrival.from, 1);
+        let Some(ring) = ring.filter(|ring| !ring.is_full()) else {
             return Some(arrival);
         };
-        self.to_wake |= 1 << to;
-        // Checked first, because a push that may fail builds the message twice.
-        if !shares.admit(arrival.from, fragment_chain.len() as u8 + 1, || {
-            ring.slots()
-        }) {
-            return Some(arrival);
-        }
-        if !fragment_chain.is_empty() {
-            return send_chain(ring, arrival, (packet, hash), fragment_chain);
-        }
         let pushed = ring.push(Message::new(arrival, *packet, hash));
         debug_assert!(pushed.is_ok(), "only this worker fills the ring");
         None
+    }
+
+    /// The ring to worker `to`, if `side` may put `frames` in it, which the caller must then do.
+    #[inline(always)]
+    fn reserve(&mut self, to: usize, side: Side, frames: u8) -> Option<&mut Producer<Message<F>>> {
+        let (ring, shares) = self.rings[to].as_mut()?;
+        self.to_wake |= 1 << to;
+        shares.admit(side, frames, || ring.slots()).then_some(ring)
     }
 
     pub fn wake(&mut self, mut wake: impl FnMut(usize)) {
@@ -103,7 +117,6 @@ impl<F> Outbox<F> {
     }
 }
 
-#[cold]
 fn send_chain<F>(
     ring: &mut Producer<Message<F>>,
     first: Arrival<F>,

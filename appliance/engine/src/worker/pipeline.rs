@@ -142,6 +142,9 @@ impl<F: Frame> Dispatcher<F> {
         let is_done = is_alone && self.tracker.advance(guess, packet, bytes, cx);
         match is_done {
             true => (self.output).emit_as_is(arrival, ForwardReason::Tracked.into(), packet, sink),
+            false if origin == Origin::Wire && self.outbox.workers() > 1 => {
+                self.steer(arrival, packet, hash, cx, sink)
+            }
             false => self.dispatch(arrival, packet, hash, origin, *cx, sink),
         }
         is_done

@@ -59,7 +59,7 @@ impl Steering {
         self.owner(flow.key())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn owner(&self, key: &Key) -> usize {
         let hash = match key.is_v6() {
             true => self.hash::<16>(key),

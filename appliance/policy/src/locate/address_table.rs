@@ -4,24 +4,27 @@
 //! Here a lookup costs one cache miss, which the caller can prefetch; that miss would otherwise be
 //! most of the cost of a new flow. The hash is randomly keyed, because peers choose the addresses.
 
-use std::hash::BuildHasher;
-use std::hint::select_unpredictable;
+use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 
-use hashbrown::DefaultHashBuilder;
-
 use crate::Location;
+use crate::key::bits;
 
 /// Slots per location. When there are fewer than the first, the table grows to the second.
 const MIN_SPREAD: usize = 2;
 const GROWN_SPREAD: usize = 4;
+
+const SHARED: usize = 1024;
 
 /// An address has one location for each entry that claims it. At least one slot is always free.
 #[derive(Clone)]
 pub struct AddressTable {
     slots: Vec<Option<Location>>,
     len: usize,
-    hasher: DefaultHashBuilder,
+    /// By a few bits of the hash: how many locations share their address with an earlier one.
+    /// Where that is zero, a search can stop at its first match.
+    shared: Box<[u32; SHARED]>,
+    secret: [u64; 2],
 }
 
 impl Default for AddressTable {
@@ -29,7 +32,8 @@ impl Default for AddressTable {
         Self {
             slots: vec![None],
             len: 0,
-            hasher: DefaultHashBuilder::default(),
+            shared: Box::new([0; _]),
+            secret: [0, 1].map(|word| RandomState::new().hash_one(word)),
         }
     }
 }
@@ -41,20 +45,28 @@ impl AddressTable {
     }
 
     #[inline(always)]
-    fn home(&self, real: IpAddr) -> usize {
-        let hash = match real {
-            IpAddr::V4(address) => self.hasher.hash_one(address.to_bits()),
-            IpAddr::V6(address) => self.hasher.hash_one(address.to_bits()),
-        };
+    fn hash(&self, bits: u128) -> u64 {
+        let [low, high] = [bits as u64 ^ self.secret[0], (bits >> 64) as u64 ^ self.secret[1]];
+        let product = u128::from(low) * u128::from(high);
+        let hash = product as u64 ^ (product >> 64) as u64;
         // Mixed once more, because runs of consecutive addresses must not make runs of slots.
-        let hash = (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        ((u128::from(hash) * self.slots.len() as u128) >> 64) as usize
+        (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+
+    #[inline(always)]
+    fn home(&self, real: IpAddr) -> usize {
+        ((u128::from(self.hash(bits(real))) * self.slots.len() as u128) >> 64) as usize
+    }
+
+    #[inline(always)]
+    fn shared_at(&self, real: IpAddr) -> usize {
+        (self.hash(bits(real)) >> 24) as usize % SHARED
     }
 
     /// The first slot that a search for `real` reads.
-    #[inline]
-    pub fn start(&self, real: IpAddr) -> &Option<Location> {
-        &self.slots[self.home(real)]
+    #[inline(always)]
+    pub fn start(&self, real: IpAddr) -> *const Option<Location> {
+        self.slots.as_ptr().wrapping_add(self.home(real))
     }
 
     #[inline]
@@ -80,16 +92,20 @@ impl AddressTable {
             .filter(move |location| location.is_at(real))
     }
 
-    /// The location at `real`, if there is exactly one.
+    /// The location at `real`. `None` if there is none, or if there may be several.
     #[inline(always)]
     pub fn only(&self, real: IpAddr) -> Option<&Location> {
-        let (mut at, mut found, mut count) = (self.home(real), None, 0);
-        while let Some(location) = &self.slots[at] {
-            let is_it = location.is_at(real);
-            found = select_unpredictable(is_it, Some(location), found);
-            (at, count) = (self.after(at), count + usize::from(is_it));
+        if self.shared[self.shared_at(real)] > 0 {
+            return None;
         }
-        found.filter(|_| count == 1)
+        let mut at = self.home(real);
+        loop {
+            let location = self.slots[at].as_ref()?;
+            if location.is_at(real) {
+                return Some(location);
+            }
+            at = self.after(at);
+        }
     }
 
     fn position(&self, real: IpAddr, entry: u32) -> Option<usize> {
@@ -111,6 +127,9 @@ impl AddressTable {
             return;
         }
         self.len += 1;
+        let real = location.address();
+        let is_shared = self.at(real).next().is_some();
+        self.shared[self.shared_at(real)] += u32::from(is_shared);
         if self.len * MIN_SPREAD > self.slots.len() {
             let old = std::mem::replace(&mut self.slots, vec![None; self.len * GROWN_SPREAD]);
             old.into_iter()
@@ -134,6 +153,8 @@ impl AddressTable {
             return;
         };
         self.len -= 1;
+        let is_shared = self.at(real).nth(1).is_some();
+        self.shared[self.shared_at(real)] -= u32::from(is_shared);
         self.slots[gap] = None;
         // Move a later location of the run into the gap if the gap would separate it from its home
         // slot.
@@ -179,6 +200,9 @@ mod tests {
                 .collect();
             found.sort();
             assert!(found.iter().eq(model.range((asked, 0)..(asked, 3))));
+            let only = table.only(asked).map(|location| (asked, location.entry));
+            let is_shared = table.shared[table.shared_at(asked)] > 0;
+            assert!(found == Vec::from_iter(only) || only.is_none() && is_shared);
             assert_eq!(table.len, model.len());
         }
     }

@@ -35,11 +35,15 @@ impl Locator {
             *location = *endpoint;
             return;
         }
-        self.locate_slowly(address, side, location);
+        // An `IpAddr` would be passed in memory, and then be read from there on the fast paths too.
+        location.set_address(address);
+        self.locate_slowly(side, location);
     }
 
+    /// Locates the address that `location` holds.
     #[inline(never)]
-    fn locate_slowly(&self, address: IpAddr, side: Side, location: &mut Location) {
+    fn locate_slowly(&self, side: Side, location: &mut Location) {
+        let address = location.address();
         if let Some(split) = &self.ranges.layout.split {
             *location = self.inside(split, address, side);
             return;

@@ -45,6 +45,12 @@ impl BitTable {
         }
     }
 
+    /// Whether any row tells two addresses of one family apart.
+    pub(super) fn has_ranges(&self) -> bool {
+        self.v4.iter().any(|axis| axis.starts.len() > 1)
+            || self.v6.iter().any(|axis| axis.starts.len() > 1)
+    }
+
     /// The first rule that matches `query` and that `takes`, among the rows of both `subject` and
     /// `peer`.
     pub(super) fn find(

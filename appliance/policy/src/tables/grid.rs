@@ -36,6 +36,7 @@ impl Grid {
         let Some((v4, v6)) = self.ranged.as_deref() else {
             return;
         };
+        visitor.reads_addresses();
         let [from, to] = query.addresses();
         if query.is_v6() {
             let point = [from, to, query.port.into()];

@@ -166,6 +166,9 @@ fn search_rows<'a>(
         let takes = |hit| visitor.takes(hit);
         let hit = table.find(rows, query, pods_only, takes, || chunks += 1);
         visitor.count(|| chunks);
+        if table.has_ranges() {
+            visitor.reads_addresses();
+        }
         visitor.hit(hit);
     }
 }

@@ -48,6 +48,10 @@ pub(super) trait Visitor<'a> {
     fn tree_v4(&mut self, tree: &'a Tree<u32>, point: Point<u32>);
     fn tree_v6(&mut self, tree: &'a Tree<u128>, point: Point<u128>);
 
+    /// Announces that the candidates depend on the addresses, and not only on the classes.
+    #[inline(always)]
+    fn reads_addresses(&mut self) {}
+
     /// Whether a matching row of a bit table counts. If not, the search goes on to the next row.
     #[inline(always)]
     fn takes(&self, _hit: Hit) -> bool {

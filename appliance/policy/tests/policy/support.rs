@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use picket_model::{Policy, Port};
-use picket_policy::{
+use picket_policy::{DecisionCache, RuleId, 
     Cause, Compiler, Connection, Decider, Decision, Side, Sides, Snapshot, reference,
 };
 
@@ -64,6 +64,32 @@ pub fn judge_both_ways(snapshot: &Snapshot, question: Question, to: Side, seed: 
     decision
 }
 
+/// Asks a cache twice, so that the second answers come from its entries where they can. The small
+/// cache replaces entries all the time.
+fn assert_cache_agrees(
+    snapshot: &Snapshot,
+    connections: &[Connection],
+    reported: &[(usize, RuleId)],
+    decisions: &[(usize, Decision)],
+) {
+    let mut reported = reported.to_vec();
+    reported.sort();
+    for mut cache in [8, 4096].map(DecisionCache::new) {
+        for _ in 0..2 {
+            let (mut rules, mut answers) = (Vec::new(), Vec::new());
+            cache.judge_all(
+                snapshot,
+                connections,
+                |at, id| rules.push((at, id)),
+                |at, decision| answers.push((at, decision)),
+            );
+            rules.sort();
+            answers.sort_by_key(|(at, _)| *at);
+            assert_eq!((&rules[..], &answers[..]), (&reported[..], decisions));
+        }
+    }
+}
+
 /// Asserts that judging in a batch gives the same results as judging singly.
 pub fn assert_batch_agrees(snapshot: &Snapshot, questions: &[Question], to: Side) {
     let connections: Vec<_> = questions.iter().map(|q| locate(snapshot, *q, to)).collect();
@@ -77,6 +103,7 @@ pub fn assert_batch_agrees(snapshot: &Snapshot, questions: &[Question], to: Side
         )
     });
     let singly: Vec<_> = singly.collect();
+    assert_cache_agrees(snapshot, &connections, &reported, &singly);
     let mut expected = reported.into_iter();
     snapshot.judge_all(
         &connections,

@@ -31,6 +31,7 @@ impl FlowIndex {
         }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.lens[0]
     }

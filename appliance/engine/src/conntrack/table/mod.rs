@@ -79,6 +79,7 @@ impl Table {
         }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.flow_index.len()
     }
@@ -195,19 +196,26 @@ impl Table {
     }
 
     /// See [`Shares::may_pin`].
-    #[inline]
+    #[inline(always)]
     pub fn may_pin(&self, flow: &Flow, is_side_shared: impl FnOnce() -> bool) -> bool {
-        self.shares.may_pin(flow, is_side_shared)
+        self.shares.is_far_from_limits(flow, self.len())
+            || self.shares.may_pin(flow, is_side_shared)
+    }
+
+    /// True only if `flow` can be added without evicting another.
+    #[inline(always)]
+    pub fn has_free_slot(&self, flow: &Flow) -> bool {
+        self.shares.least_room(flow, self.len()) > 0
     }
 
     /// Adds a flow whose key is new. The table must not be full.
-    #[inline]
-    pub fn insert(&mut self, flow: Flow, hash: Hash) -> Slot {
+    #[inline(always)]
+    pub fn insert(&mut self, flow: &Flow, hash: Hash) -> Slot {
         // The slot freed last is the likeliest to be in the cache.
         let freed = self.last_freed().inspect(|slot| self.lists.remove(*slot));
         let slot = freed.unwrap_or(self.high_water);
         self.high_water = self.high_water.max(slot + 1);
-        self[slot] = flow;
+        self[slot] = *flow;
         self.flow_index.insert(hash, slot);
         self.prefetch(self.last_freed().unwrap_or(self.high_water));
         self.charge(slot);
@@ -259,15 +267,16 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&mut self, slot: Slot) {
-        self.mark_changed(slot);
         let flow = &self.flows[slot as usize];
+        let (side, list) = (self.shares.side(flow), EVICTABLE + self.shares.account(flow));
+        let (is_cut, is_evictable) = (flow.ended.is_some(), flow.is_evictable());
         self.shares.add(flow, 1);
-        let list = EVICTABLE + self.shares.account(flow);
-        if flow.ended.is_some() {
+        self.changed[side].insert(slot);
+        if is_cut {
             self.lists.prepend(list, slot);
-        } else if flow.is_evictable() {
+        } else if is_evictable {
             self.lists.append(list, slot);
         }
     }

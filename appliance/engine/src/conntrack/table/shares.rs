@@ -40,6 +40,8 @@ pub struct Shares {
     ceiling: usize,
     /// What is kept for each side.
     reserve: usize,
+    /// The capacity, less what is kept for all sides but one.
+    unreserved: usize,
     sides: Box<[Usage]>,
     /// Indexed by [`Shares::account`].
     accounts: Box<[Usage]>,
@@ -66,6 +68,7 @@ impl Shares {
             percent,
             ceiling,
             reserve,
+            unreserved: capacity - reserve * sides.saturating_sub(1),
             sides: vec![Usage::default(); sides.max(1)].into(),
             accounts: vec![Usage::default(); sides.max(1) * Account::COUNT].into(),
             accounts_used: 0,
@@ -78,7 +81,7 @@ impl Shares {
     }
 
     #[inline]
-    fn side(&self, flow: &Flow) -> usize {
+    pub fn side(&self, flow: &Flow) -> usize {
         usize::from(flow.side().0).min(self.sides.len() - 1)
     }
 
@@ -89,7 +92,7 @@ impl Shares {
     }
 
     /// Counts `flow` in with a `change` of 1, and out with -1.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, flow: &Flow, change: i32) {
         let (side, account) = (self.side(flow), self.account(flow));
         let is_evictable = flow.is_evictable();
@@ -113,6 +116,24 @@ impl Shares {
         let claims = self.sides.iter().map(|it| count(it).max(self.reserve));
         let others = claims.sum::<usize>() - own.max(self.reserve);
         (self.capacity.saturating_sub(others).min(self.ceiling)).saturating_sub(own)
+    }
+
+    /// A quick lower bound on how many more flows the side of `flow` could hold, when the table has
+    /// `len`.
+    #[inline(always)]
+    pub fn least_room(&self, flow: &Flow, len: usize) -> usize {
+        let own = self.sides[self.side(flow)].total();
+        (self.unreserved.saturating_sub(len)).min(self.ceiling.saturating_sub(own))
+    }
+
+    /// A quick test that implies [`Self::may_pin`]: both percentages would leave room even if one
+    /// source held all of the side's pinned flows.
+    #[inline(always)]
+    pub fn is_far_from_limits(&self, flow: &Flow, len: usize) -> bool {
+        let pinned = self.sides[self.side(flow)].pinned;
+        // Each percentage is rounded down, which the two spare flows allow for.
+        (pinned + self.least_room(flow, len)) * self.percent * self.percent
+            >= (pinned + 2) * 100 * 100
     }
 
     /// The account that must give up a flow before `flow` can be added, if any must.
@@ -141,7 +162,7 @@ impl Shares {
 
     /// Whether the cluster and the source of `flow` may have one more pinned flow. A cluster that is
     /// alone on its side may use all of the side's share.
-    #[inline]
+    #[inline(never)]
     pub fn may_pin(&self, flow: &Flow, is_side_shared: impl FnOnce() -> bool) -> bool {
         let side = self.side(flow);
         let mut room = self.room(side, |usage| usage.pinned);
@@ -161,5 +182,44 @@ impl Shares {
         }
         // A source holds no more than its cluster, so its own count is seldom needed.
         room > 0 && (left(cluster, room) > 0 || left(self.sources.get(flow).min(cluster), room) > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::conntrack::phase::Phase;
+
+    #[test]
+    fn the_quick_tests_never_pass_what_the_full_ones_refuse() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut passed = [0; 2];
+        for _ in 0..300 {
+            let (capacity, sides) = (random.usize(1..300), random.u8(1..5));
+            let percent = random.usize(1..=100);
+            let mut shares = Shares::new(capacity, sides.into(), percent, Hasher::new([7; 8]));
+            let mut len = 0;
+            for _ in 0..2 * capacity {
+                let mut flow = Flow::vacant();
+                flow.key.sides = [random.u8(..sides).min(random.u8(..sides)); 2];
+                flow.tokens[0] = random.u32(1..3);
+                if random.u8(..4) > 0 {
+                    flow.phase = Phase::UdpStream;
+                }
+                let is_free = shares.payer(&flow, EvictFrom::AnySide) == Ok(None);
+                let may_pin = shares.may_pin(&flow, || true);
+                let quick = [
+                    shares.least_room(&flow, len) > 0,
+                    shares.is_far_from_limits(&flow, len),
+                ];
+                assert!((is_free || !quick[0]) && (may_pin || !quick[1]));
+                (0..2).for_each(|at| passed[at] += usize::from(quick[at]));
+                if is_free {
+                    shares.add(&flow, 1);
+                    len += 1;
+                }
+            }
+        }
+        assert!(passed.iter().all(|count| *count > 5000), "{passed:?}");
     }
 }

@@ -233,8 +233,13 @@ impl Tracker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_loose(&self, packet: &Packet) -> bool {
+        !self.settings.tcp.loose.is_empty() && self.is_in_loose_range(packet)
+    }
+
+    #[inline(never)]
+    fn is_in_loose_range(&self, packet: &Packet) -> bool {
         let mut ranges = self.settings.tcp.loose.iter();
         ranges.any(|range| {
             packet
@@ -364,7 +369,7 @@ impl Tracker {
             flow.note_reuse();
         }
         flow.count(packet.sender, bytes, cx.seconds);
-        match self.insert(flow, hash, cx.seconds, sink) {
+        match self.insert(&flow, hash, cx.seconds, sink) {
             Ok(slot) => {
                 self.table.set_opened_in(slot, cx.snapshot.generation());
                 if let Some(meter) = meter {

@@ -146,7 +146,7 @@ impl Tracker {
             .snapshot
             .locate(key.address(flow.opener), key.side(flow.opener));
         flow.account = Account::of(opener.cluster());
-        let slot = self.insert(flow, self.table.hash_and_prefetch(key), cx.seconds, sink)?;
+        let slot = self.insert(&flow, self.table.hash_and_prefetch(key), cx.seconds, sink)?;
         self.table.set_opened_in(slot, cx.snapshot.generation());
         sink.flow_imported(FlowView::new(slot, &self.table[slot]));
         Ok(slot)

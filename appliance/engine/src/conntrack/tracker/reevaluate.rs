@@ -66,7 +66,8 @@ impl Tracker {
         let flows = || slots.iter().map(|slot| &self.table[*slot]);
         flows().for_each(|flow| PolicyBatch::prefetch(&flow.key, cx.snapshot));
         let flows = flows().map(|flow| (&flow.key, flow.opener));
-        (self.policy_batch).judge(flows, cx.snapshot, &self.settings, |_| {});
+        let policy = (cx.snapshot, &mut self.decisions);
+        (self.policy_batch).judge(flows, policy, &self.settings, |_| {});
         for (position, slot) in slots.into_iter().enumerate() {
             // The batch judges every flow as a new connection.
             let admission = match self.policy_batch.may_be_service(position, cx.snapshot) {

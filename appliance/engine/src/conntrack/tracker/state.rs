@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use picket_policy::{ClusterSet, Snapshot};
+use picket_policy::{ClusterSet, DecisionCache, Snapshot};
 
 use crate::conntrack::flow::Flow;
 use crate::conntrack::hash::{Hash, Hasher};
@@ -64,6 +64,7 @@ pub struct Tracker {
     /// Set if the last packet's result is provisional. The caller must take it.
     pub due: Option<Due>,
     pub(super) policy_batch: PolicyBatch,
+    pub decisions: DecisionCache,
 }
 
 impl Tracker {
@@ -94,25 +95,40 @@ impl Tracker {
             is_reevaluating: false,
             due: None,
             policy_batch: PolicyBatch::new(),
+            decisions: DecisionCache::new(capacity),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert<F>(
         &mut self,
-        flow: Flow,
+        flow: &Flow,
         hash: Hash,
         now: u32,
         sink: &mut impl Sink<F>,
     ) -> Result<Slot, DropReason> {
-        self.make_room(&flow, None, now, sink)?;
+        self.make_room(flow, None, now, sink)?;
         Ok(self.table.insert(flow, hash))
     }
 
     /// Evicts a flow if that is needed for `flow` to fit its side's share. `moving` is the slot that
     /// `flow` already has, if it is only changing sides.
-    #[inline]
+    #[inline(always)]
     pub(super) fn make_room<F>(
+        &mut self,
+        flow: &Flow,
+        moving: Option<Slot>,
+        now: u32,
+        sink: &mut impl Sink<F>,
+    ) -> Result<(), DropReason> {
+        match self.table.has_free_slot(flow) {
+            true => Ok(()),
+            false => self.evict_for(flow, moving, now, sink),
+        }
+    }
+
+    #[inline(never)]
+    fn evict_for<F>(
         &mut self,
         flow: &Flow,
         moving: Option<Slot>,
@@ -160,7 +176,7 @@ impl Tracker {
     }
 
     /// Whether the source and the cluster of `flow` have room for another established flow.
-    #[inline]
+    #[inline(always)]
     pub(super) fn may_pin(&self, flow: &Flow, snapshot: &Snapshot) -> bool {
         self.table.may_pin(flow, || snapshot.is_shared(flow.side()))
     }
