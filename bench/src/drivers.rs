@@ -225,7 +225,10 @@ impl Meter {
     fn instructions(&mut self) -> Result<[i64; 3]> {
         let sums = self.guest.run(RUN_TIMES)?;
         let numbers = (sums.split_whitespace().map(str::parse)).collect::<Result<Vec<_>, _>>()?;
-        numbers.try_into().ok().with_context(|| format!("unexpected run times: {sums}"))
+        numbers
+            .try_into()
+            .ok()
+            .with_context(|| format!("unexpected run times: {sums}"))
     }
 
     /// Sends one burst, and checks that exactly its allowed packets arrive.

@@ -151,7 +151,13 @@ impl DecisionCache {
                 }
             }
             if !missed.is_empty() {
-                self.fill(snapshot, connections, &missed, &mut on_rule, &mut on_decision);
+                self.fill(
+                    snapshot,
+                    connections,
+                    &missed,
+                    &mut on_rule,
+                    &mut on_decision,
+                );
             }
         }
     }

@@ -51,7 +51,11 @@ impl Linger {
 
     /// Whether to start another round at once, after a round without work that started at `now`.
     pub fn keeps_polling(&mut self, now: Instant) -> bool {
-        if self.polled.take().is_some_and(|last| now - last > PREEMPTED) {
+        if self
+            .polled
+            .take()
+            .is_some_and(|last| now - last > PREEMPTED)
+        {
             self.resumes = now + BACK_OFF;
         }
         if now < self.resumes || self.drained <= now + THRESHOLD {

@@ -55,13 +55,15 @@ impl Dialect {
 
     /// Calico and Istio cannot name a cluster here, so their rules name the same pods in their own.
     fn rule(self, Grant { client, port, .. }: &Grant) -> Value {
-        let (cluster, namespace, app) = (CLUSTERS[client.cluster()], client.namespace(), client.app());
+        let (cluster, namespace, app) =
+            (CLUSTERS[client.cluster()], client.namespace(), client.app());
         let pods = json!({ "matchLabels": { "app": app } });
         let (port, port_text) = (port.number, port.number.to_string());
         match self {
             Self::Kubernetes => {
                 let labels = json!({ "picket.internal/cluster": cluster, "kubernetes.io/metadata.name": namespace });
-                let peer = json!({ "namespaceSelector": { "matchLabels": labels }, "podSelector": pods });
+                let peer =
+                    json!({ "namespaceSelector": { "matchLabels": labels }, "podSelector": pods });
                 json!({ "from": [peer], "ports": [{ "port": port }] })
             }
             Self::Cilium => {

@@ -15,13 +15,19 @@ use super::dialect::Dialect;
 use super::memory::peak_megabytes;
 
 /// Runs the binary `picket` to write `out`, and returns its seconds and its peak resident megabytes.
-pub fn measure(picket: &Path, clusters: &Clusters, dialect: Dialect, out: &Path) -> Result<(f64, f64)> {
+pub fn measure(
+    picket: &Path,
+    clusters: &Clusters,
+    dialect: Dialect,
+    out: &Path,
+) -> Result<(f64, f64)> {
     let folder = tempfile::tempdir()?;
     let mut command = Command::new(picket);
     command.arg("export").arg("--out").arg(out);
     if dialect == Dialect::Istio {
         let path = folder.path().join("clusters.toml");
-        let meshed = CLUSTERS.map(|name| format!("[[cluster]]\nname = '{name}'\nistio_mesh = true\n"));
+        let meshed =
+            CLUSTERS.map(|name| format!("[[cluster]]\nname = '{name}'\nistio_mesh = true\n"));
         fs::write(&path, meshed.concat())?;
         command.arg("--config").arg(path);
     }
@@ -67,5 +73,6 @@ fn manifests(clusters: &Clusters, cluster: usize, dialect: Dialect) -> Vec<Value
     });
     let servers = clusters.grants.chunk_by(|a, b| a.server == b.server);
     let servers = servers.filter(|grants| grants[0].server.cluster() == cluster);
-    pods.chain(servers.map(|grants| dialect.policy(grants))).collect()
+    pods.chain(servers.map(|grants| dialect.policy(grants)))
+        .collect()
 }

@@ -38,7 +38,8 @@ pub fn run(picket: Option<&Path>, quick: bool, report: &mut Report) -> Result<()
     };
     let mut export = |pods| -> Result<f64> {
         let (clusters, out) = (Clusters::new(pods), tempfile::tempdir()?);
-        let (seconds, megabytes) = export::measure(picket, &clusters, Dialect::Kubernetes, out.path())?;
+        let (seconds, megabytes) =
+            export::measure(picket, &clusters, Dialect::Kubernetes, out.path())?;
         report.figure("scale_export_seconds", &label(pods), seconds);
         report.figure("scale_export_peak_megabytes", &label(pods), megabytes);
         Ok(seconds)
@@ -55,7 +56,12 @@ pub fn run(picket: Option<&Path>, quick: bool, report: &mut Report) -> Result<()
 
 /// Reports and returns the seconds that it takes to export the policies of `dialect`, and then to
 /// read and compile that export.
-fn measure_dialect(picket: &Path, dialect: Dialect, pods: usize, report: &mut Report) -> Result<f64> {
+fn measure_dialect(
+    picket: &Path,
+    dialect: Dialect,
+    pods: usize,
+    report: &mut Report,
+) -> Result<f64> {
     let out = tempfile::tempdir()?;
     let (export, _) = export::measure(picket, &Clusters::new(pods), dialect, out.path())?;
     let (load, _) = load_in_child(out.path())?;
@@ -68,7 +74,9 @@ fn measure_dialect(picket: &Path, dialect: Dialect, pods: usize, report: &mut Re
 /// The seconds and the peak resident megabytes that a new process takes to load `folder`.
 fn load_in_child(folder: &Path) -> Result<(f64, f64)> {
     let mut load = Command::new(env::current_exe()?);
-    Ok(serde_json::from_slice(&load.arg("load").arg(folder).output()?.stdout)?)
+    Ok(serde_json::from_slice(
+        &load.arg("load").arg(folder).output()?.stdout,
+    )?)
 }
 
 fn label(pods: usize) -> String {

@@ -62,7 +62,8 @@ fn the_demo_s_commands_save_a_cluster_and_a_cluster_info_dump_is_refused() -> Re
     kube.create(&format!("/apis/{group}/v1alpha1/{plural}"), &policy)?;
     let (kind, plural) = ("Server", "servers");
     kube.add_crd("policy.linkerd.io", "v1", kind, plural, "Namespaced")?;
-    let policy = json!({ "apiVersion": "policy.linkerd.io/v1", "kind": kind, "metadata": { "name": "a" } });
+    let policy =
+        json!({ "apiVersion": "policy.linkerd.io/v1", "kind": kind, "metadata": { "name": "a" } });
     kube.create(
         &format!("/apis/policy.linkerd.io/v1/namespaces/default/{plural}"),
         &policy,

@@ -74,22 +74,45 @@ fn calico(port: u16) -> Value {
 
 #[test]
 fn a_change_in_each_dialect_reaches_the_wire() -> Result<()> {
-    needs!(root, &tool("etcd"), &tool("kube-apiserver"), &tool("kubectl"));
-    let (kube, testbed) = (Kube::start(KubeOptions::default())?, Testbed::without_policy()?);
-    kube.kubectl(&format!("apply -f {DEPLOY}/reader.yaml -f {DEPLOY}/token.yaml"), "")?;
+    needs!(
+        root,
+        &tool("etcd"),
+        &tool("kube-apiserver"),
+        &tool("kubectl")
+    );
+    let (kube, testbed) = (
+        Kube::start(KubeOptions::default())?,
+        Testbed::without_policy()?,
+    );
+    kube.kubectl(
+        &format!("apply -f {DEPLOY}/reader.yaml -f {DEPLOY}/token.yaml"),
+        "",
+    )?;
     kube.add_pod("default", "db", "db", &WEST.to_string())?;
-    let login = kube.kubeconfig(&kube.url(), &json!({ "token": kube.token("picket", "box")? }));
+    let login = kube.kubeconfig(
+        &kube.url(),
+        &json!({ "token": kube.token("picket", "box")? }),
+    );
     let nothing = "{apiVersion: v1, kind: List, items: []}";
-    for (name, text) in [("west.kubeconfig", &*login), ("clusters.toml", CLUSTERS), ("east.yaml", nothing)] {
+    for (name, text) in [
+        ("west.kubeconfig", &*login),
+        ("clusters.toml", CLUSTERS),
+        ("east.yaml", nothing),
+    ] {
         fs::write(testbed.path(name), text)?;
     }
     // The exporter runs outside the box's network namespace, where it reaches the API server.
     let arguments = "export --config clusters.toml east=east.yaml --out policy --watch".split(' ');
     let mut command = Command::new(picket());
     let mut exporter = Process::spawn(command.args(arguments).current_dir(testbed.path("")))?;
-    await_ready(&mut exporter, |it| it.stderr().contains("watching for changes"))?;
+    await_ready(&mut exporter, |it| {
+        it.stderr().contains("watching for changes")
+    })?;
     let border = testbed.start()?;
-    let _servers = [border.west.serve(at(WEST, 80))?, border.west.serve(at(WEST, 81))?];
+    let _servers = [
+        border.west.serve(at(WEST, 80))?,
+        border.west.serve(at(WEST, 81))?,
+    ];
     for dialect in &DIALECTS {
         follow(dialect, &kube, &border)
             .with_context(|| format!("{}:\n{}", dialect.group, exporter.stderr()))?;
@@ -104,7 +127,11 @@ fn follow(dialect: &Dialect, kube: &Kube, border: &Border) -> Result<()> {
         let (version, scope) = (kind.versions()[0], format!("{:?}", kind.scope()));
         kube.add_crd(group, version, kind.name(), kind.plural(), &scope)?;
         if kind.name() == dialect.kind {
-            let within = if scope == "Cluster" { "" } else { "/namespaces/default" };
+            let within = if scope == "Cluster" {
+                ""
+            } else {
+                "/namespaces/default"
+            };
             collection = format!("/apis/{group}/{version}{within}/{}", kind.plural());
             object = json!({
                 "apiVersion": format!("{group}/{version}"), "kind": dialect.kind,
@@ -135,7 +162,9 @@ fn await_verdict(border: &Border, port: u16, verdict: &str) -> Result<String> {
     let question = format!("explain --live --config picket.toml {EAST} {WEST} tcp/{port}");
     let mut answer = String::new();
     picket_lab::wait_for(verdict, || {
-        let asked = border.spawn_picket(&question).and_then(|mut it| it.finish());
+        let asked = border
+            .spawn_picket(&question)
+            .and_then(|mut it| it.finish());
         answer = asked.unwrap_or_else(|why| why.to_string());
         answer.starts_with(verdict)
     })

@@ -43,7 +43,12 @@ fn read(path: &Path, sides: &SideNames, snapshot: &Snapshot) -> Vec<Record> {
         }
     };
     let (translation, saved) = (SideMap::new(&their_sides, sides), flows.len());
-    flows.retain_mut(|flow| translation.of(*flow, snapshot).map(|it| *flow = it).is_some());
+    flows.retain_mut(|flow| {
+        translation
+            .of(*flow, snapshot)
+            .map(|it| *flow = it)
+            .is_some()
+    });
     if let lost @ 1.. = saved - flows.len() {
         log::warn!("{lost} saved flows lead to clusters that are now behind no port");
     }

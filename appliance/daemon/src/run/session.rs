@@ -31,7 +31,8 @@ use crate::ports::{Attempt, Claimed, Demand, Plan, Topology};
 use crate::reload::Reloader;
 use crate::server::{self, CommandContext, Socket};
 use crate::shared::{
-    BypassStatus, EventBus, NicStatus, Pair, PortStatus, SavedFlows, SharedPolicy, StallCounts, StopSignal,
+    BypassStatus, EventBus, NicStatus, Pair, PortStatus, SavedFlows, SharedPolicy, StallCounts,
+    StopSignal,
 };
 use crate::state::DaemonState;
 use crate::{Config, Error, Requests, config, cores, metrics, notify, ports, reload};
@@ -221,7 +222,12 @@ impl Session<'_> {
         &self,
         claimed: &mut Claimed,
         (ports, nics): (&[PortStatus], &[NicStatus]),
-        Prepared { umem, plan, bound, saved }: Prepared<'_>,
+        Prepared {
+            umem,
+            plan,
+            bound,
+            saved,
+        }: Prepared<'_>,
         (mut keeper, mut switch): (BypassKeeper<'_>, BypassSwitch),
         listeners: &Listeners,
         reloader: &mut Reloader,

@@ -26,7 +26,8 @@ pub use self::event_bus::{EventBus, Interest, Subscription, Topics};
 pub use self::event_messages::{FrameHead, Losses, Observation, RawEvent, kind_of};
 pub use self::event_ring::{EventConsumer, EventProducer, event_ring};
 pub use self::flow_messages::{
-    CHANGES, EditResult, FlowChange, FlowEdit, FlowReply, FlowRequest, REPLIES, REQUESTS, Resync, SavedFlows,
+    CHANGES, EditResult, FlowChange, FlowEdit, FlowReply, FlowRequest, REPLIES, REQUESTS, Resync,
+    SavedFlows,
 };
 pub use self::freshness::Freshness;
 pub use self::pair::{Pair, Replica};

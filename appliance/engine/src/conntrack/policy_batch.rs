@@ -55,9 +55,14 @@ impl PolicyBatch {
                 on_rule(rule);
             }
         };
-        cache.judge_all(snapshot, &self.connections[..len], on_rule, |at, decision| {
-            self.decisions[at] = errors[at].map_or(Ok(decision), Err);
-        });
+        cache.judge_all(
+            snapshot,
+            &self.connections[..len],
+            on_rule,
+            |at, decision| {
+                self.decisions[at] = errors[at].map_or(Ok(decision), Err);
+            },
+        );
     }
 
     pub fn may_be_service(&self, at: usize, snapshot: &Snapshot) -> bool {

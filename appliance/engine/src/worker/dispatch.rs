@@ -146,9 +146,7 @@ impl<F: Frame> Dispatcher<F> {
         let waiting = packets[..arrivals.len()].iter();
         let flows = waiting.map(|packet| (&packet.key, packet.sender));
         let policy = (cx.snapshot, &mut self.tracker.decisions);
-        policy_batch.judge(flows, policy, &self.settings, |rule| {
-            sink.rule_hit(rule)
-        });
+        policy_batch.judge(flows, policy, &self.settings, |rule| sink.rule_hit(rule));
         for (position, arrival) in (0..MAX_NEW_FLOWS).zip(arrivals.drain(..)) {
             let admission = policy_batch.admission(position, &self.settings);
             let (packet, bytes) = (&packets[position], arrival.frame.wire_len());

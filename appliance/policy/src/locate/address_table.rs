@@ -46,7 +46,10 @@ impl AddressTable {
 
     #[inline(always)]
     fn hash(&self, bits: u128) -> u64 {
-        let [low, high] = [bits as u64 ^ self.secret[0], (bits >> 64) as u64 ^ self.secret[1]];
+        let [low, high] = [
+            bits as u64 ^ self.secret[0],
+            (bits >> 64) as u64 ^ self.secret[1],
+        ];
         let product = u128::from(low) * u128::from(high);
         let hash = product as u64 ^ (product >> 64) as u64;
         // Mixed once more, because runs of consecutive addresses must not make runs of slots.

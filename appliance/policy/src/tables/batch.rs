@@ -107,12 +107,18 @@ impl<'a> Batch<'a> {
         if let Some(repeat) = repeat.filter(|it| it.classes == classes && !source.is_v6) {
             let port = ports::numbered(connection.port);
             (self.tier, self.is_by_address) = (repeat.tier, true);
-            return self.tree_v4(repeat.tree, [source.bits as u32, destination.bits as u32, port]);
+            return self.tree_v4(
+                repeat.tree,
+                [source.bits as u32, destination.bits as u32, port],
+            );
         }
         self.searches = 0;
         self.tables.walk(ranges, ends, connection.port, self);
         let is_plain = !ranges.has_remaps && self.tables.class(destination).names.is_empty();
-        let only = self.last_tree.take().filter(|_| self.searches == 1 && is_plain);
+        let only = self
+            .last_tree
+            .take()
+            .filter(|_| self.searches == 1 && is_plain);
         *repeat = only.map(|(tier, tree)| Repeat {
             classes,
             tier,

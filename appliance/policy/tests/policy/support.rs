@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use picket_model::{Policy, Port};
-use picket_policy::{DecisionCache, RuleId, 
-    Cause, Compiler, Connection, Decider, Decision, Side, Sides, Snapshot, reference,
+use picket_policy::{
+    Cause, Compiler, Connection, Decider, Decision, DecisionCache, RuleId, Side, Sides, Snapshot,
+    reference,
 };
 
 pub fn parse(text: &str) -> Policy {

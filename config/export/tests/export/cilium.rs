@@ -71,9 +71,15 @@ fn any_rule_isolates_its_direction_unless_default_deny_is_off() {
 #[test]
 fn a_deny_beats_every_allow_and_an_allow_lifts_network_policy_s_isolation() {
     let open = [netpol("bank/open", "podSelector: {}, ingress: [{}]")];
-    let allow = policy("a", "endpointSelector: {}, ingress: [{fromEntities: [all]}]");
+    let allow = policy(
+        "a",
+        "endpointSelector: {}, ingress: [{fromEntities: [all]}]",
+    );
     let deny = ledger("ingressDeny: [{fromEndpoints: [{}]}]");
-    admits(&deny.east(open).east([allow]), &EVERYONE.replace("audit", ""));
+    admits(
+        &deny.east(open).east([allow]),
+        &EVERYONE.replace("audit", ""),
+    );
 
     let lift = ledger("enableDefaultDeny: {ingress: false}, ingress: [{fromCIDR: [10.2.0.1]}]");
     admits(&lift.east([netpol("bank/shut", "podSelector: {}")]), "till");
@@ -89,7 +95,10 @@ fn the_rules_lie_between_the_admin_and_baseline_tiers() {
         ))
     };
     let deny = ledger("ingressDeny: [{fromEntities: [all]}]");
-    admits(&deny.east([tier("Admin", "Accept")]), "web cart audit probe");
+    admits(
+        &deny.east([tier("Admin", "Accept")]),
+        "web cart audit probe",
+    );
     let allow = ledger("enableDefaultDeny: {ingress: false}, ingress: [{fromEndpoints: [{}]}]");
     let outside = "audit worker till rig far 8.8.8.8";
     admits(&allow.east([tier("Baseline", "Deny")]), outside);
@@ -125,16 +134,25 @@ fn a_peer_selector_stays_in_its_namespace_and_cluster_unless_it_mentions_them() 
         (label("io.cilium.k8s.namespace.labels.team", "ops"), "probe"),
         (label(cluster, "west"), "till"),
         (exists(cluster), "audit till"),
-        (format!("{}, {}", exists(namespace), label(cluster, "west")), "till rig"),
+        (
+            format!("{}, {}", exists(namespace), label(cluster, "west")),
+            "till rig",
+        ),
         (label("reserved:world", ""), "till rig far 8.8.8.8"),
         (label("reserved:host", ""), ""),
         ("matchLabels: {app: audit, 'k8s:app': web}".into(), ""),
-        ("matchExpressions: [{key: 'cni:a', operator: DoesNotExist}]".into(), "audit"),
+        (
+            "matchExpressions: [{key: 'cni:a', operator: DoesNotExist}]".into(),
+            "audit",
+        ),
     ] {
         let rules = format!("ingress: [{{fromEndpoints: [{{{selector}}}]}}]");
         admits(&ledger(&rules), allowed);
     }
-    let everywhere = policy("p", "endpointSelector: {}, ingress: [{fromEndpoints: [{}]}]");
+    let everywhere = policy(
+        "p",
+        "endpointSelector: {}, ingress: [{fromEndpoints: [{}]}]",
+    );
     admits(&both().east([everywhere]), "web cart audit probe").expect("web till tcp/1 allow");
 }
 
@@ -221,7 +239,10 @@ fn groups_are_found_by_name_or_label_and_a_missing_one_is_empty() {
     admits(&from("cidrGroupRef: peers"), "till rig far");
     let holes = "except: [10.2.0.1/32, 192.168.0.0/16, 172.16.0.0/12]";
     admits(&from(&format!("cidrGroupRef: peers, {holes}")), "rig");
-    admits(&from("cidrGroupSelector: {matchLabels: {trust: none}}"), "8.8.8.8");
+    admits(
+        &from("cidrGroupSelector: {matchLabels: {trust: none}}"),
+        "8.8.8.8",
+    );
     admits(&from("cidrGroupSelector: {}"), "till rig far 8.8.8.8");
     admits(&from("cidrGroupRef: gone"), "").notes("unresolved", "CiliumCIDRGroup `gone`");
 }
@@ -239,8 +260,14 @@ fn a_service_stands_for_the_pods_that_it_selects_or_else_its_endpoints() {
         ("k8sService: {serviceName: front, namespace: shop}", "web"),
         ("k8sService: {serviceName: front}", "web probe"),
         ("k8sService: {serviceName: gone}", ""),
-        ("k8sServiceSelector: {selector: {matchLabels: {open: b}}}", "8.8.8.8"),
-        ("k8sServiceSelector: {selector: {}, namespace: shop}", "web 8.8.8.8"),
+        (
+            "k8sServiceSelector: {selector: {matchLabels: {open: b}}}",
+            "8.8.8.8",
+        ),
+        (
+            "k8sServiceSelector: {selector: {}, namespace: shop}",
+            "web 8.8.8.8",
+        ),
     ] {
         let line = |peer| match allowed.split(' ').any(|it| it == peer) {
             true => format!("ledger {peer} tcp/22 allow\n"),
@@ -248,7 +275,9 @@ fn a_service_stands_for_the_pods_that_it_selects_or_else_its_endpoints() {
         };
         ledger(&format!("egress: [{{toServices: [{{{entry}}}]}}]"))
             .east(services.clone())
-            .expect(&String::from_iter(["web", "cart", "probe", "8.8.8.8"].map(line)));
+            .expect(&String::from_iter(
+                ["web", "cart", "probe", "8.8.8.8"].map(line),
+            ));
     }
 }
 
@@ -280,7 +309,9 @@ fn http_rules_are_conditions_on_the_requests_of_their_own_ports() {
         "{{ports: [{{port: '1'}}], rules: {{http: [{http}]}}}}, {{ports: [{{port: '2'}}]}},
          {{ports: [{{port: '3', protocol: TCP}}], rules: {{http: [{{}}]}}}}"
     );
-    let clusters = ledger(&format!("ingress: [{{fromEntities: [world], toPorts: [{entries}]}}]"));
+    let clusters = ledger(&format!(
+        "ingress: [{{fromEntities: [world], toPorts: [{entries}]}}]"
+    ));
     clusters.expect(
         "rig ledger tcp/1 depends\n rig ledger udp/1 deny\n web ledger tcp/1 deny
          rig ledger tcp/2 allow\n rig ledger tcp/3 allow
@@ -296,7 +327,8 @@ fn http_rules_are_conditions_on_the_requests_of_their_own_ports() {
          rig ledger tcp/1 --method PUT --path /any --header x-key:b deny
          rig ledger tcp/1 --method POST --header x-key:a deny",
     );
-    let more = |rules: &str| clusters.east([policy("q", &format!("endpointSelector: {{}}, {rules}"))]);
+    let more =
+        |rules: &str| clusters.east([policy("q", &format!("endpointSelector: {{}}, {rules}"))]);
     more("ingress: [{fromCIDR: [10.2.0.2]}]").expect("rig ledger tcp/1 allow");
     more("ingressDeny: [{fromCIDR: [10.2.0.2]}]").expect("rig ledger tcp/1 deny");
 }
@@ -321,14 +353,18 @@ fn a_policy_over_a_limit_still_isolates_and_denies() {
     let ranges = (0..250).map(|at| format!("11.0.0.{at}/32"));
     let large = [group("large", &Vec::from_iter(ranges).join(", "))];
     let peers = "[{fromCIDRSet: [{cidrGroupRef: large}]}, {fromEndpoints: [{}]}]";
-    let open = [netpol("bank/open", "podSelector: {}, ingress: [{ports: [{port: 1}]}]")];
+    let open = [netpol(
+        "bank/open",
+        "podSelector: {}, ingress: [{ports: [{port: 1}]}]",
+    )];
     for (list, by_network_policy) in [("ingress", "allow"), ("ingressDeny", "deny")] {
         let clusters = ledger(&format!("{list}: {peers}")).east(large.clone());
         within_small_limits(&clusters)
             .expect("audit ledger tcp/1 deny\n ledger audit tcp/1 allow")
             .notes("over-limit", "CiliumNetworkPolicy east/bank/p");
-        within_small_limits(&clusters.east(open.clone()))
-            .expect(&format!("web ledger tcp/1 {by_network_policy}\n web audit tcp/1 allow"));
+        within_small_limits(&clusters.east(open.clone())).expect(&format!(
+            "web ledger tcp/1 {by_network_policy}\n web audit tcp/1 allow"
+        ));
     }
 }
 
@@ -341,24 +377,52 @@ fn what_the_border_cannot_check_allows_nothing_and_is_reported() {
     for (rule, field, port_2) in [
         ("toFQDNs: [{matchName: a.test}]".into(), "toFQDNs", "deny"),
         ("toGroups: [{aws: {}}]".into(), "toGroups", "deny"),
-        ("toEntities: [ingress, world], toPorts: [{ports: [{port: '2'}]}]".into(), "ingress", "allow"),
-        ("toEntities: [all], authentication: {mode: required}".into(), "authentication", "deny"),
-        (on_port_1("rules: {dns: [{matchName: a.test}]}"), "toPorts[0].rules.dns", "allow"),
-        (on_port_1("rules: {kafka: [{topic: a}]}"), "rules.kafka", "allow"),
+        (
+            "toEntities: [ingress, world], toPorts: [{ports: [{port: '2'}]}]".into(),
+            "ingress",
+            "allow",
+        ),
+        (
+            "toEntities: [all], authentication: {mode: required}".into(),
+            "authentication",
+            "deny",
+        ),
+        (
+            on_port_1("rules: {dns: [{matchName: a.test}]}"),
+            "toPorts[0].rules.dns",
+            "allow",
+        ),
+        (
+            on_port_1("rules: {kafka: [{topic: a}]}"),
+            "rules.kafka",
+            "allow",
+        ),
         (on_port_1("listener: {name: a}"), "listener", "allow"),
-        (on_port_1("terminatingTLS: {secret: {name: a}}"), "terminatingTLS", "allow"),
-        (on_port_1("originatingTLS: {secret: {name: a}}"), "originatingTLS", "allow"),
+        (
+            on_port_1("terminatingTLS: {secret: {name: a}}"),
+            "terminatingTLS",
+            "allow",
+        ),
+        (
+            on_port_1("originatingTLS: {secret: {name: a}}"),
+            "originatingTLS",
+            "allow",
+        ),
         (on_port_1(secret), "secret", "allow"),
     ] {
         ledger(&format!("egress: [{{{rule}}}]"))
-            .expect(&format!("ledger rig tcp/1 deny\n ledger rig tcp/2 {port_2}"))
+            .expect(&format!(
+                "ledger rig tcp/1 deny\n ledger rig tcp/2 {port_2}"
+            ))
             .notes("unenforceable", "CiliumNetworkPolicy east/bank/p")
             .notes("unenforceable", field);
     }
     let open = on_port_1("rules: {dns: [{matchPattern: '*'}]}");
-    ledger(&format!("egress: [{{{open}, authentication: {{mode: disabled}}}}]"))
-        .expect("ledger rig udp/1 allow")
-        .notes_nothing();
+    ledger(&format!(
+        "egress: [{{{open}, authentication: {{mode: disabled}}}}]"
+    ))
+    .expect("ledger rig udp/1 allow")
+    .notes_nothing();
 }
 
 #[test]
@@ -374,7 +438,10 @@ fn a_deny_of_peers_that_the_border_cannot_recognise_covers_all_peers_on_its_port
 
 #[test]
 fn a_policy_for_nodes_has_no_effect() {
-    let hosts = policy("hosts", "nodeSelector: {}, ingressDeny: [{fromEntities: [all]}]");
+    let hosts = policy(
+        "hosts",
+        "nodeSelector: {}, ingressDeny: [{fromEntities: [all]}]",
+    );
     admits(&both().east([hosts]), EVERYONE)
         .expect("rig worker tcp/1 allow")
         .notes("no-effect", "CiliumClusterwideNetworkPolicy east/hosts");
@@ -386,23 +453,68 @@ fn invalid_policies_name_their_field() {
     for (rules, words) in [
         ("ingress: []".into(), "spec: it has no rule"),
         ("ingres: [{}]".into(), "did you mean `ingress`"),
-        ("ingress: [[]]".into(), "spec.ingress[0]: expected a mapping"),
-        ("ingress: [{toEndpoints: [{}]}]".into(), "unknown field `toEndpoints`"),
-        ("ingress: [{}], nodeSelector: {}".into(), "either `endpointSelector`"),
-        ("ingress: [{fromEntities: [word]}]".into(), "fromEntities[0]"),
-        ("ingress: [{fromEntities: [all], fromCIDR: [1.0.0.0/8]}]".into(), "split the rule"),
-        ("ingress: [{fromRequires: [{}]}]".into(), "Cilium 1.19 removed"),
+        (
+            "ingress: [[]]".into(),
+            "spec.ingress[0]: expected a mapping",
+        ),
+        (
+            "ingress: [{toEndpoints: [{}]}]".into(),
+            "unknown field `toEndpoints`",
+        ),
+        (
+            "ingress: [{}], nodeSelector: {}".into(),
+            "either `endpointSelector`",
+        ),
+        (
+            "ingress: [{fromEntities: [word]}]".into(),
+            "fromEntities[0]",
+        ),
+        (
+            "ingress: [{fromEntities: [all], fromCIDR: [1.0.0.0/8]}]".into(),
+            "split the rule",
+        ),
+        (
+            "ingress: [{fromRequires: [{}]}]".into(),
+            "Cilium 1.19 removed",
+        ),
         ("ingress: [{fromCIDRSet: [{}]}]".into(), "set one of `cidr`"),
-        ("ingress: [{fromCIDRSet: [{cidr: 1.0.0.0/8, except: [2.0.0.0/9]}]}]".into(), "not inside"),
-        ("ingress: [{icmps: [{}], toPorts: [{}]}]".into(), "ingress[0].icmps"),
-        ("ingress: [{icmps: [{fields: [{type: PacketTooBig}]}]}]".into(), "type of IPv4"),
-        ("egressDeny: [{toFQDNs: [{matchName: a}]}]".into(), "unknown field `toFQDNs`"),
-        ("egressDeny: [{toPorts: [{rules: {http: [{}]}}]}]".into(), "unknown field `rules`"),
+        (
+            "ingress: [{fromCIDRSet: [{cidr: 1.0.0.0/8, except: [2.0.0.0/9]}]}]".into(),
+            "not inside",
+        ),
+        (
+            "ingress: [{icmps: [{}], toPorts: [{}]}]".into(),
+            "ingress[0].icmps",
+        ),
+        (
+            "ingress: [{icmps: [{fields: [{type: PacketTooBig}]}]}]".into(),
+            "type of IPv4",
+        ),
+        (
+            "egressDeny: [{toFQDNs: [{matchName: a}]}]".into(),
+            "unknown field `toFQDNs`",
+        ),
+        (
+            "egressDeny: [{toPorts: [{rules: {http: [{}]}}]}]".into(),
+            "unknown field `rules`",
+        ),
         (on_port("ports: [{port: '70000'}]"), "neither a port"),
-        (on_port("ports: [{port: '1', protocol: GRE}]"), "has no ports"),
-        (on_port("ports: [{port: '1', protocol: UDP}], serverNames: [a]"), "need TCP"),
-        (on_port("rules: {http: [{path: '('}]}"), "rules.http[0]: `path`"),
-        (on_port("rules: {http: [{}]}, serverNames: [a]"), "needs `terminatingTLS`"),
+        (
+            on_port("ports: [{port: '1', protocol: GRE}]"),
+            "has no ports",
+        ),
+        (
+            on_port("ports: [{port: '1', protocol: UDP}], serverNames: [a]"),
+            "need TCP",
+        ),
+        (
+            on_port("rules: {http: [{path: '('}]}"),
+            "rules.http[0]: `path`",
+        ),
+        (
+            on_port("rules: {http: [{}]}, serverNames: [a]"),
+            "needs `terminatingTLS`",
+        ),
     ] {
         let rules: String = rules;
         ledger(&rules).fails(words);

@@ -41,8 +41,20 @@ fn cilium(namespace: &str, app: &str, range: &str) -> Vec<Value> {
     let (id, version) = (&format!("{namespace}/{app}"), "cilium.io/v2");
     vec![
         labelled(version, "CiliumNetworkPolicy", id, app, policy),
-        labelled(version, "CiliumCIDRGroup", app, app, json!({ "externalCIDRs": [range] })),
-        labelled("v1", "Service", id, app, json!({ "selector": { "app": app } })),
+        labelled(
+            version,
+            "CiliumCIDRGroup",
+            app,
+            app,
+            json!({ "externalCIDRs": [range] }),
+        ),
+        labelled(
+            "v1",
+            "Service",
+            id,
+            app,
+            json!({ "selector": { "app": app } }),
+        ),
     ]
 }
 
@@ -62,7 +74,13 @@ fn calico(namespace: &str, app: &str, range: &str) -> Vec<Value> {
     let account = object("v1", "ServiceAccount", &format!("{namespace}/{app}"), "");
     vec![
         labelled(version, "GlobalNetworkPolicy", app, app, policy),
-        labelled(version, "GlobalNetworkSet", app, app, json!({ "nets": [range] })),
+        labelled(
+            version,
+            "GlobalNetworkSet",
+            app,
+            app,
+            json!({ "nets": [range] }),
+        ),
         account.labels(&format!("for: {app}")),
     ]
 }
@@ -81,7 +99,13 @@ fn antrea(namespace: &str, app: &str, range: &str) -> Vec<Value> {
     let version = "crd.antrea.io/v1beta1";
     vec![
         labelled(version, "ClusterNetworkPolicy", app, app, policy),
-        labelled(version, "ClusterGroup", app, app, json!({ "ipBlocks": [{ "cidr": range }] })),
+        labelled(
+            version,
+            "ClusterGroup",
+            app,
+            app,
+            json!({ "ipBlocks": [{ "cidr": range }] }),
+        ),
     ]
 }
 
@@ -98,7 +122,13 @@ fn istio(namespace: &str, app: &str, range: &str) -> Vec<Value> {
         ],
     });
     let id = &format!("{namespace}/{app}");
-    vec![labelled("security.istio.io/v1", "AuthorizationPolicy", id, app, policy)]
+    vec![labelled(
+        "security.istio.io/v1",
+        "AuthorizationPolicy",
+        id,
+        app,
+        policy,
+    )]
 }
 
 /// West with `count` workloads, five to a namespace. Each has one pod and one policy.
@@ -133,7 +163,8 @@ fn fits((config, inventories): &(Config, Inventories), budget: usize) -> bool {
 fn ten_times_the_policies_take_at_most_fifteen_times_the_work() {
     for (dialect, policies) in DIALECTS {
         let sizes = [100, 1000].map(|count| workloads(policies, count));
-        (sizes[0].expect("11.0.8.1 w7 tcp/80 allow\n 11.0.9.1 w7 tcp/80 deny")).notes_no("over-limit");
+        (sizes[0].expect("11.0.8.1 w7 tcp/80 allow\n 11.0.9.1 w7 tcp/80 deny"))
+            .notes_no("over-limit");
 
         // The bytes that reading, lowering and compiling allocate.
         let mut read = Vec::new();
@@ -164,49 +195,95 @@ fn ten_times_the_policies_take_at_most_fifteen_times_the_work() {
 /// For each dialect, objects of west that try to deny everything everywhere. Their rules multiply
 /// with each other, or with the objects that they refer to, to the square of `size`.
 fn floods(size: usize) -> [Vec<Value>; 4] {
-    let ranges = many(size, |at| json!(format!("10.1.{}.{}/32", at / 250, at % 250)));
+    let ranges = many(size, |at| {
+        json!(format!("10.1.{}.{}/32", at / 250, at % 250))
+    });
     let repeated = |item: Value| many(size, |_| item.clone());
     let named = |version, kind, id, spec| labelled(version, kind, id, "all", spec);
     let cluster = json!([{ "key": "io.cilium.k8s.policy.cluster", "operator": "Exists" }]);
     let blocks = many(size, |at| json!({ "cidr": ranges[at] }));
-    let sources = many(size, |at| json!({ "source": { "namespaces": [format!("n{at}")], "ipBlocks": [ranges[at]] } }));
-    let operations = many(size, |at| json!({ "operation": { "ports": [(at + 1).to_string()], "paths": [format!("/{at}")] } }));
+    let sources = many(
+        size,
+        |at| json!({ "source": { "namespaces": [format!("n{at}")], "ipBlocks": [ranges[at]] } }),
+    );
+    let operations = many(
+        size,
+        |at| json!({ "operation": { "ports": [(at + 1).to_string()], "paths": [format!("/{at}")] } }),
+    );
     [
         vec![
-            named("cilium.io/v2", "CiliumCIDRGroup", "all", json!({ "externalCIDRs": ranges })),
-            named("cilium.io/v2", "CiliumClusterwideNetworkPolicy", "flood", json!({
-                "endpointSelector": { "matchExpressions": cluster },
-                "ingressDeny": repeated(json!({ "fromCIDRSet": [{ "cidrGroupRef": "all" }] })),
-                "egressDeny": [{ "toEntities": ["cluster-mesh"] }],
-            })),
+            named(
+                "cilium.io/v2",
+                "CiliumCIDRGroup",
+                "all",
+                json!({ "externalCIDRs": ranges }),
+            ),
+            named(
+                "cilium.io/v2",
+                "CiliumClusterwideNetworkPolicy",
+                "flood",
+                json!({
+                    "endpointSelector": { "matchExpressions": cluster },
+                    "ingressDeny": repeated(json!({ "fromCIDRSet": [{ "cidrGroupRef": "all" }] })),
+                    "egressDeny": [{ "toEntities": ["cluster-mesh"] }],
+                }),
+            ),
         ],
         vec![
-            named("projectcalico.org/v3", "GlobalNetworkSet", "all", json!({ "nets": ranges })),
-            named("projectcalico.org/v3", "GlobalNetworkPolicy", "flood", json!({
-                "selector": "has(picket.internal/cluster)",
-                "ingress": repeated(json!({ "action": "Deny", "source": { "selector": "has(for)" } })),
-                "egress": [{ "action": "Deny" }],
-            })),
+            named(
+                "projectcalico.org/v3",
+                "GlobalNetworkSet",
+                "all",
+                json!({ "nets": ranges }),
+            ),
+            named(
+                "projectcalico.org/v3",
+                "GlobalNetworkPolicy",
+                "flood",
+                json!({
+                    "selector": "has(picket.internal/cluster)",
+                    "ingress": repeated(json!({ "action": "Deny", "source": { "selector": "has(for)" } })),
+                    "egress": [{ "action": "Deny" }],
+                }),
+            ),
         ],
         vec![
-            named("crd.antrea.io/v1beta1", "ClusterGroup", "all", json!({ "ipBlocks": blocks })),
-            named("crd.antrea.io/v1beta1", "ClusterNetworkPolicy", "flood", json!({
-                "priority": 1,
-                "appliedTo": [{ "podSelector": {} }],
-                "ingress": repeated(json!({ "action": "Drop", "from": [{ "group": "all" }] })),
-                "egress": [{ "action": "Drop", "to": [{ "podSelector": {}, "scope": "ClusterSet" }] }],
-            })),
+            named(
+                "crd.antrea.io/v1beta1",
+                "ClusterGroup",
+                "all",
+                json!({ "ipBlocks": blocks }),
+            ),
+            named(
+                "crd.antrea.io/v1beta1",
+                "ClusterNetworkPolicy",
+                "flood",
+                json!({
+                    "priority": 1,
+                    "appliedTo": [{ "podSelector": {} }],
+                    "ingress": repeated(json!({ "action": "Drop", "from": [{ "group": "all" }] })),
+                    "egress": [{ "action": "Drop", "to": [{ "podSelector": {}, "scope": "ClusterSet" }] }],
+                }),
+            ),
         ],
-        vec![named("security.istio.io/v1", "AuthorizationPolicy", "istio-system/flood", json!({
-            "action": "DENY", "rules": [{ "from": sources, "to": operations }],
-        }))],
+        vec![named(
+            "security.istio.io/v1",
+            "AuthorizationPolicy",
+            "istio-system/flood",
+            json!({
+                "action": "DENY", "rules": [{ "from": sources, "to": operations }],
+            }),
+        )],
     ]
 }
 
 #[test]
 fn one_cluster_s_plugin_policies_cannot_harm_another() {
     let of_east = |exported: &Exported| -> Vec<Rule> {
-        let rules = exported.0.rules().filter(|it| it.stage.starts_with("east/"));
+        let rules = exported
+            .0
+            .rules()
+            .filter(|it| it.stage.starts_with("east/"));
         rules.cloned().collect()
     };
     let clusters = both().config(MESHED);

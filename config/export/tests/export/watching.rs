@@ -130,17 +130,33 @@ fn an_object_that_was_never_valid_closes_only_what_it_could_select() {
 
 #[test]
 fn a_cilium_object_that_was_never_valid_denies_what_it_could_have_denied() {
-    let cilium = |kind: Kind, id, spec: &str| object("cilium.io/v2", kind.name(), id, "").spec(spec);
-    let open = town().east([netpol("bank/open", "podSelector: {}, ingress: [{ports: [{port: 1}]}]")]);
+    let cilium =
+        |kind: Kind, id, spec: &str| object("cilium.io/v2", kind.name(), id, "").spec(spec);
+    let open = town().east([netpol(
+        "bank/open",
+        "podSelector: {}, ingress: [{ports: [{port: 1}]}]",
+    )]);
     let audit = "endpointSelector: {matchLabels: {app: audit}}";
     for (spec, [to_audit, from_audit, to_ledger]) in [
-        (format!("{audit}, egress: [{{typo: 1}}]"), ["allow", "deny", "allow"]),
-        (format!("{audit}, ingressDeny: [{{typo: 1}}]"), ["deny", "allow", "allow"]),
+        (
+            format!("{audit}, egress: [{{typo: 1}}]"),
+            ["allow", "deny", "allow"],
+        ),
+        (
+            format!("{audit}, ingressDeny: [{{typo: 1}}]"),
+            ["deny", "allow", "allow"],
+        ),
         (format!("{audit}, typo: []"), ["deny", "deny", "allow"]),
-        ("endpointSelector: 1, ingressDeny: [{}]".into(), ["deny", "allow", "deny"]),
+        (
+            "endpointSelector: 1, ingressDeny: [{}]".into(),
+            ["deny", "allow", "deny"],
+        ),
     ] {
         let mut watched = Watched::of(&open);
-        watched.apply(Kind::CiliumPolicy, &cilium(Kind::CiliumPolicy, "bank/bad", &spec));
+        watched.apply(
+            Kind::CiliumPolicy,
+            &cilium(Kind::CiliumPolicy, "bank/bad", &spec),
+        );
         let expected = format!(
             "web audit tcp/1 {to_audit}\n audit web tcp/1 {from_audit}
              web ledger tcp/1 {to_ledger}\n web cart tcp/1 allow"

@@ -25,7 +25,9 @@ fn plugins_cost_nothing_until_installed_and_an_earlier_role_keeps_the_border() -
     let export = dir.watch("")?;
     dir.await_up(true)?;
     server.set(|_| None);
-    wait_for("three health checks", || server.requests("/apis ").len() > 2)?;
+    wait_for("three health checks", || {
+        server.requests("/apis ").len() > 2
+    })?;
     for part in ["cilium", "calico", "antrea", "istio", "serviceaccounts"] {
         assert_eq!(server.requests(part), [], "{part}");
     }
@@ -76,10 +78,12 @@ fn plugins_cost_nothing_until_installed_and_an_earlier_role_keeps_the_border() -
     let profiles = || json!({ "resources": [{ "name": "profiles" }] }).to_string();
     for is_down in [false, true] {
         server.set(move |target| {
-            target.contains("/projectcalico.org/").then(|| match is_down {
-                true => Action::fail(StatusCode::SERVICE_UNAVAILABLE, None),
-                false => Action::stream([profiles()].into_iter(), false),
-            })
+            target
+                .contains("/projectcalico.org/")
+                .then(|| match is_down {
+                    true => Action::fail(StatusCode::SERVICE_UNAVAILABLE, None),
+                    false => Action::stream([profiles()].into_iter(), false),
+                })
         });
         dir.spawn(EXPORT)?.finish()?;
         assert_eq!(server.requests("/projectcalico.org/v3/"), []);

@@ -57,7 +57,13 @@ pub fn install(kube: &Kube) -> Result<()> {
 pub fn add_crds(kube: &Kube, group: &str) -> Result<()> {
     for kind in Kind::ALL.iter().filter(|kind| kind.group() == group) {
         let scope = format!("{:?}", kind.scope());
-        kube.add_crd(group, kind.versions()[0], kind.name(), kind.plural(), &scope)?;
+        kube.add_crd(
+            group,
+            kind.versions()[0],
+            kind.name(),
+            kind.plural(),
+            &scope,
+        )?;
     }
     Ok(())
 }

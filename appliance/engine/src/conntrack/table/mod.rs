@@ -270,7 +270,10 @@ impl Table {
     #[inline(always)]
     fn charge(&mut self, slot: Slot) {
         let flow = &self.flows[slot as usize];
-        let (side, list) = (self.shares.side(flow), EVICTABLE + self.shares.account(flow));
+        let (side, list) = (
+            self.shares.side(flow),
+            EVICTABLE + self.shares.account(flow),
+        );
         let (is_cut, is_evictable) = (flow.ended.is_some(), flow.is_evictable());
         self.shares.add(flow, 1);
         self.changed[side].insert(slot);

@@ -104,7 +104,9 @@ impl Tracker {
             for record in batch {
                 // A crash can leave two connections on the same ports, of which the later must win.
                 let is_later = |ours: Record| ours.age() < record.age();
-                let ours = self.slot_of(record).and_then(|slot| self.record(slot, cx.seconds));
+                let ours = self
+                    .slot_of(record)
+                    .and_then(|slot| self.record(slot, cx.seconds));
                 if ours.is_some_and(is_later) {
                     continue;
                 }

@@ -108,6 +108,8 @@ impl<'a, T> Labelled<'a, T> {
         let candidates = self.index.candidates(labels);
         allowance.spend(candidates.len() * (1 + labels.len()) * STEP)?;
         let candidates = candidates.iter().map(|&at| self.objects[at]);
-        Ok(Vec::from_iter(candidates.filter(|it| labels.matches(&it.meta.labels))))
+        Ok(Vec::from_iter(
+            candidates.filter(|it| labels.matches(&it.meta.labels)),
+        ))
     }
 }

@@ -21,7 +21,12 @@ const MAX_CLOSED_SPECS: usize = 16;
 const NOTICE_BYTES: usize = 256;
 
 /// Writes every policy's rules that have `action`. Isolations go with the allows.
-pub fn lower<'a>(stages: &'a Stages<'a>, lookup: &'a Lookup<'a>, action: Action, out: &mut Document) {
+pub fn lower<'a>(
+    stages: &'a Stages<'a>,
+    lookup: &'a Lookup<'a>,
+    action: Action,
+    out: &mut Document,
+) {
     let cluster = stages.cluster;
     let effect = match action {
         Action::Allow => "it still isolates its pods, and allows nothing",
@@ -43,7 +48,14 @@ pub fn lower<'a>(stages: &'a Stages<'a>, lookup: &'a Lookup<'a>, action: Action,
                     writer(direction).metered_isolate(allowance, out, subject.clone())?;
                 }
                 for rule in spec.rules.iter().filter(|rule| rule.action == action) {
-                    write(rule, &subject, &peers, &writer(rule.direction), allowance, out)?;
+                    write(
+                        rule,
+                        &subject,
+                        &peers,
+                        &writer(rule.direction),
+                        allowance,
+                        out,
+                    )?;
                 }
             }
             Ok(())
@@ -74,7 +86,8 @@ fn write(
     let mut peers = peers.resolve(&rule.peers)?;
     for group in &peers.missing_groups {
         allowance.spend(NOTICE_BYTES)?;
-        let message = format!("{name}: there is no CiliumCIDRGroup `{group}`, so it matches nothing");
+        let message =
+            format!("{name}: there is no CiliumCIDRGroup `{group}`, so it matches nothing");
         NoticeKind::Unresolved.report(out, origin, message);
     }
     let unchecked = peers.unchecked.iter().chain(&rule.unchecked);
@@ -93,7 +106,14 @@ fn write(
     for (at, ports, requests) in &rule.requests {
         let name = format_compact!("{name}.toPorts[{at}]");
         let traffic = traffic(peers.selectors.clone(), ports);
-        writer.metered_request_rule(allowance, out, name, rule.action, traffic, requests.clone())?;
+        writer.metered_request_rule(
+            allowance,
+            out,
+            name,
+            rule.action,
+            traffic,
+            requests.clone(),
+        )?;
     }
     let traffic = traffic(peers.selectors, &rule.ports);
     writer.metered_rule(allowance, out, name, rule.action, traffic)

@@ -72,17 +72,25 @@ pub enum Services {
 pub fn read(rule: &Value, direction: Direction, namespace: &str) -> Checked<Option<Vec<Peer>>> {
     let key = |field: &str| format!("{}{field}", direction.peers_field());
     let is_empty = |field: &str| rule[key(field)].as_array().is_some_and(Vec::is_empty);
-    let mut filled = (PEER_FIELDS.into_iter()).filter(|it| !rule[key(it)].is_null() && !is_empty(it));
+    let mut filled =
+        (PEER_FIELDS.into_iter()).filter(|it| !rule[key(it)].is_null() && !is_empty(it));
     let (field, other) = (filled.next(), filled.next());
     if let (Some(field), Some(other)) = (field, other) {
-        let message = format!("it cannot share a rule with `{}`: split the rule", key(field));
+        let message = format!(
+            "it cannot share a rule with `{}`: split the rule",
+            key(field)
+        );
         return Err(FieldError::at(key(other), message));
     }
     let peers = field.map(|field| read_list(rule, field, &key(field), namespace));
     let peers = peers.transpose()?;
     // An empty list of cloud groups, Services or DNS names counts as missing.
     let matches_nothing = PEER_FIELDS[..5].iter().any(|field| is_empty(field));
-    Ok(if matches_nothing { Some(Vec::new()) } else { peers })
+    Ok(if matches_nothing {
+        Some(Vec::new())
+    } else {
+        peers
+    })
 }
 
 fn read_list(rule: &Value, field: &str, key: &str, namespace: &str) -> Checked<Vec<Peer>> {
@@ -108,7 +116,9 @@ fn read_list(rule: &Value, field: &str, key: &str, namespace: &str) -> Checked<V
             None => selector::peers(&it, namespace).map(Peer::Pods),
         }),
         "Entities" => each(list, |it| Some(entity(it))),
-        "CIDR" => each(list, |Block(cidr)| Some(Peer::Ranges(Ranges::One(cidr), Vec::new()))),
+        "CIDR" => each(list, |Block(cidr)| {
+            Some(Peer::Ranges(Ranges::One(cidr), Vec::new()))
+        }),
         "CIDRSet" => each(list, |CidrSet(peer)| peer),
         "Nodes" => each(list, |it| selector::of_source(&it, "node").map(Peer::Nodes)),
         "Services" => each(list, ServiceEntry::peer),
@@ -197,7 +207,9 @@ impl ServiceEntry {
                 let labels = selector::of_source(&it.selector, "k8s")?;
                 Peer::Services(it.namespace, Services::Labelled(labels))
             }
-            (None, it) => it.map(|it| Peer::Services(it.namespace, Services::Named(it.service_name)))?,
+            (None, it) => {
+                it.map(|it| Peer::Services(it.namespace, Services::Named(it.service_name)))?
+            }
         })
     }
 }

@@ -105,7 +105,9 @@ impl Policy {
                 });
                 self.specs.extend(spec);
             }
-            (None, Some(_)) if namespace.is_empty() => _ = self.node_spec.get_or_insert(path.clone()),
+            (None, Some(_)) if namespace.is_empty() => {
+                _ = self.node_spec.get_or_insert(path.clone())
+            }
             (None, Some(_)) => {
                 let message = "only a CiliumClusterwideNetworkPolicy can select nodes";
                 return Err(FieldError::at("nodeSelector", message));
