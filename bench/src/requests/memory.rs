@@ -57,7 +57,7 @@ pub fn of_idle_flows(flows: u32) -> Result<f64> {
     let counters = worker.counters();
     let counts = [&counters.flows_inspected, &counters.requests_allowed].map(|it| it.get());
     ensure!(
-        counts == [flows.into(); 2],
+        counts == [u64::from(flows); 2],
         "not every flow was inspected: {counts:?}"
     );
     Ok(peak_megabytes(process::id())? - before)

@@ -162,9 +162,7 @@ fn await_verdict(border: &Border, port: u16, verdict: &str) -> Result<String> {
     let question = format!("explain --live --config picket.toml {EAST} {WEST} tcp/{port}");
     let mut answer = String::new();
     picket_lab::wait_for(verdict, || {
-        let asked = border
-            .spawn_picket(&question)
-            .and_then(|mut it| it.finish());
+        let asked = border.spawn_picket(&question).and_then(|it| it.finish());
         answer = asked.unwrap_or_else(|why| why.to_string());
         answer.starts_with(verdict)
     })

@@ -72,7 +72,7 @@ impl KeepAlive {
     }
 
     #[track_caller]
-    pub fn is_reset_by(self, path: &str) {
+    pub fn expect_reset_by(self, path: &str) {
         assert_eq!(
             self.get(path).map_err(|it| it.kind()),
             Err(ErrorKind::ConnectionReset)
@@ -237,7 +237,7 @@ fn granted_requests_work_and_denied_ones_never_reach_the_server() -> Result<()> 
     let client = KeepAlive::open(&border.east)?;
     border.reload(&policy().replace("'/public*'", "['/public', '/new']"))?;
     client.get("/new")?;
-    client.is_reset_by("/public/secret");
+    client.expect_reset_by("/public/secret");
 
     let clients = [
         KeepAlive::open(&border.east)?,
@@ -246,9 +246,9 @@ fn granted_requests_work_and_denied_ones_never_reach_the_server() -> Result<()> 
     border.daemon.process.terminate()?;
     border.start_again()?;
     for (client, path) in clients.into_iter().zip(["/public", "/secret"]) {
-        client.is_reset_by(path);
+        client.expect_reset_by(path);
     }
-    KeepAlive::open(&border.east)?.is_reset_by("/secret");
+    KeepAlive::open(&border.east)?.expect_reset_by("/secret");
     check_server(&border.west, &nginx)
 }
 

@@ -45,6 +45,7 @@ fn real_packet_gets_the_verdict_and_rule_that_explain_gives() {
                     source: source.to_string(),
                     destination: destination.to_string(),
                     port,
+                    request: None,
                 };
                 let answer = explainer.answer(&question, Depth::Stages).unwrap();
                 let id = rig.inject(packet);

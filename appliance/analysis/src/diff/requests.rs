@@ -129,14 +129,14 @@ fn inspected(
 ) -> Vec<(PortSet, Vec<StageRules>)> {
     let (space, paths) = (comparer.spaces[version], &comparer.paths[version]);
     match (*source, *destination) {
-        (Member::Service(_), _) => Vec::new(),
-        (Member::Class(from), Member::Class(to)) => {
+        (Member::Service(_), _) | (_, Member::Sender(_)) => Vec::new(),
+        (Member::Class(from) | Member::Sender(from), Member::Class(to)) => {
             match paths.inspected(from, to, &mut comparer.sets) {
                 SetId::NONE => Vec::new(),
                 _ => inspected_ports(space, [from, to], &paths.decisions(from, to)),
             }
         }
-        (Member::Class(from), Member::Service(at)) => {
+        (Member::Class(from) | Member::Sender(from), Member::Service(at)) => {
             let frontend = &comparer.frontends[version][at];
             let ports = frontend.ports.iter().copied();
             let ports =

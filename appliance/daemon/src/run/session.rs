@@ -313,6 +313,7 @@ impl Session<'_> {
             stop_links,
         ] = &signals;
 
+        let chose_zero_copy = bound.zero_copy && self.config.xdp.zero_copy.is_none();
         thread::scope(|scope| {
             let handles = workers.handles.iter().map(|handle| &handle.stop);
             let guards: Vec<_> = handles
@@ -346,7 +347,6 @@ impl Session<'_> {
             // Freed here, so that no worker spends time on it.
             drop(saved);
 
-            let chose_zero_copy = bound.zero_copy && self.config.xdp.zero_copy.is_none();
             let monitor = spawn(scope, "links", || {
                 let monitor = Monitor::new(
                     self.config,

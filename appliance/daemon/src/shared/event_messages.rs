@@ -42,6 +42,7 @@ impl Observation {
     pub fn source(&self) -> Option<IpAddr> {
         match self {
             Self::Verdict(.., packet) => packet.map(|packet| packet.source().ip()),
+            Self::Request(_, _, packet, _) => Some(packet.source().ip()),
             Self::Closing(flow, _) => Some(flow.source().ip()),
         }
     }

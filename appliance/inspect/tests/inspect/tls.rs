@@ -9,6 +9,7 @@ use crate::http1::{PUBLIC, read};
 use crate::model::link::Link;
 
 /// A hello in records of `record_len` bytes. One for an address has no server name.
+#[expect(deprecated, reason = "a hello needs no post-quantum key exchange")]
 pub fn hello(name: &str, record_len: usize) -> Vec<u8> {
     let config =
         ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())

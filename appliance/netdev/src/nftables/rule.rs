@@ -31,12 +31,12 @@ pub struct Rule {
 impl Rule {
     /// `iifname NAME`
     pub fn input_interface(self, name: &str) -> Self {
-        self.load_meta(libc::NFT_META_IIFNAME).is_named(name)
+        self.load_meta(libc::NFT_META_IIFNAME).named(name)
     }
 
     /// `oifname NAME`
     pub fn output_interface(self, name: &str) -> Self {
-        self.load_meta(libc::NFT_META_OIFNAME).is_named(name)
+        self.load_meta(libc::NFT_META_OIFNAME).named(name)
     }
 
     /// `fib daddr type unicast`: the packet is for one host, and not for this one.
@@ -173,7 +173,7 @@ impl Rule {
         )
     }
 
-    fn is_named(self, name: &str) -> Self {
+    fn named(self, name: &str) -> Self {
         let mut padded = name.as_bytes().to_vec();
         padded.resize(libc::IFNAMSIZ, 0);
         self.equals(&padded)

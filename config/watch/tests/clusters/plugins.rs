@@ -29,7 +29,7 @@ fn plugins_cost_nothing_until_installed_and_an_earlier_role_keeps_the_border() -
         server.requests("/apis ").len() > 2
     })?;
     for part in ["cilium", "calico", "antrea", "istio", "serviceaccounts"] {
-        assert_eq!(server.requests(part), [], "{part}");
+        assert!(server.requests(part).is_empty(), "{part}");
     }
     assert!(!export.stderr().contains(REMEDY), "{}", export.stderr());
 
@@ -86,7 +86,7 @@ fn plugins_cost_nothing_until_installed_and_an_earlier_role_keeps_the_border() -
                 })
         });
         dir.spawn(EXPORT)?.finish()?;
-        assert_eq!(server.requests("/projectcalico.org/v3/"), []);
+        assert!(server.requests("/projectcalico.org/v3/").is_empty());
         assert_eq!(verdicts(), ["deny"; 2]);
     }
     Ok(())

@@ -21,8 +21,8 @@ fn after_a_failover_clients_reconnect_and_denied_requests_stay_out() -> Result<(
     pair.b.await_active()?;
 
     for (client, path) in clients.into_iter().zip(["/public", "/secret"]) {
-        client.is_reset_by(path);
+        client.expect_reset_by(path);
     }
-    KeepAlive::open(&pair.east)?.is_reset_by("/secret");
+    KeepAlive::open(&pair.east)?.expect_reset_by("/secret");
     check_server(&pair.west, &nginx)
 }

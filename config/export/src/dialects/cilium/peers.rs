@@ -24,18 +24,18 @@ pub struct Resolved {
     size: usize,
 }
 
-pub struct Peers<'a> {
+pub struct Peers<'a, 'l> {
     cluster: &'a ClusterState<'a>,
-    lookup: &'a Lookup<'a>,
+    lookup: &'a Lookup<'l>,
     allowance: &'a Allowance<'a>,
     /// The pods and nodes that are not part of `world` to this policy.
     inside: Vec<Selector>,
 }
 
-impl<'a> Peers<'a> {
+impl<'a, 'l> Peers<'a, 'l> {
     pub fn new(
         stages: &'a Stages<'a>,
-        lookup: &'a Lookup<'a>,
+        lookup: &'a Lookup<'l>,
         allowance: &'a Allowance<'a>,
         policy: &Policy,
     ) -> Metered<Self> {

@@ -21,12 +21,7 @@ const MAX_CLOSED_SPECS: usize = 16;
 const NOTICE_BYTES: usize = 256;
 
 /// Writes every policy's rules that have `action`. Isolations go with the allows.
-pub fn lower<'a>(
-    stages: &'a Stages<'a>,
-    lookup: &'a Lookup<'a>,
-    action: Action,
-    out: &mut Document,
-) {
+pub fn lower(stages: &Stages<'_>, lookup: &Lookup<'_>, action: Action, out: &mut Document) {
     let cluster = stages.cluster;
     let effect = match action {
         Action::Allow => "it still isolates its pods, and allows nothing",
@@ -77,7 +72,7 @@ fn acts(spec: &Spec, action: Action, direction: Direction) -> bool {
 fn write(
     rule: &Rule,
     subject: &Selector,
-    peers: &Peers<'_>,
+    peers: &Peers<'_, '_>,
     writer: &RuleWriter<'_>,
     allowance: &Allowance<'_>,
     out: &mut Document,

@@ -15,6 +15,7 @@ pub struct PortEntry {
     /// The requests that it allows, unless it allows whole connections.
     pub requests: Option<Vec<RequestMatch>>,
     /// A field that picket cannot check. What depends on it has been left out.
+    #[serde(skip)]
     pub unchecked: Option<&'static str>,
 }
 
