@@ -16,6 +16,8 @@ const LABEL_FIELDS: [&str; 3] = [
     "/spec/jobTemplate/spec/template/metadata/labels",
 ];
 
+type CheckKey = fn(&str) -> Result<(), String>;
+
 /// A mistyped `kind` must not pass for a kind that picket ignores.
 pub fn check_type(api_version: &str, kind: &str) -> Result<(), String> {
     match is_made_of(api_version, "./-") && is_made_of(kind, "-") {
@@ -41,26 +43,32 @@ pub fn check(kind: Kind, object: &Value) -> Result<(), String> {
 
     let fields = LABEL_FIELDS.into_iter();
     let fields = fields.chain((kind == Kind::Service).then_some("/spec/selector"));
-    (fields.filter_map(|it| object.pointer(it))).try_for_each(check_labels)?;
-    match kind.is_policy() {
-        true => check_selectors(&object["spec"]),
-        false => Ok(()),
+    (fields.filter_map(|it| object.pointer(it)))
+        .try_for_each(|it| check_labels(it, check_label))?;
+    match kind {
+        Kind::CiliumPolicy | Kind::CiliumClusterwidePolicy => (["spec", "specs"].iter())
+            .try_for_each(|it| check_selectors(&object[it], check_key_with_source)),
+        _ if kind.is_policy() => check_selectors(&object["spec"], check_label),
+        _ => Ok(()),
     }
 }
 
 /// Checks every label selector inside `value`.
-fn check_selectors(value: &Value) -> Result<(), String> {
+fn check_selectors(value: &Value, check_key: CheckKey) -> Result<(), String> {
     match value {
-        Value::Array(items) => items.iter().try_for_each(check_selectors),
+        Value::Array(items) => items
+            .iter()
+            .try_for_each(|it| check_selectors(it, check_key)),
         Value::Object(fields) => fields
             .iter()
             .try_for_each(|(key, value)| match key.as_str() {
-                "matchLabels" => check_labels(value),
+                "matchLabels" => check_labels(value, check_key),
                 "matchExpressions" => items(value).try_for_each(|expression| {
-                    let texts = items(&expression["values"]).chain([&expression["key"]]);
-                    texts.filter_map(Value::as_str).try_for_each(check_label)
+                    expression["key"].as_str().map_or(Ok(()), check_key)?;
+                    let values = items(&expression["values"]);
+                    values.filter_map(Value::as_str).try_for_each(check_label)
                 }),
-                _ => check_selectors(value),
+                _ => check_selectors(value, check_key),
             }),
         _ => Ok(()),
     }
@@ -70,12 +78,17 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-fn check_labels(labels: &Value) -> Result<(), String> {
+fn check_labels(labels: &Value, check_key: CheckKey) -> Result<(), String> {
     let mut entries = labels.as_object().into_iter().flatten();
     entries.try_for_each(|(key, value)| {
-        check_label(key)?;
+        check_key(key)?;
         value.as_str().map_or(Ok(()), check_label)
     })
+}
+
+/// In Cilium's selectors, a key may start with a source such as `k8s:`.
+fn check_key_with_source(key: &str) -> Result<(), String> {
+    key.splitn(2, ':').try_for_each(check_label)
 }
 
 /// Checks a label's key or value.

@@ -76,7 +76,8 @@ pub fn check_kind(group: &str, kind: &str) -> Result<(), String> {
 
 /// Checks for a placeholder that is valid YAML, as in `namespace: "{{ .Release.Namespace }}"`.
 pub fn check_placeholders(kind: Kind, object: &Value) -> Result<(), String> {
-    let fields = (IDENTITY_FIELDS.into_iter()).chain(kind.is_policy().then_some("/spec"));
+    let specs = ["/spec", "/specs"].into_iter().filter(|_| kind.is_policy());
+    let fields = IDENTITY_FIELDS.into_iter().chain(specs);
     match fields
         .filter_map(|it| object.pointer(it))
         .find_map(placeholder)

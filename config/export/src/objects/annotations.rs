@@ -4,6 +4,8 @@
 pub const IGNORE: &str = "picket.internal/ignore";
 pub const ALLOW_REFLECTION: &str = "liqo.io/allow-reflection";
 pub const SKIP_REFLECTION: &str = "liqo.io/skip-reflection";
+/// Holds, as JSON, the `metadata` of an object that was written through Calico's own API.
+pub const CALICO_METADATA: &str = "projectcalico.org/metadata";
 pub const ISTIO_DRY_RUN: &str = "istio.io/dry-run";
 pub const KUMA_GATEWAY: &str = "kuma.io/gateway";
 /// These two mark Kuma's older zone proxies, which serve every mesh and belong to none.

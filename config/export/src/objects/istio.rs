@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::field::{self, Checked, FieldError, ensure};
-use super::schema::{self, Address, Range};
+use super::schema::{self, Net};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
@@ -120,7 +120,7 @@ impl Policy {
             action: field::or_default(spec, "action")?,
             selector,
             has_targets,
-            rules: each(spec, "rules", Rule::read)?,
+            rules: field::each(spec, "rules", |_, rule| Rule::read(rule))?,
         })
     }
 
@@ -178,26 +178,11 @@ fn mapping(value: &Value, known: &[&str]) -> Checked<()> {
     field::only(value, known)
 }
 
-/// Reads each item of the list `key`. An empty item is an error, since it would match everything.
-fn each<T>(value: &Value, key: &str, read: impl Fn(&Value) -> Checked<T>) -> Checked<Vec<T>> {
-    ensure(
-        value[key].is_null() || value[key].is_array(),
-        key,
-        "expected a list",
-    )?;
-    let items = value[key].as_array().into_iter().flatten().enumerate();
-    let items = items.map(|(at, item)| {
-        let item = ensure(item.is_object(), "", "expected a mapping").and_then(|()| read(item));
-        item.map_err(|error| error.within(format_args!("{key}[{at}]")))
-    });
-    items.collect()
-}
-
 impl Rule {
     fn read(rule: &Value) -> Checked<Self> {
         mapping(rule, &["from", "to", "when"])?;
         let entries = |list, key: &str, fields| {
-            let mut entries = each(rule, list, |entry| {
+            let mut entries = field::each(rule, list, |_, entry| {
                 mapping(entry, &[key])?;
                 read_fields(&entry[key], fields).map_err(|error| error.within(key))
             })?;
@@ -207,7 +192,7 @@ impl Rule {
         Ok(Self {
             sources: entries("from", "source", SOURCE)?,
             operations: entries("to", "operation", OPERATION)?,
-            when: each(rule, "when", read_when)?.concat(),
+            when: field::each(rule, "when", |_, entry| read_when(entry))?.concat(),
         })
     }
 
@@ -312,10 +297,7 @@ fn account(text: &Name) -> Result<Pattern, String> {
 }
 
 fn range(text: &Name) -> Result<Cidr, String> {
-    match text.contains('/') {
-        true => Range::try_from(text.clone()).map(|range| range.0),
-        false => Address::try_from(text.clone()).map(|address| address.0.into()),
-    }
+    Net::try_from(text.clone()).map(|net| net.0)
 }
 
 fn header_value(text: &Name) -> Result<Pattern, String> {

@@ -7,9 +7,10 @@ use picket_model::{Labels, Name};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::annotations::{self, IGNORE};
+use super::annotations::{self, CALICO_METADATA, IGNORE};
 use super::field::{self, Checked, FieldError};
 use super::key::Key;
+use super::kinds::Kind;
 use super::schema;
 
 /// A stored object: its name, its metadata and the parsed form of the rest.
@@ -59,7 +60,28 @@ const METADATA_FIELDS: &[&str] = &[
 ];
 
 impl Meta {
-    pub fn read(metadata: &Value) -> Checked<Self> {
+    pub fn read(kind: Kind, metadata: &Value) -> Checked<Self> {
+        let mut meta = Self::read_fields(metadata)?;
+        // Calico's API server and `calicoctl` store an object's labels and annotations only there.
+        if let Some(json) = metadata["annotations"][CALICO_METADATA].as_str()
+            && kind.is_stored_by_calico()
+        {
+            let original = serde_json::from_str(json)
+                .map_err(|_| FieldError::at("", "expected JSON"))
+                .and_then(|it| Self::read_fields(&it))
+                .map_err(|error| error.within(CALICO_METADATA).within("annotations"))?;
+            let merged = |own: &Labels, original: &Labels| {
+                let all = own.iter().chain(original.iter());
+                all.map(|(key, value)| (key.clone(), value.clone()))
+                    .collect()
+            };
+            meta.labels = merged(&meta.labels, &original.labels);
+            meta.annotations = merged(&meta.annotations, &original.annotations);
+        }
+        Ok(meta)
+    }
+
+    fn read_fields(metadata: &Value) -> Checked<Self> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         struct Raw {
@@ -123,7 +145,7 @@ pub fn read_meta(key: &Key, object: &Value) -> Checked<Meta> {
         field::optional::<Name>(metadata, "namespace")?;
         field::optional::<Name>(metadata, "name")?;
         field::ensure(!key.name.is_empty(), "", "missing field `name`")?;
-        Meta::read(metadata)
+        Meta::read(key.kind, metadata)
     };
     read().map_err(|error| error.within("metadata"))
 }

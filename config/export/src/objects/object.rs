@@ -72,7 +72,7 @@ impl Object {
         match parts {
             Ok((meta, body)) => Ok(Self { key, meta, body }),
             Err(error) => {
-                let meta = Meta::read(&object["metadata"]).unwrap_or_default();
+                let meta = Meta::read(kind, &object["metadata"]).unwrap_or_default();
                 let closed = closed_body(kind, object).filter(|_| !meta.is_ignored());
                 let closed = closed.map(|body| (meta, body));
                 Err(Box::new(Invalid { key, error, closed }))

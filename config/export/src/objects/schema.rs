@@ -1,7 +1,7 @@
 //! The small types that many Kubernetes kinds share.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use hashbrown::HashSet;
 use ipnet::IpNet;
@@ -125,6 +125,28 @@ impl TryFrom<Name> for Range {
         let range = parsed.map(|net| Self(net.into()));
         range.ok_or_else(|| format!("`{text}` is not a range such as 10.1.0.0/16"))
     }
+}
+
+/// A range, or a single address.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Name")]
+pub struct Net(pub Cidr);
+
+impl TryFrom<Name> for Net {
+    type Error = String;
+
+    fn try_from(text: Name) -> Result<Self, String> {
+        match text.contains('/') {
+            true => Range::try_from(text).map(|range| Self(range.0)),
+            false => Address::try_from(text).map(|address| Self(address.0.into())),
+        }
+    }
+}
+
+/// All of IPv4, and all of IPv6.
+pub fn all_addresses() -> [Cidr; 2] {
+    let firsts: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+    firsts.map(|first| IpNet::new_assert(first, 0).into())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]

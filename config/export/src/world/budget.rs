@@ -22,6 +22,9 @@ pub const STEP: usize = 16;
 /// The cost of giving one port a generated name on one pod, in the export and once compiled.
 pub const NAMED_PORT: usize = 128;
 
+/// The cost of one notice about part of a rule.
+pub const NOTICE: usize = 256;
+
 /// The cost of one byte of a regular expression, which every reader of the export parses.
 const REGEX_BYTE: usize = 32;
 

@@ -257,6 +257,11 @@ impl<'a> Claims<'a> {
         self.0[cluster].declared.covers(address.into())
     }
 
+    /// Whether `clusters.toml` gives `address` to a cluster that does not expect to share it.
+    pub fn is_declared_elsewhere(&self, cluster: usize, address: IpAddr) -> bool {
+        (self.rivals(cluster, address.into())).any(|(rival, _)| self.is_declared(rival, address))
+    }
+
     pub fn is_in_pod_range(&self, cluster: usize, address: IpAddr) -> bool {
         let own = &self.0[cluster];
         own.declared_pods.covers(address.into()) || own.reported.covers(address.into())

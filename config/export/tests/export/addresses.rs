@@ -5,6 +5,7 @@ use picket_policy::{Compiler, Side, Sides};
 use serde_json::Value;
 
 use crate::liqo::configuration;
+use crate::services::service_cidr;
 use crate::support::*;
 
 const RANGES: &str = "cluster = [
@@ -165,6 +166,7 @@ fn a_peer_s_objects_neither_take_nor_open_a_service_s_address() {
         .add("north", [pod("lab/client", allowed.0)])
         .east([
             balanced("bank/books", books, "203.0.113.2"),
+            service_cidr("10.96.0.0/16"),
             netpol(
                 "bank/q",
                 "ingress: [{from: [{ipBlock: {cidr: 10.3.0.1/32}}]}]",
@@ -184,12 +186,10 @@ fn a_peer_s_objects_neither_take_nor_open_a_service_s_address() {
             configuration("north", ["10.3.9.9/32", &range], ["10.70.0.0/16"; 2]),
         ] {
             let contested = clusters.west([claim.clone()]);
-            // Without declared ranges, a pod or a node beats a Service.
-            let beats_services = claim["kind"] == "Pod" || claim["kind"] == "Node";
-            for config in [declared, ""]
-                .into_iter()
-                .take(if beats_services { 1 } else { 2 })
-            {
+            // Without declared ranges, a pod or a node beats a load balancer.
+            let wins =
+                (claim["kind"] == "Pod" || claim["kind"] == "Node") && address != "10.96.0.1";
+            for config in [declared, ""].into_iter().take(if wins { 1 } else { 2 }) {
                 let exported = contested.config(config).export();
                 assert!(reaches_east(&exported, allowed, address), "{claim}");
                 assert!(!reaches_east(&exported, denied, address), "{claim}");
@@ -223,6 +223,18 @@ fn a_peer_s_service_does_not_take_a_pod_s_address() {
         "west may send from the pod's address"
     );
     exported.notes("address-conflict", "belongs to the cluster `east`");
+
+    // With a ServiceCIDR around it, the peer shares the address, unless the address is declared.
+    let ranged = clusters.west([service_cidr("10.1.0.0/16")]);
+    for (config, notice) in [
+        ("", "`east` also reports 10.1.1.2"),
+        (RANGES, "10.1.1.2 is left out"),
+    ] {
+        let exported = ranged.config(config).export();
+        assert!(reaches_east(&exported, ("10.3.0.1", 2), "10.1.1.2"));
+        assert!(!reaches_east(&exported, ("10.2.0.1", 1), "10.1.1.2"));
+        exported.notes("address-conflict", notice);
+    }
 }
 
 #[test]

@@ -167,6 +167,32 @@ fn missing_types_depend_on_the_group_and_a_stored_copy_counts_once() {
 }
 
 #[test]
+fn a_stored_object_has_the_labels_and_annotations_that_calico_moved_into_an_annotation() {
+    let stored = |mut object: Value, original: &str| {
+        object["metadata"]["annotations"]["projectcalico.org/metadata"] = original.into();
+        object
+    };
+    let set = in_group(STORED, "NetworkSet", "s", "nets: [203.0.113.0/24]").labels("a: x, b: x");
+    let rules =
+        r#"ingress: [{action: Deny, source: {selector: "a == 'x' && b == 'y'"}}, {action: Allow}]"#;
+    let policy = in_group(STORED, "NetworkPolicy", "default.p", rules).spec("types: [Ingress]");
+    let labelled = stored(
+        set.clone(),
+        r#"{"creationTimestamp": null, "labels": {"b": "y"}}"#,
+    );
+    let ignored = r#"{"annotations": {"picket.internal/ignore": "true"}}"#;
+    for (objects, verdict) in [
+        ([labelled.clone(), policy.clone()], "deny"),
+        ([set.clone(), policy.clone()], "allow"),
+        ([labelled, stored(policy, ignored)], "allow"),
+    ] {
+        (town().east(objects)).expect(&format!("203.0.113.1 ledger tcp/1 {verdict}"));
+    }
+    (town().east([stored(set, "{")]))
+        .fails("annotations.projectcalico.org/metadata: expected JSON");
+}
+
+#[test]
 fn selectors_stay_in_the_namespace_unless_a_namespace_selector_replaces_it() {
     let from = |id, source: &str| town().east([allowing(id, &format!("source: {{{source}}}"))]);
     let verdicts = |[audit, web, outside]: [&str; 3]| {

@@ -448,6 +448,26 @@ fn a_policy_for_nodes_has_no_effect() {
 }
 
 #[test]
+fn a_mistyped_label_or_a_template_is_refused_in_specs_too() {
+    for (labels, words) in [
+        ("'k8s: app': web", "` app` is not valid in a label"),
+        ("'k8s:app': 'web '", "`web ` is not valid in a label"),
+        ("app: '{{ .Values.app }}'", "is a template"),
+    ] {
+        let specs = format!(
+            "specs: [{{endpointSelector: {{matchLabels: {{{labels}}}}}, ingress: [{{}}]}}]"
+        );
+        east([object(
+            "cilium.io/v2",
+            "CiliumNetworkPolicy",
+            "bank/p",
+            &specs,
+        )])
+        .fails(words);
+    }
+}
+
+#[test]
 fn invalid_policies_name_their_field() {
     let on_port = |more: &str| format!("ingress: [{{toPorts: [{{{more}}}]}}]");
     for (rules, words) in [

@@ -43,6 +43,40 @@ fn with_several_plugins_each_must_allow_as_if_it_were_alone() {
 }
 
 #[test]
+fn encrypted_http_and_strict_act_alike_in_every_dialect() {
+    let of_cilium = "endpointSelector: {},
+        ingress: [{toPorts: [{ports: [{port: '1'}], rules: {http: [{method: GET}]}}]}]";
+    let of_istio = "rules: [{to: [{operation: {methods: [GET]}}]}]";
+    for policy in [
+        object("cilium.io/v2", "CiliumNetworkPolicy", "bank/p", "").spec(of_cilium),
+        calico::policy(
+            "bank/p",
+            "ingress: [{action: Allow, http: {methods: [GET]}}]",
+        ),
+        antrea::policy(
+            "bank/p",
+            "ingress: [{action: Allow, l7Protocols: [{http: {method: GET}}]}]",
+        ),
+        object("security.istio.io/v1", "AuthorizationPolicy", "bank/p", "").spec(of_istio),
+    ] {
+        let check = |top: &str, of_east: &str, [get, tls]: [&str; 2]| {
+            let config = format!("{top}\n[[cluster]]\nname = 'east'\nistio_mesh = true\n{of_east}");
+            town()
+                .east([policy.clone()])
+                .config(&config)
+                .expect(&format!(
+                    "web ledger tcp/1 --method GET {get}
+                 web ledger tcp/1 --method PUT deny
+                 web ledger tcp/1 --sni ledger {tls}"
+                ))
+        };
+        check("", "", ["allow", "deny"]).notes("inspected", "east/bank/p");
+        check("", "encrypted_http = 'allow'", ["allow", "allow"]).notes_nothing();
+        check("strict = true", "", ["deny", "deny"]).notes("unenforceable", "east/bank/p");
+    }
+}
+
+#[test]
 fn a_missing_tier_stops_a_single_export_and_otherwise_closes_the_policys_subjects() {
     let allow = "tier: gone, ingress: [{action: Allow}]";
     for policy in [
@@ -191,7 +225,7 @@ fn one_clusters_calico_policy_does_not_close_the_pods_of_another() {
 /// Each policy comes with a namespace, a pod and a set or group of its own. With no budget beyond
 /// each object's reserve, a policy that had to test them all would be over its limit.
 #[test]
-fn ten_times_the_policies_take_at_most_fifteen_times_the_work() {
+fn a_policy_finds_its_sets_groups_and_namespaces_without_testing_them_all() {
     let of_calico = |at: usize| {
         let rules = format!(
             "selector: app starts with 'p{at}x', ingress: [

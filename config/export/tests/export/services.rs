@@ -247,7 +247,7 @@ fn services_may_share_a_load_balancer() {
         .expect("web 203.0.113.2 tcp/7000 allow\n web 203.0.113.2 tcp/7001 allow");
 }
 
-fn service_cidr(range: &str) -> Value {
+pub fn service_cidr(range: &str) -> Value {
     object("networking.k8s.io/v1", "ServiceCIDR", "kubernetes", "")
         .spec(&format!("cidrs: [{range}]"))
 }

@@ -42,7 +42,7 @@ pub fn plugin(kind: Kind) -> Option<&'static str> {
 
 /// Whether every cluster has this kind, but it is read only where its [`plugin`] is installed.
 pub fn is_only_for_plugin(kind: Kind) -> bool {
-    kind.group().is_empty() && kind.plural() == "serviceaccounts"
+    kind == Kind::ServiceAccount
 }
 
 /// The watched kinds, in the sets that are listed together: those of one [`plugin`], or one alone.

@@ -6,7 +6,8 @@ use super::pods;
 use super::sets::{Selected, Sets};
 use crate::dialects::stages::Stages;
 use crate::dialects::writer::anyone;
-use crate::objects::calico::{Entity, Expression, Selection, all_addresses};
+use crate::objects::calico::{Entity, Expression, Selection};
+use crate::objects::schema::all_addresses;
 use crate::world::Ranges;
 use crate::world::budget::{Allowance, Metered};
 

@@ -8,6 +8,7 @@ use picket_model::{Cidr, Constraint, Kind, LabelSelector, Name, Selector};
 use super::lookup::Lookup;
 use crate::dialects::stages::Stages;
 use crate::objects::cilium::{CidrGroup, Entity, Peer, Policy, Ranges};
+use crate::objects::schema::all_addresses;
 use crate::objects::{Entry, PodQuery, Service};
 use crate::world::budget::{Allowance, Metered, STEP, labels_size};
 use crate::world::{CLUSTER_LABEL, ClusterState};
@@ -99,16 +100,17 @@ impl<'a, 'l> Peers<'a, 'l> {
             kind: Some(kind),
             ..Selector::default()
         };
-        let world = |range: Option<&str>| Selector {
-            cidr: range.and_then(|it| it.parse().ok()),
+        let [ipv4, ipv6] = all_addresses();
+        let world = |cidr| Selector {
+            cidr,
             except: self.inside.clone(),
             ..Selector::default()
         };
         let selectors = match entity {
             Entity::All => vec![Selector::default()],
             Entity::World => vec![world(None)],
-            Entity::WorldIpv4 => vec![world(Some("0.0.0.0/0"))],
-            Entity::WorldIpv6 => vec![world(Some("::/0"))],
+            Entity::WorldIpv4 => vec![world(Some(ipv4))],
+            Entity::WorldIpv6 => vec![world(Some(ipv6))],
             Entity::Cluster => own_pods_and_nodes(self.cluster),
             Entity::ClusterMesh => vec![of_kind(Kind::Pod), of_kind(Kind::Node)],
             // A pod's traffic with its own node never crosses the border.

@@ -13,12 +13,10 @@ use crate::dialects::writer::{RuleWriter, anyone};
 use crate::notice::NoticeKind;
 use crate::objects::cilium::{Policy, Rule, Spec};
 use crate::objects::{Direction, Entry, PodQuery};
-use crate::world::budget::{Allowance, Metered};
+use crate::world::budget::{Allowance, Metered, NOTICE};
 
 /// A policy that is over a limit and has more specs is replaced for all the pods that it could select.
 const MAX_CLOSED_SPECS: usize = 16;
-/// About what one notice takes.
-const NOTICE_BYTES: usize = 256;
 
 /// Writes every policy's rules that have `action`. Isolations go with the allows.
 pub fn lower(stages: &Stages<'_>, lookup: &Lookup<'_>, action: Action, out: &mut Document) {
@@ -80,14 +78,14 @@ fn write(
     let (origin, mut name) = (writer.origin, rule.name.clone());
     let mut peers = peers.resolve(&rule.peers)?;
     for group in &peers.missing_groups {
-        allowance.spend(NOTICE_BYTES)?;
+        allowance.spend(NOTICE)?;
         let message =
             format!("{name}: there is no CiliumCIDRGroup `{group}`, so it matches nothing");
         NoticeKind::Unresolved.report(out, origin, message);
     }
     let unchecked = peers.unchecked.iter().chain(&rule.unchecked);
     let unchecked = Vec::from_iter(unchecked.map(Name::as_str));
-    allowance.spend(unchecked.len() * NOTICE_BYTES)?;
+    allowance.spend(unchecked.len() * NOTICE)?;
     if rule.action == Action::Allow {
         for field in unchecked {
             fail_closed::entry(origin, &name, field, out);

@@ -10,7 +10,7 @@ use picket_model::{Action, Document, End, Name, Ports, Protocol};
 use self::identity::Identities;
 use self::rules::Lowering;
 use super::dialect::Dialect;
-use super::over_limit::{closed_subject, try_lower};
+use super::over_limit::{self, closed_subject, try_lower};
 use super::writer::{RuleWriter, Traffic, anyone, declare};
 use crate::notice::NoticeKind;
 use crate::objects::annotations::ISTIO_DRY_RUN;
@@ -62,22 +62,18 @@ fn why_not_enforced(
         policy.meta.annotation(ISTIO_DRY_RUN),
         Some("true" | "True" | "TRUE" | "t" | "T" | "1")
     );
-    let (kind, message) = (
-        NoticeKind::NoEffect,
-        match policy.spec.action {
-            _ if !cluster.config.istio_mesh => {
-                "its cluster lacks `istio_mesh = true`, so the border does not enforce it"
-            }
-            _ if is_dry_run => "it is a dry run, and changes no verdict",
-            istio::Action::Audit => "AUDIT changes no verdict",
-            _ if policy.spec.has_targets => {
-                let message = "`targetRef` and `targetRefs` select no pod, so it is left to the gateway or waypoint";
-                return Some((NoticeKind::Unenforceable, message));
-            }
-            _ => return None,
-        },
-    );
-    Some((kind, message))
+    let no_effect = |message| Some((NoticeKind::NoEffect, message));
+    if !cluster.config.istio_mesh {
+        no_effect("its cluster lacks `istio_mesh = true`, so the border does not enforce it")
+    } else if is_dry_run {
+        no_effect("it is a dry run, and changes no verdict")
+    } else if policy.spec.action == istio::Action::Audit {
+        no_effect("AUDIT changes no verdict")
+    } else {
+        let message = "`targetRef` and `targetRefs` select no pod, so it is left to the gateway \
+                       or waypoint";
+        (policy.spec.has_targets).then_some((NoticeKind::Unenforceable, message))
+    }
 }
 
 fn lower_policy(
@@ -137,7 +133,7 @@ fn lower_policy(
                 to: vec![closed_subject(cluster, &pods)],
                 ports: vec![Ports::all(Protocol::TCP)],
             };
-            writer.rule(out, "(failed closed)", action, traffic);
+            writer.rule(out, over_limit::RULE, action, traffic);
         }
     }
 }

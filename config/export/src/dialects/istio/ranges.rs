@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use picket_model::{Cidr, Ports, Protocol};
 
+use crate::objects::schema::all_addresses;
 use crate::world::budget::{Allowance, Metered, STEP};
 
 /// The TCP ports that meet all of `lists`, each of which may be negated.
@@ -61,8 +62,7 @@ pub fn addresses<'a>(
     if lists.peek().is_none() {
         return Ok(vec![(None, Vec::new())]);
     }
-    let everything = ["0.0.0.0/0", "::/0"].map(|text| text.parse().expect("it is a range"));
-    let (mut wanted, mut holes) = (Vec::<Cidr>::from(everything), Vec::new());
+    let (mut wanted, mut holes) = (Vec::from(all_addresses()), Vec::new());
     for (is_negated, list) in lists {
         allowance.spend(list.len() * STEP)?;
         if is_negated {

@@ -8,10 +8,7 @@ use crate::dialects::fail_closed;
 use crate::dialects::writer::{RuleWriter, Traffic};
 use crate::objects::istio::{Condition, Rule, Values};
 use crate::world::ClusterState;
-use crate::world::budget::{Allowance, Metered, STEP};
-
-/// The cost of one notice about a condition that cannot be checked.
-const NOTICE_BYTES: usize = 256;
+use crate::world::budget::{Allowance, Metered, NOTICE, STEP};
 
 pub struct Lowering<'a> {
     pub cluster: &'a ClusterState<'a>,
@@ -39,7 +36,7 @@ impl Lowering<'_> {
             let own = Vec::from_iter(unchecked(source));
             if self.action == Action::Allow && !own.is_empty() {
                 for field in own {
-                    allowance.spend(NOTICE_BYTES + origin.len())?;
+                    allowance.spend(NOTICE + origin.len())?;
                     fail_closed::entry(origin, &format!("{name}.from[{at}]"), field, out);
                 }
                 continue;
@@ -47,7 +44,7 @@ impl Lowering<'_> {
             fields.extend(own);
             from.extend(self.sources(source, &rule.when)?);
         }
-        allowance.spend(fields.len() * (NOTICE_BYTES + origin.len()))?;
+        allowance.spend(fields.len() * (NOTICE + origin.len()))?;
         let Some((title, _)) = fail_closed::rule(origin, name, self.action, &fields, out) else {
             return Ok(());
         };

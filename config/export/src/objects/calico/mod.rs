@@ -10,5 +10,5 @@ mod tier;
 pub use expression::{Expression, Label, Test};
 pub use policy::Policy;
 pub use rule::{Entity, PortMatch, Rule, Selection};
-pub use set::{NetworkSet, all_addresses};
+pub use set::NetworkSet;
 pub use tier::Tier;

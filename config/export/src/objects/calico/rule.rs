@@ -6,10 +6,9 @@ use serde::de::IgnoredAny;
 
 use super::expression::{Expression, Label, Test};
 use super::parser::{Of, parse};
-use super::set::{Net, all_addresses};
 use crate::objects::direction::Direction;
 use crate::objects::field::{Checked, FieldError, ensure};
-use crate::objects::schema::PortNumber;
+use crate::objects::schema::{Net, PortNumber, all_addresses};
 
 /// All its conditions must hold.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,35 +1,11 @@
 //! NetworkSet and GlobalNetworkSet: addresses that selectors match by the set's labels.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
-use ipnet::IpNet;
 use picket_model::{Cidr, Name};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::objects::field::{self, Checked};
-use crate::objects::schema::{Address, Range};
-
-/// A range or a single address.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "Name")]
-pub struct Net(pub Cidr);
-
-impl TryFrom<Name> for Net {
-    type Error = String;
-
-    fn try_from(text: Name) -> Result<Self, String> {
-        match text.contains('/') {
-            true => Range::try_from(text).map(|range| Self(range.0)),
-            false => Address::try_from(text).map(|address| Self(address.0.into())),
-        }
-    }
-}
-
-pub fn all_addresses() -> [Cidr; 2] {
-    let firsts: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
-    firsts.map(|first| IpNet::new_assert(first, 0).into())
-}
+use crate::objects::schema::Net;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NetworkSet {

@@ -9,7 +9,7 @@ use super::selector;
 use crate::objects::direction::Direction;
 use crate::objects::field::{self, Checked, FieldError};
 use crate::objects::pod_query::PodQuery;
-use crate::objects::schema::{self, KubeSelector, Range};
+use crate::objects::schema::{KubeSelector, Net};
 
 /// The fields that list peers, without `from` or `to`. A rule may fill only one.
 pub const PEER_FIELDS: [&str; 8] = [
@@ -116,29 +116,13 @@ fn read_list(rule: &Value, field: &str, key: &str, namespace: &str) -> Checked<V
             None => selector::peers(&it, namespace).map(Peer::Pods),
         }),
         "Entities" => each(list, |it| Some(entity(it))),
-        "CIDR" => each(list, |Block(cidr)| {
+        "CIDR" => each(list, |Net(cidr)| {
             Some(Peer::Ranges(Ranges::One(cidr), Vec::new()))
         }),
         "CIDRSet" => each(list, |CidrSet(peer)| peer),
         "Nodes" => each(list, |it| selector::of_source(&it, "node").map(Peer::Nodes)),
         "Services" => each(list, ServiceEntry::peer),
         _ => each(list, |IgnoredAny| None).map(|_| vec![Peer::Unchecked(key.into())]),
-    }
-}
-
-/// A range, or a single address.
-#[derive(Deserialize)]
-#[serde(try_from = "Name")]
-struct Block(Cidr);
-
-impl TryFrom<Name> for Block {
-    type Error = String;
-
-    fn try_from(text: Name) -> Result<Self, String> {
-        match schema::address(&text) {
-            Some(address) => Ok(Self(address.into())),
-            None => Range::try_from(text).map(|range| Self(range.0)),
-        }
     }
 }
 
@@ -150,11 +134,11 @@ struct CidrSet(Option<Peer>);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct RawSet {
-    cidr: Option<Block>,
+    cidr: Option<Net>,
     cidr_group_ref: Option<Name>,
     cidr_group_selector: Option<KubeSelector>,
     #[serde(default)]
-    except: Vec<Block>,
+    except: Vec<Net>,
 }
 
 impl TryFrom<RawSet> for CidrSet {
@@ -163,7 +147,7 @@ impl TryFrom<RawSet> for CidrSet {
     fn try_from(raw: RawSet) -> Result<Self, String> {
         let except = Vec::from_iter(raw.except.iter().map(|hole| hole.0));
         let of = match (raw.cidr, raw.cidr_group_ref, raw.cidr_group_selector) {
-            (Some(Block(cidr)), None, None) => match except.iter().find(|&&it| !cidr.covers(it)) {
+            (Some(Net(cidr)), None, None) => match except.iter().find(|&&it| !cidr.covers(it)) {
                 Some(hole) => return Err(format!("`except` {hole} is not inside {cidr}")),
                 None => Some(Ranges::One(cidr)),
             },
@@ -229,7 +213,7 @@ impl CidrGroup {
         #[serde(deny_unknown_fields)]
         struct Spec {
             #[serde(default, rename = "externalCIDRs")]
-            external: Vec<Block>,
+            external: Vec<Net>,
         }
         let blocks = field::spec::<Spec>(object)?.external;
         let ranges = Some(blocks.iter().map(|block| block.0).collect());

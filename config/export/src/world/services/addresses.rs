@@ -1,8 +1,9 @@
 //! Decides which of its addresses each Service may keep, and in what role.
 //!
-//! A Service never gets the address of another cluster's pod or node, or one in its pod ranges,
-//! since its side could then send from that address. If Services of two clusters have one address,
-//! both keep it, and the border tells them apart by port.
+//! A Service does not get the address of another cluster's pod or node, or one in its pod ranges,
+//! since its side could then send from that address. The exception is a cluster IP in its cluster's
+//! own ServiceCIDR, which is as good evidence as the other cluster's Nodes. Then both keep the
+//! address, as Services of two clusters do, and the border tells them apart by port.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,6 +11,7 @@ use std::net::IpAddr;
 use hashbrown::HashSet;
 use picket_model::{Document, Kind};
 
+use super::ranges::reported_ranges;
 use crate::notice::NoticeKind;
 use crate::objects::{Claim, Key};
 use crate::world::claims::{Claims, conflict, tie};
@@ -67,6 +69,8 @@ struct Sorter<'a> {
     at: usize,
     claims: &'a Claims<'a>,
     service_ranges: &'a Ranges,
+    /// The ranges of its ServiceCIDR objects, even those that another cluster contests.
+    reported: Ranges,
     node_addresses: HashSet<IpAddr>,
     /// The ranges that stand for other clusters' addresses in this one.
     remapped: Ranges,
@@ -85,7 +89,9 @@ impl<'a> Sorter<'a> {
         let nodes = nodes.filter(|it| it.kind == Kind::Node && it.cluster == name);
         let foreign = out.remaps.iter();
         let foreign = foreign.filter(|remap| remap.cluster != name && remap.seen_by == name);
+        let reported = reported_ranges(&clusters[at]).map(|(_, range)| range);
         Self {
+            reported: reported.collect(),
             clusters,
             at,
             claims,
@@ -130,9 +136,15 @@ impl<'a> Sorter<'a> {
             return false;
         }
         if let Some(owner) = claims.other_owner(at, address) {
-            let owner = self.clusters[owner].name();
-            conflict(out, &cluster.origin(key), address, owner);
-            return false;
+            let (origin, owner) = (&cluster.origin(key), self.clusters[owner].name());
+            let is_tied = claim == Claim::ClusterIp
+                && self.reported.covers(address.into())
+                && !claims.is_declared_elsewhere(at, address);
+            if !is_tied {
+                conflict(out, origin, address, owner);
+                return false;
+            }
+            tie(out, origin, address, owner);
         }
         let is_declared = claims.is_declared(at, address);
         let (kind, reason) = match claim {
