@@ -165,7 +165,8 @@ impl Workload {
         };
         let template = path.split('.').fold(object, |value, key| &value[key]);
         let read = || {
-            let meta = Meta::read(&template["metadata"]).map_err(|f| f.within("metadata"))?;
+            let meta =
+                Meta::read(Kind::Pod, &template["metadata"]).map_err(|f| f.within("metadata"))?;
             Ok(Self {
                 labels: meta.labels,
                 pod: Pod::from_spec(field::or_default(template, "spec")?),
