@@ -187,14 +187,11 @@ fn a_file_that_may_hide_a_policy_is_an_error() {
 fn another_project_s_policy_is_reported() {
     town()
         .east([
-            object("cilium.io/v2", "CiliumNetworkPolicy", "bank/c", ""),
+            object("policy.linkerd.io/v1beta3", "Server", "bank/c", ""),
             object("example.com/v3", "NetworkPolicy", "bank/d", ""),
         ])
         .export()
-        .notes(
-            "unsupported-kind",
-            "CiliumNetworkPolicy.cilium.io east/bank/c",
-        )
+        .notes("unsupported-kind", "Server.policy.linkerd.io east/bank/c")
         .notes("unsupported-kind", "NetworkPolicy.example.com east/bank/d");
 }
 
