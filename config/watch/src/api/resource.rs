@@ -46,10 +46,9 @@ pub fn is_only_for_plugin(kind: Kind) -> bool {
 }
 
 /// The watched kinds, in the sets that are listed together: those of one [`plugin`], or one alone.
-/// A kind that [`is_only_for_plugin`] is last in its set.
 pub fn kind_sets() -> Vec<Vec<Kind>> {
     let mut kinds = Vec::from_iter(watched_kinds());
-    kinds.sort_by_key(|&kind| (plugin(kind), is_only_for_plugin(kind)));
+    kinds.sort_by_key(|&kind| plugin(kind));
     let sets = kinds.chunk_by(|&a, &b| plugin(a).is_some() && plugin(a) == plugin(b));
     sets.map(Vec::from).collect()
 }

@@ -29,7 +29,10 @@ pub struct Listed {
 pub async fn list(session: &Session<'_>, kinds: &[Kind]) -> Listed {
     let (mut listed, mut listings) = (Listed::default(), Vec::new());
     let cluster = &session.cluster.name;
-    for &kind in kinds {
+    let mut kinds = kinds.to_vec();
+    // Such a kind is listed only if the others show that the plugin is installed.
+    kinds.sort_by_key(|&kind| is_only_for_plugin(kind));
+    for kind in kinds {
         let is_missing = |(_, it): &(_, Result<_>)| matches!(it, Ok(Listing::NotInstalled));
         if is_only_for_plugin(kind) && listings.iter().all(is_missing) {
             let notice = Update::unreadable(cluster, kind, None);

@@ -71,6 +71,9 @@ fn plugins_cost_nothing_until_installed_and_an_earlier_role_keeps_the_border() -
     kube.kubectl("apply -f -", &role)?;
     wait_for("the new role", || !kinds.iter().any(is_unreadable))?;
     assert_eq!(verdicts(), ["deny"; 2]);
+    wait_for("a watch of ServiceAccounts", || {
+        !server.requests("/serviceaccounts?watch").is_empty()
+    })?;
     drop(export);
 
     // Calico's own API server is not asked for objects, and may be down.
