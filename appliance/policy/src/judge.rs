@@ -61,6 +61,17 @@ impl Snapshot {
     ) {
         let mut at = 0;
         for chunk in connections.chunks(Batch::CONNECTIONS) {
+            if self.is_decided_by_tables(&chunk[0])
+                && let Some(tree) = self.tables.only_tree(&self.locator.ranges, chunk)
+            {
+                tree.judge(
+                    chunk,
+                    |position, id| on_rule(at + position, id),
+                    |position, it| on_decision(at + position, it, false),
+                );
+                at += chunk.len();
+                continue;
+            }
             let mut batch = Batch::new(&self.tables);
             batch.search(&self.locator.ranges, chunk);
             for (position, connection) in chunk.iter().enumerate() {

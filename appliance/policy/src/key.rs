@@ -41,6 +41,8 @@ pub(crate) trait Key:
     fn of(address: IpAddr) -> Option<Self>;
     fn next(self) -> Option<Self>;
     fn trailing_zeros(self) -> u32;
+    /// The lowest 32 bits.
+    fn low(self) -> u32;
     /// `(self - base) >> shift`, saturating at both ends.
     fn offset(self, base: Self, shift: u32) -> usize;
     /// Returns one bit for each box that contains `point`. On each axis a box spans `first..=first
@@ -77,6 +79,11 @@ macro_rules! key {
 
             fn trailing_zeros(self) -> u32 {
                 self.trailing_zeros()
+            }
+
+            #[inline(always)]
+            fn low(self) -> u32 {
+                self as u32
             }
 
             #[inline]

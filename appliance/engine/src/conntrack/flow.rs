@@ -72,7 +72,7 @@ impl Flow {
     }
 
     /// The flow that `first` opens, not yet judged and with nothing counted.
-    #[inline]
+    #[inline(always)]
     pub fn new(first: &Packet, is_loose: bool, now: u32) -> Self {
         let (state, phase) = match &first.body {
             Body::Tcp(segment) => (State::Tcp(Tcp::new(segment, is_loose)), Phase::TcpOpening),

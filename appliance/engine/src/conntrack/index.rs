@@ -71,8 +71,13 @@ impl Index {
     /// Every bucket, in the order in which `hash` tries them.
     #[inline(always)]
     fn path(&self, hash: Hash) -> impl Iterator<Item = usize> + use<> {
-        let (home, len) = (self.home(hash), self.buckets.len());
-        (home..home + len).map(move |at| if at < len { at } else { at - len })
+        let (mut at, len) = (self.home(hash), self.buckets.len());
+        (0..len).map(move |step| {
+            if step > 0 {
+                at = if at + 1 == len { 0 } else { at + 1 };
+            }
+            at
+        })
     }
 
     #[inline(always)]

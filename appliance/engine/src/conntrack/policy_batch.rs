@@ -1,7 +1,7 @@
 //! Judges several flows in one call. A policy lookup is a chain of cache misses, and a batch
 //! overlaps the misses of its lookups.
 
-use picket_policy::{Connection, Decision, DecisionCache, RuleId, Snapshot};
+use picket_policy::{Cause, Connection, Decision, DecisionCache, FinalAction, RuleId, Snapshot};
 
 use super::admission::{self, Admission};
 use crate::wire::{End, Key};
@@ -67,6 +67,18 @@ impl PolicyBatch {
 
     pub fn may_be_service(&self, at: usize, snapshot: &Snapshot) -> bool {
         snapshot.may_be_service(&self.connections[at].destination)
+    }
+
+    /// The admission of a flow that a rule allows without inspection.
+    #[inline(always)]
+    pub fn allowed(&self, at: usize, settings: &Settings) -> Option<Admission> {
+        match self.decisions[at] {
+            allowed @ Ok(Decision {
+                action: FinalAction::Allow,
+                cause: Cause::Rule(_),
+            }) => Some(Admission::new(&self.connections[at], allowed, settings)),
+            _ => None,
+        }
     }
 
     #[inline(always)]

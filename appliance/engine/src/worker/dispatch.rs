@@ -114,7 +114,7 @@ impl<F: Frame> Dispatcher<F> {
         self.emit_with_chain(arrival, result, packet, cx, sink);
     }
 
-    #[inline]
+    #[inline(always)]
     fn queue_new_flow(
         &mut self,
         arrival: Arrival<F>,
@@ -147,12 +147,19 @@ impl<F: Frame> Dispatcher<F> {
         let flows = waiting.map(|packet| (&packet.key, packet.sender));
         let policy = (cx.snapshot, &mut self.tracker.decisions);
         policy_batch.judge(flows, policy, &self.settings, |rule| sink.rule_hit(rule));
+        let may_be_quick = self.tracker.may_admit_quickly(cx.snapshot);
         for (position, arrival) in (0..MAX_NEW_FLOWS).zip(arrivals.drain(..)) {
+            let (packet, hash) = (&packets[position], hashes[position]);
+            let bytes = arrival.frame.wire_len();
+            if may_be_quick
+                && let Some(allowed) = policy_batch.allowed(position, &self.settings)
+                && (self.tracker).admit_quickly((packet, hash), bytes, &allowed, cx, sink)
+            {
+                (self.output).emit_as_is(arrival, allowed.result, packet, sink);
+                continue;
+            }
             let admission = policy_batch.admission(position, &self.settings);
-            let (packet, bytes) = (&packets[position], arrival.frame.wire_len());
-            let result =
-                self.tracker
-                    .admit((None, hashes[position]), packet, bytes, admission, cx, sink);
+            let result = (self.tracker).admit((None, hash), packet, bytes, admission, cx, sink);
             match result.verdict.forwards() {
                 true => self.output.emit_as_is(arrival, result, packet, sink),
                 false => {

@@ -3,6 +3,8 @@
 //! Each ordered pair of workers has a wait-free ring, so packets of one direction stay in order. A
 //! datagram's later fragments are sent just before its first, and either all are sent or none.
 
+use std::iter;
+
 use picket_policy::Side;
 use rtrb::{Consumer, Producer, RingBuffer};
 
@@ -91,13 +93,12 @@ impl<F> Outbox<F> {
         arrival: Arrival<F>,
         (packet, hash): (&Packet, Hash),
     ) -> Option<Arrival<F>> {
-        // Room is checked first, because a push that may fail builds the message twice.
+        // The slot is taken first, so that the message is built in it and not copied there.
         let ring = self.reserve(to, arrival.from, 1);
-        let Some(ring) = ring.filter(|ring| !ring.is_full()) else {
+        let Some(Ok(slot)) = ring.map(|ring| ring.write_chunk_uninit(1)) else {
             return Some(arrival);
         };
-        let pushed = ring.push(Message::new(arrival, *packet, hash));
-        debug_assert!(pushed.is_ok(), "only this worker fills the ring");
+        slot.fill_from_iter(iter::once_with(|| Message::new(arrival, *packet, hash)));
         None
     }
 

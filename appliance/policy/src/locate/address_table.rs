@@ -5,6 +5,7 @@
 //! most of the cost of a new flow. The hash is randomly keyed, because peers choose the addresses.
 
 use std::hash::{BuildHasher, RandomState};
+use std::hint::select_unpredictable;
 use std::net::IpAddr;
 
 use crate::Location;
@@ -101,7 +102,10 @@ impl AddressTable {
         if self.shared[self.shared_at(real)] > 0 {
             return None;
         }
-        let mut at = self.home(real);
+        let home = self.home(real);
+        // Whether the home slot has the address is unpredictable, and the next one nearly always has.
+        let is_home = self.slots[home].as_ref()?.bits == bits(real);
+        let mut at = select_unpredictable(is_home, home, self.after(home));
         loop {
             let location = self.slots[at].as_ref()?;
             if location.is_at(real) {

@@ -82,6 +82,21 @@ impl Location {
         (self.bits == bits(real)) & (self.is_v6 == real.is_ipv6())
     }
 
+    /// Whether only the address and the endpoint tell the two apart.
+    #[inline(always)]
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let traits = |it: &Self| {
+            let flags = [
+                it.cluster,
+                it.kind as u8,
+                it.is_v6.into(),
+                it.is_elsewhere.into(),
+            ];
+            u64::from(it.class.0) | u64::from(u32::from_le_bytes(flags)) << 32
+        };
+        traits(self) == traits(other)
+    }
+
     #[inline]
     pub fn kind(&self) -> AddressKind {
         self.kind

@@ -11,8 +11,7 @@ use prefetch_index::prefetch_index;
 use super::decide::DecisionBuilder;
 use super::tree::{Point, Probes, Tree};
 use super::visitor::Visitor;
-use super::{Hit, Tables, TierId, ports};
-use crate::class::ClassId;
+use super::{Hit, Tables, TierId};
 use crate::locate::RangeIndex;
 use crate::{Connection, Decision, RuleId};
 
@@ -21,14 +20,6 @@ const CANDIDATES: usize = 512;
 
 /// With this many classes or fewer, the tables stay in cache without prefetching.
 const FEW_CLASSES: usize = 256;
-
-/// The only tree that has rules for IPv4 between two classes.
-#[derive(Clone, Copy)]
-struct Repeat<'a> {
-    classes: [ClassId; 2],
-    tier: TierId,
-    tree: &'a Tree<u32>,
-}
 
 pub(crate) struct Batch<'a> {
     tables: &'a Tables,
@@ -42,9 +33,6 @@ pub(crate) struct Batch<'a> {
     is_by_address: bool,
     candidates: ArrayVec<(TierId, Hit), CANDIDATES>,
     tier: TierId,
-    /// How many tables and trees the current walk has searched, and its last IPv4 tree.
-    searches: usize,
-    last_tree: Option<(TierId, &'a Tree<u32>)>,
     is_full: bool,
     v4: Probes<'a, u32>,
     v6: Probes<'a, u128>,
@@ -63,8 +51,6 @@ impl<'a> Batch<'a> {
             is_by_address: false,
             candidates: ArrayVec::new(),
             tier: TierId { stage: 0, tier: 0 },
-            searches: 0,
-            last_tree: None,
             is_full: false,
             v4: Probes::new(),
             v6: Probes::new(),
@@ -77,11 +63,11 @@ impl<'a> Batch<'a> {
         if tables.classes.len() > FEW_CLASSES {
             prefetch_groups(tables, connections);
         }
-        let mut repeat = None;
         for (at, connection) in (0..Self::CONNECTIONS).zip(connections) {
             let is_walked = connection.is_direct() && !self.is_full;
             if is_walked {
-                self.walk(ranges, connection, &mut repeat);
+                let ends = [&connection.source, &connection.destination];
+                tables.walk(ranges, ends, connection.port, self);
             }
             if !is_walked || self.is_full {
                 self.unfinished |= 1 << at;
@@ -91,39 +77,6 @@ impl<'a> Batch<'a> {
         }
         self.v4.finish(|at, hit| self.candidates[at].1 = hit);
         self.v6.finish(|at, hit| self.candidates[at].1 = hit);
-    }
-
-    /// Adds the candidates of one connection. If the last walk found one tree and nothing else, so
-    /// will every walk between the same classes. That is the usual case for rules on addresses.
-    #[inline(always)]
-    fn walk(
-        &mut self,
-        ranges: &RangeIndex,
-        connection: &Connection,
-        repeat: &mut Option<Repeat<'a>>,
-    ) {
-        let ends @ [source, destination] = [&connection.source, &connection.destination];
-        let classes = [source.class, destination.class];
-        if let Some(repeat) = repeat.filter(|it| it.classes == classes && !source.is_v6) {
-            let port = ports::numbered(connection.port);
-            (self.tier, self.is_by_address) = (repeat.tier, true);
-            return self.tree_v4(
-                repeat.tree,
-                [source.bits as u32, destination.bits as u32, port],
-            );
-        }
-        self.searches = 0;
-        self.tables.walk(ranges, ends, connection.port, self);
-        let is_plain = !ranges.has_remaps && self.tables.class(destination).names.is_empty();
-        let only = self
-            .last_tree
-            .take()
-            .filter(|_| self.searches == 1 && is_plain);
-        *repeat = only.map(|(tier, tree)| Repeat {
-            classes,
-            tier,
-            tree,
-        });
     }
 
     /// The decision for the connection at `position`, unless it must be judged alone.
@@ -163,7 +116,6 @@ impl<'a> Visitor<'a> for Batch<'a> {
 
     #[inline(always)]
     fn hit(&mut self, hit: Hit) {
-        self.searches += 1;
         if hit != Hit::NONE {
             prefetch_index(&self.tables.ranks, hit.id().0 as usize);
             self.add(hit);
@@ -177,7 +129,6 @@ impl<'a> Visitor<'a> for Batch<'a> {
 
     #[inline(always)]
     fn tree_v4(&mut self, tree: &'a Tree<u32>, point: Point<u32>) {
-        (self.searches, self.last_tree) = (self.searches + 1, Some((self.tier, tree)));
         if self.v4.is_full() {
             self.v4.finish(|at, hit| self.candidates[at].1 = hit);
         }

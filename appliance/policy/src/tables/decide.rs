@@ -13,6 +13,19 @@ use super::{Hit, Tables, TierId};
 use crate::locate::RangeIndex;
 use crate::{Decision, FinalAction, Location, RuleId};
 
+/// The bits that each [`Hit::action_code`] sets in a builder's `denial`, and what those bits mean.
+const DENIALS: [u8; 4] = {
+    let mut bits = [0; 4];
+    (bits[Action::Deny as usize], bits[Action::Reject as usize]) = (1, 2);
+    bits
+};
+const ACTIONS: [FinalAction; 4] = [
+    FinalAction::Allow,
+    FinalAction::Deny,
+    FinalAction::Reject,
+    FinalAction::Deny,
+];
+
 impl Tables {
     /// Judges a connection between a source and a destination of one family.
     #[inline]
@@ -38,7 +51,7 @@ pub(super) struct DecisionBuilder<'a, F> {
     /// The first undecided stage. A denial decides all stages.
     stage: u32,
     rule: RuleId,
-    action: FinalAction,
+    denial: u8,
 }
 
 impl<'a, F: FnMut(RuleId)> DecisionBuilder<'a, F> {
@@ -51,7 +64,7 @@ impl<'a, F: FnMut(RuleId)> DecisionBuilder<'a, F> {
             hit: Hit::NONE,
             stage: 0,
             rule: RuleId(tables.stages.len() as u32 - 1),
-            action: FinalAction::Allow,
+            denial: 0,
         }
     }
 
@@ -59,7 +72,7 @@ impl<'a, F: FnMut(RuleId)> DecisionBuilder<'a, F> {
     pub fn finish(mut self) -> Decision {
         self.close_tier();
         self.default_until(self.end());
-        Decision::by(self.rule, self.action)
+        Decision::by(self.rule, ACTIONS[usize::from(self.denial % 4)])
     }
 
     #[inline(always)]
@@ -69,15 +82,11 @@ impl<'a, F: FnMut(RuleId)> DecisionBuilder<'a, F> {
         if decides {
             (self.on_rule)(hit.id());
         }
-        let denies = decides & !hit.is(Action::Allow);
-        let denial = select_unpredictable(
-            hit.is(Action::Reject),
-            FinalAction::Reject,
-            FinalAction::Deny,
-        );
-        self.rule = select_unpredictable(decides, hit.id(), self.rule);
-        self.action = select_unpredictable(denies, denial, self.action);
-        self.stage = select_unpredictable(denies, self.end(), self.stage + u32::from(decides));
+        // Indexing, because the compiler turns a chain of selects back into branches.
+        let denial = DENIALS[hit.action_code() as usize];
+        self.denial |= denial;
+        self.rule = [self.rule, hit.id()][usize::from(decides)];
+        self.stage = [self.stage + u32::from(decides), self.end()][usize::from(denial != 0)];
     }
 
     #[inline(always)]
@@ -92,7 +101,7 @@ impl<'a, F: FnMut(RuleId)> DecisionBuilder<'a, F> {
         (self.stage..end.min(denial.saturating_add(1))).for_each(|at| (self.on_rule)(RuleId(at)));
         let denies = denial < end;
         self.rule = select_unpredictable(denies, RuleId(denial), self.rule);
-        self.action = select_unpredictable(denies, FinalAction::Deny, self.action);
+        self.denial |= u8::from(denies);
         self.stage = select_unpredictable(denies, self.end(), self.stage.max(end));
     }
 }

@@ -21,6 +21,7 @@ impl Hit {
     }
 
     /// A number that is equal for equal actions.
+    #[inline(always)]
     pub fn action_code(self) -> u32 {
         self.0 & 3
     }

@@ -17,6 +17,7 @@ mod grid;
 mod group;
 mod hit;
 mod ids;
+mod only_tree;
 mod open_cells;
 pub(crate) mod ports;
 mod tree;

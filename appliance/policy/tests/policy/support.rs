@@ -94,7 +94,7 @@ fn assert_cache_agrees(
 /// Asserts that judging in a batch gives the same results as judging singly.
 pub fn assert_batch_agrees(snapshot: &Snapshot, questions: &[Question], to: Side) {
     let connections: Vec<_> = questions.iter().map(|q| locate(snapshot, *q, to)).collect();
-    let (mut reported, mut decisions) = (Vec::new(), Vec::new());
+    let mut reported = Vec::new();
     let singly = connections.iter().enumerate().map(|(at, c)| {
         (
             at,
@@ -105,11 +105,17 @@ pub fn assert_batch_agrees(snapshot: &Snapshot, questions: &[Question], to: Side
     });
     let singly: Vec<_> = singly.collect();
     assert_cache_agrees(snapshot, &connections, &reported, &singly);
-    let mut expected = reported.into_iter();
-    snapshot.judge_all(
-        &connections,
-        |at, id| assert_eq!(Some((at, id)), expected.next()),
-        |at, decision| decisions.push((at, decision)),
-    );
-    assert_eq!((decisions, expected.next()), (singly, None));
+    // A batch whose connections all have the same classes takes a path of its own, and small
+    // batches often do.
+    for size in [connections.len().max(1), 3] {
+        let (mut expected, mut decisions) = (reported.iter(), Vec::new());
+        for (first, batch) in (0..).step_by(size).zip(connections.chunks(size)) {
+            snapshot.judge_all(
+                batch,
+                |at, id| assert_eq!(Some(&(first + at, id)), expected.next()),
+                |at, decision| decisions.push((first + at, decision)),
+            );
+        }
+        assert_eq!((&decisions, expected.next()), (&singly, None));
+    }
 }

@@ -11,7 +11,7 @@ mod source_counts;
 use std::ops::{Index, IndexMut};
 
 use flow_index::FlowIndex;
-use picket_policy::{MeterId, MeterTable};
+use picket_policy::{MeterId, MeterTable, Side};
 pub use shares::EvictFrom;
 use shares::Shares;
 use slot_set::SlotSet;
@@ -198,26 +198,33 @@ impl Table {
     /// See [`Shares::may_pin`].
     #[inline(always)]
     pub fn may_pin(&self, flow: &Flow, is_side_shared: impl FnOnce() -> bool) -> bool {
-        self.shares.is_far_from_limits(flow, self.len())
-            || self.shares.may_pin(flow, is_side_shared)
+        self.is_far_from_limits(flow.side()) || self.shares.may_pin(flow, is_side_shared)
+    }
+
+    /// True only if any flow from `side` can be added and pinned without evicting another.
+    #[inline(always)]
+    pub fn is_far_from_limits(&self, side: Side) -> bool {
+        self.shares.is_far_from_limits(side, self.len())
     }
 
     /// True only if `flow` can be added without evicting another.
     #[inline(always)]
     pub fn has_free_slot(&self, flow: &Flow) -> bool {
-        self.shares.least_room(flow, self.len()) > 0
+        self.shares.least_room(flow.side(), self.len()) > 0
     }
 
-    /// Adds a flow whose key is new. The table must not be full.
+    /// Adds a flow whose key is new. The table must not be full. The flow is made once its slot is
+    /// known: one that was built field by field and then copied would stall the processor.
     #[inline(always)]
-    pub fn insert(&mut self, flow: &Flow, hash: Hash) -> Slot {
+    pub fn insert(&mut self, flow: impl FnOnce() -> Flow, hash: Hash) -> Slot {
         // The slot freed last is the likeliest to be in the cache.
         let freed = self.last_freed().inspect(|slot| self.lists.remove(*slot));
         let slot = freed.unwrap_or(self.high_water);
         self.high_water = self.high_water.max(slot + 1);
-        self[slot] = *flow;
         self.flow_index.insert(hash, slot);
         self.prefetch(self.last_freed().unwrap_or(self.high_water));
+        let entry = &mut self[slot];
+        *entry = flow();
         self.charge(slot);
         slot
     }

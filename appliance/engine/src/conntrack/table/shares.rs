@@ -7,6 +7,8 @@
 //! some is always left for its neighbours. Only pinned flows count there: an evictable flow gives
 //! way to any new one, so it locks nobody out.
 
+use picket_policy::Side;
+
 use super::source_counts::SourceCounts;
 use crate::DropReason;
 use crate::conntrack::flow::{Account, Flow};
@@ -82,7 +84,12 @@ impl Shares {
 
     #[inline]
     pub fn side(&self, flow: &Flow) -> usize {
-        usize::from(flow.side().0).min(self.sides.len() - 1)
+        self.number(flow.side())
+    }
+
+    #[inline]
+    fn number(&self, side: Side) -> usize {
+        usize::from(side.0).min(self.sides.len() - 1)
     }
 
     /// The number of the pair of side and cluster that `flow` is charged to.
@@ -118,21 +125,20 @@ impl Shares {
         (self.capacity.saturating_sub(others).min(self.ceiling)).saturating_sub(own)
     }
 
-    /// A quick lower bound on how many more flows the side of `flow` could hold, when the table has
-    /// `len`.
+    /// A quick lower bound on how many more flows `side` could hold, when the table has `len`.
     #[inline(always)]
-    pub fn least_room(&self, flow: &Flow, len: usize) -> usize {
-        let own = self.sides[self.side(flow)].total();
+    pub fn least_room(&self, side: Side, len: usize) -> usize {
+        let own = self.sides[self.number(side)].total();
         (self.unreserved.saturating_sub(len)).min(self.ceiling.saturating_sub(own))
     }
 
-    /// A quick test that implies [`Self::may_pin`]: both percentages would leave room even if one
+    /// A quick test that implies a free slot and [`Self::may_pin`]: both percentages would leave room even if one
     /// source held all of the side's pinned flows.
     #[inline(always)]
-    pub fn is_far_from_limits(&self, flow: &Flow, len: usize) -> bool {
-        let pinned = self.sides[self.side(flow)].pinned;
+    pub fn is_far_from_limits(&self, side: Side, len: usize) -> bool {
+        let pinned = self.sides[self.number(side)].pinned;
         // Each percentage is rounded down, which the two spare flows allow for.
-        (pinned + self.least_room(flow, len)) * self.percent * self.percent
+        (pinned + self.least_room(side, len)) * self.percent * self.percent
             >= (pinned + 2) * 100 * 100
     }
 
@@ -209,10 +215,10 @@ mod tests {
                 let is_free = shares.payer(&flow, EvictFrom::AnySide) == Ok(None);
                 let may_pin = shares.may_pin(&flow, || true);
                 let quick = [
-                    shares.least_room(&flow, len) > 0,
-                    shares.is_far_from_limits(&flow, len),
+                    shares.least_room(flow.side(), len) > 0,
+                    shares.is_far_from_limits(flow.side(), len),
                 ];
-                assert!((is_free || !quick[0]) && (may_pin || !quick[1]));
+                assert!((is_free || !quick[0]) && (is_free && may_pin || !quick[1]));
                 (0..2).for_each(|at| passed[at] += usize::from(quick[at]));
                 if is_free {
                     shares.add(&flow, 1);

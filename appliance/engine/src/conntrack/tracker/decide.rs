@@ -1,5 +1,7 @@
 //! Gives each packet its verdict. A denied packet leaves no state.
 
+use picket_policy::{ClusterSet, Snapshot};
+
 use super::state::{Context, Due, Tracker};
 use crate::conntrack::admission::{Admission, Inspection};
 use crate::conntrack::control;
@@ -306,8 +308,56 @@ impl Tracker {
             && self.find_tombstone(packet, cx.seconds).is_none()
     }
 
-    /// Applies policy's decision on a flow's first packet. If allowed, the new flow replaces `old`.
+    /// Whether new flows are subject only to policy and to the table's limits.
     #[inline]
+    pub fn may_admit_quickly(&self, snapshot: &Snapshot) -> bool {
+        snapshot.blocks().is_empty()
+            && !snapshot.has_limits_or_audits()
+            && self.stale_clusters == ClusterSet::default()
+            && self.settings.tcp.loose.is_empty()
+    }
+
+    /// The fast path of [`Self::admit`], for a flow that policy allows without inspection while
+    /// [`Self::may_admit_quickly`]. It returns false and changes nothing for a pickup in mid-stream,
+    /// or near a limit.
+    #[inline(always)]
+    pub fn admit_quickly<F>(
+        &mut self,
+        (packet, hash): (&Packet, Hash),
+        bytes: usize,
+        admission: &Admission,
+        cx: Context<'_>,
+        sink: &mut impl Sink<F>,
+    ) -> bool {
+        let is_opening = match packet.body {
+            Body::Tcp(segment) => segment.flags == Flags::SYN,
+            body => body == Body::Datagram,
+        };
+        if !is_opening
+            || !self
+                .table
+                .is_far_from_limits(packet.key.side(packet.sender))
+        {
+            return false;
+        }
+        let generation = cx.snapshot.generation();
+        let flow = || Flow {
+            generation,
+            tokens: admission.tokens,
+            account: admission.account,
+            packets: 1,
+            bytes: [bytes as u64, 0],
+            ..Flow::new(packet, false, cx.seconds)
+        };
+        let slot = self.table.insert(flow, hash);
+        self.table.set_opened_in(slot, generation);
+        self.counters.flows_opened.add(1);
+        sink.flow_opened(FlowView::new(slot, &self.table[slot]), admission.result);
+        true
+    }
+
+    /// Applies policy's decision on a flow's first packet. If allowed, the new flow replaces `old`.
+    #[inline(never)]
     pub fn admit<F>(
         &mut self,
         (old, hash): (Option<Slot>, Hash),

@@ -108,7 +108,7 @@ impl Tracker {
         sink: &mut impl Sink<F>,
     ) -> Result<Slot, DropReason> {
         self.make_room(flow, None, now, sink)?;
-        Ok(self.table.insert(flow, hash))
+        Ok(self.table.insert(|| *flow, hash))
     }
 
     /// Evicts a flow if that is needed for `flow` to fit its side's share. `moving` is the slot that

@@ -5,8 +5,9 @@
 
 use super::cut::{RowSet, TrialCut, covers};
 use super::leaf::Packer;
+use super::node::{Link, Node, Nodes};
 use super::row::{AXES, Row};
-use super::search::{Link, Node, Tree};
+use super::search::Tree;
 use crate::key::{Key, LANES};
 
 /// The target number of copies of a row in a whole tree, and the most that one cut may make.
@@ -31,10 +32,11 @@ impl<K: Key> Tree<K> {
             is_exact,
         };
         let root = builder.subtree(set, COPIES * rows.len(), 0);
+        builder.nodes.shrink_to_fit();
         Some(Self {
             root,
-            nodes: builder.nodes.into(),
-            children: builder.children.into(),
+            nodes: builder.nodes,
+            longest_run: builder.longest_run,
             blocks: builder.packer.finish(),
         })
     }
@@ -42,8 +44,8 @@ impl<K: Key> Tree<K> {
 
 #[derive(Default)]
 struct Builder<K> {
-    nodes: Vec<Node<K>>,
-    children: Vec<Link>,
+    nodes: Nodes<K>,
+    longest_run: usize,
     packer: Packer<K>,
 }
 
@@ -66,13 +68,12 @@ impl<K: Key> Builder<K> {
             && count > 2 * LANES
             && let Some(halves) = short_and_long(&set)
         {
-            let links = halves.map(|rows| {
-                let set = set.with(&rows);
-                self.subtree(set, budget * rows.len() / count, depth + 1)
-            });
-            let children = self.children.len() as u32;
-            self.children.extend(links);
-            return self.node(Node::Both { children });
+            let node = self.nodes.add(Node::Both);
+            for (number, rows) in halves.iter().enumerate() {
+                let link = self.subtree(set.with(rows), budget * rows.len() / count, depth + 1);
+                self.nodes.set_link(node, number, link);
+            }
+            return Link(Link::NODES + node);
         }
         match best.filter(|trial| is_good(trial) || trial.total <= budget) {
             Some(trial) => self.cut(set, &trial, budget, depth),
@@ -93,8 +94,7 @@ impl<K: Key> Builder<K> {
             true
         });
 
-        let children = self.children.len();
-        self.children.resize(children + cut.cells(), Link::EMPTY);
+        let node = self.nodes.add(Node::Cut(cut));
         let (mut rows, mut last_leaf) = (Vec::new(), (&[][..], Link::EMPTY));
         for (cell, (end, load)) in ends.into_iter().zip(&trial.loads).enumerate() {
             let members = &members[end - *load as usize..end];
@@ -102,7 +102,7 @@ impl<K: Key> Builder<K> {
                 continue;
             }
             if members.iter().all(|row| last_leaf.0.contains(row)) {
-                self.children[children + cell] = last_leaf.1;
+                self.nodes.set_link(node, cell, last_leaf.1);
                 continue;
             }
             rows.clear();
@@ -115,10 +115,9 @@ impl<K: Key> Builder<K> {
             } else {
                 self.subtree(inner, budget * rows.len() / trial.total, depth + 1)
             };
-            self.children[children + cell] = link;
+            self.nodes.set_link(node, cell, link);
         }
-        let children = children as u32;
-        self.node(Node::Cut { cut, children })
+        Link(Link::NODES + node)
     }
 
     fn leaf(&mut self, rows: &[Row<K>]) -> Link {
@@ -126,12 +125,8 @@ impl<K: Key> Builder<K> {
             return Link(self.packer.add(rows));
         }
         let run = self.packer.add_run(rows);
-        self.node(Node::Run(run))
-    }
-
-    fn node(&mut self, node: Node<K>) -> Link {
-        self.nodes.push(node);
-        Link(Link::NODES + self.nodes.len() as u32 - 1)
+        self.longest_run = self.longest_run.max(run.len());
+        Link(Link::NODES + self.nodes.add(Node::Run(run)))
     }
 }
 

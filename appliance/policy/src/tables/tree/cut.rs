@@ -19,10 +19,10 @@ pub(super) struct RowSet<'a, K> {
 /// axis.
 #[derive(Clone, Copy)]
 pub(super) struct Cut<K> {
-    origin: K,
-    last: u32,
-    shift: u8,
-    axis: u8,
+    pub origin: K,
+    pub last: u32,
+    pub shift: u8,
+    pub axis: u8,
 }
 
 impl<K: Key> Cut<K> {

@@ -19,10 +19,13 @@ pub(super) struct Block<K> {
 
 impl<K: Key> Block<K> {
     #[inline(always)]
-    pub fn prefetch(&self) {
+    pub fn prefetch(blocks: &[Self], number: usize) {
         const LINE: usize = 64;
         for line in 0..size_of::<Self>() / LINE {
-            prefetch_index(self.first.as_flattened(), line * LINE / size_of::<K>());
+            prefetch_index(
+                blocks[number].first.as_flattened(),
+                line * LINE / size_of::<K>(),
+            );
         }
     }
 

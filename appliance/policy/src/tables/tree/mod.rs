@@ -7,10 +7,11 @@
 mod build;
 mod cut;
 mod leaf;
+mod node;
 mod probes;
 mod row;
 mod search;
 
-pub(super) use probes::Probes;
+pub(super) use probes::{PROBES, Probes, find_all};
 pub(super) use row::{Point, Row};
 pub(super) use search::Tree;

@@ -1,31 +1,72 @@
-//! Searches many trees in lockstep. Each step prefetches the memory of the next step, and reads it
+//! Makes many searches in lockstep. Each step prefetches the memory of the next step, and reads it
 //! only after every other search has advanced.
 
 use std::hint::select_unpredictable;
 
 use arrayvec::ArrayVec;
-use prefetch_index::prefetch_index;
 
+use super::node::{Link, Node, Nodes};
 use super::row::{Found, Point, least};
-use super::search::{Link, Node, Tree};
+use super::search::Tree;
 use crate::key::Key;
 use crate::tables::Hit;
 
-const PROBES: usize = 64;
+/// The most searches that are made together.
+pub(in crate::tables) const PROBES: usize = 64;
 
 /// The most branches in progress. A search that would exceed this is completed on its own.
 const BRANCHES: usize = 256;
+
+/// Searches one tree for up to [`PROBES`] points.
+#[inline(always)]
+pub(in crate::tables) fn find_all<K: Key>(
+    tree: &Tree<K>,
+    points: &[Point<K>],
+) -> impl Iterator<Item = Hit> {
+    let best = descend(points.len(), |at| (tree, &points[at]));
+    (0..points.len()).map(move |at| best[at % PROBES].hit())
+}
 
 struct Probe<'a, K> {
     tree: &'a Tree<K>,
     point: Point<K>,
     tag: u32,
-    best: Found,
 }
 
+/// Searches that wait to be made, each in a tree of its own.
 pub(in crate::tables) struct Probes<'a, K>(ArrayVec<Probe<'a, K>, PROBES>);
 
-/// A queue of probes, each with a link or the index of a link.
+impl<'a, K: Key> Probes<'a, K> {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(ArrayVec::new())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.is_full()
+    }
+
+    /// Adds a search, whose result will be reported under `tag`. There must be room.
+    #[inline(always)]
+    pub fn start(&mut self, tree: &'a Tree<K>, point: Point<K>, tag: usize) {
+        let tag = tag as u32;
+        self.0.push(Probe { tree, point, tag });
+    }
+
+    /// Completes every search, and makes room for new ones.
+    pub fn finish(&mut self, mut report: impl FnMut(usize, Hit)) {
+        let probes = self.0.as_slice();
+        if !probes.is_empty() {
+            let best = descend(probes.len(), |at| (probes[at].tree, &probes[at].point));
+            for (probe, found) in probes.iter().zip(&best) {
+                report(probe.tag as usize, found.hit());
+            }
+            self.0.clear();
+        }
+    }
+}
+
+/// A queue of searches, each with a link or the place of a link.
 struct Queue {
     probes: [u8; BRANCHES],
     links: [u32; BRANCHES],
@@ -54,86 +95,65 @@ impl Queue {
     }
 }
 
-impl<'a, K: Key> Probes<'a, K> {
-    #[inline(always)]
-    pub fn new() -> Self {
-        Self(ArrayVec::new())
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.0.is_full()
-    }
-
-    /// Adds a search, whose result will be reported under `tag`. There must be room.
-    #[inline(always)]
-    pub fn start(&mut self, tree: &'a Tree<K>, point: Point<K>, tag: usize) {
-        self.0.push(Probe {
-            tree,
-            point,
-            tag: tag as u32,
-            best: Found::NOTHING,
-        });
-    }
-
-    /// Completes every search, and makes room for new ones.
-    pub fn finish(&mut self, mut report: impl FnMut(usize, Hit)) {
-        if !self.0.is_empty() {
-            descend(&mut self.0);
-            (self.0.iter()).for_each(|probe| report(probe.tag as usize, probe.best.hit()));
-            self.0.clear();
-        }
-    }
-}
-
+/// The first match of each of `count` searches. `probe` gives the tree and the point of one.
 #[inline(never)]
-fn descend<K: Key>(probes: &mut [Probe<K>]) {
+fn descend<'a, K: Key + 'a>(
+    count: usize,
+    probe: impl Fn(usize) -> (&'a Tree<K>, &'a Point<K>),
+) -> [Found; PROBES] {
     let [mut nodes, mut cells, mut leaves] = [Queue::EMPTY; 3];
-    let mut spare = BRANCHES - 1 - probes.len();
-    for (at, probe) in probes.iter_mut().enumerate() {
-        match probe.tree.root.0 {
-            leaf @ ..Link::NODES => leaves.push_if(true, at, leaf),
-            node => probe.enter(at, node, &mut cells, &mut spare),
+    let (mut best, mut spare) = ([Found::NOTHING; PROBES], BRANCHES - 1 - count);
+    for at in 0..count {
+        let search @ (tree, _) = probe(at);
+        match tree.root.node() {
+            None => leaves.push_if(true, at, tree.root.0),
+            Some(node) => enter(search, (at, node), &mut cells, &mut spare, &mut best),
         }
     }
     while cells.length > 0 {
-        for (at, cell) in cells.drain() {
-            let tree = probes[at].tree;
-            let Link(link) = tree.children[cell as usize];
-            let is_leaf = link < Link::NODES;
-            prefetch_index(&tree.nodes, link.saturating_sub(Link::NODES) as usize);
-            tree.block(select_unpredictable(is_leaf, link, 0))
-                .prefetch();
+        for (at, place) in cells.drain() {
+            let (tree, _) = probe(at);
+            let Link(link) = tree.nodes.link(place);
+            let (is_leaf, node) = (link < Link::NODES, link.saturating_sub(Link::NODES));
+            tree.nodes.prefetch(node);
+            tree.prefetch_block(select_unpredictable(is_leaf, link, 0));
             leaves.push_if(is_leaf, at, link);
-            nodes.push_if(!is_leaf, at, link);
+            nodes.push_if(!is_leaf, at, node);
         }
         for (at, node) in nodes.drain() {
-            probes[at].enter(at, node, &mut cells, &mut spare);
+            enter(probe(at), (at, node), &mut cells, &mut spare, &mut best);
         }
     }
     for (at, leaf) in leaves.drain() {
-        let probe = &mut probes[at];
-        let found = probe.tree.block(leaf).find(&probe.point, |_| true);
-        probe.best = least(probe.best, found);
+        let (tree, point) = probe(at);
+        let best = &mut best[at % PROBES];
+        *best = least(*best, tree.block(leaf).find(point, |_| true));
     }
+    best
 }
 
-impl<K: Key> Probe<'_, K> {
-    /// Queues the cells that `node` leads to. `spare` is the number of branches still available.
-    #[inline(always)]
-    fn enter(&mut self, at: usize, node: u32, cells: &mut Queue, spare: &mut usize) {
-        let tree = self.tree;
-        let mut ask = |cell: u32| {
-            prefetch_index(&tree.children, cell as usize);
-            cells.push_if(true, at, cell);
-        };
-        match &tree.nodes[(node - Link::NODES) as usize] {
-            Node::Cut { cut, children } => ask(children + cut.cell(self.point[cut.axis()]) as u32),
-            Node::Both { children } if *spare > 0 => {
-                *spare -= 1;
-                ask(*children);
-                ask(children + 1);
-            }
-            _ => self.best = (self.best).min(tree.branch(Link(node), &self.point, |_| true)),
+/// Queues the links that search `at` follows from `node`. `spare` is the number of branches that are
+/// still available.
+#[inline(always)]
+fn enter<K: Key>(
+    (tree, point): (&Tree<K>, &Point<K>),
+    (at, node): (usize, u32),
+    cells: &mut Queue,
+    spare: &mut usize,
+    best: &mut [Found; PROBES],
+) {
+    let mut ask = |number| {
+        let place = Nodes::<K>::place(node, number);
+        tree.nodes.prefetch(place);
+        cells.push_if(true, at, place);
+    };
+    match tree.nodes.get(node) {
+        Node::Cut(cut) => ask(cut.cell(point[cut.axis()])),
+        Node::Both if *spare > 0 => {
+            *spare -= 1;
+            ask(0);
+            ask(1);
         }
+        _ => best[at] = best[at].min(tree.branch(Link(Link::NODES + node), point, |_| true)),
     }
 }
