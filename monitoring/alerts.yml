@@ -28,11 +28,11 @@ groups:
         annotations:
           summary: Port {{ $labels.port }} stopped sending. The log says whether picket fell back to copy mode.
       - alert: PicketFlowsRefused
-        expr: sum without (port) (rate(picket_drops_total{reason=~"table_full|quota"}[5m])) > 0
+        expr: sum without (port) (rate(picket_drops_total{reason=~"table_full|quota|inspection_full|inspection_buffers"}[5m])) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Allowed connections are refused because the flow table, or their share of it, is full.
+          summary: Allowed connections are refused because their share of the flow table, or of the memory for inspection, is full.
       - alert: PicketFlowTableFilling
         # By default, one source can reach its share when the table is little more than half full.
         expr: picket_flow_table_use_ratio > 0.5

@@ -54,7 +54,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: critical, reason: quota}
             exp_annotations:
-              summary: Allowed connections are refused because the flow table, or their share of it, is full.
+              summary: Allowed connections are refused because their share of the flow table, or of the memory for inspection, is full.
   - interval: 1m
     input_series:
       - {series: 'picket_flow_table_use_ratio{instance="a"}', values: 0.75x30}

@@ -76,7 +76,7 @@ reasons! {
     InspectionBuffers = "inspection_buffers": "the cluster has used its share of `buffer_mib` under [inspection]",
     OutOfOrder = "out_of_order": "the segment cannot be inspected before an earlier one; its sender will retransmit it",
     Uninspected = "uninspected": "policy tests the connection's requests, but its start was not inspected here",
-    Reset = "reset": "inspection has reset the connection",
+    Reset = "reset": "the inspected connection has been reset",
     TableFull = "table_full": "the flow table is full of established flows",
     Quota = "quota": "the source, its cluster or its side has used its share of the flow table",
     HandoffFull = "handoff_full": "the worker that owns the flow is too far behind with this side's frames",

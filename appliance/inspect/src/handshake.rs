@@ -6,6 +6,9 @@
 
 use crate::{Refusal, Segment};
 
+/// Linux takes a SYN cookie from a segment that is up to this many bytes from the real start.
+const COOKIE_SLACK: i32 = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Unanswered,
@@ -60,12 +63,17 @@ impl Handshake {
 
     /// Checks any segment from the client but a SYN.
     #[inline]
-    pub fn on_client_ack(&mut self, ack: Option<u32>) -> Result<(), Refusal> {
+    pub fn on_client_ack(&mut self, segment: &Segment<'_>) -> Result<(), Refusal> {
         if self.is_confirmed() {
             return Ok(());
         }
+        // An empty segment before the start is a keepalive.
+        let start = segment.seq.wrapping_sub(self.origin).cast_signed();
+        if (1..=COOKIE_SLACK).contains(&start) || start < 0 && segment.len > 0 {
+            return Err(Refusal::Early);
+        }
         let is_known = |ack: &u32| !self.is_unanswered() && self.server_origins.contains(ack);
-        self.server_origins = [ack.filter(is_known).ok_or(Refusal::Early)?; 2];
+        self.server_origins = [segment.ack.filter(is_known).ok_or(Refusal::Early)?; 2];
         self.stage = Stage::Acknowledged;
         Ok(())
     }

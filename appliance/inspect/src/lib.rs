@@ -9,6 +9,7 @@
 //! retransmission must equal them. Bodies are *skipped*, and may pass in any order.
 
 mod context;
+mod ending;
 mod handshake;
 mod http1;
 mod http2;

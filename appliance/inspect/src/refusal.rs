@@ -3,8 +3,10 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// The segment cannot be read yet. The stream is unharmed, and the sender will retransmit.
-    /// Every other refusal ends the stream.
     Early,
+    /// The segment has data, and an end has reset the connection. Every refusal below this one ends
+    /// the stream.
+    Reset,
     /// The caller's judge denied a request.
     Denied,
     /// Neither HTTP/1.x, HTTP/2 nor TLS.

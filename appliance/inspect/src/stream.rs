@@ -1,6 +1,7 @@
 //! One inspected connection: which of its segments may pass.
 
 use crate::context::{Assembly, Judge, require};
+use crate::ending::Ending;
 use crate::handshake::Handshake;
 use crate::pool::Chain;
 use crate::reader::Reader;
@@ -9,12 +10,16 @@ use crate::tls::judge_name;
 use crate::unacknowledged::Unacknowledged;
 use crate::{Refusal, Segment, Workspace};
 
+/// TCP's largest window. Data further ahead of the server could wrap around onto bytes that it lacks.
+const MAX_IN_FLIGHT: i64 = 1 << 30;
+
 /// Offsets count the client's bytes from zero. A stream must always be used with the same
-/// [`Workspace`], and [released](Stream::release) at its end. Resets are not given to it.
+/// [`Workspace`], and [released](Stream::release) at its end. Resets are only [noted](Stream::note_reset).
 #[derive(Debug)]
 pub struct Stream {
     account: usize,
     handshake: Handshake,
+    ending: Ending,
     /// The offset of the next byte to read. Every byte before it was read, or is part of a body.
     next: i64,
     /// The offset after the last byte that has passed.
@@ -33,6 +38,7 @@ impl Stream {
         Self {
             account,
             handshake: Handshake::new(seq.wrapping_add(1)),
+            ending: Ending::default(),
             next: 0,
             passed: 0,
             acked: 0,
@@ -49,7 +55,12 @@ impl Stream {
         self.unacknowledged.clear(&mut pool);
         self.reader.release(&mut pool);
         (self.next, self.passed, self.acked) = (0, 0, 0);
-        self.unacknowledged = Unacknowledged::default();
+        (self.unacknowledged, self.ending) = Default::default();
+    }
+
+    /// Records that a reset has passed which its receiver may accept.
+    pub fn note_reset(&mut self) {
+        self.ending.is_reset = true;
     }
 
     /// Decides a segment from the client. `judge` is called for each request that it completes, and
@@ -66,7 +77,7 @@ impl Stream {
         if segment.is_syn {
             return self.client_syn(segment, workspace, judge);
         }
-        self.handshake.on_client_ack(segment.ack)?;
+        self.handshake.on_client_ack(segment)?;
         if segment.len == 0 && !segment.is_fin {
             return Ok(());
         }
@@ -114,7 +125,10 @@ impl Stream {
         judge: &mut Judge<'_>,
     ) -> Result<(), Refusal> {
         let end = start + i64::from(segment.len);
-        if start > self.next && !self.reader.is_opaque() {
+        if segment.len > 0 {
+            self.ending.check_data(end > self.passed)?;
+        }
+        if start > self.next && !self.reader.is_opaque() || end - self.acked > MAX_IN_FLIGHT {
             return Err(Refusal::Early);
         }
         let pool = workspace.pool.lease(self.account);
@@ -126,6 +140,7 @@ impl Stream {
         if segment.is_fin && end >= self.acked {
             // Some servers take the end of the stream for the end of a head.
             require(end >= self.passed && !self.reader.is_in_head())?;
+            self.ending.has_client_fin = true;
         }
         self.passed = self.passed.max(end);
         Ok(())
@@ -183,6 +198,8 @@ impl Stream {
             if !is_possible && self.handshake.is_confirmed() && !self.reader.is_opaque() {
                 return Err(Refusal::LostPosition);
             }
+            self.ending.has_server_fin |= segment.is_fin;
+            self.ending.is_client_fin_acked |= self.ending.has_client_fin && acked > self.passed;
             if !is_possible || acked < 0 || !self.handshake.on_server_ack() {
                 return Ok(());
             }

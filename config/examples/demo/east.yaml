@@ -4,6 +4,7 @@ apiVersion: v1
 kind: Pod
 metadata: {name: web, namespace: shop, labels: {app: web}}
 spec:
+  serviceAccountName: web
   containers:
     - name: web
       image: web

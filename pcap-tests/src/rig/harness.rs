@@ -168,6 +168,18 @@ impl Rig {
         }
     }
 
+    /// Like [`Self::restore_flows`], but as a restart does it: no flow is judged until later.
+    pub fn restart(&mut self) {
+        let now = self.simulation.now();
+        for worker in self.simulation.workers() {
+            let saved: Vec<_> = (records(worker, now).iter())
+                .map(|it| Record::decode(&it.encode()).expect("a record decodes"))
+                .collect();
+            let lost = worker.restore(&saved, &self.snapshot, now, &mut self.frame_log);
+            assert_eq!(lost, 0);
+        }
+    }
+
     pub fn set_stale(&mut self, clusters: &[&str]) {
         let ids = clusters
             .iter()

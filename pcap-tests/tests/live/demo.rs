@@ -26,8 +26,8 @@ fn expect_script(output: &str, description: &str) {
     assert_eq!(
         verdicts,
         [
-            "allowed", "allowed", "denied", "denied", "denied", "cut", "goes", "allowed", "cut",
-            "cut"
+            "allowed", "allowed", "denied", "denied", "denied", "allowed", "denied", "cut", "goes",
+            "allowed", "cut", "cut"
         ],
         "{output}"
     );
@@ -36,6 +36,8 @@ fn expect_script(output: &str, description: &str) {
         description,
         "west/bank/ledger-api",
         "east/shop/no-callers",
+        "allowed  east/shop/web -> west/market/rates tcp/80 GET /today",
+        "denied   east/shop/web -> west/market/rates tcp/80 PUT /today",
         "quarantine",
         "by block ",
         "border.toml, rule no ssh",

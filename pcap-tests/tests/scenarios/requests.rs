@@ -263,27 +263,65 @@ fn an_encrypted_flow_is_cut_when_its_server_name_is_no_longer_allowed() {
 
 #[test]
 fn a_flow_whose_start_was_not_read_is_reset_at_its_next_packet_from_either_end() {
-    let losses: [fn(&mut Rig); 3] = [
+    let losses: [fn(&mut Rig); 5] = [
         |rig| {
             rig.edit("tcp/443", "tcp/80");
             rig.wait(10);
             rig.edit("\"tcp/80", "\"tcp/443");
+            rig.wait(10);
         },
         Rig::restore_flows,
-        |rig| rig.wait(6 * 24 * HOUR),
+        Rig::restart,
+        |rig| {
+            rig.restart();
+            rig.wait(10);
+        },
+        |rig| {
+            rig.wait(6 * 24 * HOUR);
+            rig.wait(10);
+        },
     ];
     for (lose_state, sender) in losses.into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
         // The server's packet must not reopen the flow backwards, as a plain one.
         granting(Plan::plain()).with(DB_MAY_OPEN).run(|rig| {
             let c = used(rig, 1);
             lose_state(rig);
-            rig.wait(10);
             assert_eq!(rig.count(|counters| &counters.flows_revoked), 0);
             let emitted = emit(rig, { c }.write([Client, Server][sender], PUBLIC));
             assert_reset(rig, &emitted, Uninspected, &c, sender);
             assert!(!rig.send({ c }.write(Client, PUBLIC)).forwards());
             rig.restore_flows();
             used(rig, 1);
+        });
+    }
+}
+
+#[test]
+fn a_restart_does_not_turn_a_guess_at_the_client_into_a_fact() {
+    Plan::plain().with(DB_MAY_OPEN).run(|rig| {
+        // Picked up from the server's packet, before any rule has conditions.
+        let mut c = to_port_80(rig, 1);
+        rig.passes(c.write(Server, "HTTP/1.1 204 No Content\r\n\r\n"));
+        rig.passes(c.ack(Client));
+        rig.restart();
+        rig.policy = with_grant(&rig.policy);
+        rig.append("");
+        rig.restart();
+        rig.drops(c.write(Client, SECRET), Uninspected);
+    });
+}
+
+#[test]
+fn after_a_reset_old_sequence_numbers_carry_no_request() {
+    for who in [Client, Server] {
+        plain().run(|rig| {
+            let mut c = open(rig, 1);
+            let again = { c }.write(Client, &SECRET[..PUBLIC.len()]);
+            rig.passes(c.write(Client, PUBLIC));
+            rig.passes(c.ack(Server));
+            rig.passes(c.peek(who, RST));
+            let emitted = emit(rig, again);
+            assert!(emitted.result.verdict == Drop(Reset) && emitted.reject.is_some());
         });
     }
 }

@@ -140,6 +140,9 @@ impl Streams {
         if std::mem::replace(&mut entry.is_listed, phase.is_evictable()) {
             self.evictable.remove(id.0);
         }
+        if phase == Phase::TcpReset {
+            entry.stream.note_reset();
+        }
         if phase.is_finished() {
             self.evictable.append(FINISHED, id.0);
         } else if entry.is_listed {

@@ -79,6 +79,8 @@ fn judge_with<const N: usize>(
     }
     let headers = &headers[..request.headers.len()];
     let [method, target] = [request.method, request.path].map(|it| it.unwrap_or("").as_bytes());
+    // Servers differ on whether the answer to `head` has a body, in which a `101` could hide.
+    require(method == b"HEAD" || !method.eq_ignore_ascii_case(b"HEAD"))?;
     let body = body(headers, request.version == Some(1))?;
     judge_http(method, target, None, headers, judge)?;
     Ok((body, Expected::of(method, headers)))

@@ -212,8 +212,12 @@ impl Responses {
                 *switch = Some(Switch::Http2);
             }
             (101, _) => *switch = Some(Switch::Opaque),
-            (200..300, _) if request.has(Expected::CONNECT) => *switch = Some(Switch::Opaque),
             (204 | 304, _) => return Some(Part::StatusLine),
+            // An answer with a length is from a server that treats `CONNECT` like any other method,
+            // and goes on reading requests (RFC 9110, 9.3.6).
+            (200..300, Framing::UntilClose) if request.has(Expected::CONNECT) => {
+                *switch = Some(Switch::Opaque);
+            }
             _ if request.has(Expected::NO_BODY) => return Some(Part::StatusLine),
             (_, Framing::Length(len)) => {
                 self.next = self.next.checked_add_unsigned(len)?;

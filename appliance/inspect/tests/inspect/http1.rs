@@ -82,6 +82,7 @@ fn whatever_has_two_readings_is_refused() {
         "POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n",
         "GET /a#/b HTTP/1.1\r\n\r\n",
         "GET a HTTP/1.1\r\n\r\n",
+        "head / HTTP/1.1\r\n\r\n",
         "GET http://user@host/ HTTP/1.1\r\n\r\n",
         "GET / HTTP/1.1\n",
     ] {
@@ -155,6 +156,14 @@ fn a_stream_is_opaque_only_once_the_server_agrees_to_that_very_request() {
     assert_eq!(secret_after(&[UPGRADE], &[]), Err(Denied));
     assert_eq!(secret_after(&[UPGRADE], &[refused]), Err(Denied));
     assert_eq!(secret_after(&[connect], &[refused]), Err(Denied));
+    // These servers answer any method, and go on reading requests.
+    for answer in [
+        &b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"[..],
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+        b"HTTP/1.1 204 No Content\r\n\r\n",
+    ] {
+        assert_eq!(secret_after(&[connect], &[answer]), Err(Denied));
+    }
     assert_eq!(secret_after(&[PUBLIC], &[SWITCHING]), Err(Denied));
     assert_eq!(
         secret_after(&[PUBLIC, UPGRADE], &[echo, SWITCHING]),

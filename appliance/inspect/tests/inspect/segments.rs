@@ -96,7 +96,8 @@ fn the_stream_starts_where_the_server_says() {
     // The server takes a second SYN, and would skip the first one's first bytes.
     link.syn(after_syn(POST.len() - 1), b"").unwrap();
     link.syn_ack(SERVER_ISN, after_syn(POST.len())).unwrap();
-    assert_eq!(link.send_at(0, &[POST, SECRET].concat()), Err(Denied));
+    assert_eq!(link.send_at(0, &[POST, SECRET].concat()), Err(Early));
+    assert_eq!(link.send_at(POST.len(), SECRET), Err(Denied));
 
     // With SYN cookies it would take either.
     let mut link = Link::open();
@@ -104,6 +105,68 @@ fn the_stream_starts_where_the_server_says() {
         link.syn_ack(SERVER_ISN + 9, after_syn(9)),
         Err(LostPosition)
     );
+}
+
+#[test]
+fn no_segment_can_move_the_start_before_the_server_has_confirmed_it() {
+    let (mut link, request) = (Link::open(), b"XDELETE / HTTP/1.1\r\n\r\n");
+    link.inspect(link.segment(0, request)).unwrap();
+    assert_eq!(link.send_at(1, &request[1..]), Err(Early));
+    for (payload, outcome) in [(&b"A"[..], Err(Early)), (b"", Ok(()))] {
+        let before_the_start = Segment {
+            seq: CLIENT_ISN,
+            ..link.segment(0, payload)
+        };
+        assert_eq!(link.inspect(before_the_start), outcome);
+    }
+    link.answer(b"").unwrap();
+    assert_eq!(link.send_at(1, &request[1..]), Ok(()));
+}
+
+#[test]
+fn no_data_passes_once_the_server_may_have_forgotten_the_connection() {
+    let used = || {
+        let mut link = Link::open();
+        link.send(PUBLIC).and(link.answer(b"")).unwrap();
+        link
+    };
+    let mut link = used();
+    link.stream.note_reset();
+    assert_eq!(link.send_at(0, SECRET), Err(Reset));
+
+    let mut link = used();
+    let fin = Segment {
+        is_fin: true,
+        ..link.segment(PUBLIC.len(), b"")
+    };
+    link.inspect(fin).unwrap();
+    for (is_fin, outcome) in [(false, Ok(())), (true, Err(Early))] {
+        let answer = Segment {
+            seq: SERVER_ISN + 1,
+            ack: Some(after_syn(PUBLIC.len() + 1)),
+            is_fin,
+            ..Segment::default()
+        };
+        assert_eq!(
+            link.stream.server_sends(&answer, &mut link.workspace),
+            Ok(())
+        );
+        assert_eq!(link.send_at(0, PUBLIC), outcome);
+    }
+    assert_eq!(link.inspect(fin), Ok(()));
+
+    let mut link = used();
+    link.inspect(fin).unwrap();
+    assert_eq!(link.send(PUBLIC), Err(Ambiguous));
+}
+
+#[test]
+fn a_body_cannot_wrap_around_onto_its_head() {
+    let mut link = Link::open();
+    link.send(b"PUT / HTTP/1.1\r\nContent-Length: 9999999999\r\n\r\n")
+        .unwrap();
+    assert_eq!(link.inspect(link.segment(1 << 29, b"a")), Ok(()));
+    assert_eq!(link.inspect(link.segment(1 << 30, b"a")), Err(Early));
 }
 
 #[test]

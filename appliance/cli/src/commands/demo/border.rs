@@ -25,7 +25,12 @@ pub trait Border {
     fn connect(&mut self, client: Endpoint, server: Endpoint) -> Result<Option<Self::Connection>>;
 
     /// Sends a message and returns whether it was answered. If not, the flow was cut for `reason`.
-    fn exchange(&mut self, connection: &mut Self::Connection, reason: DropReason) -> Result<bool>;
+    fn exchange(
+        &mut self,
+        connection: &mut Self::Connection,
+        message: &[u8],
+        reason: DropReason,
+    ) -> Result<bool>;
 
     /// Returns once the new policy is enforced.
     fn apply(&mut self, document: Document) -> Result<()>;

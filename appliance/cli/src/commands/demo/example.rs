@@ -37,6 +37,7 @@ pub fn export(state: State) -> Result<Document> {
     let mut manifests = vec![
         (east, embedded!("east.yaml")),
         (west, embedded!("west.yaml")),
+        (west, embedded!("mesh.yaml")),
     ];
     if state >= State::Quarantined {
         manifests.push((east, embedded!("quarantine.yaml")));

@@ -1,7 +1,8 @@
 //! The demo over real sockets: each cluster is a network namespace, and `picket run` is in a third.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddrV4, TcpStream};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
@@ -10,8 +11,7 @@ use picket_control::{Client, Command, SOCKET_NAME};
 use picket_daemon::Config;
 use picket_engine::DropReason;
 use picket_lab::{
-    Appliance, Echo, Link, WAIT_LIMIT, Wire, begin_connecting, is_silent, round_trip, usable_cores,
-    wait_for,
+    Appliance, Echo, Link, Wire, begin_connecting, is_silent, usable_cores, wait_for,
 };
 use picket_model::{Document, Policy, store};
 use picket_policy::{Block, BlockRequest};
@@ -26,6 +26,7 @@ const QUEUES: u32 = 2;
 /// Fields are dropped in order, so the daemon has stopped by the time its folder is removed.
 pub struct Live<'a> {
     daemon: Appliance,
+    servers: HashMap<SocketAddrV4, Echo>,
     wire: Wire,
     workers: usize,
     writer: store::Writer,
@@ -60,6 +61,7 @@ impl<'a> Live<'a> {
         let daemon = Appliance::start(&wire.border, &env::current_exe()?, &config)?;
         Ok(Self {
             daemon,
+            servers: HashMap::new(),
             wire,
             workers: cores.len(),
             writer,
@@ -119,10 +121,10 @@ impl Border for Live<'_> {
 
     fn connect(&mut self, client: Endpoint, server: Endpoint) -> Result<Option<TcpStream>> {
         // A server listens on every port that is tried, so only picket can block a connection.
-        let _server = Echo::start(
-            host_of(&self.wire, server.cluster).netns(),
-            server.address.into(),
-        )?;
+        if let Entry::Vacant(entry) = self.servers.entry(server.address) {
+            let netns = host_of(&self.wire, server.cluster).netns();
+            entry.insert(Echo::start(netns, server.address.into())?);
+        }
         let netns = host_of(&self.wire, client.cluster).netns();
         let syn = || {
             Ok(begin_connecting(
@@ -131,23 +133,22 @@ impl Border for Live<'_> {
                 server.address.into(),
             )?)
         };
-        let stream =
-            self.send_and_wait(DropReason::Policy, syn, |stream| stream.peer_addr().is_ok())?;
-        if let Some(stream) = &stream {
-            round_trip(stream, WAIT_LIMIT)?;
-        }
-        Ok(stream)
+        self.send_and_wait(DropReason::Policy, syn, |stream| stream.peer_addr().is_ok())
     }
 
-    fn exchange(&mut self, stream: &mut TcpStream, reason: DropReason) -> Result<bool> {
-        let send = || Ok((&*stream).write_all(b"?")?);
-        if self
-            .send_and_wait(reason, send, |()| !is_silent(stream))?
-            .is_none()
-        {
+    fn exchange(
+        &mut self,
+        stream: &mut TcpStream,
+        message: &[u8],
+        reason: DropReason,
+    ) -> Result<bool> {
+        let send = || Ok((&*stream).write_all(message)?);
+        // A reset is no answer.
+        let is_answered = |(): &()| !is_silent(stream) && matches!(stream.peek(&mut [0]), Ok(1));
+        if self.send_and_wait(reason, send, is_answered)?.is_none() {
             return Ok(false);
         }
-        stream.read_exact(&mut [0])?;
+        stream.read_exact(&mut vec![0; message.len()])?;
         Ok(true)
     }
 

@@ -132,8 +132,13 @@ impl Border for Replay {
             .then_some(connection))
     }
 
-    fn exchange(&mut self, connection: &mut Connection, reason: DropReason) -> Result<bool> {
-        let segments = [CLIENT, SERVER].map(|sender| (sender, TcpFlags::ACK, &b"?"[..]));
+    fn exchange(
+        &mut self,
+        connection: &mut Connection,
+        message: &[u8],
+        reason: DropReason,
+    ) -> Result<bool> {
+        let segments = [CLIENT, SERVER].map(|sender| (sender, TcpFlags::ACK, message));
         self.send(connection, &segments, reason)
     }
 

@@ -1,5 +1,6 @@
 //! The connections that the demo tries, the verdicts that it expects, and its output.
 
+use std::fmt::{self, Display, Formatter};
 use std::io::Write;
 use std::net::{IpAddr, SocketAddrV4};
 
@@ -23,14 +24,22 @@ const WEB: &str = "east/shop/web";
 const REPORTS: &str = "east/shop/reports";
 const DEBUG: &str = "east/shop/debug";
 const LEDGER: &str = "west/bank/ledger";
+const RATES: &str = "west/market/rates";
 
 /// A client, a server and its TCP port.
 #[derive(Clone, Copy)]
 struct Path(&'static str, &'static str, u16);
 
+impl Display for Path {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} -> {} tcp/{}", self.0, self.1, self.2)
+    }
+}
+
 const FROM_WEB: Path = Path(WEB, LEDGER, 8443);
 const FROM_REPORTS: Path = Path(REPORTS, LEDGER, 8443);
 const SSH: Path = Path(WEB, LEDGER, 22);
+const TO_RATES: Path = Path(WEB, RATES, 80);
 
 pub fn run<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
     let mut script = Script(start(example::export(State::Initial)?)?);
@@ -41,7 +50,7 @@ pub fn run<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
     )?;
     writeln!(
         out,
-        "    east: web, reports, debug  ----[ picket ]----  west: ledger\n"
+        "    east: web, reports, debug  ----[ picket ]----  west: ledger, rates\n"
     )?;
     writeln!(out, "{}", script.0.description())?;
 
@@ -54,19 +63,22 @@ pub fn run<B: Border>(start: impl FnOnce(Document) -> Result<B>) -> Result<()> {
     script.denied(SSH)?;
     script.denied(Path(LEDGER, WEB, 8080))?;
 
-    heading("3. With both connections still open, east's admin quarantines reports.")?;
+    heading("3. West's mesh grants web one HTTP route of rates, and nothing else on that port.")?;
+    script.requests(TO_RATES, [("GET", "/today"), ("PUT", "/today")])?;
+
+    heading("4. With the ledger's connections still open, east's admin quarantines reports.")?;
     script.0.apply(example::export(State::Quarantined)?)?;
     script.expect_open_connection(FROM_REPORTS, &mut reports, AllowOrDeny::Deny)?;
     script.expect_open_connection(FROM_WEB, &mut web, AllowOrDeny::Allow)?;
 
-    heading("4. West opens SSH to everyone, and the border's owner overrules that.")?;
+    heading("5. West opens SSH to everyone, and the border's owner overrules that.")?;
     script.0.apply(example::export(State::SshOpened)?)?;
     let mut ssh = script.allowed(SSH)?;
     script.0.apply(example::export(State::SshForbidden)?)?;
     script.expect_open_connection(SSH, &mut ssh, AllowOrDeny::Deny)?;
 
     heading(&format!(
-        "5. In an incident, the owner runs `picket block {WEB} --for 1h`."
+        "6. In an incident, the owner runs `picket block {WEB} --for 1h`."
     ))?;
     script.block(FROM_WEB, &mut web)?;
 
@@ -112,14 +124,42 @@ impl<B: Border> Script<B> {
     }
 
     fn connect(&mut self, path: Path) -> Result<Option<B::Connection>> {
-        let answer = ask(self.0.policy(), path)?;
-        let (client, server) = (
-            endpoint(&answer.source, 0)?,
-            endpoint(&answer.destination, path.2)?,
-        );
-        let connection = self.0.connect(client, server)?;
+        let answer = ask(self.0.policy(), path, &[])?;
+        let connection = self.open(path, &answer)?;
         show(path, connection.is_some(), ["allowed", "denied"], &answer)?;
         Ok(connection)
+    }
+
+    fn open(&mut self, path: Path, answer: &Answer) -> Result<Option<B::Connection>> {
+        let client = endpoint(&answer.source, 0)?;
+        (self.0).connect(client, endpoint(&answer.destination, path.2)?)
+    }
+
+    /// Sends two requests on one connection, of which only the first should pass.
+    fn requests(&mut self, path: Path, requests: [(&str, &str); 2]) -> Result<()> {
+        let answer = ask(self.0.policy(), path, &[])?;
+        let mut connection = self
+            .open(path, &answer)?
+            .context("that connection should have opened")?;
+        for ((method, target), should_pass) in requests.into_iter().zip([true, false]) {
+            let head = format!("{method} {target} HTTP/1.1\r\nHost: rates\r\n\r\n");
+            let passed =
+                self.0
+                    .exchange(&mut connection, head.as_bytes(), DropReason::RequestDenied)?;
+            let answer = ask(
+                self.0.policy(),
+                path,
+                &["--method", method, "--path", target],
+            )?;
+            show(
+                format_args!("{path} {method} {target}"),
+                passed,
+                ["allowed", "denied"],
+                &answer,
+            )?;
+            ensure!(passed == should_pass, "that request got the wrong verdict");
+        }
+        Ok(())
     }
 
     /// Blocks the client of an open connection.
@@ -130,7 +170,7 @@ impl<B: Border> Script<B> {
             ..BlockRequest::default()
         };
         let blocks = self.0.block(&request)?;
-        let passed = self.0.exchange(connection, DropReason::Blocked)?;
+        let passed = self.0.exchange(connection, b"?", DropReason::Blocked)?;
         ensure!(!passed, "that connection should have been cut");
         show_path(path, BAD, "cut")?;
         (blocks.iter())
@@ -143,8 +183,8 @@ impl<B: Border> Script<B> {
         connection: &mut B::Connection,
         expected: AllowOrDeny,
     ) -> Result<()> {
-        let answer = ask(self.0.policy(), path)?;
-        let passed = self.0.exchange(connection, DropReason::Revoked)?;
+        let answer = ask(self.0.policy(), path, &[])?;
+        let passed = self.0.exchange(connection, b"?", DropReason::Revoked)?;
         show(path, passed, ["goes on", "cut"], &answer)?;
         ensure!(
             answer.verdict == expected,
@@ -154,8 +194,9 @@ impl<B: Border> Script<B> {
     }
 }
 
-fn ask(policy: &Policy, Path(client, server, port): Path) -> Result<Answer> {
-    let question = Question::from_words(&[client, server, &format!("tcp/{port}")])?;
+fn ask(policy: &Policy, Path(client, server, port): Path, options: &[&str]) -> Result<Answer> {
+    let port = format!("tcp/{port}");
+    let question = Question::from_words(&[&[client, server, &port], options].concat())?;
     Ok(Explainer::new(&explain::compile(policy)).answer(&question, Depth::Stages)?)
 }
 
@@ -169,15 +210,12 @@ fn endpoint(pod: &explain::Party, port: u16) -> Result<Endpoint<'_>> {
     })
 }
 
-fn show_path(Path(client, server, port): Path, style: Style, word: &str) -> Result<()> {
-    Ok(writeln!(
-        stdout(),
-        "   {style}{word:7}{style:#}  {client} -> {server} tcp/{port}"
-    )?)
+fn show_path(path: impl Display, style: Style, word: &str) -> Result<()> {
+    Ok(writeln!(stdout(), "   {style}{word:7}{style:#}  {path}")?)
 }
 
 /// Prints what happened to the packets and the deciding rule. Fails if `explain` disagrees.
-fn show(path: Path, passed: bool, [yes, no]: [&str; 2], answer: &Answer) -> Result<()> {
+fn show(path: impl Display, passed: bool, [yes, no]: [&str; 2], answer: &Answer) -> Result<()> {
     let (style, word) = if passed { (GOOD, yes) } else { (BAD, no) };
     show_path(path, style, word)?;
     ensure!(

@@ -41,6 +41,8 @@ impl Tcp {
     pub(super) const RESUMED: u8 = 32;
     /// The flow replaced one on the same ports, whose last segments may still be in flight.
     pub(super) const REUSED: u8 = 64;
+    /// It was `PICKED_UP` before it was first `RESUMED`.
+    const FIRST_SEEN_IN_MID_STREAM: u8 = 128;
 
     /// The state after a flow's first segment: a SYN, or anything in mid-stream.
     #[inline]
@@ -69,6 +71,9 @@ impl Tcp {
     /// Prepares an imported state for use. Any amount of data may have been sent since it was
     /// stored, so each end's sequence numbers are learned again from its next segment.
     pub fn resume(&mut self) {
+        if self.was_first_seen_in_mid_stream() {
+            self.flags |= Self::FIRST_SEEN_IN_MID_STREAM;
+        }
         if self.handshake != Handshake::Sent && self.halves.iter().all(|half| half.has(Half::SEEN))
         {
             (self.handshake, self.flags) = (
@@ -114,9 +119,10 @@ impl Tcp {
         self.has(Self::PICKED_UP)
     }
 
-    /// Whether this process guessed the roles, and did not take them from a saved flow.
-    pub fn was_picked_up_here(&self) -> bool {
+    /// Whether the roles were guessed, here or by the process that saved the flow.
+    pub fn was_first_seen_in_mid_stream(&self) -> bool {
         self.has(Self::PICKED_UP) && !self.has(Self::RESUMED)
+            || self.has(Self::FIRST_SEEN_IN_MID_STREAM)
     }
 
     pub fn note_reuse(&mut self) {

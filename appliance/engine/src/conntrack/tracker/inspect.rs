@@ -69,7 +69,7 @@ impl Tracker {
     /// Whether `flow` was picked up in mid-stream, and would need inspection if the end that spoke
     /// first is really the server. The client's requests would otherwise pass as replies.
     fn is_inspected_in_reverse(&self, flow: &Flow, cx: Context<'_>) -> bool {
-        matches!(&flow.state, State::Tcp(tcp) if tcp.was_picked_up_here())
+        matches!(&flow.state, State::Tcp(tcp) if tcp.was_first_seen_in_mid_stream())
             && Admission::of(
                 &flow.key,
                 flow.opener.other(),
@@ -223,8 +223,8 @@ impl Tracker {
             Role::Client => stream.client_sends(&segment, workspace, judge),
             Role::Server => stream.server_sends(&segment, workspace),
         };
-        let ends_stream = !matches!(outcome, Ok(()) | Err(Refusal::Early));
-        let result = denial.or(outcome.err().map(|refusal| drop_reason(refusal).into()))?;
+        let ends_stream = !matches!(outcome, Ok(()) | Err(Refusal::Early | Refusal::Reset));
+        let result = denial.or(outcome.err().map(result_of))?;
         Some(Refused {
             result,
             ends_stream,
@@ -324,9 +324,11 @@ fn request_denial(decision: Decision) -> FrameResult {
     }
 }
 
-fn drop_reason(refusal: Refusal) -> DropReason {
-    match refusal {
+fn result_of(refusal: Refusal) -> FrameResult {
+    FrameResult::from(match refusal {
         Refusal::Early => DropReason::OutOfOrder,
+        // The sender may have lost the first reset.
+        Refusal::Reset => return rejected(DropReason::Reset.into()),
         Refusal::Denied => DropReason::RequestDenied,
         Refusal::UnknownProtocol => DropReason::UnknownProtocol,
         Refusal::Ambiguous => DropReason::AmbiguousRequest,
@@ -335,5 +337,5 @@ fn drop_reason(refusal: Refusal) -> DropReason {
         Refusal::NoBuffers => DropReason::InspectionBuffers,
         Refusal::LostPosition => DropReason::Uninspected,
         Refusal::Truncated => DropReason::Truncated,
-    }
+    })
 }

@@ -103,8 +103,8 @@ fn in_pieces(input: &[u8], start: &[u8], words: &[&[u8]]) {
         });
         let judged = std::mem::take(&mut link.judged);
         link.finish();
-        // The limit on HPACK's expansion is for each segment.
-        (outcome != Err(Refusal::TooLarge)).then_some(judged)
+        // The limit on HPACK's expansion is for each segment, and so is the wait for an upgrade.
+        (!matches!(outcome, Err(Refusal::TooLarge | Refusal::Early))).then_some(judged)
     });
     if let [Some(cut), Some(whole)] = judged {
         assert_eq!(cut, whole);
