@@ -115,6 +115,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Flows cannot be saved in runtime_dir, so a restart would lose them.
+      - alert: PicketTrafficNotSaved
+        expr: picket_traffic_saved == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The traffic record cannot be saved in state_dir. Forwarding is not affected.
       - alert: PicketFlowLogUnwritable
         expr: rate(picket_flow_log_lost_total{reason="write_error"}[5m]) > 0
         for: 5m

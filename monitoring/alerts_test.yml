@@ -167,6 +167,18 @@ tests:
               summary: Flows cannot be saved in runtime_dir, so a restart would lose them.
   - interval: 1m
     input_series:
+      - {series: 'picket_traffic_saved{instance="a"}', values: 0x30}
+      - {series: 'picket_traffic_saved{instance="b"}', values: 0x5 1x25}
+    alert_rule_test:
+      - {alertname: PicketTrafficNotSaved, eval_time: 14m}
+      - alertname: PicketTrafficNotSaved
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The traffic record cannot be saved in state_dir. Forwarding is not affected.
+  - interval: 1m
+    input_series:
       - {series: 'picket_flow_log_lost_total{reason="write_error",instance="a"}', values: 0+5x30}
       - {series: 'picket_flow_log_lost_total{reason="write_error",instance="b"}', values: 7x30}
       - {series: 'picket_flow_log_lost_total{reason="rate_limit",instance="b"}', values: 0+500x30}

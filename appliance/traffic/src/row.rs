@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use picket_engine::Uptake;
+use picket_engine::{DropReason, Uptake};
 use picket_model::text::Plain;
-use picket_model::{Endpoint, Identity, Kind, Labels, Name, Port, Service, Timestamp};
+use picket_model::{Action, Endpoint, Identity, Kind, Labels, Name, Port, Service, Timestamp};
 use picket_policy::Citation;
 use serde::{Deserialize, Serialize};
 
@@ -103,6 +103,34 @@ pub struct RowKey {
     pub reason: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<Citation>,
+}
+
+impl RowKey {
+    /// Whether its connections are in another row too, that of the rule that let them open. So it is
+    /// with what a border rule audits, and with denied requests.
+    pub fn repeats_connections(&self) -> bool {
+        let reason = self.reason.as_ref().and_then(|it| it.parse().ok());
+        self.rule
+            .as_ref()
+            .is_some_and(|it| it.action == Action::Pass)
+            || reason.is_some_and(is_about_requests)
+    }
+}
+
+/// Whether inspection gives this reason for what a client sent.
+#[inline]
+pub fn is_about_requests(reason: DropReason) -> bool {
+    use DropReason::*;
+    matches!(
+        reason,
+        RequestDenied
+            | EncryptedHttp
+            | UnknownProtocol
+            | AmbiguousRequest
+            | RetransmissionDiffers
+            | RequestLimit
+            | InspectionBuffers
+    )
 }
 
 /// What `picket suggest` needs of a row when its workloads have no pod, as between two runs of a

@@ -37,5 +37,6 @@ mod shares;
 mod stale;
 mod startup;
 mod state_dir;
+mod traffic_flood;
 mod traffic_record;
 mod tutorial;

@@ -1,14 +1,17 @@
 //! The traffic record through restarts, damage and a full disk, and captures of forwarded packets.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
 
 use anyhow::Result;
-use pcap_tests::live::{Border, EAST, WEST, at, transfer};
-use picket_lab::{WAIT_LIMIT, needs, round_trip, wait_for};
+use pcap_tests::live::{Border, EAST, FAMILIES, Testbed, WEST, at, transfer};
+use picket_lab::{WAIT_LIMIT, connect, needs, round_trip, wait_for};
 use serde_json::Value;
 
-use crate::operator::{Operator, json_lines, with_pods};
+use crate::enforcement::{AUDIT, enforce};
+use crate::operator::{Operator, Pair, json_lines, with_pods};
+use crate::requests;
 use crate::state_dir::with_small_disk;
 
 /// The flows and bytes of one port, with the report that they are from.
@@ -85,6 +88,77 @@ fn the_record_is_exact_across_a_restart_and_survives_damage() -> Result<()> {
     assert_eq!(Vec::from_iter(ports), expected);
     assert!(fs::metadata(border.path("all.pcapng"))?.len() > 200);
     Ok(())
+}
+
+/// The port, verdict, reason and flows of each row.
+fn verdicts(border: &Border) -> Result<Vec<String>> {
+    let report = border.one("traffic")?;
+    let cells =
+        |row: &Value| ["port", "verdict", "reason", "flows"].map(|key| row[key].to_string());
+    let rows = report["rows"].as_array().unwrap().iter();
+    Ok(rows
+        .map(|row| cells(row).join(" ").replace('"', ""))
+        .collect())
+}
+
+#[test]
+fn denied_requests_are_counted_once_each_and_kept_as_events() -> Result<()> {
+    needs!(root);
+    const SECRET: &str = "GET /secret?token=1 HTTP/1.1\r\nHost: api\r\n\r\n";
+    let testbed = Testbed::new(&requests::policy())?;
+    testbed.add_config(AUDIT)?;
+    let mut border = testbed.start()?;
+    let _server = border.west.serve(at(WEST, 80))?;
+    let is_echoed = |border: &Border, text: &str| -> Result<bool> {
+        let mut stream = connect(border.east.netns(), EAST, at(WEST, 80), WAIT_LIMIT)?;
+        stream.write_all(text.as_bytes())?;
+        Ok(stream.read_exact(&mut vec![0; text.len()]).is_ok())
+    };
+    let texts = [&SECRET.repeat(2), "\0\0\0\0 is no request\r\n"];
+    for text in texts {
+        assert!(is_echoed(&border, text)?);
+    }
+    enforce(&mut border)?;
+    for text in texts {
+        assert!(!is_echoed(&border, text)?);
+    }
+    let expected = [
+        "tcp/80 allowed null 4",
+        "tcp/80 audited request_denied 2",
+        "tcp/80 audited unknown_protocol 1",
+        "tcp/80 denied request_denied 1",
+        "tcp/80 denied unknown_protocol 1",
+    ];
+    assert_eq!(verdicts(&border)?, expected);
+
+    border.daemon.process.terminate()?;
+    border.start_again()?;
+    let events = border.lines("monitor --since 1h --event audited,dropped")?;
+    let events = events
+        .iter()
+        .filter(|it| it["request"]["path"] == "/secret");
+    let kinds = Vec::from_iter(events.map(|it| &it["event"]));
+    assert_eq!(kinds, ["audited", "audited", "dropped"]);
+    let text = border.command("monitor --since 1h")?.finish()?;
+    assert!(
+        text.contains("/secret") && !text.contains("token"),
+        "{text}"
+    );
+    Ok(())
+}
+
+#[test]
+fn the_packets_of_a_flow_that_a_block_cut_are_no_new_connections() -> Result<()> {
+    needs!(root);
+    let border = Border::start(&with_pods("web-0", &["tcp/80"]))?;
+    let pair = Pair::open(&border, FAMILIES[0], 80)?;
+    border.command("block east/shop/web-0")?.finish()?;
+    pair.expect_cut(&border, "blocked")?;
+    assert_eq!(verdicts(&border)?, ["tcp/80 allowed null 1"]);
+    border.east.begin_connecting(EAST, at(WEST, 80))?;
+    wait_for("the denial", || {
+        verdicts(&border).is_ok_and(|rows| rows.len() == 2 && rows[1].contains("denied blocked"))
+    })
 }
 
 #[test]

@@ -65,7 +65,7 @@ pub struct Observed<'a, S> {
     active: &'a Arc<ActivePolicy>,
     now: Instant,
     wanted: Topics,
-    /// The next frame has had its event, as a denied request.
+    /// The next frame has been counted and has had its event, as a denied request.
     has_reported_request: bool,
     /// One test covers both reasons to look at a frame that is forwarded, so a wire pays for one.
     checks_forwarded: bool,
@@ -139,21 +139,17 @@ impl<S> Observed<'_, S> {
         result: FrameResult,
         packet: Option<&Packet>,
     ) {
-        if let Some((counter, packet)) = self.observer.counter.as_mut().zip(packet) {
-            match result.verdict {
-                Verdict::Drop(reason) => counter.dropped(packet, reason, result.rule),
-                // It crosses without a flow, which would have counted it.
-                Verdict::Audit(reason @ (DropReason::TableFull | DropReason::Quota)) => {
-                    counter.audited(packet, reason, None)
-                }
-                _ => {}
-            }
+        let is_reported = std::mem::take(&mut self.has_reported_request);
+        if let (Some(counter), Some(packet), false) =
+            (&mut self.observer.counter, packet, is_reported)
+        {
+            counter.frame_judged(packet, result);
         }
         let Some(kind) = kind_of(result.verdict) else {
             return;
         };
         let what = || Observation::Verdict(result, [arrival.from, arrival.to], packet.copied());
-        if !std::mem::take(&mut self.has_reported_request) {
+        if !is_reported {
             self.record(kind, arrival.from, what);
         }
         let event = || {
@@ -213,6 +209,7 @@ impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
         request: &RequestSummary,
     ) {
         self.has_reported_request = true;
+        (self.observer.counter.iter_mut()).for_each(|counter| counter.denied(packet, result));
         let kind = kind_of(result.verdict).unwrap_or(EventKind::Dropped);
         self.record(kind, sides[0], || {
             Observation::Request(result, sides, *packet, request.clone())
@@ -235,7 +232,7 @@ impl<F: Frame, S: Sink<F>> Sink<F> for Observed<'_, S> {
             ..Verdict::Audit(DropReason::Policy).into()
         };
         if let Some(counter) = &mut self.observer.counter {
-            counter.audited(packet, DropReason::Policy, Some(rule));
+            counter.denied(packet, result);
         }
         self.record(EventKind::Audited, sides[0], || {
             Observation::Verdict(result, sides, Some(*packet))

@@ -12,7 +12,7 @@ use super::phase::Phase;
 use super::role::Role;
 use super::tcp::Handshake;
 use crate::Packet;
-use crate::wire::{Body, End, Key, ip_address};
+use crate::wire::{Body, End, Flags, Key, ip_address};
 
 /// Linux gives clients their ports from here up, and so do other systems.
 pub const FIRST_EPHEMERAL_PORT: u16 = 32768;
@@ -81,6 +81,16 @@ impl Packet {
     pub fn ends(&self) -> Option<Ends> {
         let opens = !matches!(self.body, Body::Fragment(_) | Body::Error { .. });
         opens.then(|| Ends::of(&self.key, self.sender))
+    }
+
+    /// Whether it is TCP or SCTP, and does not ask for a new connection.
+    #[inline]
+    pub fn is_mid_stream(&self) -> bool {
+        match self.body {
+            Body::Tcp(segment) => segment.flags != Flags::SYN,
+            Body::Sctp(chunks) => !chunks.is_init(),
+            _ => false,
+        }
     }
 }
 

@@ -14,10 +14,11 @@ use picket_control::reports::EventKind;
 use picket_engine::{
     DropReason, FlowView, Frame, FrameResult, Packet, Time, Uptake, Verdict, Worker,
 };
-use picket_policy::{RuleId, Side, Snapshot};
+use picket_policy::{Side, Snapshot};
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::tally::{Amount, Misses, Source, Subject, Tally, payer, payers};
+use crate::row::is_about_requests;
 use crate::shares::{CLASSES, Priority, Shares};
 
 /// One is being filled, one is being read, and one is ready for a change of policy.
@@ -153,7 +154,7 @@ impl Counter {
         (self.due, self.generation) = (Time(self.now.0 + pause), snapshot.generation());
 
         if mem::replace(&mut self.request, request) != request {
-            self.pass = Some((Pass::Requested, 0));
+            (self.pass, self.misses.waiting) = (Some((Pass::Requested, 0)), 0);
         } else if self.pass.is_none() && self.now >= self.pass_due {
             // The first pass waits, since the flows that a start restores have been counted.
             let has_idle = self.passes % IDLE_PASSES == 1;
@@ -192,6 +193,9 @@ impl Counter {
             // A flood of unanswered flows must not keep the pass from the others.
             let left = self.count(flow, Source::Visited, pass);
             is_full = left.is_some_and(|amount| amount.uptake > Uptake::Unanswered);
+            if pass == Pass::Requested && !is_full {
+                self.misses.waiting += left.map_or(0, |amount| u64::from(amount.flows));
+            }
             !is_full
         });
         self.pass = next.map(|slot| (pass, slot));
@@ -289,35 +293,30 @@ impl Counter {
         None
     }
 
-    /// Counts a dropped packet, if it asked for a connection and was refused one.
-    #[inline(never)]
-    pub fn dropped(&mut self, packet: &Packet, reason: DropReason, rule: Option<RuleId>) {
-        if refuses_connection(reason) {
-            self.count_denial(Source::Denied, packet, reason, rule);
+    /// Counts a frame's verdict, if it is a denial that no flow accounts for.
+    #[inline(always)]
+    pub fn frame_judged(&mut self, packet: &Packet, result: FrameResult) {
+        if is_denial(result.verdict, packet) {
+            self.denied(packet, result);
         }
     }
 
-    /// Counts a denial that stopped nothing, because its rule or the box only audits.
+    /// Counts one denial of a connection or a request. It may be only audited.
     #[inline(never)]
-    pub fn audited(&mut self, packet: &Packet, reason: DropReason, rule: Option<RuleId>) {
-        self.count_denial(Source::Opened, packet, reason, rule);
-    }
-
-    #[inline(always)]
-    fn count_denial(
-        &mut self,
-        source: Source,
-        packet: &Packet,
-        reason: DropReason,
-        rule: Option<RuleId>,
-    ) {
+    pub fn denied(&mut self, packet: &Packet, result: FrameResult) {
+        let (source, reason) = match result.verdict {
+            Verdict::Drop(reason) => (Source::Denied, reason),
+            Verdict::Audit(reason) => (Source::Opened, reason),
+            Verdict::Forward(_) => return,
+        };
         let amount = Amount {
             flows: 1,
             last_seen: u32::MAX,
             ..Amount::default()
         };
+        let subject = |ends| Subject::judged(source, ends, Some(reason), result.rule);
         if let Some(ends) = packet.ends()
-            && !self.add(Subject::judged(source, ends, Some(reason), rule), amount)
+            && !self.add(subject(ends), amount)
         {
             self.misses.denied += 1;
         }
@@ -339,23 +338,21 @@ impl Counter {
     }
 }
 
-/// Other drops are of single packets: stray, faulty, or part of a flow that was cut.
+/// Other drops are of single packets: stray, faulty, or part of a flow that was cut. An audited
+/// connection is counted by its flow.
 #[inline(always)]
-fn refuses_connection(reason: DropReason) -> bool {
+fn is_denial(verdict: Verdict, packet: &Packet) -> bool {
     use DropReason::*;
-    matches!(
-        reason,
-        Policy
-            | Blocked
-            | RuleLimit
-            | UnknownPod
-            | StaleCluster
-            | Ambiguous
-            | NoBackends
-            | ServiceLimit
-            | Spoofed
-            | WrongSide
-            | TableFull
-            | Quota
-    )
+    match verdict {
+        Verdict::Forward(_) => false,
+        Verdict::Drop(Blocked) => !packet.is_mid_stream(),
+        Verdict::Drop(
+            Policy | RuleLimit | UnknownPod | StaleCluster | Ambiguous | NoBackends | ServiceLimit
+            | Spoofed | WrongSide | TableFull | Quota | InspectionFull,
+        ) => true,
+        Verdict::Drop(reason) => is_about_requests(reason),
+        // It crosses without a flow.
+        Verdict::Audit(TableFull | Quota) => true,
+        Verdict::Audit(reason) => is_about_requests(reason) && packet.is_mid_stream(),
+    }
 }

@@ -118,6 +118,8 @@ pub struct Entry {
 pub struct Misses {
     pub crossed: Amount,
     pub denied: u64,
+    /// Unanswered flows that a requested pass left in the table, to be counted later.
+    pub waiting: u64,
     /// Of connections, and of denials.
     pub events: [u64; 2],
 }

@@ -90,11 +90,7 @@ impl Namer {
     }
 
     pub fn remember(&mut self, subject: &Subject, key: Arc<RowKey>) {
-        let is_audited_rule = key
-            .rule
-            .as_ref()
-            .is_some_and(|it| it.action == Action::Pass);
-        if subject.source == Source::Denied || is_audited_rule {
+        if subject.source == Source::Denied || key.repeats_connections() {
             return;
         }
         if self.newer.len() == REMEMBERED {

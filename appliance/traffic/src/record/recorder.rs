@@ -51,6 +51,8 @@ struct Inbox {
     namer: Namer,
     repeats: Repeats,
     pending: Pending,
+    /// How many flows the latest requested pass has left to be counted later.
+    uncounted: u64,
     health: Health,
 }
 
@@ -89,6 +91,7 @@ impl Recorder {
             namer: Namer::default(),
             repeats: Repeats::default(),
             pending: Pending::new(sides.len()),
+            uncounted: 0,
             health: Health::default(),
         };
         let outbox = Outbox {
@@ -169,6 +172,9 @@ impl Recorder {
         health.missed_denials += misses.denied;
 
         let is_current = tally.request == self.requested.load(Relaxed);
+        if is_current {
+            inbox.uncounted += misses.waiting;
+        }
         for Entry { subject, amount } in tally.entries() {
             let connection = naming::locate(subject.ends, snapshot);
             let key = (inbox.namer).key(subject, &connection, snapshot, tally.is_auditing);
@@ -262,6 +268,7 @@ impl Recorder {
         let request = {
             let mut inbox = lock(&self.inbox);
             inbox.pending.forget_open_flows();
+            inbox.uncounted = 0;
             self.requested.fetch_add(1, Relaxed) + 1
         };
         let began = Instant::now();
@@ -316,7 +323,7 @@ impl Recorder {
             }
         }
         let inbox = lock(&self.inbox);
-        coverage.unsaved = inbox.health.problem.clone();
+        (coverage.unsaved, coverage.uncounted) = (inbox.health.problem.clone(), inbox.uncounted);
         let waiting = [&outbox.unsaved, &inbox.pending];
         waiting.iter().for_each(|it| coverage.missed.add(it.missed));
         let rows = waiting.into_iter().flat_map(Pending::rows);

@@ -1,18 +1,14 @@
 //! A real engine and recorder. The store cannot start, so everything stays in memory.
 
 use std::convert::Infallible;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::thread;
 
-use picket_engine::{
-    Arrival, DropReason, Ends, FlowView, FrameResult, Packet, Setup, Sink, Time, Verdict, Worker,
-};
-use picket_model::{Policy, Port, Protocol, Timestamp};
+use picket_engine::{Arrival, FlowView, FrameResult, Packet, Setup, Sink, Time, Worker};
+use picket_model::{Policy, Timestamp};
 use picket_policy::{Compiler, Side, Sides, Snapshot};
 
 use super::{Recorder, Settings};
-use crate::count::{Amount, Source, Subject, Tally};
 use crate::{Counter, Limits, Outcome, Row, Traffic};
 
 /// East and north share a side. Only UDP ports below 30000 are open.
@@ -36,9 +32,7 @@ struct Counting(Counter);
 
 impl<F> Sink<F> for Counting {
     fn emit(&mut self, _: Arrival<F>, result: FrameResult, packet: Option<&Packet>) {
-        if let (Verdict::Drop(reason), Some(packet)) = (result.verdict, packet) {
-            self.0.dropped(packet, reason, result.rule);
-        }
+        packet.inspect(|packet| self.0.frame_judged(packet, result));
     }
 
     fn wake(&mut self, _: usize) {}
@@ -224,28 +218,14 @@ fn a_flows_last_bytes_go_to_its_workload_after_the_pod_is_gone() {
     assert_eq!(totals(&rows), [1, 2 * FRAME as u64]);
 }
 
-/// A worker's tally is all that a flood can reach, and the recorder sees only what fits in it.
 #[test]
-fn a_million_flows_and_denials_fit_in_a_fixed_tally() {
-    let (rig, mut tally, mut refused) = (Rig::new(1000), Tally::new(2), 0);
-    tally.begin(&rig.snapshot, false, 0);
-    let one = Amount {
-        flows: 1,
-        ..Amount::default()
-    };
-    let allocations = allocation_counter::measure(|| {
-        for number in 0..1_000_000u32 {
-            let addresses = [number.to_be_bytes(), JOB].map(IpAddr::from);
-            let ends = Ends::new(addresses, [Side(1), Side(0)], Port::new(Protocol::TCP, 80));
-            let subject = match number % 2 {
-                0 => Subject::judged(Source::Opened, ends, None, None),
-                _ => Subject::judged(Source::Denied, ends, Some(DropReason::Policy), None),
-            };
-            refused += usize::from(!tally.add(subject, one));
-        }
-    });
-    assert_eq!(allocations.count_total, 0);
-    assert_eq!(tally.entries().count() + refused, 1_000_000);
+fn unanswered_flows_that_wait_in_the_table_are_reported() {
+    const PROBES: u16 = 10_000;
+    let mut rig = Rig::new(20_000);
+    (1..=PROBES).for_each(|port| rig.send((JOB, 40_000), (DB, port)));
+    let Traffic { rows, coverage } = rig.traffic();
+    assert!(coverage.uncounted > 0 && coverage.missed == Default::default());
+    assert_eq!(totals(&rows)[0] + coverage.uncounted, u64::from(PROBES));
 }
 
 #[test]

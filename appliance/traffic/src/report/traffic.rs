@@ -23,6 +23,8 @@ pub struct Coverage {
     pub until: Option<Timestamp>,
     /// Of all traffic, whatever the filter.
     pub missed: Missed,
+    /// Up to this many unanswered flows, as of a flood, are in the flow table and in no row yet.
+    pub uncounted: u64,
     /// The workers were too busy to count all their open flows in time.
     pub lacks_open_flows: bool,
     /// Why the store could not be read. The rows are then only those in memory.
@@ -45,9 +47,13 @@ impl Coverage {
             (_, Some(why)) => Some(format!("the latest traffic is not saved: {why}")),
             _ => None,
         };
+        let uncounted = (self.uncounted > 0).then(|| {
+            let flows = self.uncounted;
+            format!("up to {flows} flows that nothing has answered are not counted yet")
+        });
         let open = (self.lacks_open_flows)
             .then(|| "the workers are busy, so some open flows are not counted yet".into());
-        [store, open, crossed, denied]
+        [store, open, uncounted, crossed, denied]
             .into_iter()
             .flatten()
             .collect()

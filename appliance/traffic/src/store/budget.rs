@@ -28,6 +28,10 @@ impl Budget {
         }
     }
 
+    pub fn used(&self) -> u64 {
+        self.used.values().sum()
+    }
+
     pub fn accounts(&self) -> Vec<Name> {
         self.used.keys().cloned().collect()
     }

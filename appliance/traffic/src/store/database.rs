@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use picket_model::Timestamp;
 use redb::{CompactionMode, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition};
@@ -27,6 +29,8 @@ pub struct Database {
     inner: redb::Database,
     path: PathBuf,
     limits: Limits,
+    /// The size past which the file cannot grow.
+    ceiling: Arc<AtomicU64>,
     rows: Rows,
     events: Events,
     /// When old rows were last removed.
@@ -35,9 +39,10 @@ pub struct Database {
 
 impl Database {
     pub fn open(path: &Path, limits: Limits) -> Result<Self, Failure> {
-        let file = BoundedFile::open(path, limits.file_bytes)?;
+        let ceiling = Arc::new(AtomicU64::new(limits.file_bytes));
+        let file = BoundedFile::open(path, ceiling.clone())?;
         let is_new = fs::metadata(path)?.len() == 0;
-        let opened = Self::open_file(file, path, limits);
+        let opened = Self::open_file(file, path, limits, ceiling);
         // Half a new file, as a full disk leaves it, would pass for a damaged one.
         if is_new && opened.is_err() {
             fs::remove_file(path)?;
@@ -45,7 +50,12 @@ impl Database {
         opened
     }
 
-    fn open_file(file: BoundedFile, path: &Path, limits: Limits) -> Result<Self, Failure> {
+    fn open_file(
+        file: BoundedFile,
+        path: &Path,
+        limits: Limits,
+        ceiling: Arc<AtomicU64>,
+    ) -> Result<Self, Failure> {
         let mut inner = redb::Builder::new()
             .set_cache_size(CACHE_BYTES)
             .set_check_integrity_on_open(true)
@@ -58,17 +68,25 @@ impl Database {
             transaction.open_table(BEGAN)?;
             transaction.commit()?;
         }
-        // The file may have no room to grow, which is why the last store may have ended.
-        if fs::metadata(path)?.len() > limits.file_bytes / 2 {
-            inner.compact(CompactionMode::Maximum)?;
-        }
         // Pages are half full at worst, and the file grows by doubling. So the records get a
         // fifth of it, in eight parts.
         let part = limits.file_bytes / 5 / 8;
         let transaction = inner.begin_read()?;
+        let rows = Rows::measure(&transaction.open_table(ROWS)?, [part, 4 * part])?;
+        let events = Events::measure(&transaction.open_table(EVENTS)?, [part, 2 * part])?;
+        drop(transaction);
+        let length = fs::metadata(path)?.len();
+        if rows.bytes() + events.bytes() > limits.file_bytes / 4 {
+            // The limit has been lowered. Removing the excess takes room too, for one write.
+            ceiling.fetch_max(4 * length, Relaxed);
+        } else if length > limits.file_bytes / 2 {
+            // The file may have no room to grow, which is why the last store may have ended.
+            inner.compact(CompactionMode::Maximum)?;
+        }
         Ok(Self {
-            rows: Rows::measure(&transaction.open_table(ROWS)?, [part, 4 * part])?,
-            events: Events::measure(&transaction.open_table(EVENTS)?, [part, 2 * part])?,
+            rows,
+            events,
+            ceiling,
             expired: Timestamp(0),
             inner,
             path: path.into(),
@@ -133,9 +151,9 @@ impl Database {
             }
         }
         transaction.commit()?;
-        if fs::metadata(&self.path)?.len() > self.limits.file_bytes {
-            // The limit has been lowered.
-            self.inner.compact(CompactionMode::Balanced)?;
+        if self.ceiling.load(Relaxed) > self.limits.file_bytes {
+            self.inner.compact(CompactionMode::Maximum)?;
+            self.ceiling.store(self.limits.file_bytes, Relaxed);
         }
         Ok(fs::metadata(&self.path)?.len())
     }

@@ -41,6 +41,10 @@ impl Events {
         Ok(Self { budgets, serial })
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.budgets.iter().map(Budget::used).sum()
+    }
+
     /// Each run of the table that is in order of time.
     fn runs(&self) -> Vec<(bool, Name)> {
         let of = |is_denial| {

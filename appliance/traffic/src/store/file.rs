@@ -4,18 +4,21 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use redb::{BackendError, StorageBackend};
 
 #[derive(Debug)]
 pub struct BoundedFile {
     file: File,
-    limit: u64,
+    /// The database keeps another handle, to change it.
+    limit: Arc<AtomicU64>,
 }
 
 impl BoundedFile {
     /// Waits for the store of an earlier daemon to finish its last write.
-    pub fn open(path: &Path, limit: u64) -> io::Result<Self> {
+    pub fn open(path: &Path, limit: Arc<AtomicU64>) -> io::Result<Self> {
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(true).mode(0o640);
         let file = options.open(path)?;
@@ -34,7 +37,7 @@ impl StorageBackend for BoundedFile {
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        if len > self.limit && len > self.len()? {
+        if len > self.limit.load(Relaxed) && len > self.len()? {
             let message = "the file has reached `max_megabytes` under [traffic]";
             return Err(io::Error::new(ErrorKind::FileTooLarge, message).into());
         }

@@ -70,6 +70,10 @@ impl Rows {
         Ok(Self { budgets })
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.budgets.iter().map(Budget::used).sum()
+    }
+
     /// Applies `change` to a row, which starts empty if it is new, and is removed if it ends so.
     fn update(
         &mut self,

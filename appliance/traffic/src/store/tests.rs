@@ -135,6 +135,30 @@ fn a_flood_stays_within_the_limit_is_counted_and_evicts_only_its_own() {
 }
 
 #[test]
+fn a_lowered_limit_shrinks_the_file_and_writes_go_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut random) = (folder.path().join("traffic"), fastrand::Rng::with_seed(1));
+    let mut rows = |count| {
+        let to = |_| format!("west/b/{}{}", random.u32(..), "x".repeat(1500));
+        batch((0..count).map(to).map(|to| row("east/a/web", &to, "tcp/1")))
+    };
+    for count in [800, 3000] {
+        let larger = Limits {
+            file_bytes: 256 << 20,
+            ..LIMITS
+        };
+        let mut database = Database::open(&path, larger).unwrap();
+        assert!(database.write(&rows(count)).unwrap() > LIMITS.file_bytes / 2);
+        drop(database);
+        let mut database = open(folder.path());
+        for _ in 0..5 {
+            assert!(database.write(&rows(16)).unwrap() <= LIMITS.file_bytes);
+        }
+        assert!(read(&database, 0).rows.len() > 100);
+    }
+}
+
+#[test]
 fn a_damaged_file_is_reported_as_damaged_or_read_rightly() {
     let folder = tempfile::tempdir().unwrap();
     let rows =

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use picket_engine::{FIRST_EPHEMERAL_PORT, Uptake};
-use picket_model::{Action, Port, Protocol};
+use picket_model::{Port, Protocol};
 
 use super::inventory::Inventory;
 use super::suggestion::LeftOut;
@@ -49,12 +49,7 @@ pub fn weigh<'a>(rows: &'a [Row], inventory: &Inventory) -> (Vec<Seen<'a>>, Vec<
     {
         let triple = (&key.source, &key.destination, key.port);
         tried.insert(triple);
-        // What a rule audits is also in the row of the rule that allowed it.
-        let is_copy = key
-            .rule
-            .as_ref()
-            .is_some_and(|it| it.action == Action::Pass);
-        if key.verdict == Outcome::Denied || is_copy {
+        if key.verdict == Outcome::Denied || key.repeats_connections() {
             continue;
         }
         let seen = crossed.entry(triple).and_modify(|it| it.sums.add(*sums));

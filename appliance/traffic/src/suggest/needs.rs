@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use picket_model::{End, Endpoint, Port};
+use picket_model::{End, Endpoint, Port, Stage};
 use picket_policy::{Citation, CitationKind, Decision, Snapshot, reference};
 
 use super::evidence::Seen;
@@ -87,6 +87,11 @@ pub fn is_border(rule: &Citation, snapshot: &Snapshot) -> bool {
     (snapshot.policy().border_stage()).is_some_and(|stage| stage.name == rule.stage)
 }
 
+/// Whether a cluster's NetworkPolicies judge its ingress in this stage.
+pub fn is_ingress(stage: &Stage) -> bool {
+    stage.subject == End::Destination && stage.name.ends_with("ingress")
+}
+
 /// Whether a denial is only the lack of a rule of this form.
 fn is_liftable(decision: Decision, snapshot: &Snapshot, form: Form) -> bool {
     let Some(rule) = decision.rule().map(|id| Citation::of(snapshot, id)) else {
@@ -96,8 +101,6 @@ fn is_liftable(decision: Decision, snapshot: &Snapshot, form: Form) -> bool {
     rule.kind != CitationKind::Rule
         && match form {
             Form::Border => is_border(&rule, snapshot),
-            Form::NetworkPolicy => {
-                stages.any(|it| it.name == rule.stage && it.subject == End::Destination)
-            }
+            Form::NetworkPolicy => stages.any(|it| it.name == rule.stage && is_ingress(it)),
         }
 }

@@ -7,12 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Write;
 
-use picket_model::{Action, Cidr, End, Endpoint, Kind, Labels, Port, Selector};
+use picket_model::{Action, Cidr, Endpoint, Kind, Labels, Port, Selector};
 use picket_policy::reference;
 
 use super::inventory::Inventory;
 use super::labels::PodSelector;
-use super::needs::Need;
+use super::needs::{Need, is_ingress};
 use super::quote::{comment, string};
 use super::suggestion::{LeftOut, Options};
 use crate::row::{Party, PartyKind};
@@ -166,7 +166,7 @@ impl<'a> Writer<'a> {
         let pods = self.inventory.locations(party);
         let mut stages = policy.stages().iter().filter(|it| {
             let name = it.name.strip_prefix(cluster).unwrap_or_default();
-            it.subject == End::Destination && name.starts_with('/') && name.ends_with("ingress")
+            name.starts_with('/') && is_ingress(it)
         });
         !stages.any(|stage| {
             let selects = |it: &Selector| {

@@ -260,6 +260,34 @@ fn the_border_keeps_its_denials_limits_and_expiry_and_opens_nothing() {
 }
 
 #[test]
+fn audits_and_rules_on_requests_stay_and_their_connections_still_open() {
+    let audit = "default = 'allow'\n[[rule]]\naction = 'deny'\nports = 'tcp/22'\naudit = true\n";
+    let rule = |action| format!("[[rule]]\naction = '{action}'\nports = 'tcp/80'\n");
+    let requests = "requests.path = '/a'\n";
+    for rules in [
+        rule("deny") + requests,
+        rule("deny") + requests + &rule("allow"),
+        rule("allow") + requests + &rule("deny"),
+    ] {
+        let before = export(Some(&(audit.to_owned() + &rules)), ["", ""]);
+        let mut denied = row(CANARY, DB, "tcp/80").with(Audited, Unanswered);
+        denied.key.reason = Some("request_denied".into());
+        let rows = [row(WEB, DB, "tcp/22"), row(WEB, DB, "tcp/80"), denied];
+        let suggestion = ask(&rows, &before, Form::Border, None);
+        assert!(suggestion.left_out.is_empty(), "{suggestion}");
+        let after = export(Some(&suggestion.text), ["", ""]);
+        expect(
+            &after,
+            &[(WEB, DB, "tcp/22", true), (LAB, DB, "tcp/22", false)],
+        );
+        let ends = [&party(WEB), &party(DB)];
+        let it = Inventory::of(&after).connections(ends, "tcp/80".parse().unwrap())[0];
+        let decision = after.judge(&it.source, &it.destination, it.port, |_| {});
+        assert!(decision.is_inspected(), "{suggestion}");
+    }
+}
+
+#[test]
 fn only_a_grant_that_could_cross_is_called_unused() {
     let policy = "---\napiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\n\
         metadata: {name: api, namespace: bank}\nspec: {podSelector: {matchLabels: {app: api}}, ingress: [\
