@@ -224,7 +224,9 @@ fn similar<'c>(
 ) -> impl Iterator<Item = &'c str> {
     let mut left = Vec::from_iter(candidates);
     let next = move || {
-        let near = nearest(word, left.iter().copied())?;
+        // One slip in a name as short as `web` leaves too little in common for `nearest`.
+        let slips = (left.iter().copied()).filter(|it| strsim::osa_distance(word, it) == 1);
+        let near = nearest(word, left.iter().copied()).or_else(|| slips.min())?;
         left.retain(|it| *it != near);
         Some(near)
     };

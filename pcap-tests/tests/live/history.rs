@@ -46,8 +46,13 @@ fn a_rollback_goes_to_a_revision_or_holds_one_cluster_and_says_what_it_holds_bac
         .as_array()
         .cloned()
         .unwrap_or_default();
-    assert_eq!(column(&changes, "change"), json!(["opened", "closed"]));
-    assert_eq!(column(&changes, "ports"), json!([["tcp/81"], ["tcp/80"]]));
+    let paths = changes.iter().map(|it| json!([it["change"], it["ports"]]));
+    let in_each_family = [json!(["opened", ["tcp/81"]]), json!(["closed", ["tcp/80"]])];
+    assert_eq!(
+        Vec::from_iter(paths),
+        [&in_each_family[..]; 2].concat(),
+        "{changes:?}"
+    );
     assert!(border.refusal("rollback --to 9")?.contains("not kept"));
     assert!(
         border

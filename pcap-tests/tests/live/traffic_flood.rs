@@ -62,6 +62,7 @@ fn flood(border: &Border, mut after_window: impl FnMut() -> Result<()>) -> Resul
 }
 
 #[test]
+#[ignore = "it takes minutes with a debug build, so .ci/run gives it the release build"]
 fn a_million_flows_and_a_flood_of_denials_stay_within_the_limits() -> Result<()> {
     needs!(root);
     let testbed = Testbed::new(&allowing(&["tcp/80", "udp/1000-1999"]))?;
@@ -84,7 +85,10 @@ fn a_million_flows_and_a_flood_of_denials_stay_within_the_limits() -> Result<()>
 
     let mut report = Value::Null;
     for _ in 0..5 {
-        report = border.one("traffic")?;
+        let mut command = border.command("traffic --json")?;
+        // A debug build of the store needs longer than one wait.
+        (0..5).find_map(|_| command.wait().ok());
+        report = serde_json::from_str(&command.finish()?)?;
         measure()?;
         if report["lacks_open_flows"] == false {
             break;
