@@ -13,8 +13,7 @@ use crate::operator::Operator;
 const FLOWS: u64 = 1_000_000;
 /// How many frames are sent before the box must catch up. One in four is denied.
 const WINDOW: u32 = 4096;
-/// The flows' bytes in `docs/fleet.md`, and the limits in `docs/traffic.md`.
-const TABLE_BYTES: u64 = FLOWS * 175;
+/// The limits in `docs/traffic.md`. The flow table's memory is taken at the start.
 const DAEMON_BYTES: u64 = 160 << 20;
 const STORE_BYTES: u64 = (64 + 64 / 8) << 20;
 const FILE_BYTES: u64 = 64 << 20;
@@ -96,14 +95,11 @@ fn a_million_flows_and_a_flood_of_denials_stay_within_the_limits() -> Result<()>
     }
     let (grown, store) = (most - at_start, memory(&store_of(&daemon)?, "VmHWM")?);
     let file = border.count("picket_traffic_file_bytes", &[])?;
+    let [daemon_mib, store_mib, file_mib] = [grown, store, file].map(|it| it >> 20);
     println!(
-        "MiB: {:?}",
-        [at_start, grown, store, file].map(|it| it >> 20)
+        "the daemon grew by {daemon_mib} MiB; the store took {store_mib} and its file {file_mib}"
     );
-    assert!(
-        grown <= TABLE_BYTES + DAEMON_BYTES,
-        "the daemon grew by {grown} bytes"
-    );
+    assert!(grown <= DAEMON_BYTES, "the daemon grew by {grown} bytes");
     assert!(store <= STORE_BYTES, "the store took {store} bytes");
     assert!(report["unsaved"].is_null() && report["unreadable"].is_null());
 

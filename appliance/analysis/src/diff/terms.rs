@@ -17,7 +17,7 @@ picket_model::keywords! {
 
 #[derive(Debug, Serialize)]
 pub struct TermChange {
-    /// As the new policy has it, unless it is gone.
+    /// As the new policy has it, unless it is gone or has expired.
     pub rule: Citation,
     pub term: Term,
     /// `None` if the rule lacks the term, or is not there.
@@ -58,7 +58,9 @@ pub(super) fn changes(old: &Policy, new: &Policy) -> Vec<TermChange> {
     for versions in rules.values() {
         for at in 0..versions[0].len().max(versions[1].len()) {
             let pair = versions.each_ref().map(|rules| rules.get(at).copied());
-            let Some(rule) = pair[1].or(pair[0]) else {
+            // A rule that has expired is not there.
+            let is_in_force = |rule: &&Rule| rule.expires().is_none_or(|time| time > new.now());
+            let Some(rule) = pair.into_iter().rev().flatten().find(is_in_force) else {
                 continue;
             };
             for term in [Term::Limit, Term::Audit, Term::Expires] {
