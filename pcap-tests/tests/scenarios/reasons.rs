@@ -20,11 +20,12 @@ const EXTRAS: &str = "[[cluster]]
     addresses = '10.96.0.10'";
 
 /// The daemon gives these, so only the live tests can reach them.
-const LIVE: [DropReason; 11] = [
+const LIVE: [DropReason; 13] = [
     DropReason::Standby,
     DropReason::Tagged,
     DropReason::OtherHost,
     DropReason::LinkOnly,
+    DropReason::InactiveLink,
     DropReason::NoRoute,
     DropReason::Blackhole,
     DropReason::ForeignRoute,
@@ -32,6 +33,7 @@ const LIVE: [DropReason; 11] = [
     DropReason::TooBig,
     DropReason::NoNeighbour,
     DropReason::NeighbourQueue,
+    DropReason::NotRouter,
 ];
 
 /// Sends traffic that ends in `reason`, beside the established connection `c`.
@@ -143,7 +145,7 @@ fn trigger(rig: &mut Rig, c: Connection, reason: DropReason) {
 fn every_reason_is_reached_and_counted() {
     let mut plan = Plan::plain().v4().with(EXTRAS);
     (plan.workers, plan.settings.flows.max.0) = (vec![4], 40);
-    plan.settings.inspection.max_flows.0 = 20;
+    plan.settings.inspection.max_flows.0 = 16;
     plan.sides[0].push("north");
     for &reason in DropReason::ALL
         .iter()

@@ -94,7 +94,7 @@ fn assert_reset(rig: &Rig, emitted: &Emitted, reason: DropReason, c: &Connection
     assert_eq!((onward.len(), &onward[..14]), (like.len(), &like[..14]));
 }
 
-/// Packets that end in `reason`, for a rig with room for 20 inspected flows and 1 MiB of buffers.
+/// Packets that end in `reason`, for a rig with room for 16 inspected flows and 1 MiB of buffers.
 pub fn trigger(rig: &mut Rig, reason: DropReason) -> Vec<Ip> {
     rig.policy = with_grant(&rig.policy);
     rig.append("");
