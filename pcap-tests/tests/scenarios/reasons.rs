@@ -20,7 +20,7 @@ const EXTRAS: &str = "[[cluster]]
     addresses = '10.96.0.10'";
 
 /// The daemon gives these, so only the live tests can reach them.
-const LIVE: [DropReason; 13] = [
+const LIVE: [DropReason; 12] = [
     DropReason::Standby,
     DropReason::Tagged,
     DropReason::OtherHost,
@@ -33,7 +33,6 @@ const LIVE: [DropReason; 13] = [
     DropReason::TooBig,
     DropReason::NoNeighbour,
     DropReason::NeighbourQueue,
-    DropReason::NotRouter,
 ];
 
 /// Sends traffic that ends in `reason`, beside the established connection `c`.
