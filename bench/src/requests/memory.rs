@@ -11,7 +11,7 @@ use picket_model::Policy;
 use picket_policy::{Compiler, Side, Sides};
 
 use super::network::SERVER;
-use super::{INSPECTED, POLICY};
+use super::policy::{INSPECTED, POLICY};
 use crate::scale::peak_megabytes;
 
 struct Frame(Vec<u8>);

@@ -5,6 +5,7 @@
 
 mod memory;
 mod network;
+mod policy;
 mod traffic;
 
 use std::time::Duration;
@@ -17,24 +18,8 @@ use crate::options::Options;
 use crate::report::Report;
 use crate::stats::{median, median_ratio};
 use network::Network;
+use policy::{INSPECTED, PLAIN};
 use traffic::Version;
-
-/// The same grant as HAProxy's, and ports without conditions to compare with.
-const POLICY: &str = "version = 3
-cluster = [{ name = 'east', networks = '10.1.0.0/16' }, { name = 'west', networks = '10.2.0.0/16' }]
-[[rule]]
-action = 'allow'
-from = { cluster = 'east' }
-ports = 'tcp/80-82'
-requests = { method = ['GET', 'PUT'], path = { regex = '/api/v[0-9]+/.*' } }
-[[rule]]
-action = 'allow'
-from = { cluster = 'east' }
-ports = 'tcp/90-92'
-";
-/// The first of three ports: HTTP/1, HTTP/2 and uploads.
-const INSPECTED: u16 = 80;
-const PLAIN: u16 = 90;
 
 pub fn run(arguments: &Options) -> Result<()> {
     Need::Root.check().context("this benchmark needs root")?;

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use picket_lab::{Appliance, Link, Netns, Process, Wire, veth, wait_for};
 use tempfile::TempDir;
 
-use super::POLICY;
+use super::policy::POLICY;
 use crate::live::sched::{self, Priority};
 
 pub const CLIENT: Ipv4Addr = Ipv4Addr::new(10, 1, 0, 1);

@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 use pcap_tests::live::Nginx;
 use picket_lab::{WAIT_LIMIT, accept_one, connect};
 
-use super::INSPECTED;
 use super::network::{CLIENT, Network, SERVER};
+use super::policy::INSPECTED;
 
 const CONNECTIONS: u32 = 64;
 

@@ -1,11 +1,11 @@
-//! Notes on why a connection may be denied, or not seen, although the rules look right.
+//! Notes on why a connection may be denied, inspected or not seen, although the rules look right.
 
 use picket_model::{AllowOrDeny, Kind};
 use picket_policy::{Connection, Snapshot};
 
 use super::answer::{Answer, PartyKind, Reason};
 use crate::names::list;
-use crate::{Family, PortSet};
+use crate::{Family, PortSet, RequestRules};
 
 pub(super) fn add(answer: &mut Answer) {
     for party in [&answer.source, &answer.destination] {
@@ -88,5 +88,20 @@ pub(super) fn add_other_denials(answer: &mut Answer) {
     let others = Vec::from_iter(denials.skip(1).map(|it| format!("by {}", it.rule)));
     if !others.is_empty() {
         (answer.notes).push(format!("It is also denied {}.", list(&others)));
+    }
+}
+
+/// Adds the rules that decide the requests of `connection`, which is inspected.
+pub(super) fn add_request_rules(snapshot: &Snapshot, connection: &Connection, answer: &mut Answer) {
+    answer.requests = RequestRules::of(snapshot, &snapshot.request_rules(connection));
+    let mut rules = answer.requests.0.iter().flat_map(|stage| &stage.rules);
+    let refuses_tls = rules.any(|rule| {
+        rule.encrypted_http == AllowOrDeny::Deny && rule.requests.iter().any(|it| it.tests_http())
+    });
+    if answer.reason == Reason::EncryptedHttp || answer.request.is_none() && refuses_tls {
+        let note = "TLS hides what these rules test. If a mesh encrypts this connection and checks \
+                    the conditions itself, set `encrypted_http = \"allow\"`: for the cluster in \
+                    clusters.toml, or on a rule that you wrote.";
+        answer.notes.push(note.into());
     }
 }

@@ -190,7 +190,7 @@ impl<'a> Explainer<'a> {
         );
         if was_judged && self.is_inspected(pair, port) {
             answer.request = request.cloned();
-            request::add_rules(self.snapshot, &connection, &mut answer);
+            hints::add_request_rules(self.snapshot, &connection, &mut answer);
         } else if request.is_some() && answer.reason != Reason::RequestLimit {
             let note = "This connection is not inspected, so every request has this answer.";
             answer.notes.push(note.into());

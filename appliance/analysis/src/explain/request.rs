@@ -1,14 +1,11 @@
-//! The request that a question may ask about, and its part in the answer.
+//! The request that a question may ask about.
 
 use std::fmt::{self, Display, Formatter};
 
+use picket_model::Field;
 use picket_model::text::Plain;
-use picket_model::{AllowOrDeny, Field};
-use picket_policy::{Connection, HttpRequest, Request, Snapshot};
+use picket_policy::{HttpRequest, Request};
 use serde::Serialize;
-
-use super::answer::{Answer, Reason};
-use crate::RequestRules;
 
 /// The field names are its JSON keys.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -125,20 +122,5 @@ impl Display for AskedRequest {
                 all.try_for_each(|(name, it)| write!(f, ", {}: {}", Plain(name), Plain(it)))
             }
         }
-    }
-}
-
-/// Adds the rules that decide the requests of `connection`, which is inspected.
-pub(super) fn add_rules(snapshot: &Snapshot, connection: &Connection, answer: &mut Answer) {
-    answer.requests = RequestRules::of(snapshot, &snapshot.request_rules(connection));
-    let mut rules = answer.requests.0.iter().flat_map(|stage| &stage.rules);
-    let refuses_tls = rules.any(|rule| {
-        rule.encrypted_http == AllowOrDeny::Deny && rule.requests.iter().any(|it| it.tests_http())
-    });
-    if answer.reason == Reason::EncryptedHttp || answer.request.is_none() && refuses_tls {
-        let note = "TLS hides what these rules test. If a mesh encrypts this connection and checks \
-                    the conditions itself, set `encrypted_http = \"allow\"`: for the cluster in \
-                    clusters.toml, or on a rule that you wrote.";
-        answer.notes.push(note.into());
     }
 }

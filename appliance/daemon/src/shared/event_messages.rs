@@ -32,6 +32,7 @@ impl RawEvent {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "a worker may not allocate")]
 pub enum Observation {
     Verdict(FrameResult, [Side; 2], Option<Packet>),
     Request(FrameResult, [Side; 2], Packet, RequestSummary),
