@@ -105,7 +105,7 @@ pub struct Port {
     pub host_services: Vec<HostService>,
 }
 
-fn members<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+pub(crate) fn members<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
     let names: Vec<String> = parsed_list(from)?;
     if !(1..=MAX_MEMBERS).contains(&names.len()) {
         return Err(serde::de::Error::custom(format!(
@@ -309,23 +309,6 @@ impl Config {
                 .components()
                 .collect();
         }
-        Ok(config)
-    }
-
-    /// Reads only the mode and the ports, so that an error elsewhere in the file cannot keep them
-    /// from being closed. The result enforces.
-    pub fn load_ports(path: &Path) -> Result<Self, picket_model::Error> {
-        #[derive(Deserialize)]
-        struct Ports {
-            #[serde(default = "default_mode")]
-            mode: Mode,
-            #[serde(default, deserialize_with = "list")]
-            port: Vec<Port>,
-        }
-        let Ports { mode, port } = text::read_toml(path)?;
-        let mut config: Self = text::parse_toml(path, "policy = 'unused'")?;
-        (config.mode, config.ports) = (mode, port);
-        (config.check_ports()).map_err(|message| picket_model::Error::invalid(path, message))?;
         Ok(config)
     }
 

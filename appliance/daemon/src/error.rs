@@ -93,6 +93,9 @@ pub enum Error {
     )]
     LoopbackMember { name: String },
 
+    #[error("{0}")]
+    StillOpen(String),
+
     #[error("{name} was removed; start picket again once it is back")]
     PortRemoved { name: String },
 

@@ -35,7 +35,7 @@ pub fn guard(config: &Config, patience: Duration) -> Vec<(&str, Result<Guarded, 
         for at in waiting.extract_if(.., is_due) {
             let (table, name) = interfaces[at];
             let guarded = match config.mode {
-                Mode::Wire => guard_wire(name, is_open.then_some(interfaces[at ^ 1].1)),
+                Mode::Wire => guard_wire(name, is_open.then(|| interfaces[at ^ 1].1)),
                 Mode::Routed => guard_routed(config, table, name, is_open),
             };
             results.push((

@@ -11,9 +11,11 @@ mod clock;
 mod config;
 mod cores;
 mod error;
+mod host_services;
 mod lock;
 mod notify;
 mod requests;
+mod salvage;
 mod unjudged_vlans;
 
 // The state and messages that threads share.
@@ -25,7 +27,6 @@ mod dataplane;
 // The threads that support the workers.
 mod events;
 mod flows;
-mod host_services;
 mod links;
 mod pair;
 mod ports;
@@ -51,3 +52,5 @@ pub use picket_xdp::Detached;
 pub use ports::{interfaces_of, passes_in_kernel, with_members};
 pub use requests::Requests;
 pub use run::run;
+pub use salvage::{Salvaged, salvage};
+pub use state::STARTING;

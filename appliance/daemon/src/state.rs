@@ -16,6 +16,9 @@ use crate::flows::ChangeTap;
 use crate::reload::Archive;
 use crate::shared::{BypassStatus, NicStatus, Pair, PortStatus, SharedPolicy};
 
+/// Why a daemon is not ready while its workers have not yet taken the traffic.
+pub const STARTING: &str = "starting";
+
 pub struct DaemonState<'a, 'u> {
     /// On a wire, each is next to its partner.
     pub ports: &'a [PortStatus],
@@ -105,7 +108,7 @@ impl DaemonState<'_, '_> {
     /// Why this box cannot forward, if it cannot.
     fn can_forward(&self) -> Result<(), String> {
         if !self.delivering.load(Relaxed) {
-            return Err("starting".into());
+            return Err(STARTING.into());
         }
         if let Some(port) = self
             .nics

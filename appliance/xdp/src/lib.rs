@@ -62,6 +62,6 @@ pub use probe::{Probe, SocketDrops, TransmitProgress};
 pub use socket::{RingSizes, Socket};
 pub use stacked::Stacked;
 pub use stopped::{
-    close_bypass, fails_open, guard_missing, guard_routed, guard_wire, may_fail_open,
+    close_bypass, fails_open, guard_missing, guard_routed, guard_wire, left_open, may_fail_open,
 };
 pub use umem::{Umem, UmemSize};

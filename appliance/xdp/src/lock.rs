@@ -65,6 +65,12 @@ impl PortLock {
     }
 }
 
+/// Whether a picket is known to hold the interface with this number. It does not wait.
+pub fn is_held(index: u32) -> bool {
+    let listed = Nftables::open().and_then(|mut nftables| nftables.list(&table(index).name));
+    matches!(listed, Ok(Some(_)))
+}
+
 /// Repeats `attempt` while the port is in use, for at most [`RELEASE_WAIT`].
 fn while_in_use<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
     let deadline = Instant::now() + RELEASE_WAIT;

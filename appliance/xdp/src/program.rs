@@ -1,9 +1,10 @@
 //! The XDP programs, which redirect each frame to the socket of its receive queue.
 //!
 //! The kernel removes a socket from the map when it closes, however its process ends. A wire's
-//! program then drops every frame, or passes it to the [bypass](crate::bypass). A routed port's program passes IP to the host, because
-//! the host may have gained addresses since. The [guards](crate::guard) stop the host from
-//! forwarding it, and the [host filter](crate::host_filter) keeps it from the host's services.
+//! program then drops every frame, or passes it to the [bypass](crate::bypass). A routed port's
+//! program passes IP to the host, because the host may have gained addresses since. The
+//! [guards](crate::guard) stop the host from forwarding it, and the
+//! [host filter](crate::host_filter) keeps it from the host's services.
 //!
 //! In routed mode one NIC may carry several ports, each with a VLAN tag or with none. Its other
 //! traffic is the host's.

@@ -10,7 +10,7 @@ use picket_netdev::{Forwarding, Link, Netlink};
 use crate::error::Context;
 use crate::filter::{Filter, Hook};
 use crate::host_filter::{self, HostService};
-use crate::lock::USE_NFTABLES;
+use crate::lock::{self, USE_NFTABLES};
 use crate::locked::{Bypass, Locked, recorded_changes};
 use crate::mark::Changes;
 use crate::port::{active_offloads, is_marked, turn_off};
@@ -72,6 +72,19 @@ pub fn close_bypass(interface: Interface) -> Result<(), Error> {
     }
     guard::install(&mut locked.netlink, locked.interface.index, &link.name)?;
     locked.remove_unplanned_bypass()
+}
+
+/// The names of the interfaces that may fail open, and that no picket holds.
+pub fn left_open() -> Result<Vec<String>, Error> {
+    let (mut netlink, mut names) = (open_netlink()?, Vec::new());
+    for interface in &nix::net::if_::if_nameindex().doing("list the interfaces")? {
+        let link = netlink.link(interface.index());
+        let link = link.doing("read the settings of an interface")?;
+        let is_open = |link: &Link| recorded_changes(link).has(Changes::BYPASS);
+        let link = link.filter(|link| is_open(link) && !lock::is_held(interface.index()));
+        names.extend(link.map(|link| link.name));
+    }
+    Ok(names)
 }
 
 /// Whether picket has begun to open the port, and has not finished closing it.

@@ -77,9 +77,19 @@ fn a_wire_in_an_aggregate(guest: &mut Testbed) -> Result<()> {
         set_cable(guest, pulled, true)?;
         await_metric(guest, "picket_port_up", &[], 4)?;
     }
+    // The kernel carries the transfer, and what policy denies, after an audit's crash.
+    crash_in_audit_mode(guest)?;
+    await_progress(guest)?;
+    await_ping(guest, "west", "-s 1472 10.1.0.10")?;
+    await_aggregate(guest, "-n east")?;
     end_transfer(guest)?;
-    guest.stop_picket("TERM")?;
     guest.run("picket detach --config /picket.toml").map(drop)
+}
+
+fn crash_in_audit_mode(guest: &mut Testbed) -> Result<()> {
+    guest.run("printf '[enforcement]\\nmode = \"audit\"\\n' >>/picket.toml; kill -HUP $picket")?;
+    await_metric(guest, "picket_fails_open", &[], 1)?;
+    guest.stop_picket("KILL")
 }
 
 /// East and north are VLANs on an 802.3ad bond, which also has the box's management VLAN. West is
@@ -282,7 +292,21 @@ fn vlans_on_one_nic(guest: &mut Testbed) -> Result<()> {
     )?;
     guest.start("native XDP, zero-copy mode")?;
     await_ping(guest, "east", &format!("-s 1472 {NORTH}"))?;
-    await_ping(guest, "east", WEST)
+    await_ping(guest, "east", WEST)?;
+
+    crash_in_audit_mode(guest)?;
+    await_ping(guest, "north", &format!("-s 1472 {WEST}"))?;
+    await_ping(guest, "north", "10.1.0.10")?;
+    // A start that is to enforce closes the ports before it finds that it has no policy.
+    guest.run("rm -r /policy; sed -i s/audit/enforce/ /picket.toml")?;
+    guest.run(
+        "sed -i '1i state_dir = \"/empty\"' /picket.toml; ! picket run --config /picket.toml",
+    )?;
+    await_ping(guest, "north", "10.3.0.1")?;
+    for to in [WEST, "10.1.0.10"] {
+        guest.run(&format!("! on north ping -c 1 -W 1 {to}"))?;
+    }
+    Ok(())
 }
 
 /// Both ends of the cable of one of the box's NICs.

@@ -143,14 +143,15 @@ fn routes_are_announced_only_while_the_box_forwards() -> Result<()> {
     border.start_again()?;
     east.await_western_route(true)?;
 
+    // A daemon that hangs keeps the traffic from the kernel, in audit mode too.
+    audit(&mut border)?;
+    border.await_count("picket_fails_open", &[], |is_open| is_open == 1)?;
     border.daemon.process.signal(Signal::SIGSTOP)?;
     east.await_western_route(false)?;
     border.daemon.process.signal(Signal::SIGCONT)?;
     east.await_western_route(true)?;
 
-    // In audit mode the kernel forwards, so a new watcher announces even a dead picket's routes.
-    audit(&mut border)?;
-    border.await_count("picket_fails_open", &[], |is_open| is_open == 1)?;
+    // The kernel forwards for a dead one, so a new watcher announces its routes.
     announcer.terminate()?;
     east.await_western_route(false)?;
     border.daemon.process.kill()?;

@@ -9,7 +9,7 @@ use crate::operator::{Operator, Pair, with_pods};
 
 pub const AUDIT: &str = "[enforcement]\nmode = 'audit'";
 
-fn edit_and_reload(border: &mut Border, old: &str, new: &str) -> Result<()> {
+pub fn edit_and_reload(border: &mut Border, old: &str, new: &str) -> Result<()> {
     border.edit_config(|text| text.replace(old, new))?;
     border.daemon.process.signal(Signal::SIGHUP)
 }
@@ -24,7 +24,7 @@ pub fn audit(border: &mut Border) -> Result<()> {
     border.await_count("picket_audit_mode", &[], |is_on| is_on == 1)
 }
 
-fn await_problem(border: &Border, text: &str) -> Result<()> {
+pub fn await_problem(border: &Border, text: &str) -> Result<()> {
     // With --config, `status` would itself refuse a broken file.
     let status = || border.spawn_picket("status --socket run")?.finish();
     wait_for(text, || status().is_ok_and(|status| status.contains(text)))

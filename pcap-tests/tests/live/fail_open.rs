@@ -12,7 +12,7 @@ use pcap_tests::live::{
 use picket_lab::{Appliance, Link, PacketSocket, SocketPair, needs, wait_for};
 use serde_json::Value;
 
-use crate::enforcement::{AUDIT, audit, enforce};
+use crate::enforcement::{AUDIT, audit, await_problem, edit_and_reload, enforce};
 use crate::operator::Operator;
 
 thread_local! {
@@ -166,6 +166,21 @@ fn only_an_audit_fails_open(
     border.start_again()?;
     border.daemon.process.kill()?;
     expect_open(&border)?;
+
+    // A typo ends an audit only if the file no longer asks for one.
+    border.edit_config(|text| text.replace("cores =", "cores:"))?;
+    assert!(border.refusal("run")?.contains("picket.toml"));
+    expect_open(&border)?;
+    border.edit_config(|text| {
+        text.replace("cores:", "cores =")
+            .replace("'audit'", "enforce")
+    })?;
+    assert!(border.refusal("run")?.contains("picket.toml"));
+    expect_closed(&border)?;
+
+    border.edit_config(|text| text.replace("= enforce", "= 'audit'"))?;
+    border.start_again()?;
+    border.daemon.process.kill()?;
     run(&border, "detach")?;
     assert_eq!(settings(&border)?, before);
     Ok(())
@@ -232,6 +247,77 @@ fn expect_services_closed(testbed: &Testbed) -> Result<()> {
     (testbed.east.netns()).exec(&format!("ping -c 2 -i 0.05 -w 60 {}", address.ip()))?;
     ensure!(attempt.peer_addr().is_err(), "east connected to the box");
     Ok(())
+}
+
+#[test]
+fn a_start_that_enforces_closes_what_an_audit_of_other_ports_left_open() -> Result<()> {
+    needs!(root, "ip");
+    let testbed = wire()?;
+    testbed.add_config(AUDIT)?;
+    let mut border = testbed.start()?;
+    border.daemon.process.kill()?;
+    expect_open(&border)?;
+
+    let own = &border.wire.border;
+    own.exec("ip link add eth3 type veth peer name eth4")?;
+    border.edit_config(|text| {
+        let text = text.replace("eth1", "eth3").replace("eth2", "eth4");
+        text.replace("'audit'", "'enforce'")
+    })?;
+    assert!(diagnosis(&border)?.starts_with("fault: the ports fail open"));
+    border.start_again()?;
+    expect_closed(&border)
+}
+
+#[test]
+fn a_failed_start_closes_routed_ports_that_were_made_anew_after_an_audit() -> Result<()> {
+    needs!(root, "ip");
+    let testbed = router()?;
+    let ends: [[IpAddr; 2]; 2] = [
+        ["10.1.5.9".parse()?, "fd00:1:5::9".parse()?],
+        ["10.2.5.9".parse()?, "fd00:2:5::9".parse()?],
+    ];
+    let _hosts = [
+        testbed.add_port("eth3", "east", ends[0])?,
+        testbed.add_port("eth4", "west", ends[1])?,
+    ];
+    let (own, [from, to]) = (testbed.wire.border.clone(), ends.map(|end| end[0]));
+    own.sysctl("net/ipv4/ip_forward", "1")?;
+    testbed.add_config(AUDIT)?;
+    let mut border = testbed.start()?;
+    border.daemon.process.kill()?;
+
+    own.exec("ip link delete eth3")?;
+    own.exec("ip link delete eth4")?;
+    let east = border.add_interface("eth3", ends[0])?;
+    let west = border.add_interface("eth4", ends[1])?;
+    let _server = west.serve(at(to, 81))?;
+    east.connect(from, at(to, 81))?;
+
+    border.edit_config(|text| text.replace("'audit'", "'enforce'"))?;
+    border.edit_config(|text| text.replace("\"east\"", "\"no-such-cluster\""))?;
+    assert!(border.refusal("run")?.contains("no-such-cluster"));
+    expect_no_way((&east, from), &own.link("eth3")?, (&west, to))
+}
+
+#[test]
+fn an_audit_goes_on_if_its_ports_cannot_be_made_to_fail_closed() -> Result<()> {
+    needs!(root, "ip", "tc");
+    let testbed = router()?;
+    testbed.add_config(AUDIT)?;
+    let mut border = testbed.start()?;
+    border.wire.border.exec("tc qdisc add dev eth2 ingress")?;
+    edit_and_reload(&mut border, "'audit'", "'enforce'")?;
+    await_problem(&border, "the mode stays audit: the ports cannot be made to")?;
+    expect_open(&border)?;
+
+    border
+        .wire
+        .border
+        .exec("tc qdisc delete dev eth2 ingress")?;
+    enforce(&mut border)?;
+    border.daemon.process.kill()?;
+    expect_closed(&border)
 }
 
 #[test]
@@ -317,11 +403,11 @@ fn guard_closes_routed_ports_and_the_boxs_services_even_before_the_ports_exist()
     own.sysctl("net/ipv6/conf/all/forwarding", "1")?;
     let before = settings(&testbed)?;
     // An error elsewhere in the file must not leave the ports open.
-    testbed.add_config("[enforcement]\nmode = 'enforcing'")?;
+    testbed.add_config("[enforcement]\nmode = 'enforcing")?;
     assert_eq!(run(&testbed, "guard")?, "eth1: closed\neth2: closed\n");
     expect_closed(&testbed)?;
     expect_services_closed(&testbed)?;
-    testbed.edit_config(|text| text.replace("'enforcing'", "'audit'"))?;
+    testbed.edit_config(|text| text.replace("'enforcing", "'audit'"))?;
     run(&testbed, "detach")?;
     expect_open(&testbed)?;
 

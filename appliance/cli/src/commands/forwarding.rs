@@ -1,13 +1,13 @@
 //! `picket forwarding`
 
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use picket_control::reports::{Role, Status};
 use picket_control::{Client, ClientError, Command, SOCKET_NAME};
-use picket_daemon::Config;
+use picket_daemon::{Config, STARTING, passes_in_kernel};
 use picket_model::text::Plain;
 
 use crate::exit::Exit;
@@ -38,12 +38,31 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
         socket: config.runtime_dir.join(SOCKET_NAME),
     };
     let mut printed: Option<(bool, Instant)> = None;
+    // From the end of one daemon until the next is ready, the traffic is the kernel's. A daemon
+    // that hangs after that keeps the traffic, even in audit mode.
+    let mut is_left_to_kernel = false;
     loop {
+        let asked = Instant::now();
         let status = client.begin::<Status>(Command::Status, TIMEOUT);
+        let is_silent = status.is_err() && asked.elapsed() >= TIMEOUT;
+        is_left_to_kernel = match &status {
+            Ok((status, _)) => {
+                let is_starting = status.problems.first().is_some_and(|why| why == STARTING);
+                !status.ready && (is_left_to_kernel || is_starting)
+            }
+            Err(ClientError::Connect { cause, .. }) => cause.kind() != ErrorKind::PermissionDenied,
+            Err(ClientError::HungUp) if !is_silent => true,
+            Err(_) => is_left_to_kernel,
+        };
         let (forwards, why) = match (status, printed) {
             // The daemon is alive, and has too many clients.
             (Err(ClientError::Refused(why)), Some((before, _))) => (before, why),
-            (status, _) => judge(&config, status.map(|(status, _)| status)),
+            (Ok((status, _)), _) => judge(&config, why_not(status), is_left_to_kernel),
+            (Err(_), _) if is_silent => {
+                let why = "picket does not answer".into();
+                judge(&config, Some(why), is_left_to_kernel)
+            }
+            (Err(error), _) => judge(&config, Some(error.to_string()), is_left_to_kernel),
         };
         if printed.is_none_or(|(before, then)| before != forwards || then.elapsed() >= REPEAT) {
             let answer = if forwards { "yes" } else { "no" };
@@ -57,26 +76,22 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     }
 }
 
-fn judge(config: &Config, status: Result<Status, ClientError>) -> (bool, String) {
-    let why_not = match status {
-        Ok(status)
-            if status
-                .pair
-                .as_ref()
-                .is_some_and(|pair| pair.role != Role::Active) =>
-        {
-            "this box is the standby".into()
-        }
-        Ok(status) if status.ready => return (true, "picket is ready".into()),
-        Ok(status) => status.problems.into_iter().next().unwrap_or_default(),
-        Err(error) => error.to_string(),
-    };
-    // In a pair, the other box takes over.
-    match !config.paired && picket_daemon::passes_in_kernel(config) {
-        true => (
+/// Why a daemon that answers does not forward, if it does not.
+fn why_not(status: Status) -> Option<String> {
+    if status.pair.is_some_and(|pair| pair.role != Role::Active) {
+        return Some("this box is the standby".into());
+    }
+    (!status.ready).then(|| status.problems.into_iter().next().unwrap_or_default())
+}
+
+fn judge(config: &Config, why_not: Option<String>, is_left_to_kernel: bool) -> (bool, String) {
+    match why_not {
+        None => (true, "picket is ready".into()),
+        // In a pair, the other box takes over.
+        Some(_) if is_left_to_kernel && !config.paired && passes_in_kernel(config) => (
             true,
             "the kernel forwards, since the box is in audit mode".into(),
         ),
-        false => (false, why_not),
+        Some(why) => (false, why),
     }
 }

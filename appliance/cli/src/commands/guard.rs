@@ -26,11 +26,11 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<Exit> {
     let config = Config::load(&arguments.config).or_else(|error| {
-        let Ok(ports) = Config::load_ports(&arguments.config) else {
+        let Some(salvaged) = picket_daemon::salvage(&arguments.config) else {
             return Err(error);
         };
         log::warn!("closing the ports although picket will not start: {error}");
-        Ok(ports)
+        Ok(salvaged.config)
     })?;
     let mut failed = Vec::new();
     for (name, result) in picket_daemon::guard(&config, arguments.wait) {

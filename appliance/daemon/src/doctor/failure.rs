@@ -10,8 +10,10 @@ pub fn check(config: &Config, report: &mut Report) {
     let is_auditing = config.settings().enforcement.mode == Mode::Audit;
     let is_taken = ports::present(config)
         .any(|port| ports::link_of(&port).is_ok_and(|link| picket_xdp::is_marked(&link)));
+    let is_left_open = ports::present(config).any(|port| picket_xdp::may_fail_open(&port))
+        || picket_xdp::left_open().is_ok_and(|names| !names.is_empty());
     match ports::why_closed_at_start(config) {
-        Some(why) if ports::present(config).any(|port| picket_xdp::may_fail_open(&port)) => entry.fault(
+        Some(why) if is_left_open => entry.fault(
             format!("the ports fail open, but the box should fail closed, since {why}"),
             "send picket SIGHUP, or start it",
         ),

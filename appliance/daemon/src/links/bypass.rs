@@ -16,7 +16,8 @@ use crate::{Config, Error};
 type Request = (bool, Sender<()>);
 
 /// The reload thread's end.
-pub struct BypassSwitch {
+pub struct BypassSwitch<'a> {
+    status: &'a BypassStatus,
     requests: Sender<Request>,
     is_wanted: bool,
 }
@@ -31,14 +32,19 @@ pub struct BypassKeeper<'a> {
     refusal: Option<String>,
 }
 
-impl BypassSwitch {
-    /// Returns when the links thread, which sleeps on `doorbell`, has made the change.
-    pub fn set(&mut self, is_open: bool, doorbell: &Doorbell) {
+impl BypassSwitch<'_> {
+    /// Returns when the links thread, which sleeps on `doorbell`, has tried the change. Ports that
+    /// will not close are an error. Ports that will not open are only a problem in the status.
+    pub fn set(&mut self, is_open: bool, doorbell: &Doorbell) -> Result<(), Error> {
         if std::mem::replace(&mut self.is_wanted, is_open) != is_open {
             let (done, finished) = mpsc::channel();
             let _ = self.requests.send((is_open, done));
             doorbell.ring();
             let _ = finished.recv();
+        }
+        match self.status.is_open() && !is_open {
+            true => Err(Error::StillOpen(self.status.problem().unwrap_or_default())),
+            false => Ok(()),
         }
     }
 }
@@ -48,7 +54,7 @@ impl<'a> BypassKeeper<'a> {
         config: &'a Config,
         status: &'a BypassStatus,
         is_wanted: bool,
-    ) -> (Self, BypassSwitch) {
+    ) -> (Self, BypassSwitch<'a>) {
         let (sender, requests) = mpsc::channel();
         let keeper = Self {
             config,
@@ -58,6 +64,7 @@ impl<'a> BypassKeeper<'a> {
             refusal: None,
         };
         let switch = BypassSwitch {
+            status,
             requests: sender,
             is_wanted,
         };
@@ -113,14 +120,11 @@ impl<'a> BypassKeeper<'a> {
 
     fn close(&mut self, claimed: &mut Claimed) {
         claimed.plan_bypass(self.config, false);
-        match claimed
-            .apply_bypass()
-            .and_then(|()| ports::close_unclaimed(self.config))
-        {
+        let closed = claimed.apply_bypass();
+        match closed.and_then(|()| ports::close_unclaimed(self.config)) {
             Ok(()) => self.publish(),
             Err(error) => {
-                let problem =
-                    format!("the ports still fail open, and picket keeps trying: {error}");
+                let problem = format!("the ports cannot be made to fail closed: {error}");
                 self.status.set(true, Some(problem));
             }
         }

@@ -1,6 +1,8 @@
 //! Whether the box fails open or closed, and putting that into the kernel. `docs/stopped.md` has the
 //! order of each change.
 
+use std::collections::BTreeSet;
+
 use picket_engine::settings;
 use picket_netdev::{Forwarding, Netlink};
 use picket_xdp::{Bypass, Interface};
@@ -53,10 +55,13 @@ pub fn fails_open(config: &Config) -> bool {
     present(config).filter(picket_xdp::fails_open).count() >= 2
 }
 
-/// As [`fails_open`], but only ports that have a link count.
+/// As [`fails_open`], for two sides that have a link.
 pub fn passes_in_kernel(config: &Config) -> bool {
-    let linked = present(config).filter(|port| link_of(port).is_ok_and(|link| link.carrier));
-    linked.filter(picket_xdp::fails_open).count() >= 2
+    let passes = |port: Interface| {
+        link_of(&port).is_ok_and(|link| link.carrier) && picket_xdp::fails_open(&port)
+    };
+    let passing = (config.interfaces()).filter(|(_, name)| Interface::find(name).is_ok_and(passes));
+    BTreeSet::from_iter(passing.map(|(table, _)| config.side_of(table).0)).len() >= 2
 }
 
 /// Whether a routed port has an IPv6 address, and this kernel would not forward its packets.
@@ -70,21 +75,30 @@ pub fn lacks_ipv6_forwarding(config: &Config) -> bool {
         .any(|one| one.address.is_ipv6() && one.is_global && ports.contains(&one.interface))
 }
 
-/// Closes those of the ports that fail open and that no daemon has. It tries all of them.
+/// Closes every interface that fails open and that no daemon has. That includes those which the
+/// configuration no longer names, since they may still join the same clusters. It tries them all.
 pub fn close_unclaimed(config: &Config) -> Result<(), Error> {
     let close = |name: &String| match Interface::find(name) {
-        Ok(interface) => picket_xdp::close_bypass(interface),
-        // A removed port's table would still let the kernel forward when it returns.
-        Err(_) => match config.interfaces().find(|(_, other)| other == name) {
-            Some((table, _))
-                if config.mode == Mode::Routed && picket_xdp::was_routed_port(name) =>
-            {
-                picket_xdp::guard_missing(name, config.ports[table].host_services.clone())
-            }
-            _ => Ok(()),
-        },
+        Err(picket_xdp::Error::NoInterface { .. }) => Ok(()),
+        found => picket_xdp::close_bypass(found?),
     };
-    let closed = Vec::from_iter(interfaces_of(config)?.iter().map(close));
+    // The ports come first, and for them it waits for a daemon that is just ending.
+    let mut closed = Vec::from_iter(interfaces_of(config)?.iter().map(close));
+    // A port that was removed, or made anew, has no mark. Its table still lets the kernel forward.
+    let is_marked = |port| link_of(&port).is_ok_and(|link| picket_xdp::is_marked(&link));
+    for (table, name) in config.interfaces() {
+        if config.mode == Mode::Routed
+            && !Interface::find(name).is_ok_and(is_marked)
+            && picket_xdp::was_routed_port(name)
+        {
+            let services = config.ports[table].host_services.clone();
+            closed.push(picket_xdp::guard_missing(name, services));
+        }
+    }
+    for name in picket_xdp::left_open()? {
+        log::warn!("closing {name}, which an earlier audit left open");
+        closed.push(close(&name));
+    }
     Ok(closed.into_iter().collect::<Result<(), _>>()?)
 }
 

@@ -148,12 +148,13 @@ impl Reloader {
 
     /// Follows changes until `is_done`, which is asked whenever the requests' doorbell rings.
     /// `on_swap` is called when a new snapshot has been published. `set_bypass` must make the ports
-    /// fail as they should in the mode that it is given, before it returns.
+    /// fail as they should in the mode that it is given, before it returns. If it cannot close them,
+    /// an audit goes on. A block is applied even then, since it must not wait.
     pub fn follow(
         &mut self,
         requests: &Requests,
         reread: impl Fn() -> Result<Reread, picket_model::Error>,
-        mut set_bypass: impl FnMut(Mode),
+        mut set_bypass: impl FnMut(Mode) -> Result<(), Error>,
         is_done: impl Fn() -> bool,
         on_swap: impl Fn(),
     ) {
@@ -176,22 +177,25 @@ impl Reloader {
             }
             if asked {
                 // The policy comes first, so that no flow is cut by rules that have been replaced.
-                let reread = reread();
-                if reread.as_ref().is_ok_and(|it| it.mode == Mode::Enforce) {
-                    set_bypass(Mode::Enforce);
-                }
+                let reread = reread().map_err(Error::from).and_then(|found| {
+                    if found.mode == Mode::Enforce {
+                        set_bypass(Mode::Enforce)?;
+                    }
+                    Ok(found)
+                });
                 self.reconfigure(reread, &on_swap);
                 notify::ready();
             }
             for (command, reply) in self.published.take_commands() {
                 // The ports close before the first block is in force, and open after the last.
-                set_bypass(self.published.mode());
+                // A failure shows in the status.
+                let _ = set_bypass(self.published.mode());
                 let outcome = self.execute(command, &on_swap);
-                set_bypass(self.published.mode());
+                let _ = set_bypass(self.published.mode());
                 // The client may have disconnected.
                 let _ = reply.send(outcome);
             }
-            set_bypass(self.published.mode());
+            let _ = set_bypass(self.published.mode());
             let busy = self.published.collect() || self.waiting;
             pause = self.pause_after(last_check);
             sleeper.sleep(if busy {
@@ -240,8 +244,8 @@ impl Reloader {
     }
 
     /// Applies the enforcement mode that the configuration file has now.
-    fn reconfigure(&mut self, reread: Result<Reread, picket_model::Error>, on_swap: impl Fn()) {
-        let applied = reread.map_err(Error::from).and_then(|found| {
+    fn reconfigure(&mut self, reread: Result<Reread, Error>, on_swap: impl Fn()) {
+        let applied = reread.and_then(|found| {
             if found.mode != self.published.mode() {
                 self.compiler.reevaluate_all_flows();
                 self.recompile(found.mode, on_swap)?;

@@ -1,7 +1,10 @@
 //! Starts the daemon's threads, connects them, and stops them.
 
+mod bind;
+mod engine_setup;
 mod record;
 mod runtime_dir;
+mod serve;
 mod session;
 mod watchdog;
 
@@ -14,6 +17,7 @@ use crate::events::FlowLog;
 use crate::links::Ending;
 use crate::ports::Attempt;
 use crate::reload::Reloader;
+use crate::salvage::salvage;
 use crate::shared::{BypassStatus, EventBus};
 use crate::{Config, Error, Requests, cores, ports};
 
@@ -24,13 +28,13 @@ use crate::{Config, Error, Requests, cores, ports};
 /// until the cores, the policy, the interfaces, the memory, the privileges and the metrics address
 /// have all proved usable. A metrics address that is merely in use is no error.
 pub fn run(config_file: &Path, requests: &Requests) -> Result<(), Error> {
-    let config = &Config::load(config_file)?;
-    if ports::why_closed_at_start(config).is_some() {
-        // A port that is in use is reported when it is claimed, after the checks.
-        match ports::close_unclaimed(config) {
-            Ok(()) | Err(Error::Port(picket_xdp::Error::PortInUse { .. })) => {}
-            Err(error) => log::error!("cannot close the ports that an audit left open: {error}"),
+    let config = &Config::load(config_file).inspect_err(|_| {
+        if let Some(salvaged) = salvage(config_file).filter(|it| !it.says_audit) {
+            end_audit(&salvaged.config);
         }
+    })?;
+    if ports::why_closed_at_start(config).is_some() {
+        end_audit(config);
     }
     let cores = cores::for_workers(config.workers.cores.as_deref())?;
     if let Some(core) = config.workers.repeated_core() {
@@ -72,4 +76,13 @@ pub fn run(config_file: &Path, requests: &Requests) -> Result<(), Error> {
     };
     log::info!("stopped; {state} until picket starts again or `picket detach` is run");
     Ok(())
+}
+
+/// Closes the ports that an audit left open.
+fn end_audit(config: &Config) {
+    match ports::close_unclaimed(config) {
+        // A port that is in use is reported when it is claimed, after the checks.
+        Ok(()) | Err(Error::Port(picket_xdp::Error::PortInUse { .. })) => {}
+        Err(error) => log::error!("cannot close the ports that an audit left open: {error}"),
+    }
 }
