@@ -63,8 +63,11 @@ fn a_wire_in_an_aggregate(guest: &mut Testbed) -> Result<()> {
     ))?;
     guest.start("native XDP, zero-copy mode")?;
     // Each bond has heard the other's LACP on both members, through picket.
-    await_aggregate(guest, "-n east")?;
-    await_aggregate(guest, "-n west")?;
+    let await_lacp = |guest: &mut Testbed| {
+        await_aggregate(guest, "-n east")?;
+        await_aggregate(guest, "-n west")
+    };
+    await_lacp(guest)?;
 
     // The transfer uses one of the two, so it loses its member at least once.
     begin_transfer(guest, WEST)?;
@@ -76,12 +79,13 @@ fn a_wire_in_an_aggregate(guest: &mut Testbed) -> Result<()> {
         assert!(guest.is_ready()?);
         set_cable(guest, pulled, true)?;
         await_metric(guest, "picket_port_up", &[], 4)?;
+        await_lacp(guest)?;
     }
     // The kernel carries the transfer, and what policy denies, after an audit's crash.
     crash_in_audit_mode(guest)?;
     await_progress(guest)?;
     await_ping(guest, "west", "-s 1472 10.1.0.10")?;
-    await_aggregate(guest, "-n east")?;
+    await_lacp(guest)?;
     end_transfer(guest)?;
     guest.run("picket detach --config /picket.toml").map(drop)
 }

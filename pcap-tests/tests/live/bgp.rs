@@ -133,7 +133,8 @@ fn routes_are_announced_only_while_the_box_forwards() -> Result<()> {
         bird.process.stderr().contains("Reconfigured")
     })?;
     let log = bird.process.stderr();
-    assert!(!log.contains("protocol announce4"), "{log}");
+    // It was enabled once, and neither disabled nor restarted since.
+    assert_eq!(log.matches("protocol announce4").count(), 1, "{log}");
 
     let killed = Instant::now();
     border.daemon.process.kill()?;
