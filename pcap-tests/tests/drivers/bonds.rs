@@ -346,6 +346,7 @@ fn await_ping(guest: &mut Testbed, host: &str, arguments: &str) -> Result<()> {
 
 /// Starts one connection from east, which sends to an echo server until [`end_transfer`].
 fn begin_transfer(guest: &mut Testbed, to: &str) -> Result<()> {
+    await_ping(guest, "east", to)?;
     guest.run("rm -f /stop; : >/sent >/received")?;
     guest.run(&format!(
         "until [ -e /stop ]; do cat /chunk; sleep 0.1; done | tee /sent | \

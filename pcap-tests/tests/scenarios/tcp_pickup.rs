@@ -16,6 +16,27 @@ fn connection_is_picked_up_in_the_direction_that_policy_allows() {
 }
 
 #[test]
+fn connection_that_was_saved_at_its_syn_goes_on_whether_or_not_its_answer_is_seen() {
+    for is_answer_seen in [false, true] {
+        everywhere(|rig| {
+            let mut c = rig.connection();
+            let [syn, syn_ack, ack] = c.handshake();
+            rig.passes(syn);
+            rig.restore_flows();
+            rig.restore_flows();
+            if is_answer_seen {
+                rig.all_pass([syn_ack, ack]);
+            }
+            let first = rig.send(c.data(Client, 10));
+            assert_eq!(first, if is_answer_seen { TRACKED } else { NEW });
+            rig.all_pass(c.exchange());
+            rig.wait(HOUR);
+            assert_eq!(rig.send(c.data(Server, 10)), TRACKED);
+        });
+    }
+}
+
+#[test]
 fn pickup_can_be_switched_off() {
     (Plan::default().settings(|settings| settings.tcp.pickup = false)).run(|rig| {
         rig.drops(rig.connection().ack(Client), DropReason::NoFlow);

@@ -56,7 +56,7 @@ impl Session<'_> {
             .transpose()?;
         self.config.make_folders()?;
         let _lock = runtime_dir::lock(&self.config.runtime_dir)?;
-        let listeners = Listeners {
+        let mut listeners = Listeners {
             metrics: listener,
             control: Socket::listen(&self.config.runtime_dir)?,
         };
@@ -74,6 +74,7 @@ impl Session<'_> {
         }
         let options = plan.bind_options(&modes, self.config.workers.spin);
         let bound = picket_xdp::bind(&umem, interfaces, options)?;
+        listeners.control.close_first_on_exit();
         claimed
             .nics
             .iter_mut()

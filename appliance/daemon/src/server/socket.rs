@@ -37,6 +37,15 @@ impl Socket {
             Err(cause) => Err(Error::RuntimeDir { path, cause }),
         }
     }
+
+    /// Call this once the AF_XDP sockets exist. The kernel closes a killed process's files from the
+    /// highest number down, and waits for an RCU grace period at each of those. Clients would hear
+    /// of the death only after that, a second late with 64 queues.
+    pub fn close_first_on_exit(&mut self) {
+        if let Ok(renumbered) = self.listener.try_clone() {
+            self.listener = renumbered;
+        }
+    }
 }
 
 impl Drop for Socket {

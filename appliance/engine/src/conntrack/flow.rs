@@ -131,6 +131,10 @@ impl Flow {
         }
     }
 
+    pub fn was_resumed_unanswered(&self) -> bool {
+        matches!(&self.state, State::Tcp(tcp) if tcp.was_resumed_unanswered())
+    }
+
     /// Whether a mid-stream pickup probably guessed the roles wrongly: `packet` is the presumed
     /// server's first, and that end has the higher port.
     pub fn is_first_from_likelier_client(&self, packet: &Packet) -> bool {

@@ -44,7 +44,7 @@ impl Guest {
             .arg(image::kernel_folder(hardware.kernel)?.join("vmlinuz"))
             .arg("-append")
             // `iomem` lets a test write a card's registers.
-            .arg("console=ttyS0 loglevel=5 panic=-1 cryptomgr.notests nokaslr iomem=relaxed ipv6.autoconf=0");
+            .arg("console=ttyS0 loglevel=5 panic=-1 cryptomgr.notests nokaslr no_timer_check iomem=relaxed ipv6.autoconf=0");
         let netns = Netns::new()?;
         let mut qemu = netns.spawn(&mut command)?;
 

@@ -70,6 +70,7 @@ impl Tcp {
         *server = Half::opening(segment);
         Half::synchronise(client, server);
         client.flags = Half::SEEN;
+        self.flags &= !Self::RESUMED;
         self.handshake = Handshake::Answered;
     }
 

@@ -37,7 +37,7 @@ impl Tcp {
     /// The server answered a SYN from an earlier connection's state, so the client will send a
     /// reset.
     pub(super) const RESET_EXPECTED: u8 = 16;
-    /// The state was imported from another process, which saw both ends.
+    /// The state was imported from another process, which saw both ends or only a SYN.
     pub(super) const RESUMED: u8 = 32;
     /// The flow replaced one on the same ports, whose last segments may still be in flight.
     pub(super) const REUSED: u8 = 64;
@@ -81,11 +81,18 @@ impl Tcp {
                 self.flags | Self::PICKED_UP | Self::RESUMED,
             );
         }
-        if self.has(Self::RESUMED) {
+        if self.handshake == Handshake::Sent {
+            self.flags |= Self::RESUMED;
+        } else if self.has(Self::RESUMED) {
             for half in &mut self.halves {
                 (half.flags, half.window) = (half.flags & !Half::SEEN, u16::MAX);
             }
         }
+    }
+
+    /// Whether only its SYN was stored, so that the handshake may have finished unseen.
+    pub fn was_resumed_unanswered(&self) -> bool {
+        self.handshake == Handshake::Sent && self.has(Self::RESUMED)
     }
 
     pub(super) fn has(&self, flag: u8) -> bool {

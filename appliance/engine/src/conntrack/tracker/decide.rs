@@ -82,7 +82,14 @@ impl Tracker {
         let flow = &self.table[slot];
         let is_over = flow.ended.is_some() || flow.phase.is_finished();
         match packet.body {
-            Body::Tcp(segment) => is_over && segment.flags == Flags::SYN,
+            Body::Tcp(segment) if segment.flags == Flags::SYN => is_over,
+            // It is picked up, as it would be if its SYN had not been saved.
+            Body::Tcp(_) => {
+                flow.was_resumed_unanswered()
+                    && !is_over
+                    && packet.sender == flow.opener
+                    && self.can_open(packet).is_ok()
+            }
             Body::Sctp(chunks) if chunks.is_init() => is_over,
             _ => {
                 flow.ended.is_some()
