@@ -22,7 +22,8 @@ use picket_model::{Error, Name, Policy, Ruleset};
 use super::history::History;
 use super::hold::HoldTerms;
 use super::source::LoadedPolicy;
-use super::state_dir::{self, HELD_RULES, InForce, LAST_GOOD, PREVIEW, RULES, StateWriter};
+use super::state_dir::{self, HELD_RULES, LAST_GOOD, PREVIEW, RULES};
+use super::state_writer::{InForce, StateWriter};
 use crate::lock::lock;
 
 /// The marker's name in `runtime_dir`.

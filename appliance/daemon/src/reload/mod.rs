@@ -14,6 +14,7 @@ mod reloader;
 mod report;
 mod source;
 mod state_dir;
+mod state_writer;
 mod watch;
 
 pub use self::archive::Archive;

@@ -16,7 +16,7 @@ use super::hold::Hold;
 use super::load::{FAST_POLL, combine, compile, compile_first, read_first};
 use super::report::{log_loaded, log_mode, log_staleness};
 use super::source::{LoadedPolicy, Source};
-use super::state_dir::InForce;
+use super::state_writer::InForce;
 use crate::clock::{Clock, unix_time};
 use crate::config::Reread;
 use crate::shared::{ActivePolicy, BlockStore, Freshness, ReloadCommand, SharedPolicy, Summary};
