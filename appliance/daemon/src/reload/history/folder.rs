@@ -5,15 +5,11 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Mutex;
 
-use picket_model::store::{Mirror, replace_file};
+use picket_model::store::replace_file;
 use picket_model::{Error, text};
 
 use super::entry::{Entry, Facts, FileSize};
-use super::revisions::History;
-use crate::lock::lock;
-use crate::reload::state_dir;
 
 const FACTS: &str = "revision.json";
 const MAX_FACTS_BYTES: u64 = 1 << 20;
@@ -38,13 +34,13 @@ pub fn read(folder: &Path) -> Result<Entry, Error> {
     })
 }
 
-fn sizes(folder: &Path) -> io::Result<Vec<FileSize>> {
+pub fn sizes(folder: &Path) -> io::Result<Vec<FileSize>> {
     let files = fs::read_dir(folder)?.map(|file| file?.metadata());
     let size = |it: fs::Metadata| (it.ino(), it.len().next_multiple_of(4096));
     files.map(|it| it.map(size)).collect()
 }
 
-fn link(from: &Path, to: &Path) -> io::Result<()> {
+pub fn link(from: &Path, to: &Path) -> io::Result<()> {
     if to.exists() {
         fs::remove_dir_all(to)?;
     }
@@ -56,46 +52,6 @@ fn link(from: &Path, to: &Path) -> io::Result<()> {
     File::open(to)?.sync_all()
 }
 
-fn write_facts(folder: &Path, facts: &Facts) -> io::Result<()> {
+pub fn write_facts(folder: &Path, facts: &Facts) -> io::Result<()> {
     replace_file(&folder.join(FACTS), &serde_json::to_vec(facts)?, 0o644)
-}
-
-/// Brings the disk up to date. `mirror` writes to `staging`, whose files are then linked. The lock is
-/// not held while writing.
-pub fn save(history: &Mutex<History>, mirror: &mut Mirror, staging: &Path) -> Result<(), Error> {
-    // Later revisions wait for the next call, so that a busy peer cannot keep this one going.
-    let (root, last) = {
-        let history = lock(history);
-        (history.root(), history.last_number())
-    };
-    loop {
-        // Removing comes first, since it makes room.
-        let dropped = lock(history).take_dropped();
-        for folder in dropped.iter().map(|it| root.join(it.to_string())) {
-            if let Err(error) = state_dir::remove(&folder) {
-                log::warn!("cannot remove a revision from the history: {error}");
-            }
-        }
-        let Some((facts, rules)) = lock(history).take_unsaved(last) else {
-            return Ok(());
-        };
-        let number = facts.revision.revision;
-        let folder = root.join(number.to_string());
-        let mut write = || {
-            if let Some(rules) = &rules {
-                mirror.copy(rules.as_policy())?;
-                link(staging, &folder).map_err(Error::io(&folder))?;
-            }
-            (write_facts(&folder, &facts).and_then(|()| sizes(&folder))).map_err(Error::io(&folder))
-        };
-        match write() {
-            Ok(files) => lock(history).note_saved(number, files),
-            // Someone has removed the folder, and its rules are gone with it.
-            Err(_) if rules.is_none() && !folder.exists() => lock(history).forget(number),
-            Err(error) => {
-                lock(history).note_unsaved(number);
-                return Err(error);
-            }
-        }
-    }
 }

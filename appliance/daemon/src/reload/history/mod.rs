@@ -7,6 +7,7 @@ mod entry;
 mod folder;
 mod retention;
 mod revisions;
+mod writer;
 
-pub use self::folder::save;
 pub use self::revisions::History;
+pub use self::writer::save;
