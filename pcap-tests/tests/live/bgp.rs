@@ -96,7 +96,6 @@ fn routes_are_announced_only_while_the_box_forwards() -> Result<()> {
     testbed.add_config("[enforcement]\nmode = 'enforce'")?;
     let mut border = testbed.start()?;
     let gateways = [EAST, WEST].map(gateway_of);
-    fs::create_dir(border.path("announce"))?;
     let recipe = fs::read_to_string(format!("{RECIPE}/bird.conf"))?
         .replace("192.168.1.2", &gateways[0].to_string())
         .replace("192.168.2.2", &gateways[1].to_string())
@@ -121,6 +120,7 @@ fn routes_are_announced_only_while_the_box_forwards() -> Result<()> {
                 .is_ok_and(|all| all.contains("10.1.7.0"))
     })?;
     assert!(!east.has_western_route()?);
+    fs::create_dir(border.path("announce"))?;
     let mut announcer = start_announcing(&border, &bird)?;
     east.await_western_route(true)?;
     let behind = "10.2.7.1".parse()?;
