@@ -106,6 +106,10 @@ impl Hardware {
                  -device {device},bus=slot{n},netdev=cable{n},mac=02:00:00:00:01:0{n},romfile=",
                 n + 1
             );
+            // A hub stalls its sender unless some port can receive, and a card that is down cannot.
+            if n >= 4 {
+                line += &format!(" -netdev hubport,hubid={},id=sink{n}", n % 4);
+            }
         }
         line
     }
