@@ -67,8 +67,11 @@ fn lists_watches_and_health_checks_wait_as_long_as_a_busy_server_says() -> Resul
     });
     await_log(&export, "no answer in 3s, still waiting")?;
     dir.await_up(false)?;
-    server.set(|_| None);
-    dir.await_up(true)?;
+    wait_for("the next health check", || {
+        server.requests(HEALTH).len() > 2
+    })?;
+    // No new session could start now, since that needs an answer in time.
+    dir.assert_follows(kube, &tenant)?;
     assert_listed_once(&dir, &export);
     Ok(())
 }
