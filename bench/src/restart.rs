@@ -58,24 +58,27 @@ pub fn run(arguments: &Options) -> Result<()> {
     let (mut report, mut with_few) = (Report::new(), HashMap::new());
     for &flows in &[1_000, 500_000][..if arguments.quick { 1 } else { 2 }] {
         fill(wire.east.netns(), SERVER.0.into(), &daemon, flows)?;
-        thread::sleep(SAVED_WITHIN);
-        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-            let mut restart = || {
-                daemon.process.signal(signal)?;
-                daemon.process.wait()?;
-                daemon = start()?;
-                Ok(())
-            };
-            let gaps = (0..ROUNDS).map(|_| longest_gap(&server, &client, &mut restart));
-            let gap = median(&gaps.collect::<Result<Vec<_>>>()?);
-            report.figure(
-                &format!("restart_gap_{flows}_flows_ms"),
-                signal.as_str(),
-                gap,
-            );
-            if let Some(few) = with_few.insert(signal, gap) {
-                let name = format!("restart_gap_{}", signal.as_str().to_lowercase());
-                report.ratio(&name, gap / few);
+        // A new process first writes all of its flows again, and a stop waits for that.
+        let pauses = [("", Duration::ZERO), ("_settled", SAVED_WITHIN)];
+        for (suffix, pause) in &pauses[..if arguments.quick { 1 } else { 2 }] {
+            thread::sleep(SAVED_WITHIN);
+            for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+                let mut restart = || {
+                    daemon.process.signal(signal)?;
+                    daemon.process.wait()?;
+                    daemon = start()?;
+                    Ok(())
+                };
+                let gaps = (0..ROUNDS).map(|_| {
+                    thread::sleep(*pause);
+                    longest_gap(&server, &client, &mut restart)
+                });
+                let gap = median(&gaps.collect::<Result<Vec<_>>>()?);
+                let who = format!("{signal}{suffix}");
+                report.figure(&format!("restart_gap_{flows}_flows_ms"), &who, gap);
+                if let Some(few) = with_few.insert(who.clone(), gap) {
+                    report.ratio(&format!("restart_gap_{}", who.to_lowercase()), gap / few);
+                }
             }
         }
     }
