@@ -3,6 +3,7 @@
 mod decide;
 mod inspect;
 mod limits;
+mod open;
 mod records;
 mod reevaluate;
 mod state;
