@@ -239,12 +239,20 @@ impl Condition {
             return Ok(None);
         }
         let values = Values::parse(key, &texts).map_err(|cause| FieldError::at(list, cause))?;
+        // Unlike `paths`, the header `:path` includes the query, which picket does not match.
+        let is_when = key == title;
+        let values = values.filter(|it| !(is_when && it.may_test_query()));
         let values = values.unwrap_or_else(|| Values::Unchecked(title.into()));
         Ok(Some(Self { is_negated, values }))
     }
 }
 
 impl Values {
+    fn may_test_query(&self) -> bool {
+        let may = |it: &Pattern| matches!(it, Pattern::Suffix(_)) || it.text().contains('?');
+        matches!(self, Self::Request(Field::Path, patterns) if patterns.iter().any(may))
+    }
+
     /// Returns `None` for a condition that a border cannot check.
     fn parse(key: &str, texts: &[Name]) -> Result<Option<Self>, String> {
         let wildcards = || Vec::from_iter(texts.iter().map(|text| Pattern::wildcard(text)));

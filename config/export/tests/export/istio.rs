@@ -240,6 +240,20 @@ fn what_a_border_cannot_check_fails_closed() {
 }
 
 #[test]
+fn a_condition_on_the_query_fails_closed() {
+    let key = "request.headers[:path]";
+    let when = |value: &str| format!("when: [{{key: '{key}', values: ['{value}']}}]");
+    for value in ["/a?debug=1", "*debug=1"] {
+        denying(&when(value))
+            .expect("web ledger tcp/1 --path /a?debug=1 deny")
+            .notes("unenforceable", key);
+    }
+    denying(&when("/a*"))
+        .expect("web ledger tcp/1 --path /a?debug=1 deny")
+        .expect("web ledger tcp/1 --path /b allow");
+}
+
+#[test]
 fn a_policy_that_changes_no_verdict_is_reported() {
     let (all, open) = (denying(""), "web ledger tcp/1 allow");
     all.expect("web ledger tcp/1 deny");
