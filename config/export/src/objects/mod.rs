@@ -12,6 +12,7 @@ pub mod kinds;
 pub mod labels;
 mod meta;
 mod pod_query;
+mod re2;
 pub mod schema;
 mod unsupported;
 

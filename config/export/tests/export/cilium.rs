@@ -334,6 +334,26 @@ fn http_rules_are_conditions_on_the_requests_of_their_own_ports() {
 }
 
 #[test]
+fn expressions_have_the_syntax_of_re2() {
+    for (path, allowed, denied) in [
+        (r"/[\w-.]+", "/a-b.c", "/a,b"),
+        ("/users/{id}", "/users/{id}", "/users/7"),
+        (r"\Q/a.b\E/.+", "/a.b/c", "/axb/c"),
+        ("/[+--]", "/,", "/a"),
+        ("/[^a&&b]", "/c", "/a"),
+        ("/[^[]", "/a", "/["),
+        ("/[]a]", "/]", "/b"),
+        (r"/\<a\>", "/<a>", "/a"),
+        (r"/[[:digit:]a-c-]{2,3}\x{41}", "/1b-A", "/1dA"),
+    ] {
+        let entry = format!("{{ports: [{{port: '1'}}], rules: {{http: [{{path: '{path}'}}]}}}}");
+        ledger(&format!("ingress: [{{toPorts: [{entry}]}}]"))
+            .expect(&format!("rig ledger tcp/1 --path {allowed} allow"))
+            .expect(&format!("rig ledger tcp/1 --path {denied} deny"));
+    }
+}
+
+#[test]
 fn server_names_take_cilium_s_wildcards() {
     let names = "a.test., '*.b.test', 'x*.c.test', '**.d.test'";
     let entry = format!("{{ports: [{{port: '1', protocol: TCP}}], serverNames: [{names}]}}");

@@ -185,6 +185,7 @@ fn a_path_is_anchored_at_its_start_and_a_header_must_match_whole() {
              web ledger tcp/80 --path /uploads --header x-team:blue --header x-id:7 deny",
         );
     }
+    api(r"{pathRegex: '/[\w-.]+$'}").expect("web ledger tcp/80 --path /a-b.c allow");
     api("{pathRegex: '*'}").expect("web ledger tcp/80 allow");
     api("{}, {pathRegex: '/('}").fails("spec.matches[1].pathRegex: `/(`");
     api("{headers: {a: 'b{9999}'}}").fails("spec.matches[0].headers.a");

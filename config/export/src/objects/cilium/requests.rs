@@ -4,6 +4,8 @@ use picket_model::{Field, Name, Pattern, RequestMatch};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::objects::re2;
+
 /// One entry of `rules.http`. It has no value if it compares a header with a Secret.
 #[derive(Deserialize)]
 #[serde(try_from = "RawHttp")]
@@ -50,7 +52,8 @@ impl TryFrom<RawHttp> for HttpRule {
             ("host", Field::Host, &raw.host),
         ] {
             if !matches!(text.as_str(), "" | "*") {
-                let pattern = Pattern::regex(text).map_err(|why| format!("`{key}`: {why}"))?;
+                let pattern = Pattern::regex(&re2::rewrite(text));
+                let pattern = pattern.map_err(|why| format!("`{key}`: {why}"))?;
                 request = request.with(field, [pattern]);
             }
         }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::identity::ANY;
 use crate::objects::field::{self, Checked, FieldError};
+use crate::objects::re2;
 use crate::objects::schema::PortNumber;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +29,7 @@ pub struct RouteEntry {
 pub fn whole(text: &str) -> Result<Pattern, String> {
     match text {
         ANY => Ok(Pattern::any()),
-        _ => Pattern::regex(text),
+        _ => Pattern::regex(&re2::rewrite(text)),
     }
 }
 
@@ -64,7 +65,8 @@ impl HttpMatch {
     fn into_entry(self) -> Checked<RouteEntry> {
         let path = match &*self.path_regex {
             "" | ANY => Pattern::any(),
-            text => Pattern::regex_at_start(text).map_err(|it| FieldError::at("pathRegex", it))?,
+            text => Pattern::regex_at_start(&re2::rewrite(text))
+                .map_err(|it| FieldError::at("pathRegex", it))?,
         };
         let mut requests = requests_with(&self.methods, vec![path]);
         let mappings = match &self.headers {
