@@ -12,11 +12,14 @@ use picket_policy::Side;
 use picket_xdp::Doorbell;
 use rtrb::Producer;
 
+use crate::clock::unix_time;
 use crate::shared::{CHANGES, FlowChange, Resync};
 
 /// The pause between two passes of one side. A flow that changes several times in it, as a short
 /// connection does, is reported once.
 const PAUSE_MS: u64 = 100;
+/// A wall clock that differs from the engine's by more than this has been set.
+const CLOCK_STEP: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Default)]
 struct Pass {
@@ -67,7 +70,11 @@ impl ChangeReporter {
 
     /// Reports every flow that has changed or had a packet, waiting for room if it must.
     pub fn close<F: Frame>(mut self, engine: &mut Worker<F>, now: Time) {
-        engine.mark_active_changed();
+        // Saved flows are aged by the wall clock, so after a step of it the idle ones need new stamps.
+        match unix_time().abs_diff(Duration::from_millis(now.0)) > CLOCK_STEP {
+            true => engine.mark_all_changed(),
+            false => engine.mark_active_changed(),
+        }
         self.passes.fill(Pass::default());
         self.due = now;
         while self.due <= now && !self.changes.is_abandoned() {
@@ -132,7 +139,7 @@ impl ChangeReporter {
 mod tests {
     use picket_engine::{Arrival, FrameResult, Packet, Settings, Setup, Sink};
     use picket_model::Policy;
-    use picket_policy::{Compiler, Sides};
+    use picket_policy::{Compiler, Sides, Snapshot};
     use rtrb::RingBuffer;
 
     use super::*;
@@ -164,17 +171,63 @@ mod tests {
         Record::decode(&bytes).unwrap()
     }
 
+    fn allow_all() -> Arc<Snapshot> {
+        let text = "version = 1\n[[cluster]]\nname = 'east'\n[[rule]]\naction = 'allow'\n";
+        let policy = Policy::parse("policy".as_ref(), text).unwrap();
+        Compiler::new(Sides::single()).compile(&policy).unwrap()
+    }
+
+    fn engine() -> Worker<NoFrames> {
+        let mut settings = Settings::default();
+        settings.flows.max.0 = 100_000;
+        Setup::seeded(settings, 1, 2, 0).build().remove(0)
+    }
+
+    #[test]
+    fn a_stop_saves_an_idle_flow_again_only_if_the_clock_was_set() {
+        for (step, expected) in [(0, 0), (3600, 1)] {
+            let (mut engine, (producer, mut consumer)) = (engine(), RingBuffer::new(CHANGES));
+            let now = Time::from(unix_time() - Duration::from_secs(step));
+            (engine.import(&flow(0, 1), &allow_all(), now, &mut NoFrames)).unwrap();
+            let saver = Arc::new(Doorbell::new().unwrap());
+            let mut reporter = ChangeReporter::new(producer, saver, Arc::default(), 2);
+            let mut saved = || std::iter::from_fn(|| consumer.pop().ok()).count();
+            while reporter.poll(&mut engine, now) {}
+            assert_eq!(saved(), 1);
+            reporter.close(&mut engine, now);
+            assert_eq!(saved(), expected);
+        }
+    }
+
+    #[test]
+    fn of_two_saved_connections_on_the_same_ports_the_later_wins_in_either_order() {
+        let aged = |age: u32, idle: u32| {
+            let mut bytes = flow(0, 1).encode();
+            bytes[48..52].copy_from_slice(&age.to_le_bytes());
+            bytes[52..56].copy_from_slice(&idle.to_le_bytes());
+            Record::decode(&bytes).unwrap()
+        };
+        let earlier = aged(9000, 0);
+        assert_eq!(earlier.age().as_secs(), 9000);
+        for (later, expected) in [(aged(5000, 0), vec![5000]), (aged(5000, 5000), vec![])] {
+            for records in [[earlier, later], [later, earlier]] {
+                let (mut engine, now, mut ages) = (engine(), Time(1 << 40), Vec::new());
+                engine.restore(&records, &allow_all(), now, &mut NoFrames);
+                engine.scan(0, now, |flow| {
+                    ages.push(flow.age().as_secs());
+                    true
+                });
+                assert_eq!(ages, expected);
+            }
+        }
+    }
+
     #[test]
     fn a_quiet_sides_change_does_not_wait_for_a_busy_sides_backlog() {
         const BUSY: u16 = 20_000;
-        let text = "version = 1\n[[cluster]]\nname = 'east'\n[[rule]]\naction = 'allow'\n";
-        let policy = Policy::parse("policy".as_ref(), text).unwrap();
-        let snapshot = Compiler::new(Sides::single()).compile(&policy).unwrap();
-        let now = Time(1_000_000_000_000);
+        let (snapshot, now) = (allow_all(), Time(1_000_000_000_000));
         for (busy, quiet) in [(0, 1), (1, 0)] {
-            let mut settings = Settings::default();
-            settings.flows.max.0 = 100_000;
-            let mut engine = Setup::seeded(settings, 1, 2, 0).build().remove(0);
+            let mut engine = engine();
             for flow in (0..BUSY)
                 .map(|number| flow(busy, number))
                 .chain([flow(quiet, 0)])

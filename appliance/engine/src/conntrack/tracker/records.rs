@@ -93,7 +93,7 @@ impl Tracker {
         cx: Context<'_>,
         sink: &mut impl Sink<F>,
     ) -> usize {
-        let (mut records, mut lost) = (records.peekable(), 0);
+        let (mut records, mut lost, mut expired) = (records.peekable(), 0, Vec::new());
         while records.peek().is_some() {
             let batch: ArrayVec<_, RESTORED_TOGETHER> =
                 records.by_ref().take(RESTORED_TOGETHER).collect();
@@ -115,9 +115,18 @@ impl Tracker {
                     Ok(slot) if cx.snapshot.has_limits_or_audits() => {
                         self.reevaluate(slot, cx, sink);
                     }
-                    Ok(_) | Err(DropReason::NoFlow) => {}
+                    Ok(_) => {}
+                    Err(DropReason::NoFlow) => expired.push(record),
                     Err(_) => lost += 1,
                 }
+            }
+        }
+        // The later connection wins even if it has expired, and so is not in the table.
+        for record in expired {
+            if let Some(slot) = self.slot_of(record)
+                && (self.record(slot, cx.seconds)).is_some_and(|ours| ours.age() > record.age())
+            {
+                self.table.remove(slot);
             }
         }
         self.sweep_now(cx);
