@@ -45,7 +45,8 @@ fn queries() -> Result<Vec<String>> {
         let labels = labelled[name..]
             .strip_prefix('{')
             .and_then(|rest| rest.find('}'));
-        queries.push(labelled[..name + labels.map_or(0, |end| end + 2)].into());
+        // An annotation's template fills in the instance.
+        queries.push(labelled[..name + labels.map_or(0, |end| end + 2)].replace("=%q", "=~'.+'"));
     }
     Ok(queries)
 }
@@ -128,6 +129,8 @@ fn every_query_about_the_exporter_has_a_result() -> Result<()> {
     fs::write(testbed.path("west.yaml"), manifest)?;
     let exporter = testbed
         .spawn_picket("export --config clusters.toml west=west.yaml --out policy --watch")?;
-    let is_chosen = |query: &String| query.contains("picket_export_");
+    // Only a live cluster can refuse a kind, so the tests of live clusters look for that metric.
+    let is_chosen =
+        |query: &String| query.contains("picket_export_") && !query.contains("unreadable_kind");
     all_answer(&testbed, METRICS, is_chosen, || Ok(())).with_context(|| exporter.stderr())
 }

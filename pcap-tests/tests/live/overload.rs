@@ -44,7 +44,10 @@ fn resident_kib(border: &Border) -> Result<u64> {
 fn a_syn_flood_on_a_full_table_stops_nobody_and_leaks_nothing() -> Result<()> {
     needs!(root);
     let testbed = Testbed::new(&allowing(&["tcp/80"]))?;
-    testbed.edit_config(|text| format!("{text}\n[flows]\nmax = {TABLE}\n"))?;
+    // The traffic record grows until it reaches its own limits, which `traffic_flood` tests.
+    testbed.edit_config(|text| {
+        format!("{text}\n[flows]\nmax = {TABLE}\n[traffic]\nenabled = false\n")
+    })?;
     let border = testbed.start()?;
     let _server = border.west.serve(at(WEST, 80))?;
     let established = border.east.connect(EAST, at(WEST, 80))?;

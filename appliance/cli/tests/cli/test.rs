@@ -31,7 +31,10 @@ fn a_verdict_must_hold_in_both_families() {
 fn a_mistake_in_the_file_does_not_pass_for_a_denial() {
     for (expected, message) in [
         ("east/shop/wbe-0 10.2.0.20 tcp/1 deny", "expected:1: "),
-        ("10.1.0.5 10.2.0.20 tcp/1 closed", "use one of allow, deny"),
+        (
+            "10.1.0.5 10.2.0.20 tcp/1 closed",
+            "use one of allow, depends, deny",
+        ),
         ("10.1.0.5 10.2.0.20 tcp/1", "port and verdict"),
         ("# to do\n", "no expected verdicts"),
     ] {
