@@ -137,7 +137,7 @@ impl<'a, 'u> WorkerIo<'a, 'u> {
     }
 
     /// Queues a frame to leave by `port`. If there is no room it is counted and freed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&mut self, frame: Frame<'u>, port: usize) {
         match self.transmitters[port] {
             Transmitter::Socket(at) => {
@@ -159,6 +159,7 @@ impl<'a, 'u> WorkerIo<'a, 'u> {
         }
     }
 
+    #[inline(never)]
     fn relay(&mut self, frame: Frame<'u>, port: usize, worker: usize) {
         let queue = self.workers.handles[worker].relays[port].as_ref();
         let queue = queue.expect("a worker that a transmit path names has a relay queue");
