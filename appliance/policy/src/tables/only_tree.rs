@@ -66,7 +66,7 @@ impl OnlyTree<'_> {
             *point = [from, to, ports::numbered(it.port)];
         }
         let hits = tree::find_all(self.tree, &points[..connections.len()]);
-        for (at, hit) in hits.enumerate() {
+        for (at, &hit) in hits[..connections.len()].iter().enumerate() {
             let mut builder = DecisionBuilder::new(self.tables, |id| on_rule(at, id));
             if builder.enter(self.tier) {
                 builder.hit(hit);

@@ -17,14 +17,11 @@ pub(in crate::tables) const PROBES: usize = 64;
 /// The most branches in progress. A search that would exceed this is completed on its own.
 const BRANCHES: usize = 256;
 
-/// Searches one tree for up to [`PROBES`] points.
-#[inline(always)]
-pub(in crate::tables) fn find_all<K: Key>(
-    tree: &Tree<K>,
-    points: &[Point<K>],
-) -> impl Iterator<Item = Hit> {
-    let best = descend(points.len(), |at| (tree, &points[at]));
-    (0..points.len()).map(move |at| best[at % PROBES].hit())
+/// Searches one tree for up to [`PROBES`] points. It is not generic, because a caller could then be
+/// given the copy that a less optimized crate has compiled.
+#[inline(never)]
+pub(in crate::tables) fn find_all(tree: &Tree<u32>, points: &[Point<u32>]) -> [Hit; PROBES] {
+    descend(points.len(), |at| (tree, &points[at])).map(Found::hit)
 }
 
 struct Probe<'a, K> {
